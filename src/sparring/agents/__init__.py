@@ -1,0 +1,1 @@
+"""Scripted and neural players behind one interface."""

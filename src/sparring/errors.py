@@ -1,0 +1,18 @@
+"""The error that reaches a user as one line, and the checks that raise it."""
+
+from collections.abc import Collection
+
+
+class SparringError(Exception):
+    """Bad input or a failed run. The message names the value, the cause and the way out."""
+
+
+def check_range(key: str, value: float, low: float, high: float) -> None:
+    """Refuse a value outside `low` to `high`, ends included. NaN is outside every range."""
+    if not low <= value <= high:
+        raise SparringError(f"{key}={value} is out of range: use {low:,} to {high:,}")
+
+
+def check_choice(key: str, value: str, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise SparringError(f"{key}={value} is unknown: use one of {', '.join(choices)}")

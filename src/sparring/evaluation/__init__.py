@@ -1,0 +1,1 @@
+"""Matches in the simulator, and their statistics."""

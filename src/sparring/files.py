@@ -1,0 +1,86 @@
+"""Whole-or-nothing writes, and reads of text as people really save it."""
+
+import codecs
+import errno
+import gzip
+import json
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from sparring.errors import SparringError
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a failed write, such as a full disk, against `path`."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno == errno.ENOSPC:
+            cause = "the disk is full; free some space or choose another out=DIR"
+        else:
+            cause = os.strerror(error.errno) if error.errno else str(error)
+        raise SparringError(f"cannot write {path}: {cause}") from error
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a temporary name that becomes `path` if the block finishes, and goes if it fails."""
+    temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    with writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            yield temporary
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            temporary.replace(path)
+        finally:
+            temporary.unlink(missing_ok=True)
+
+
+def write_json(path: Path, value: object) -> None:
+    with replacing(path) as temporary:
+        temporary.write_text(json.dumps(value, indent=2) + "\n", encoding="utf-8")
+
+
+def read_text(path: Path, limit_bytes: int) -> str:
+    """Read UTF-8 or UTF-16 text, gzipped or not, refusing more than `limit_bytes` unpacked."""
+    try:
+        with path.open("rb") as file:
+            packed = file.read(2) == b"\x1f\x8b"
+        with gzip.open(path) if packed else path.open("rb") as stream:
+            raw = stream.read(limit_bytes + 1)
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise SparringError(f"{path} is a damaged gzip file: {error}") from error
+    except OSError as error:
+        raise SparringError(f"cannot read {path}: {error.strerror}") from error
+    if len(raw) > limit_bytes:
+        raise SparringError(f"{path} is over the limit of {limit_bytes >> 20} MiB: split it")
+    wide = raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        return raw.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise SparringError(f"{path} is not UTF-8 text (byte {error.start})") from error
+
+
+def read_json_values(path: Path, limit_bytes: int) -> Iterator[tuple[int, Any]]:
+    """Yield the line number and value of each JSON document in a file: one, or one to a line."""
+    text = read_text(path, limit_bytes)
+    decoder, at, line, counted = json.JSONDecoder(), 0, 1, 0
+    while True:
+        while at < len(text) and (text[at].isspace() or text[at] == "\ufeff"):
+            at += 1
+        if at == len(text):
+            return
+        line, counted = line + text.count("\n", counted, at), at
+        try:
+            value, at = decoder.raw_decode(text, at)
+        except json.JSONDecodeError as error:
+            raise SparringError(f"{path}, line {error.lineno}: not JSON ({error.msg})") from error
+        except (RecursionError, ValueError) as error:
+            raise SparringError(f"{path}, line {line}: not JSON ({error})") from error
+        yield line, value

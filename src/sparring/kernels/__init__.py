@@ -1,0 +1,1 @@
+"""Compiles one source of per-match functions for CPU threads and for CUDA."""

@@ -1,0 +1,35 @@
+"""Counter-based chance: a draw depends on its key alone, never on threads or batch size."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from sparring.kernels.rule import f32, inline_rule
+
+Key: TypeAlias = Any  # 64 unsigned bits
+
+# SplitMix64's constants.
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+_FIRST = np.uint64(0xBF58476D1CE4E5B9)
+_SECOND = np.uint64(0x94D049BB133111EB)
+
+
+@inline_rule
+def fork(key: Key, counter: int) -> Key:
+    """An independent key for each counter."""
+    bits = np.uint64(key) + _STEP * np.uint64(counter + 1)
+    bits = (bits ^ (bits >> np.uint64(30))) * _FIRST
+    bits = (bits ^ (bits >> np.uint64(27))) * _SECOND
+    return bits ^ (bits >> np.uint64(31))
+
+
+@inline_rule
+def uniform(key: Key, counter: int) -> float:
+    """From 0 up to, but never, 1."""
+    return f32(np.int32(fork(key, counter) >> np.uint64(40))) * f32(1 / 16777216)
+
+
+@inline_rule
+def below(key: Key, counter: int, bound: int) -> int:
+    """A whole number from 0 to `bound` - 1."""
+    return int((np.int64(fork(key, counter) >> np.uint64(40)) * bound) >> 24)

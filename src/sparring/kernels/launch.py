@@ -1,0 +1,157 @@
+"""Runs a per-match rule over every match, on CPU threads or on CUDA, in place on tensors."""
+
+import functools
+import hashlib
+import inspect
+import types
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numba
+import torch
+
+from sparring.errors import SparringError
+from sparring.kernels.rule import OPTIONS
+
+MATCHES_PER_THREAD = 128  # fewer finish before a second thread would have woken
+CUDA_BLOCK = 64
+
+# The loops below are templates: each Kernel copies them, with these two names bound.
+_rule: Any = None
+_cuda: Any = None
+
+
+def _cpu_loop(first: int, last: int, arguments: tuple[Any, ...]) -> None:
+    for match in range(first, last):
+        _rule(match, *arguments)
+
+
+def _cuda_loop(count: int, arguments: tuple[Any, ...]) -> None:
+    match = _cuda.grid(1)
+    if match < count:
+        _rule(match, *arguments)
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Where tensors live and which compiler runs on them.
+
+    `cuda` with a CPU device means numba's CUDA simulator (NUMBA_ENABLE_CUDASIM=1).
+    """
+
+    device: torch.device
+    cuda: bool
+
+    @classmethod
+    def on(cls, device: torch.device | str) -> "Backend":
+        device = torch.device(device)
+        return cls(device, device.type == "cuda")
+
+    def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        """State indexed by match first. On CUDA, matches lie side by side so reads coalesce."""
+        if not self.cuda:
+            return torch.zeros(shape, dtype=dtype)
+        return torch.zeros((*shape[1:], shape[0]), dtype=dtype, device=self.device).movedim(-1, 0)
+
+
+CPU = Backend.on("cpu")
+
+
+class Kernel:
+    """A rule of the form `rule(match, *arguments)`, compiled on first use."""
+
+    def __init__(self, rule: Callable[..., None]) -> None:
+        self.rule = rule
+
+    def bind(self, backend: Backend, count: int, *arguments: Any) -> Callable[[], None]:
+        """Return a call that runs matches 0 to `count` - 1 on these tensors, as often as wanted.
+
+        Arguments are tensors, numpy scalars, or named tuples of either.
+        """
+        if backend.cuda:
+            return self._bind_cuda(backend, count, arguments)
+        arrays = map_tensors(arguments, torch.Tensor.numpy)
+        loop = self.cpu
+
+        def launch() -> None:
+            threads = max(1, min(torch.get_num_threads(), count // MATCHES_PER_THREAD))
+            mine, *others = pairwise(count * part // threads for part in range(threads + 1))
+            running = [_workers().submit(loop, *span, arrays) for span in others]
+            loop(*mine, arrays)
+            for future in running:
+                future.result()
+
+        return launch
+
+    def _bind_cuda(
+        self, backend: Backend, count: int, arguments: tuple[Any, ...]
+    ) -> Callable[[], None]:
+        cuda, loop, blocks = _import_cuda(), self.cuda, -(-count // CUDA_BLOCK)
+        if backend.device.type == "cpu":
+            arrays = map_tensors(arguments, torch.Tensor.numpy)
+            return lambda: loop[blocks, CUDA_BLOCK](count, arrays)
+        arrays = map_tensors(arguments, lambda tensor: cuda.as_cuda_array(tensor, sync=False))
+
+        def launch() -> None:
+            # On any other stream, the kernel would race with the model.
+            stream = cuda.external_stream(torch.cuda.current_stream(backend.device).cuda_stream)
+            loop[blocks, CUDA_BLOCK, stream](count, arrays)
+
+        return launch
+
+    @functools.cached_property
+    def cpu(self) -> Any:
+        return numba.njit(cache=True, **OPTIONS)(self._copy(_cpu_loop))
+
+    @functools.cached_property
+    def cuda(self) -> Any:
+        cuda = _import_cuda()
+        return cuda.jit(self._copy(_cuda_loop, _cuda=cuda))
+
+    def _copy(self, template: Any, **names: Any) -> types.FunctionType:
+        # numba's cache is keyed on a function's name and its own file, so it would not notice a
+        # change in the rules. A digest of them in the name does.
+        source = inspect.unwrap(self.rule)
+        name = f"{source.__name__}_{source_digest(Path(inspect.getfile(source)).parent)}"
+        scope = {"__name__": __name__, "_rule": self.rule, **names}
+        copy = types.FunctionType(template.__code__, scope, name)
+        copy.__qualname__ = name
+        return copy
+
+
+def map_tensors(value: Any, convert: Callable[[torch.Tensor], Any]) -> Any:
+    """Apply `convert` to every tensor in nested tuples, keeping their types."""
+    if isinstance(value, torch.Tensor):
+        return convert(value)
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", tuple)(map_tensors(item, convert) for item in value)
+    return value
+
+
+@functools.cache
+def source_digest(folder: Path) -> str:
+    """Names the sources in a game's folder and in this one, and how they are compiled."""
+    digest = hashlib.sha256(f"boundscheck={numba.config.BOUNDSCHECK}".encode())
+    for path in [*sorted(folder.glob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+@functools.cache
+def _workers() -> ThreadPoolExecutor:
+    # Compiled loops release the GIL. Plain threads, unlike numba's own pool, bring no second
+    # OpenMP beside torch's, and may be entered from a loader thread too.
+    return ThreadPoolExecutor(max_workers=256, thread_name_prefix="kernel")
+
+
+def _import_cuda() -> Any:
+    try:
+        import numba_cuda  # noqa: F401
+        from numba import cuda
+    except ImportError as error:
+        raise SparringError("CUDA needs numba-cuda: install Sparring's `gpu` extra") from error
+    return cuda

@@ -1,0 +1,30 @@
+"""The decorator and the types that per-match functions are written with."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar, cast
+
+import numba
+import numpy as np
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+# A torch tensor on the host, and an array over the same memory inside a kernel.
+Array: TypeAlias = Any
+
+# numba widens to 64 bits whatever meets a Python float or an integer, and GPUs are slow at 64
+# bits. So every number that enters float arithmetic goes through this.
+f32 = cast(Callable[[Any], float], np.float32)
+
+# Rules never allocate, so they need no reference counts, which would cost more than they do.
+OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "nogil": True}
+_CALLED_BY_KERNELS = {**OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+
+def rule(function: Function) -> Function:
+    """Mark a function that kernels call, on either device. Python cannot call it."""
+    return cast(Function, numba.njit(**_CALLED_BY_KERNELS)(function))
+
+
+def inline_rule(function: Function) -> Function:
+    """A rule that is small or has one caller, where passing its arrays would cost the most."""
+    return cast(Function, numba.njit(**_CALLED_BY_KERNELS, forceinline=True)(function))

@@ -1,0 +1,79 @@
+"""Float32 mathematics for rules.
+
+The trigonometry is written out, because the libraries' versions widen to 64 bits on CUDA and
+differ in the last bit from one platform to the next. Errors are below 1e-6.
+"""
+
+import math
+
+from sparring.kernels.rule import f32, inline_rule, rule
+
+ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
+TINY, HUGE = f32(1e-12), f32(1e9)
+PI, HALF_PI, QUARTER_PI, TAU = f32(math.pi), f32(math.pi / 2), f32(math.pi / 4), f32(math.tau)
+_TAN_EIGHTH_PI = f32(math.tan(math.pi / 8))
+
+
+@inline_rule
+def clamp(value: float, low: float, high: float) -> float:
+    return min(max(value, low), high)
+
+
+@inline_rule
+def length(x: float, y: float) -> float:
+    return math.sqrt(x * x + y * y)
+
+
+@inline_rule
+def floor(value: float) -> int:
+    whole = int(value)
+    return whole - 1 if f32(whole) > value else whole
+
+
+@inline_rule
+def flag(condition: bool) -> float:
+    return ONE if condition else ZERO
+
+
+@inline_rule
+def squash(value: float, scale: float) -> float:
+    """Map onto -1 to 1, with half of that range spent within `scale` of zero."""
+    return value / (abs(value) + scale)
+
+
+@inline_rule
+def nearest_image(offset: float, period: float) -> float:
+    """The equivalent offset closest to zero, on an axis that repeats every `period`."""
+    return offset - period * f32(floor(offset / period + HALF))
+
+
+@rule
+def atan2(y: float, x: float) -> float:
+    ratio = min(abs(x), abs(y)) / max(abs(x), abs(y), TINY)
+    base = ZERO
+    if ratio > _TAN_EIGHTH_PI:
+        base, ratio = QUARTER_PI, (ratio - ONE) / (ratio + ONE)
+    square = ratio * ratio
+    series = f32(1 / 9) - square * (f32(1 / 11) - square * f32(1 / 13))
+    series = f32(1 / 3) - square * (f32(1 / 5) - square * (f32(1 / 7) - square * series))
+    angle = base + ratio * (ONE - square * series)
+    if abs(y) > abs(x):
+        angle = HALF_PI - angle
+    if x < ZERO:
+        angle = PI - angle
+    return -angle if y < ZERO else angle
+
+
+@rule
+def sin(angle: float) -> float:
+    x = nearest_image(angle, TAU)
+    if abs(x) > HALF_PI:
+        x = (PI if x > ZERO else -PI) - x
+    square = x * x
+    series = f32(1 / 5040) - square * (f32(1 / 362880) - square * f32(1 / 39916800))
+    return x * (ONE - square * (f32(1 / 6) - square * (f32(1 / 120) - square * series)))
+
+
+@inline_rule
+def cos(angle: float) -> float:
+    return sin(angle + HALF_PI)

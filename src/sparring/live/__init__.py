@@ -1,0 +1,1 @@
+"""Matches on a real-time server, over the game's own wire protocol."""

@@ -1,0 +1,1 @@
+"""The world model, the MLP baseline and their weight files."""

@@ -1,0 +1,1 @@
+"""Collection, pretraining and PPO. Each stage is a generator that yields progress."""
