@@ -1,0 +1,95 @@
+"""Mamba2's selective scan on mamba-ssm's Triton kernels, which are imported on first use.
+
+Shapes: B batch, T time, H heads, P head size, N state size.
+"""
+
+import functools
+import importlib
+import importlib.util
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from einops import rearrange
+from torch import Tensor
+
+from sparring.errors import SparringError
+
+_PACKAGE = "mamba_ssm"
+_KERNELS = "mamba_ssm.ops.triton.ssd_combined"
+
+
+def fused_scan(
+    x_BTHP: Tensor,
+    dt_BTH: Tensor,
+    a_H: Tensor,
+    b_BTN: Tensor,
+    c_BTN: Tensor,
+    d_H: Tensor,
+    first_BT: Tensor,
+    state_BNHP: Tensor | None,
+    *,
+    chunk_size: int,
+    return_state: bool = True,
+) -> tuple[Tensor, Tensor | None]:
+    """Compute what `sparring.model.scan.chunked_scan` does, from the same arguments."""
+    kernel = load_kernel()
+    # The kernels take the initial state to belong to sequence 0, so every row counts from 0 and
+    # a match that begins at position 0 has its state zeroed here.
+    seq_idx_BT = first_BT.cumsum(dim=1, dtype=torch.int32) - first_BT[:, :1].int()
+    initial_BHPN = None
+    if state_BNHP is not None:
+        state_BNHP = state_BNHP.masked_fill(first_BT[:, 0, None, None, None], 0.0)
+        initial_BHPN = rearrange(state_BNHP, "b n h p -> b h p n").contiguous()
+
+    result = kernel(
+        x_BTHP,
+        dt_BTH,
+        a_H,
+        rearrange(b_BTN, "b t n -> b t 1 n"),
+        rearrange(c_BTN, "b t n -> b t 1 n"),
+        chunk_size,
+        D=d_H,
+        initial_states=initial_BHPN,
+        seq_idx=seq_idx_BT,
+        return_final_states=return_state,
+    )
+    if not return_state:
+        return result, None
+    y_BTHP, final_BHPN = result
+    return y_BTHP, rearrange(final_BHPN, "b h p n -> b n h p").contiguous()
+
+
+@functools.cache
+def load_kernel() -> Callable[..., Any]:
+    """Return mamba-ssm's `mamba_chunk_scan_combined`, or raise `SparringError`."""
+    try:
+        kernel: Callable[..., Any] = _import_kernels().mamba_chunk_scan_combined
+    except ImportError as error:
+        raise SparringError(
+            f"Mamba2 on CUDA needs mamba-ssm and triton ({error}): "
+            "install the `gpu` extra (pip install 'sparring[gpu]') or set device=cpu"
+        ) from error
+    return kernel
+
+
+def _import_kernels() -> Any:
+    """Import the kernels' module without running the package's `__init__`.
+
+    That file imports transformers and a compiled Mamba1 extension, which a build without a CUDA
+    compiler lacks. The kernels need neither, so an unexecuted package stands in for it meanwhile.
+    """
+    if _PACKAGE in sys.modules:
+        return importlib.import_module(_KERNELS)
+    spec = importlib.util.find_spec(_PACKAGE)
+    if spec is None:
+        raise ModuleNotFoundError(f"No module named {_PACKAGE!r}")
+    sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
+    try:
+        return importlib.import_module(_KERNELS)
+    finally:
+        # Whoever imports mamba_ssm later must get the real package.
+        for name in list(sys.modules):
+            if name.partition(".")[0] == _PACKAGE:
+                del sys.modules[name]
