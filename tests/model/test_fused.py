@@ -1,0 +1,62 @@
+"""The bridge to mamba-ssm's Triton kernels, checked without a GPU."""
+
+import importlib.util
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from sparring.errors import SparringError
+from sparring.model.fused import load_kernel
+
+CPU_PATH = """
+import sys
+import torch
+from sparring.model.mamba2 import Mamba2
+
+layer, x, first = Mamba2(32), torch.ones(1, 3, 32), torch.ones(1, 3, dtype=torch.bool)
+layer(x, first)[0].sum().backward()
+layer.step(x[:, 0], first[:, 0], layer.initial_state(1))
+print(sorted({"mamba_ssm", "triton"} & sys.modules.keys()))
+"""
+
+
+def run_python(*arguments):
+    done = subprocess.run(
+        [sys.executable, *arguments], capture_output=True, text=True, timeout=300, check=False
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+@pytest.fixture(scope="module")
+def interpreted():
+    if importlib.util.find_spec("mamba_ssm") is None:
+        pytest.skip("mamba-ssm is not installed: it comes with the `gpu` extra")
+    return json.loads(run_python(Path(__file__).with_name("interpret_kernels.py")))
+
+
+@pytest.mark.parametrize(("case", "tensors"), [("scan", 9), ("layer", 10)])
+def test_torch_scan_equals_the_triton_kernels(interpreted, case, tensors):
+    errors = interpreted[case]
+    assert len(errors) == tensors
+    assert all(error < 2e-5 for error in errors.values()), errors
+
+
+def test_kernels_load_without_the_rest_of_mamba_ssm(interpreted):
+    assert interpreted["imported"] == ["triton"]
+
+
+def test_cpu_path_imports_no_gpu_library():
+    assert run_python("-c", CPU_PATH) == "[]"
+
+
+def test_missing_mamba_ssm_names_the_extra(monkeypatch):
+    for name in ("mamba_ssm", "mamba_ssm.ops.triton.ssd_combined"):
+        monkeypatch.setitem(sys.modules, name, None)
+    load_kernel.cache_clear()
+    with pytest.raises(SparringError, match="`gpu` extra") as raised:
+        load_kernel()
+    assert "\n" not in str(raised.value)
