@@ -14,6 +14,8 @@ Array: TypeAlias = Any
 # numba widens to 64 bits whatever meets a Python float or an integer, and GPUs are slow at 64
 # bits. So every number that enters float arithmetic goes through this.
 f32 = cast(Callable[[Any], float], np.float32)
+# `int` keeps an int32 narrow, and tuples that differ only in that cannot share a variable.
+i64 = cast(Callable[[Any], int], np.int64)
 
 # Rules never allocate, so they need no reference counts, which would cost more than they do.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "nogil": True}

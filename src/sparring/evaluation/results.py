@@ -1,0 +1,72 @@
+"""Results of matches, and their confidence intervals."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+Z = 1.96  # 95% confidence
+
+
+@dataclass(frozen=True)
+class MatchResult:
+    """From the side of team1."""
+
+    result: int  # 1 a win, 0 a draw, -1 a loss
+    kills: int
+    other_kills: int
+
+
+@dataclass(frozen=True)
+class Summary:
+    matches: int
+    wins: int
+    draws: int
+    losses: int
+    win_rate: float
+    win_rate_interval: tuple[float, float]
+    kills: int
+    other_kills: int
+    kill_share: float | None  # None if nobody was killed
+    kill_share_interval: tuple[float, float] | None
+
+    def __str__(self) -> str:
+        text = (
+            f"{self.wins} wins, {self.draws} draws, {self.losses} losses in {self.matches} matches; "
+            f"win rate {_percent(self.win_rate, self.win_rate_interval)}"
+        )
+        if self.kill_share is None or self.kill_share_interval is None:
+            return f"{text}; no kills"
+        return f"{text}; kill share {_percent(self.kill_share, self.kill_share_interval)}"
+
+
+def summarize(results: Sequence[MatchResult]) -> Summary:
+    """Needs at least one match. A draw is not a win."""
+    wins, draws, losses = (sum(r.result == value for r in results) for value in (1, 0, -1))
+    kills, other_kills = sum(r.kills for r in results), sum(r.other_kills for r in results)
+    share = interval = None
+    if total := kills + other_kills:
+        share = kills / total
+        # Kills in one match are not independent. The spread between matches says how many
+        # independent kills they are worth (the design effect of a cluster sample).
+        spread = sum((r.kills - share * (r.kills + r.other_kills)) ** 2 for r in results)
+        worth = total**2 * share * (1 - share) / spread if spread > 1e-9 else len(results)
+        interval = wilson(share, min(worth, total))
+    rate = wins / len(results)
+    return Summary(
+        len(results),
+        *(wins, draws, losses),
+        *(rate, wilson(rate, len(results))),
+        *(kills, other_kills, share, interval),
+    )
+
+
+def wilson(share: float, trials: float) -> tuple[float, float]:
+    """The Wilson score interval, which stays honest near 0 and 1."""
+    centre = share + Z**2 / (2 * trials)
+    margin = Z * math.sqrt(share * (1 - share) / trials + Z**2 / (4 * trials**2))
+    scale = 1 + Z**2 / trials
+    return max(0.0, (centre - margin) / scale), min(1.0, (centre + margin) / scale)
+
+
+def _percent(share: float, interval: tuple[float, float]) -> str:
+    return f"{share:.1%} (95% interval {interval[0]:.1%} to {interval[1]:.1%})"

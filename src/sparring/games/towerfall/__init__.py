@@ -1,0 +1,1 @@
+"""Towerfall: archers on a wrapping grid of platforms, one hit to a kill."""

@@ -1,0 +1,208 @@
+"""The scripted archer behind the four levels, from `beginner` to `expert`.
+
+It reads the public state and its own last wish, as a policy does. These rules and the `expert`
+row of LEVELS are the yardstick that results are quoted against: a stronger player gets a new name.
+"""
+
+from sparring.games.towerfall import state as s
+from sparring.games.towerfall.atlas import Tables
+from sparring.games.towerfall.baselines import toward
+from sparring.games.towerfall.controller import (
+    DIVE,
+    HOLD,
+    JUMP,
+    LEFT,
+    LET_GO,
+    LEVEL,
+    RIGHT,
+    STAY,
+    TARGETS,
+    Wish,
+)
+from sparring.games.towerfall.geometry import Terrain, across, advance, shaft_of, solid_at
+from sparring.games.towerfall.senses import (
+    FORECAST_STEP,
+    NOBODY,
+    Route,
+    Shot,
+    distance_between,
+    enemy_by_rank,
+    glide,
+    is_threat,
+    nearest_pickup,
+    route_to,
+    solve_shot,
+    standing,
+)
+from sparring.games.towerfall.state import VX, VY, X, Y
+from sparring.kernels.chance import Key, uniform
+from sparring.kernels.rule import Array, f32, inline_rule, rule
+from sparring.kernels.scalar import HALF, HUGE, ONE, TWO, ZERO, clamp, length
+
+(
+    AIM_ERROR,  # radians, at most
+    ALERTNESS,  # the chance, at each decision, of noticing arrows in flight
+    TRIGGER,  # the chance, at each decision, of taking a good shot
+    LONGEST_SHOT,  # seconds of flight, with one arrow left
+    PER_SPARE_ARROW,  # seconds more, for each other arrow
+    SURE_SHOT,  # seconds of flight at a target that has no jump left, or no way to shoot back
+    READY_CHARGE,  # seconds of charge, under which it keeps away from a better-drawn enemy
+    CAUTION,  # pixels that it then keeps away
+    DETOUR,  # pixels that it goes out of its way for each arrow missing
+) = range(9)
+LEVELS = {
+    "beginner": (0.30, 0.00, 0.35, 0.60, 0.05, 0.60, 0.0, 0.0, 0.0),
+    "intermediate": (0.16, 0.15, 0.50, 0.50, 0.04, 0.50, 0.0, 0.0, 20.0),
+    "advanced": (0.08, 0.45, 0.75, 0.40, 0.03, 0.40, 0.0, 0.0, 40.0),
+    "expert": (0.00, 1.00, 1.00, 0.28, 0.02, 0.28, 0.6, 260.0, 50.0),
+}
+
+DODGE_STEPS = 14
+SAFE_GAP = f32(34)  # from a player's centre to a shaft: its radius, and room for the unknown delay
+
+
+@inline_rule
+def _best_shot(terrain: Terrain, players: Array, seat: int) -> tuple[int, int, Shot]:
+    """The rank and seat of the enemy that a clear shot reaches soonest, or else of the nearest."""
+    best_rank, best_enemy, best, last = 0, NOBODY, Shot(False, False, ZERO, HUGE), NOBODY
+    for rank in range(min(TARGETS, players.shape[0] - 1)):
+        enemy = enemy_by_rank(players, seat, rank)
+        if enemy == last:
+            break
+        shot, last = solve_shot(terrain, players[seat], players[enemy]), enemy
+        if rank == 0 or (shot.clear and (shot.seconds < best.seconds or not best.clear)):
+            best_rank, best_enemy, best = rank, enemy, shot
+    return best_rank, best_enemy, best
+
+
+@inline_rule
+def _follow(terrain: Terrain, me: Array, route: Route, blocked: bool) -> tuple[int, int]:
+    """The keys that lead toward a waypoint."""
+    move = toward(route.dx, f32(12))
+    grounded = standing(terrain, me)
+    if me[s.JUMPS] >= s.MAX_JUMPS:
+        return move, LEVEL
+    if route.dy < f32(-35) or (blocked and route.dy < f32(35)):
+        # A jump sets the speed and does not add to it, so the second one waits for the apex.
+        return move, JUMP if me[VY] > f32(-60) else LEVEL
+    if grounded and move == STAY and route.dy > f32(25):
+        # Caught on the lip of the drop: step toward the open side.
+        lip_on_left = solid_at(terrain, me[X] - s.RADIUS, me[Y] + s.RADIUS + TWO)
+        return RIGHT if lip_on_left else LEFT, LEVEL
+    if not grounded and route.dy > f32(50) and me[VY] < ZERO:
+        return move, DIVE
+    return move, LEVEL
+
+
+@rule
+def _gap(terrain: Terrain, me: Array, arrows: Array, seat: int, move: int, vertical: int) -> float:
+    """How close any arrow would come with these keys, up to SAFE_GAP."""
+    least = SAFE_GAP
+    for slot in range(arrows.shape[0]):
+        arrow = arrows[slot]
+        if not is_threat(arrow, seat):
+            continue
+        x, y, vx, vy = me[X], me[Y], me[VX], me[VY]
+        ax, ay, avx, avy = arrow[X], arrow[Y], arrow[VX], arrow[VY]
+        dx, dy = across(terrain, ax - x, ay - y)
+        for step in range(DODGE_STEPS):
+            if step == 1:  # the keys take about one step to arrive
+                vx = -s.RUN_SPEED if move == LEFT else s.RUN_SPEED if move == RIGHT else ZERO
+                if vertical != LEVEL:
+                    vy = -s.JUMP_SPEED if vertical == JUMP else s.JUMP_SPEED
+            x, y, vx, vy = glide(terrain, x, y, vx, vy)
+            ax, ay, avx, avy = advance(ax, ay, avx, avy, FORECAST_STEP)
+            ay += HALF * s.GRAVITY * s.TICK * FORECAST_STEP
+            tip_x, tip_y = shaft_of(avx, avy)
+            # The shaft swept from its last tail to its new tip, as the player sees it.
+            from_x, from_y = dx, dy
+            dx, dy = across(terrain, ax - x, ay - y)
+            sweep_x, sweep_y = dx + tip_x - from_x, dy + tip_y - from_y
+            sweep = max(sweep_x * sweep_x + sweep_y * sweep_y, ONE)
+            share = clamp(-(from_x * sweep_x + from_y * sweep_y) / sweep, ZERO, ONE)
+            if sweep < f32(200 * 200):  # or else it passed the far side of the wrap
+                least = min(least, length(from_x + share * sweep_x, from_y + share * sweep_y))
+            if solid_at(terrain, ax + tip_x, ay + tip_y):
+                break
+    return least
+
+
+@inline_rule
+def _dodge(
+    terrain: Terrain, me: Array, arrows: Array, seat: int, move: int, vertical: int
+) -> tuple[int, int]:
+    """The smallest change of keys that is safe, or else the keys that come closest to it."""
+    best_move, best_vertical, widest = move, vertical, -ONE
+    for other_vertical in range(3 if me[s.JUMPS] < s.MAX_JUMPS else 1):
+        for other_move in range(3):
+            keys = (move + other_move) % 3, (vertical + other_vertical) % 3
+            gap = _gap(terrain, me, arrows, seat, keys[0], keys[1])
+            if gap >= SAFE_GAP:
+                return keys
+            if gap > widest:
+                best_move, best_vertical, widest = keys[0], keys[1], gap
+    return best_move, best_vertical
+
+
+@inline_rule
+def _choose_route(
+    tables: Tables,
+    index: int,
+    terrain: Terrain,
+    players: Array,
+    arrows: Array,
+    seat: int,
+    level: Array,
+) -> Route:
+    me, nearest = players[seat], enemy_by_rank(players, seat, 0)
+    missing = s.QUIVER - me[s.ARROWS]
+    slot, pickup = NOBODY, Route(ZERO, ZERO, HUGE)
+    if missing > ZERO:
+        slot, pickup = nearest_pickup(tables, index, terrain, me, arrows)
+    if nearest == NOBODY:
+        return pickup
+    enemy = players[nearest]
+    outdrawn = me[s.CHARGE] < level[READY_CHARGE] and enemy[s.CHARGE] > me[s.CHARGE] + f32(0.1)
+    flee = Route(s.RADIUS if me[X] > enemy[X] else -s.RADIUS, ZERO, ZERO)
+    if me[s.ARROWS] == ZERO:
+        return pickup if slot != NOBODY else flee
+    if outdrawn and distance_between(me, enemy) < level[CAUTION]:
+        return flee
+    if pickup.distance < missing * level[DETOUR]:
+        return pickup
+    return route_to(tables, index, terrain, me, enemy)
+
+
+@rule
+def archer_wish(
+    tables: Tables,
+    index: int,
+    terrain: Terrain,
+    players: Array,
+    arrows: Array,
+    seat: int,
+    last_move: int,
+    level: Array,
+    key: Key,
+) -> Wish:
+    me = players[seat]
+    if me[s.DEAD] != ZERO:
+        return Wish(STAY, LEVEL, HOLD, 0, ZERO)
+
+    # A drawn bow costs nothing, so it is always drawn, and loosed only for a shot that is quick.
+    bow, rank, angle = HOLD, 0, ZERO
+    if me[s.DRAWING] != ZERO:
+        rank, enemy, shot = _best_shot(terrain, players, seat)
+        angle = shot.angle + level[AIM_ERROR] * (uniform(key, 0) - uniform(key, 1))
+        if shot.clear:
+            longest = level[LONGEST_SHOT] + (me[s.ARROWS] - ONE) * level[PER_SPARE_ARROW]
+            if players[enemy, s.DRAWING] == ZERO:
+                longest = level[SURE_SHOT]
+            if shot.seconds <= longest and uniform(key, 2) < level[TRIGGER]:
+                bow = LET_GO
+
+    route = _choose_route(tables, index, terrain, players, arrows, seat, level)
+    move, vertical = _follow(terrain, me, route, last_move != STAY and me[VX] == ZERO)
+    if uniform(key, 3) < level[ALERTNESS]:
+        move, vertical = _dodge(terrain, me, arrows, seat, move, vertical)
+    return Wish(move, vertical, bow, rank, angle)

@@ -1,0 +1,86 @@
+"""A set of maps as tables that kernels index."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from sparring.errors import SparringError
+from sparring.games.interface import Maps
+from sparring.games.towerfall import survey
+from sparring.games.towerfall.geometry import PAD, Terrain
+from sparring.games.towerfall.maps import MAX_SPAWNS, Map
+from sparring.kernels.launch import CPU, Kernel, map_tensors
+from sparring.kernels.rule import Array, inline_rule
+
+MAX_ATLAS_CELLS = 4_000_000  # about 180 bytes each
+SURVEY = Kernel(survey.survey_map)
+
+
+class Tables(NamedTuple):
+    """`survey.Survey` describes the tables that are derived."""
+
+    sizes: Array  # (maps, 2)
+    spawns: Array  # (maps, MAX_SPAWNS, 2)
+    spawn_counts: Array  # (maps,) int32
+    near: Array
+    periods: Array
+    sight: Array
+    regions: Array
+    routes: Array
+
+
+@inline_rule
+def terrain_of(tables: Tables, index: int) -> Terrain:
+    return Terrain(tables.near[index], tables.sizes[index, 0], tables.sizes[index, 1])
+
+
+class Atlas(Maps):
+    def __init__(self, maps: Sequence[Map], routes: bool = True) -> None:
+        """Without `routes`, the tables serve the rules, but not observations or players."""
+        self.maps = list(maps)
+        rows = max(max(len(each.rows), -(-each.size[1] // 20)) for each in maps) + 2 * PAD
+        columns = max(max(len(each.rows[0]), -(-each.size[0] // 20)) for each in maps) + 2 * PAD
+        if len(maps) * rows * columns > MAX_ATLAS_CELLS:
+            raise SparringError(
+                f"{len(maps)} maps of this size need too much memory: at most "
+                f"{MAX_ATLAS_CELLS // (rows * columns)} fit (environment.generated_maps or .maps)"
+            )
+        count, grid = len(maps), (rows, columns)
+        sizes = torch.tensor([each.size for each in maps], dtype=torch.int32)
+        tables = Tables(
+            sizes.float(),
+            torch.zeros(count, MAX_SPAWNS, 2),
+            torch.tensor([len(each.spawns) for each in maps], dtype=torch.int32),
+            torch.stack([_near_masks(each, rows, columns) for each in maps]),
+            (sizes + 19) // 20 + 2 * PAD,
+            torch.zeros(count, *grid, len(survey.DIRECTIONS), dtype=torch.int8),
+            torch.zeros(count, *grid, dtype=torch.int8),
+            torch.zeros(count, survey.LANDMARKS if routes else 0, *grid, 3, dtype=torch.int8),
+        )
+        for index, each in enumerate(maps):
+            tables.spawns[index, : len(each.spawns)] = torch.tensor(each.spawns)
+        if routes:
+            scratch = torch.zeros(count, survey.BEST + 1, rows * columns, dtype=torch.int32)
+            SURVEY.bind(CPU, count, survey.Survey._make((*tables[3:], scratch)))()
+        self._tables = {torch.device("cpu"): tables}
+
+    def documents(self) -> list[str]:
+        return [each.to_json() for each in self.maps]
+
+    def tables(self, device: torch.device) -> Tables:
+        if device not in self._tables:
+            on_cpu = self._tables[torch.device("cpu")]
+            self._tables[device] = map_tensors(on_cpu, lambda table: table.to(device))
+        return self._tables[device]
+
+
+def _near_masks(source: Map, rows: int, columns: int) -> torch.Tensor:
+    solid = source.solid()
+    padded = np.zeros((rows + 3, columns + 3), np.int32)
+    padded[PAD + 2 : PAD + 2 + solid.shape[0], PAD + 2 : PAD + 2 + solid.shape[1]] = solid
+    masks = np.zeros((rows, columns), np.int32)
+    for bit in range(16):
+        masks |= padded[bit // 4 : bit // 4 + rows, bit % 4 : bit % 4 + columns] << bit
+    return torch.from_numpy(masks)

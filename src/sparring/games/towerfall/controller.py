@@ -1,0 +1,125 @@
+"""Actions become wishes, and wishes become key events, for the simulator and the wire alike."""
+
+import math
+from typing import NamedTuple
+
+from sparring.games.interface import Head
+from sparring.games.towerfall import state as s
+from sparring.games.towerfall.senses import NOBODY, enemy_by_rank
+from sparring.games.towerfall.state import X, Y
+from sparring.kernels.rule import Array, f32, i64, inline_rule, rule
+from sparring.kernels.scalar import HUGE, ONE, TAU, ZERO, atan2, cos, nearest_image, sin
+
+STAY, LEFT, RIGHT = range(3)
+LEVEL, JUMP, DIVE = range(3)
+LET_GO, HOLD = range(2)
+TARGETS = 3  # the nearest living enemy, the next and the third
+
+# Lifts of the aim above the bearing to the target. They are finest where shots mostly need them:
+# near zero, and a little above it because arrows fall.
+LIFT_DEGREES = (
+    *(-150, -110, -80, -58, -42, -30, -21, -14, -8, -4),
+    *(0, 4, 8, 12, 16, 21, 26, 32, 39, 47, 58, 80, 110, 160),
+)
+LIFTS = tuple(f32(math.radians(degrees)) for degrees in LIFT_DEGREES)
+
+MOVE_HEAD, VERTICAL_HEAD, BOW_HEAD, TARGET_HEAD, AIM_HEAD = range(5)
+HEADS = (
+    Head("move", 3),
+    Head("vertical", 3),
+    Head("bow", 2),
+    Head("target", TARGETS, only_when=(BOW_HEAD, LET_GO)),
+    Head("aim", len(LIFTS), only_when=(BOW_HEAD, LET_GO)),
+)
+
+# An arrow flies toward the click, so a far one keeps the angle while the player moves on.
+CLICK_DISTANCE = f32(20_000)
+
+
+class Wish(NamedTuple):
+    move: int
+    vertical: int
+    bow: int
+    target: int  # a rank by distance
+    angle: float  # absolute
+
+
+@rule
+def bearing_to(players: Array, seat: int, rank: int) -> tuple[float, float]:
+    """The direction of a target, and the sign of an angle that lifts the aim above it."""
+    target = enemy_by_rank(players, seat, rank)
+    if target == NOBODY:
+        return ZERO, -ONE
+    dx, dy = players[target, X] - players[seat, X], players[target, Y] - players[seat, Y]
+    return atan2(dy, dx), -ONE if dx >= ZERO else ONE
+
+
+@rule
+def lift_index(players: Array, seat: int, rank: int, angle: float) -> float:
+    """Where an absolute angle lies among LIFTS, as a fractional index."""
+    bearing, up = bearing_to(players, seat, rank)
+    lift = nearest_image(up * (angle - bearing), TAU)
+    best, least = 0, HUGE
+    for index in range(len(LIFTS)):
+        error = abs(nearest_image(lift - LIFTS[index], TAU))
+        if error < least:
+            best, least = index, error
+    other = best + 1 if lift > LIFTS[best] else best - 1
+    if abs(lift - LIFTS[best]) > ONE or not 0 <= other < len(LIFTS):
+        return f32(best)
+    return f32(best) + f32(0.999) * (lift - LIFTS[best]) / abs(LIFTS[other] - LIFTS[best])
+
+
+@inline_rule
+def wish_of(players: Array, seat: int, action: Array) -> Wish:
+    rank = min(max(int(action[TARGET_HEAD]), 0), TARGETS - 1)
+    bearing, up = bearing_to(players, seat, rank)
+    lift = LIFTS[min(max(int(action[AIM_HEAD]), 0), len(LIFTS) - 1)]
+    move, vertical, bow = action[MOVE_HEAD], action[VERTICAL_HEAD], action[BOW_HEAD]
+    return Wish(i64(move), i64(vertical), i64(bow), rank, bearing + up * lift)
+
+
+@inline_rule
+def write_action(players: Array, seat: int, wish: Wish, action: Array) -> None:
+    """Write the action that is nearest to a wish."""
+    action[MOVE_HEAD], action[VERTICAL_HEAD], action[BOW_HEAD] = wish.move, wish.vertical, wish.bow
+    action[TARGET_HEAD] = wish.target
+    action[AIM_HEAD] = int(lift_index(players, seat, wish.target, wish.angle) + f32(0.5))
+
+
+@inline_rule
+def write_events(player: Array, private: Array, wish: Wish, insist: bool, events: Array) -> None:
+    """Write the events that carry out a wish, and remember it.
+
+    Walls and respawns stop a player whose key is still down. With `insist`, a key is pressed
+    again whenever the player is not doing as wished; without it, only when the wish changes.
+    """
+    move = vertical = bow = s.NO_EVENT
+    alive = player[s.DEAD] == ZERO
+    going = int(private[s.MOVE])
+    if insist:
+        going = LEFT if player[s.VX] < ZERO else RIGHT if player[s.VX] > ZERO else STAY
+    if alive and wish.move != going:
+        if wish.move in (LEFT, RIGHT):
+            move = s.PRESS_A if wish.move == LEFT else s.PRESS_D
+        elif going != STAY:
+            move = s.RELEASE_A if going == LEFT else s.RELEASE_D
+    changed = f32(wish.vertical) != private[s.VERTICAL]
+    if alive and wish.vertical in (JUMP, DIVE) and (insist or changed):
+        vertical = s.PRESS_W if wish.vertical == JUMP else s.PRESS_S
+    elif alive and changed and not insist:
+        vertical = s.RELEASE_W
+
+    events[s.TARGET_X] = events[s.TARGET_Y] = ZERO
+    private[s.SINCE_SHOT] += f32(s.DECISION_SECONDS)
+    if alive and player[s.DRAWING] == ZERO:
+        if wish.bow == HOLD and player[s.ARROWS] > ZERO:
+            bow = s.DRAW
+    elif alive and wish.bow == LET_GO:
+        bow, private[s.SINCE_SHOT] = s.RELEASE, ZERO
+        events[s.TARGET_X] = player[X] + CLICK_DISTANCE * cos(wish.angle)
+        events[s.TARGET_Y] = player[Y] + CLICK_DISTANCE * sin(wish.angle)
+    events[s.MOVE], events[s.VERTICAL], events[s.BOW] = move, vertical, bow
+    private[s.MOVE] = f32(wish.move if alive else STAY)
+    private[s.VERTICAL] = f32(wish.vertical if alive else LEVEL)
+    private[s.BOW] = f32(wish.bow if alive else LET_GO)

@@ -1,0 +1,94 @@
+"""Towerfall behind the Game interface."""
+
+import json
+from collections.abc import Sequence
+from pathlib import Path
+
+from torch import Tensor
+
+from sparring.errors import SparringError, check_range
+from sparring.games.interface import (
+    Batch,
+    Changes,
+    EnvironmentConfig,
+    Flights,
+    Game,
+    Maps,
+    Observation,
+    Replay,
+    Simulator,
+    Snapshot,
+)
+from sparring.games.towerfall import changes, state, traces
+from sparring.games.towerfall.atlas import Atlas, Tables
+from sparring.games.towerfall.generator import generate_maps
+from sparring.games.towerfall.maps import MAX_SIZE, parse_map, read_map_files
+from sparring.games.towerfall.observation import OBSERVE
+from sparring.games.towerfall.simulator import TowerfallSimulator
+from sparring.games.towerfall.spec import SPEC
+from sparring.kernels.launch import Backend
+
+MIN_GENERATED_SIZE = 400
+
+
+class Towerfall(Game):
+    spec = SPEC
+
+    def default_environment(self) -> EnvironmentConfig:
+        return EnvironmentConfig(max_ships=2, world_size=[800, 600], match_seconds=60)
+
+    def check(self, environment: EnvironmentConfig) -> None:
+        environment.check()
+        check_range("environment.max_ships", environment.max_ships, 2, state.MAX_PLAYERS)
+        latest = state.TICKS_PER_DECISION - 1
+        check_range("environment.max_delay_ticks", environment.max_delay_ticks, 0, latest)
+        if len(environment.world_size) != 2:
+            raise SparringError("environment.world_size must be [width,height], in pixels")
+        for side in environment.world_size:
+            check_range("environment.world_size", side, MIN_GENERATED_SIZE, MAX_SIZE)
+
+    def teams(self, seats: int) -> list[int]:
+        return list(range(seats))
+
+    def maps(self, environment: EnvironmentConfig, seed: int, held_out: bool) -> Maps:
+        if environment.maps:
+            return Atlas(read_map_files(environment.maps))
+        width, height = environment.world_size
+        # Larger worlds get fewer maps, for the same memory and time.
+        count = min(environment.generated_maps, max(8, 1024 * 800 * 600 // (width * height)))
+        return Atlas(generate_maps(count, (width, height), seed, held_out))
+
+    def read_maps(self, documents: Sequence[str], source: str) -> Maps:
+        try:
+            return Atlas([parse_map(json.loads(text), source) for text in documents])
+        except json.JSONDecodeError as error:
+            raise SparringError(f"{source}: a map is not JSON ({error.msg})") from error
+
+    def simulator(self, environment: EnvironmentConfig, maps: Maps, batch: Batch) -> Simulator:
+        assert isinstance(maps, Atlas)
+        return TowerfallSimulator(environment, maps, batch, self.match_decisions(environment))
+
+    def observe(self, snapshot: Snapshot, maps: Maps) -> Observation:
+        (rows, seats, _), device = snapshot.players.shape, snapshot.players.device
+        observation = Observation.zeros(SPEC, rows, seats, device)
+        OBSERVE.bind(Backend.on(device), rows, snapshot, _tables(maps, snapshot), observation)()
+        return observation
+
+    def player_changes(self, before: Snapshot, players_NSF: Tensor, maps: Maps) -> Changes:
+        return changes.player_changes(before, players_NSF, _tables(maps, before))
+
+    def flights(self, snapshot: Snapshot, maps: Maps) -> Flights:
+        return changes.flights(snapshot, _tables(maps, snapshot))
+
+    def flight_changes(
+        self, flights: Flights, before: Snapshot, projectiles_NAF: Tensor, maps: Maps
+    ) -> Changes:
+        return changes.flight_changes(flights, before, projectiles_NAF, _tables(maps, before))
+
+    def replay(self, traces_path: Path, backend: Backend) -> Replay:
+        return traces.replay(traces_path, backend)
+
+
+def _tables(maps: Maps, snapshot: Snapshot) -> Tables:
+    assert isinstance(maps, Atlas)
+    return maps.tables(snapshot.players.device)

@@ -1,0 +1,234 @@
+"""One tick of the game, in the order of docs/game_design.md. The server's quirks are kept."""
+
+import math
+
+from sparring.games.towerfall import state as s
+from sparring.games.towerfall.atlas import Tables, terrain_of
+from sparring.games.towerfall.geometry import (
+    Terrain,
+    advance,
+    cell_of,
+    contact_angle,
+    contact_points,
+    near_cells,
+    shaft_meets_player,
+    shaft_meets_wall,
+    wrap,
+)
+from sparring.games.towerfall.state import VX, VY, World, X, Y
+from sparring.kernels.rule import Array, f32, inline_rule, rule
+from sparring.kernels.scalar import HALF_PI, ONE, PI, TINY, ZERO, length
+
+CONTACT_CONE = f32(0.2 * math.pi)
+
+
+@inline_rule
+def launch_speed(held: float) -> float:
+    return f32(20) * math.sqrt(f32(2000) * min(held / s.FULL_CHARGE, ONE))
+
+
+@inline_rule
+def set_motion(body: Array, x: float, y: float, vx: float, vy: float) -> None:
+    body[X], body[Y], body[VX], body[VY] = x, y, vx, vy
+
+
+@inline_rule
+def append_arrow(m: int, world: World, owner: int, kind: float, vx: float, vy: float) -> None:
+    """Put an arrow where its owner is, in the lowest free slot."""
+    counters, player = world.counters[m], world.players[m, owner]
+    for slot in range(world.arrows.shape[1]):
+        arrow = world.arrows[m, slot]
+        if arrow[s.KIND] == s.EMPTY:
+            set_motion(arrow, player[X], player[Y], vx, vy)
+            arrow[s.KIND], arrow[s.OWNER] = kind, f32(owner)
+            world.order[m, counters[s.ARROW_COUNT]] = slot
+            counters[s.ARROW_COUNT] += 1
+            return
+    counters[s.LOST_ARROWS] += 1
+
+
+@inline_rule
+def respawn(player: Array, spawns: Array, point: int) -> None:
+    """Arrows, jumps and a drawn bow carry over."""
+    set_motion(player, spawns[point, 0], spawns[point, 1], ZERO, ZERO)
+    player[s.DEAD] = player[s.RESPAWN_IN] = ZERO
+
+
+@inline_rule
+def has_key_event(event: Array) -> bool:
+    return bool(event[s.MOVE] != s.NO_EVENT or event[s.VERTICAL] != s.NO_EVENT)
+
+
+@inline_rule
+def press_keys(player: Array, event: Array) -> None:
+    """Any key event first advances the player, through whatever is in the way."""
+    x, y, vx, vy = advance(player[X], player[Y], player[VX], player[VY], event[s.PHASE])
+    move, vertical = event[s.MOVE], event[s.VERTICAL]
+    if move in (s.PRESS_A, s.PRESS_D):
+        vx = -s.RUN_SPEED if move == s.PRESS_A else s.RUN_SPEED
+    elif (move == s.RELEASE_A and vx < ZERO) or (move == s.RELEASE_D and vx > ZERO):
+        vx = ZERO
+    if vertical in (s.PRESS_W, s.PRESS_S) and player[s.JUMPS] < s.MAX_JUMPS:
+        vy = -s.JUMP_SPEED if vertical == s.PRESS_W else s.JUMP_SPEED
+        player[s.JUMPS] += ONE
+    set_motion(player, x, y, vx, vy)
+
+
+@inline_rule
+def take_input(m: int, world: World, seat: int, dt: float) -> None:
+    player, event = world.players[m, seat], world.inputs[m, seat]
+    drawing = player[s.DRAWING] != ZERO
+    held = player[s.CHARGE] + event[s.PHASE]
+    if drawing:
+        player[s.CHARGE] += dt
+    if player[s.DEAD] != ZERO:
+        player[s.RESPAWN_IN] -= dt
+        return
+    if has_key_event(event):
+        press_keys(player, event)
+    if event[s.BOW] == s.DRAW and not drawing and player[s.ARROWS] > ZERO:
+        player[s.DRAWING], player[s.CHARGE] = ONE, dt - event[s.PHASE]
+    elif event[s.BOW] >= s.RELEASE and drawing:
+        player[s.DRAWING] = player[s.CHARGE] = ZERO
+        if event[s.BOW] == s.RELEASE:
+            player[s.ARROWS] -= ONE
+            dx, dy = event[s.TARGET_X] - player[X], event[s.TARGET_Y] - player[Y]
+            scale = launch_speed(held) / max(length(dx, dy), TINY)
+            append_arrow(m, world, seat, s.LOOSED, dx * scale, dy * scale)
+
+
+@inline_rule
+def move_arrows(m: int, world: World, terrain: Terrain, dt: float) -> None:
+    for age in range(world.counters[m, s.ARROW_COUNT]):
+        arrow = world.arrows[m, world.order[m, age]]
+        kind = arrow[s.KIND]
+        if arrow[s.SPENT] != ZERO:
+            arrow[s.SPENT] = s.MARKED
+        elif kind in (s.FLYING, s.LOOSED):
+            seconds = dt
+            if kind == s.LOOSED:
+                seconds -= world.inputs[m, int(arrow[s.OWNER]), s.PHASE]
+            x, y, vx, vy = advance(arrow[X], arrow[Y], arrow[VX], arrow[VY], seconds)
+            if shaft_meets_wall(terrain, x, y, vx, vy):
+                arrow[s.KIND], vx, vy = s.GROUNDED, ZERO, ZERO
+            set_motion(arrow, wrap(x, terrain.width), wrap(y, terrain.height), vx, vy)
+
+
+@inline_rule
+def meet_walls(
+    terrain: Terrain, points: Array, old: Array, x: float, y: float
+) -> tuple[bool, bool, bool]:
+    """For a player that would move from `old` to (x, y): x blocked, y blocked, on the ground."""
+    row, column = cell_of(y), cell_of(x)
+    cells = near_cells(terrain, row, column)
+    blocked_x = blocked_y = on_ground = False
+    for down in range(4):
+        top = f32(row - 2 + down) * s.CELL - y
+        gap_y = max(top, -s.CELL - top, ZERO)
+        if cells >> 4 * down & 15 == 0 or gap_y > s.RADIUS:
+            continue
+        for right in range(4):
+            left = f32(column - 2 + right) * s.CELL - x
+            gap_x = max(left, -s.CELL - left, ZERO)
+            if not cells >> 4 * down + right & 1 or length(gap_x, gap_y) > s.RADIUS:
+                continue
+            count = contact_points(points, left, top)
+            if count == 0:
+                continue
+            so_far_x = old[X] - x if blocked_x else ZERO
+            so_far_y = old[Y] - y if blocked_y else ZERO
+            angle = contact_angle(points, count, so_far_x, so_far_y)
+            below = abs(angle - HALF_PI) < CONTACT_CONE
+            above = abs(angle + HALF_PI) < CONTACT_CONE
+            on_right, on_left = abs(angle) < CONTACT_CONE, PI - CONTACT_CONE < angle < PI
+            blocked_x |= (on_right and old[VX] > ZERO) or (on_left and old[VX] < ZERO)
+            blocked_y |= (below and old[VY] > ZERO) or (above and old[VY] < ZERO)
+            on_ground |= below
+    return blocked_x, blocked_y, on_ground
+
+
+@inline_rule
+def meet_arrows(
+    m: int, world: World, spawns: Array, seat: int, x: float, y: float, instant_respawn: bool
+) -> bool:
+    """Pick up, or be hit by, the arrows around (x, y). Spent ones still count."""
+    player, hit = world.players[m, seat], False
+    for age in range(world.counters[m, s.ARROW_COUNT]):
+        arrow = world.arrows[m, world.order[m, age]]
+        dx, dy, owner = arrow[X] - x, arrow[Y] - y, int(arrow[s.OWNER])
+        if arrow[s.KIND] == s.GROUNDED:
+            if player[s.ARROWS] < s.QUIVER and length(dx, dy) <= s.PICKUP_REACH:
+                player[s.ARROWS] += ONE
+                arrow[s.SPENT] = max(arrow[s.SPENT], ONE)
+        elif arrow[s.KIND] == s.DROPPED or owner == seat:
+            continue
+        elif shaft_meets_player(dx, dy, arrow[VX], arrow[VY]):
+            hit = True
+            world.kills[m, owner, seat] += 1
+            arrow[s.SPENT] = max(arrow[s.SPENT], ONE)
+            player[VX] = player[VY] = ZERO
+            player[s.DEAD], player[s.RESPAWN_IN] = ONE, s.RESPAWN_SECONDS
+            if instant_respawn:
+                respawn(player, spawns, int(world.inputs[m, seat, s.SPAWN]))
+            if player[s.ARROWS] > ZERO:
+                append_arrow(m, world, seat, s.DROPPED, ZERO, ZERO)
+    return hit
+
+
+@inline_rule
+def move_players(
+    m: int, world: World, terrain: Terrain, spawns: Array, dt: float, instant_respawn: bool
+) -> None:
+    for seat in range(world.players.shape[1]):
+        player, event = world.players[m, seat], world.inputs[m, seat]
+        if player[s.DEAD] != ZERO:
+            continue
+        seconds = dt - event[s.PHASE] if has_key_event(event) else dt
+        x, y, vx, vy = advance(player[X], player[Y], player[VX], player[VY], seconds)
+        blocked_x, blocked_y, on_ground = meet_walls(terrain, world.contacts[m], player, x, y)
+        if on_ground:
+            player[s.JUMPS] = ZERO
+        if meet_arrows(m, world, spawns, seat, x, y, instant_respawn):
+            continue
+        if blocked_x:
+            x, vx = player[X], ZERO
+        if blocked_y:
+            y, vy = player[Y], ZERO
+        set_motion(player, wrap(x, terrain.width), wrap(y, terrain.height), vx, vy)
+
+
+@inline_rule
+def end_tick(m: int, world: World, spawns: Array) -> None:
+    kept = 0
+    for age in range(world.counters[m, s.ARROW_COUNT]):
+        slot = world.order[m, age]
+        arrow = world.arrows[m, slot]
+        if arrow[s.SPENT] == s.MARKED:
+            for column in range(arrow.shape[0]):
+                arrow[column] = ZERO
+            continue
+        if arrow[s.KIND] >= s.LOOSED:
+            arrow[s.KIND] = s.FLYING if arrow[s.KIND] == s.LOOSED else s.GROUNDED
+        world.order[m, kept] = slot
+        kept += 1
+    world.counters[m, s.ARROW_COUNT] = kept
+    for seat in range(world.players.shape[1]):
+        player = world.players[m, seat]
+        if player[s.DEAD] != ZERO and player[s.RESPAWN_IN] <= f32(1e-9):
+            respawn(player, spawns, int(world.inputs[m, seat, s.SPAWN]))
+
+
+@rule
+def tick(
+    m: int, world: World, tables: Tables, dt: float, arrows_first: bool, instant_respawn: bool
+) -> None:
+    """Apply `world.inputs` and play `dt` seconds."""
+    terrain, spawns = terrain_of(tables, world.map_ids[m]), tables.spawns[world.map_ids[m]]
+    for seat in range(world.players.shape[1]):
+        take_input(m, world, seat, dt)
+    for turn in range(2):
+        if (turn == 0) == arrows_first:
+            move_arrows(m, world, terrain, dt)
+        else:
+            move_players(m, world, terrain, spawns, dt, instant_respawn)
+    end_tick(m, world, spawns)

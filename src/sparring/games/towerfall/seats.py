@@ -1,0 +1,85 @@
+"""Asks whoever drives each seat for its wish, and turns that into events."""
+
+from typing import NamedTuple
+
+import torch
+
+from sparring.games.interface import DEMONSTRATOR, EXTERNAL, Outcome, Snapshot
+from sparring.games.towerfall import controller as c
+from sparring.games.towerfall import state as s
+from sparring.games.towerfall.archer import LEVELS, archer_wish
+from sparring.games.towerfall.atlas import Tables, terrain_of
+from sparring.games.towerfall.baselines import chaser_wish, random_wish
+from sparring.kernels.chance import Key, below, fork, uniform
+from sparring.kernels.launch import Backend
+from sparring.kernels.rule import Array, inline_rule, rule
+
+SCRIPTED = ("random", "chaser", *LEVELS)
+RANDOM, CHASER, FIRST_LEVEL, EXPERT = 0, 1, 2, SCRIPTED.index("expert")
+
+HEAD_SIZES = tuple(head.size for head in c.HEADS)
+LONGEST_SPELL = 8  # decisions
+SPELL_LEFT, SPELL_VALUE = range(2)
+FOLLOW = -1  # a spell's value while the head follows the expert
+
+
+class Seats(NamedTuple):
+    drivers: Array  # (M, S) int32
+    skills: Array  # (M, S)
+    spells: Array  # (M, S, H, 2) int32
+    events: Array  # (M, S, 5): this decision's inputs, MOVE to TARGET_Y
+    levels: Array  # LEVELS, as a table
+
+    @classmethod
+    def new(cls, backend: Backend, matches: int, seats: int) -> "Seats":
+        return cls(
+            backend.zeros(matches, seats, dtype=torch.int32).fill_(EXTERNAL),
+            backend.zeros(matches, seats).fill_(1),
+            backend.zeros(matches, seats, len(c.HEADS), 2, dtype=torch.int32),
+            backend.zeros(matches, seats, s.TARGET_Y + 1),
+            torch.tensor(list(LEVELS.values()), device=backend.device),
+        )
+
+
+@inline_rule
+def _lapse(spells: Array, skill: float, key: Key, expert: Array, played: Array) -> None:
+    """Each head runs in spells: with chance `skill` it follows the expert, or else it sticks."""
+    for head in range(len(HEAD_SIZES)):
+        if spells[head, SPELL_LEFT] == 0:
+            spells[head, SPELL_LEFT] = 1 + below(key, 3 * head, LONGEST_SPELL)
+            spells[head, SPELL_VALUE] = FOLLOW
+            if uniform(key, 3 * head + 1) >= skill:
+                spells[head, SPELL_VALUE] = below(key, 3 * head + 2, HEAD_SIZES[head])
+        spells[head, SPELL_LEFT] -= 1
+        value = spells[head, SPELL_VALUE]
+        played[head] = expert[head] if value == FOLLOW else value
+
+
+@rule
+def decide(
+    m: int, snapshot: Snapshot, tables: Tables, seats: Seats, outcome: Outcome, key: Key
+) -> None:
+    """Fill `seats.events`. EXTERNAL seats play `outcome.actions`; demonstrators write theirs."""
+    players: Array = snapshot.players[m]
+    index = int(snapshot.map_ids[m])
+    terrain = terrain_of(tables, index)
+    for seat in range(players.shape[0]):
+        driver, seat_key = seats.drivers[m, seat], fork(key, seat)
+        private: Array = snapshot.private[m, seat]
+        played: Array = outcome.actions[m, seat]
+        wish = random_wish(seat_key)
+        if driver == CHASER:
+            wish = chaser_wish(players, seat, terrain.width, private[s.SINCE_SHOT])
+        elif driver == DEMONSTRATOR or FIRST_LEVEL <= driver <= EXPERT:
+            level = seats.levels[(EXPERT if driver == DEMONSTRATOR else driver) - FIRST_LEVEL]
+            arrows, last_move = snapshot.projectiles[m], int(private[s.MOVE])
+            wish = archer_wish(
+                tables, index, terrain, players, arrows, seat, last_move, level, seat_key
+            )
+        if driver == DEMONSTRATOR:
+            expert = outcome.expert_actions[m, seat]
+            c.write_action(players, seat, wish, expert)
+            _lapse(seats.spells[m, seat], seats.skills[m, seat], fork(seat_key, 9), expert, played)
+        if driver < RANDOM:
+            wish = c.wish_of(players, seat, played)
+        c.write_events(players[seat], private, wish, driver != CHASER, seats.events[m, seat])

@@ -1,0 +1,63 @@
+"""The next-state heads, and their loss.
+
+Shapes: N moments, S seats, D width, H action heads, L logits of all heads, Q projectiles in flight.
+"""
+
+import itertools
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from sparring.games.interface import Changes, Flights, GameSpec
+from sparring.model.policy import perceptron
+
+
+class Dynamics(nn.Module):
+    """Predicts residual motion and event logits, side by side, from latents and all actions."""
+
+    starts_H: Tensor
+
+    def __init__(self, spec: GameSpec, width: int) -> None:
+        super().__init__()
+        *starts, self.choices = itertools.accumulate((h.size for h in spec.heads), initial=0)
+        self.register_buffer("starts_H", torch.tensor(starts), persistent=False)
+        seat = width + 2 * self.choices
+        self.player = perceptron(seat, 2 * width, len(spec.player_motion + spec.player_events))
+        self.projectile = perceptron(
+            len(spec.projectile_features) + seat,
+            2 * width,
+            len(spec.projectile_motion + spec.projectile_events),
+        )
+
+    def join(self, latents_NSD: Tensor, actions_NSH: Tensor) -> Tensor:
+        """Each seat's latent, its action, and the mean of the other seats' actions."""
+        own_NSL = latents_NSD.new_zeros(*actions_NSH.shape[:2], self.choices)
+        own_NSL.scatter_(2, actions_NSH.long() + self.starts_H, 1.0)
+        others_NSL = (own_NSL.sum(dim=1, keepdim=True) - own_NSL) / (own_NSL.shape[1] - 1)
+        return torch.cat((latents_NSD, own_NSL, others_NSL), dim=2)
+
+    def predict_players(self, joined_NSF: Tensor) -> Tensor:
+        predicted_NSF: Tensor = self.player(joined_NSF)
+        return predicted_NSF
+
+    def predict_flights(self, joined_NSF: Tensor, flights: Flights) -> Tensor:
+        targets_QF = joined_NSF[flights.rows, flights.seats]
+        predicted_QF: Tensor = self.projectile(torch.cat((flights.features, targets_QF), dim=1))
+        return predicted_QF
+
+
+def change_loss(predicted_F: Tensor, changes: Changes, counted: Tensor) -> Tensor:
+    """Huber loss on motion plus cross-entropy on events, over the `counted` valid entries."""
+    sizes = [changes.motion.shape[-1], changes.events.shape[-1]]
+    motion_F, events_F = predicted_F.split(sizes, dim=-1)
+    motion = F.smooth_l1_loss(motion_F, changes.motion, reduction="none", beta=0.2).mean(-1)
+    events = F.binary_cross_entropy_with_logits(events_F, changes.events, reduction="none").mean(-1)
+    return masked_mean(motion, changes.motion_valid & counted) + masked_mean(
+        events, changes.events_valid & counted
+    )
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    """0 where nothing counts. It never asks the device how many do."""
+    return (values * mask).sum() / mask.sum().clamp(min=1)

@@ -1,0 +1,86 @@
+"""What the world model and the MLP share: sizes, memory, and the action and value heads.
+
+Shapes: M matches, T decisions, S seats, D width, H action heads, L logits of all heads.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from sparring.errors import SparringError, check_range
+from sparring.games.interface import GameSpec, Observation
+
+# What a policy remembers of each match. Every tensor is indexed by match, then seat.
+Memory = tuple[Tensor, ...]
+
+
+@dataclass
+class ModelConfig:
+    width: int
+    blocks: int  # the MLP's hidden layers
+    edge_width: int = 32
+    attention_heads: int = 4
+    state_size: int = 16
+
+    def check(self, key: str) -> None:
+        check_range(f"{key}.width", self.width, 16, 2048)
+        check_range(f"{key}.blocks", self.blocks, 1, 24)
+        check_range(f"{key}.edge_width", self.edge_width, 4, 256)
+        check_range(f"{key}.attention_heads", self.attention_heads, 1, 16)
+        check_range(f"{key}.state_size", self.state_size, 1, 256)
+        if self.width % 16 or self.width % self.attention_heads:
+            raise SparringError(
+                f"{key}.width={self.width} must be a multiple of 16 and of {key}.attention_heads"
+            )
+
+
+class Policy(nn.Module, ABC):
+    """A backbone over public state, then heads that also see a seat's private inputs."""
+
+    kind: ClassVar[str]
+
+    def __init__(self, spec: GameSpec, config: ModelConfig, actor: nn.Module, critic: nn.Module):
+        super().__init__()
+        self.spec, self.config = spec, config
+        self.actor, self.critic = actor, critic
+
+    @abstractmethod
+    def initial_memory(self, matches: int, seats: int) -> Memory: ...
+
+    @abstractmethod
+    def forward(
+        self, observation_MT: Observation, first_MT: Tensor, memory: Memory, remember: bool = False
+    ) -> tuple[Tensor, Memory]:
+        """Latents MTSD and, with `remember`, the memory after them. `first` marks a new match."""
+
+    @abstractmethod
+    def step(self, observation_M: Observation, first_M: Tensor, memory: Memory) -> Tensor:
+        """Latents MSD of one decision, without gradients. Updates `memory` in place."""
+
+    def heads(self, latents_D: Tensor, private_F: Tensor) -> tuple[Tensor, Tensor]:
+        """Logits and values, for any leading dimensions."""
+        inputs_F = torch.cat((latents_D, private_F), dim=-1)
+        return self.actor(inputs_F), self.critic(inputs_F).squeeze(-1)
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+
+def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(inputs, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, outputs)
+    )
+
+
+def quiet(layer: nn.Module) -> nn.Module:
+    """Start a head's last layer near zero: an even choice, or a value of nothing."""
+    last = layer[-1] if isinstance(layer, nn.Sequential) else layer
+    assert isinstance(last, nn.Linear)
+    with torch.no_grad():
+        last.weight.mul_(0.05)
+        last.bias.zero_()
+    return layer

@@ -1,0 +1,35 @@
+"""The stamp that every stored file carries, and the check made on opening one."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sparring.errors import SparringError
+
+
+@dataclass(frozen=True)
+class Provenance:
+    game: str
+    rules_version: int
+    seed: int
+    config: str  # resolved, as JSON
+
+
+def check_stamp(
+    path: Path, stamp: Mapping[str, Any], kind: str, version: int, game: str, rules_version: int
+) -> None:
+    """Refuse a file of another kind, from a newer Sparring, or for other rules."""
+    if str(stamp.get("format")) != f"sparring {kind}":
+        raise SparringError(f"{path} is not a Sparring {kind} file")
+    found = str(stamp.get("format_version"))
+    if found not in map(str, range(1, version + 1)):
+        raise SparringError(
+            f"{path} has format_version {found}, and this Sparring reads up to {version}: upgrade it"
+        )
+    if str(stamp.get("game")) != game:
+        raise SparringError(f"{path} is for the game {stamp.get('game')}, not {game}")
+    if str(stamp.get("rules_version")) != str(rules_version):
+        raise SparringError(
+            f"{path} has rules_version {stamp.get('rules_version')} of {game}, not {rules_version}"
+        )
