@@ -231,8 +231,9 @@ class Game(ABC):
         """Rebuild observations from stored state, with the simulator's own code."""
 
     @abstractmethod
-    def player_changes(self, before: Snapshot, players_NSF: Tensor, maps: Maps) -> Changes:
-        """From `before` to these players. Reads only the players and map ids of `before`."""
+    def player_changes(
+        self, old_NSF: Tensor, new_NSF: Tensor, map_ids_N: Tensor, maps: Maps
+    ) -> Changes: ...
 
     @abstractmethod
     def flights(self, snapshot: Snapshot, maps: Maps) -> Flights: ...

@@ -20,18 +20,17 @@ ARROW_FEATURES = (
 PIXELS, SPEED = 24.0, 300.0
 
 
-def player_changes(before: Snapshot, after_NSF: Tensor, tables: Tables) -> Changes:
-    old_NSF = before.players
-    alive_NS, hit_NS = old_NSF[..., s.DEAD] == 0, after_NSF[..., s.DEAD] != 0
-    fired_NS = (old_NSF[..., s.DRAWING] != 0) & (after_NSF[..., s.DRAWING] == 0)
+def player_changes(old_NSF: Tensor, new_NSF: Tensor, maps_N: Tensor, tables: Tables) -> Changes:
+    alive_NS, hit_NS = old_NSF[..., s.DEAD] == 0, new_NSF[..., s.DEAD] != 0
+    fired_NS = (old_NSF[..., s.DRAWING] != 0) & (new_NSF[..., s.DRAWING] == 0)
     events = (
-        after_NSF[..., s.DRAWING] != 0,
+        new_NSF[..., s.DRAWING] != 0,
         fired_NS,
         hit_NS,
-        after_NSF[..., s.ARROWS] + fired_NS > old_NSF[..., s.ARROWS],
-        after_NSF[..., s.JUMPS] == 0,
+        new_NSF[..., s.ARROWS] + fired_NS > old_NSF[..., s.ARROWS],
+        new_NSF[..., s.JUMPS] == 0,
     )
-    motion_NSF = _motion(old_NSF, after_NSF, _periods(tables, before.map_ids)[:, None])
+    motion_NSF = _motion(old_NSF, new_NSF, _periods(tables, maps_N)[:, None])
     return Changes(motion_NSF, torch.stack(events, -1).float(), alive_NS & ~hit_NS, alive_NS)
 
 

@@ -71,24 +71,30 @@ class Towerfall(Game):
     def observe(self, snapshot: Snapshot, maps: Maps) -> Observation:
         (rows, seats, _), device = snapshot.players.shape, snapshot.players.device
         observation = Observation.zeros(SPEC, rows, seats, device)
-        OBSERVE.bind(Backend.on(device), rows, snapshot, _tables(maps, snapshot), observation)()
+        OBSERVE.bind(
+            Backend.on(device), rows, snapshot, _tables(maps, snapshot.map_ids), observation
+        )()
         return observation
 
-    def player_changes(self, before: Snapshot, players_NSF: Tensor, maps: Maps) -> Changes:
-        return changes.player_changes(before, players_NSF, _tables(maps, before))
+    def player_changes(
+        self, old_NSF: Tensor, new_NSF: Tensor, map_ids_N: Tensor, maps: Maps
+    ) -> Changes:
+        return changes.player_changes(old_NSF, new_NSF, map_ids_N, _tables(maps, map_ids_N))
 
     def flights(self, snapshot: Snapshot, maps: Maps) -> Flights:
-        return changes.flights(snapshot, _tables(maps, snapshot))
+        return changes.flights(snapshot, _tables(maps, snapshot.map_ids))
 
     def flight_changes(
         self, flights: Flights, before: Snapshot, projectiles_NAF: Tensor, maps: Maps
     ) -> Changes:
-        return changes.flight_changes(flights, before, projectiles_NAF, _tables(maps, before))
+        return changes.flight_changes(
+            flights, before, projectiles_NAF, _tables(maps, before.map_ids)
+        )
 
     def replay(self, traces_path: Path, backend: Backend) -> Replay:
         return traces.replay(traces_path, backend)
 
 
-def _tables(maps: Maps, snapshot: Snapshot) -> Tables:
+def _tables(maps: Maps, map_ids: Tensor) -> Tables:
     assert isinstance(maps, Atlas)
-    return maps.tables(snapshot.players.device)
+    return maps.tables(map_ids.device)

@@ -1,0 +1,94 @@
+# Every setting, with its default. Override any of them as key=value: see docs/command_line.md.
+defaults:
+  - schema
+  - _self_
+
+mode: train
+game: towerfall
+seed: 0
+device: auto  # cpu, cuda or cuda:N; auto takes CUDA where it works
+out: .  # where data/, runs/ and models/ go
+report: null  # a file, for the result as JSON
+
+# evaluate and validate
+team1: most_recent_rl
+team2: expert
+matches: null  # 1,000 in the simulator; live.rooms on a live server
+
+# verify
+traces: null
+
+environment:  # null takes the game's own default
+  max_ships: null
+  world_size: null
+  match_seconds: null
+  maps: []  # map files; none means generated maps
+  generated_maps: 256
+  max_delay_ticks: 3  # each seat's inputs are late by 0 to this many ticks
+
+collect:
+  rows: null  # overrides the rows below
+  small:
+    rows: 30000
+    matches: 64
+  massive:
+    rows: 1600000
+    matches: 2200  # stepped at once
+  skill:
+    expert_share: 0.3
+    lowest: 0.6
+
+world_model:
+  data: null  # the latest data set under `out`
+  size: auto  # small on a CPU, large on a GPU
+  width: null  # these two override the size
+  blocks: null
+  epochs: 1
+  lanes: 32
+  segment: 32
+  learning_rate: 0.003
+  warmup_updates: 50
+  state_weight: 1.0
+  value_weight: 0.5
+  validation_share: 0.03
+
+train:
+  # Stages that are set true run. If none is, all run but those set false.
+  run_collect: null
+  run_world_model: null
+  run_rl: null
+  rl:
+    policy_type: world_model  # or mlp
+    start: null  # weights, or `scratch`; by default most_recent_bc, and scratch for the MLP
+    mlp_width: 128
+    mlp_layers: 2
+    steps: 5000000
+    matches: 256
+    segment: 32
+    minibatches: 4
+    epochs: 1
+    learning_rate: 0.0006
+    gamma: 0.985
+    gae_lambda: 0.9
+    clip: 0.2
+    value_weight: 0.5
+    entropy_weight: 0.003
+    state_weight: 0.2
+    value_warmup: 0.02
+    anchor_weight: 0.05
+    anchor_share: 0.2
+    opponents:
+      self: 0.5
+      expert: 0.3
+      chaser: 0.2
+  evaluation:  # of the finished bot, in the simulator, on held-out maps
+    opponents: [chaser, expert]
+    matches: 400
+  validation:  # on the live server
+    opponent: chaser
+    every_steps: 2000000  # 0 turns live play off
+    rooms: 6  # while training goes on; the finished bot plays in live.rooms
+
+live:
+  url: null  # an embedded server
+  rooms: 24

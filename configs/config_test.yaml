@@ -1,0 +1,25 @@
+# Every stage, tiny. It shows that the chain works; the bot that it makes is not meant to be good.
+defaults:
+  - config
+  - _self_
+
+environment:
+  match_seconds: 4
+  generated_maps: 8
+
+collect:
+  small: {rows: 1000}
+  massive: {rows: 20000, matches: 256}
+
+world_model:
+  size: tiny
+  lanes: 8
+  warmup_updates: 5
+
+train:
+  rl: {steps: 40000, matches: 32, minibatches: 2}
+  evaluation: {matches: 32}
+  validation: {every_steps: 10000, rooms: 2}
+
+live:
+  rooms: 3

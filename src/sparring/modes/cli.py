@@ -1,0 +1,90 @@
+"""Parses the command line, runs one mode, and turns every expected failure into one line."""
+
+import argparse
+import importlib
+import os
+import signal
+import sys
+from collections.abc import Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+from sparring.errors import SparringError
+
+GUIDE = """\
+modes:
+  mode=train            collect, pretrain, run PPO and play live (the default)
+  mode=collect          write a small data set of expert play
+  mode=collect_massive  write a large one
+  mode=train_wm         pretrain the world model on the latest data set
+  mode=evaluate         play team1 against team2 in the simulator
+  mode=validate         play them on a live server
+  mode=verify           replay recorded matches, given as traces=FILE
+
+examples:
+  %(prog)s --config-name config_test
+  %(prog)s mode=evaluate team1=most_recent_rl team2=expert matches=1000
+"""
+
+
+def main() -> None:
+    # Both signals unwind the stack, so that temporary files and child processes go.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    sys.exit(run(sys.argv[1:]))
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Returns the exit status."""
+    try:
+        _run(arguments)
+    except SparringError as error:
+        print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return 0
+
+
+def _run(arguments: Sequence[str]) -> None:
+    parser = argparse.ArgumentParser(
+        description="Train game bots in a fast, exact copy of the game.",
+        epilog=GUIDE,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        exit_on_error=False,
+    )
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="change a setting")
+    parser.add_argument(
+        "--config-name", "-cn", default="config", help="config, config_test, or a YAML file"
+    )
+    parser.add_argument("--cfg", "-c", choices=["job"], help="print the checked config and stop")
+    parser.add_argument("--version", action="version", version=f"sparring {version('sparring')}")
+    try:
+        flags, unknown = parser.parse_known_intermixed_args(arguments)
+    except argparse.ArgumentError as error:
+        raise SparringError(str(error)) from error
+    if unknown:
+        raise SparringError(f"{unknown[0]} is not a flag: settings are key=value; see --help")
+
+    # Imported late, so that --help does not wait for torch.
+    from sparring.files import check_writable, write_json
+    from sparring.modes.compose import load_config, to_yaml
+    from sparring.modes.context import Context
+
+    config = load_config(flags.config_name, flags.overrides)
+    if flags.cfg:
+        print(to_yaml(config), end="")
+        return
+    report_path = Path(config.report).expanduser() if config.report else None
+    if report_path:
+        check_writable(report_path)
+    context = Context(config)
+    try:
+        importlib.import_module(f"sparring.modes.{config.mode}").run(context)
+    finally:
+        # A mode fills the report once it has a result, which may be a failing one.
+        if report_path and context.report:
+            write_json(report_path, context.report)

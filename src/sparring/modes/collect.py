@@ -1,0 +1,53 @@
+"""mode=collect: a small data set of expert play."""
+
+import os
+import shutil
+from pathlib import Path
+
+from sparring.data.layout import data_path
+from sparring.files import replacing
+from sparring.modes.context import Context
+from sparring.modes.machine import check_fits, seat_bytes
+from sparring.modes.schema import CollectionSize
+from sparring.training.collection import collect
+
+
+def run(context: Context, size: CollectionSize | None = None) -> None:
+    context.announce()
+    collect_data(context, size or context.config.collect.small)
+    context.suggest("mode=train_wm")
+
+
+def collect_data(context: Context, size: CollectionSize) -> Path:
+    config, game, environment = context.config, context.game, context.environment
+    rows, seats = config.collect.rows or size.rows, environment.max_ships
+    at_once = min(size.matches, -(-rows // game.match_decisions(environment)))
+    needed = 4 * at_once * seats * seat_bytes(game.spec, seats)
+    check_fits("collect.massive.matches and environment.max_ships", needed, context.device)
+    path, latest = data_path(context.out, context.run_name), data_path(context.out)
+    stage = collect(
+        game,
+        environment,
+        context.training_maps,
+        context.batch("collect", at_once),
+        rows,
+        config.collect.skill,
+        config.train.rl.gamma,
+        path,
+        context.provenance,
+    )
+    collected = context.follow("collect", "rows", stage)
+    with replacing(latest) as temporary:
+        try:
+            os.link(path, temporary)  # unlike a symbolic link, this needs no rights on Windows
+        except OSError:
+            shutil.copyfile(path, temporary)
+    context.log.write("collect", collected.rows, vars(collected))
+    context.say(
+        f"data: {latest} ({collected.rows:,} rows, {collected.matches:,} matches, "
+        f"{path.stat().st_size >> 20:,} MiB)"
+    )
+    if collected.lost_projectiles:
+        context.say(f"{collected.lost_projectiles:,} projectiles found no free slot and were lost")
+    context.report.update(path=str(latest.absolute()), rows=collected.rows)
+    return path

@@ -1,0 +1,8 @@
+"""mode=collect_massive: a large data set, from thousands of matches at once."""
+
+from sparring.modes import collect
+from sparring.modes.context import Context
+
+
+def run(context: Context) -> None:
+    collect.run(context, context.config.collect.massive)

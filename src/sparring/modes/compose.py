@@ -1,0 +1,122 @@
+"""Turns a config's name and key=value overrides into a checked Config, through Hydra."""
+
+import difflib
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+import sparring
+from sparring.errors import SparringError
+from sparring.files import read_text
+from sparring.games.registry import load_game
+from sparring.modes.schema import Config
+
+MAX_CONFIG_BYTES = 1 << 20
+# Hydra's grammar would split these at a comma or a bracket, and refuses most of Unicode.
+TEXT_KEYS = (
+    "out",
+    "report",
+    "traces",
+    "team1",
+    "team2",
+    "live.url",
+    "world_model.data",
+    "train.rl.start",
+)
+OPEN_KEY = "train.rl.opponents"  # a mapping that takes new keys
+
+
+def config_folder() -> Path:
+    package = Path(sparring.__file__).parent
+    in_wheel = package / "configs"
+    return in_wheel if in_wheel.is_dir() else package.parents[1] / "configs"
+
+
+def load_config(name: str, overrides: Sequence[str]) -> Config:
+    """`name` is a config that ships with Sparring, or a YAML file of changes to the defaults."""
+    store, folder = ConfigStore.instance(), config_folder()
+    store.store(name="schema", node=Config)
+    shipped = sorted(path.stem for path in folder.glob("*.yaml"))
+    try:
+        with initialize_config_dir(str(folder), version_base="1.3"):
+            known = list(_keys(OmegaConf.to_container(compose("config"))))
+            if Path(name).is_file():
+                store.store(name="from_file", node=_read_changes(Path(name), known))
+                name = "from_file"
+            elif name.removesuffix(".yaml") not in shipped:
+                raise SparringError(
+                    f"--config-name {name} is no file, and not one of {', '.join(shipped)}"
+                )
+            config = OmegaConf.to_object(compose(name, [_prepare(o, known) for o in overrides]))
+    except (HydraException, OmegaConfBaseException) as error:
+        raise SparringError(_explain(error)) from error
+    assert isinstance(config, Config)
+    config.check(load_game(config.game))
+    return config
+
+
+def to_yaml(config: Config) -> str:
+    return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
+
+
+def _keys(node: Any, prefix: str = "") -> Iterator[str]:
+    for key, value in node.items() if isinstance(node, dict) else ():
+        yield f"{prefix}{key}"
+        yield from _keys(value, f"{prefix}{key}.")
+
+
+def _check_key(key: str, known: list[str], source: str = "") -> None:
+    if key not in known and not key.startswith(f"{OPEN_KEY}."):
+        close = difflib.get_close_matches(key, known, n=1)
+        close += [each for each in known if each.endswith(f".{key}")]
+        hint = f"did you mean {close[-1]}?" if close else "--cfg job lists them"
+        raise SparringError(f"{source}{key} is not a setting: {hint}")
+
+
+def _read_changes(path: Path, known: list[str]) -> dict[str, Any]:
+    try:
+        changes = yaml.safe_load(read_text(path, MAX_CONFIG_BYTES)) or {}
+    except yaml.YAMLError as error:
+        raise SparringError(f"{path} is not YAML: {error}") from error
+    if not isinstance(changes, dict):
+        raise SparringError(f"{path} must hold settings, as key: value")
+    defaults = changes.pop("defaults", ["config", "_self_"])
+    for key in _keys(changes):
+        _check_key(key, known, f"{path}: ")
+    return {"defaults": defaults, **changes}
+
+
+def _prepare(override: str, known: list[str]) -> str:
+    key, equals, value = override.lstrip("+").partition("=")
+    if not equals:
+        raise SparringError(f"{override!r} is not key=value, as in mode=evaluate")
+    _check_key(key, known)
+    if key in TEXT_KEYS and value != "null":
+        value = _quoted(value)
+    elif key == "environment.maps":
+        items = value.strip().removeprefix("[").removesuffix("]").split(",")
+        value = f"[{','.join(_quoted(item.strip()) for item in items if item.strip())}]"
+    return f"{'++' if key.startswith(OPEN_KEY) else ''}{key}={value}"
+
+
+def _quoted(text: str) -> str:
+    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
+        return text
+    return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
+
+
+def _explain(error: BaseException) -> str:
+    """Hydra says which override failed, and its cause says why."""
+    cause = error.__cause__ or error.__context__
+    inner = cause if isinstance(cause, OmegaConfBaseException) else error
+    where = getattr(inner, "full_key", None) or getattr(error, "override", None)
+    return f"{where or 'the configuration'}: {str(inner).strip().splitlines()[0]}"

@@ -1,0 +1,101 @@
+"""What every mode works with: the game, the device, the display and the run's folder."""
+
+import functools
+import json
+import shlex
+import sys
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import asdict
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from sparring.agents.agent import Agent, load_agent
+from sparring.files import write_text
+from sparring.games.interface import Batch, Maps
+from sparring.games.registry import load_game
+from sparring.kernels.launch import Backend
+from sparring.modes.compose import to_yaml
+from sparring.modes.display import Display
+from sparring.modes.machine import choose_device, keep_freed_memory
+from sparring.modes.schema import Config
+from sparring.progress import Progress, Result, Stage
+from sparring.provenance import Provenance
+from sparring.training.metrics import MetricLog
+
+# Each use of the seed gets a stream of its own, so that evaluation never replays training.
+STREAMS = ("collect", "ppo", "evaluate", "live")
+
+
+class Context:
+    def __init__(self, config: Config) -> None:
+        self.config, self.game = config, load_game(config.game)
+        self.environment = config.environment.resolve(self.game)
+        self.out = Path(config.out).expanduser()
+        self.device, self._device_words = choose_device(config.device)
+        self.display = Display()
+        self.say = self.display.say
+        self.report: dict[str, Any] = {}
+        self.run_name = datetime.now(UTC).strftime("%Y%m%d-%H%M%S-%f")
+        spec = self.game.spec
+        self.provenance = Provenance(
+            spec.name, spec.rules_version, config.seed, json.dumps(asdict(config))
+        )
+        keep_freed_memory()
+        torch.manual_seed(config.seed)
+
+    def announce(self) -> None:
+        self.say(f"{self.config.game}, seed {self.config.seed}, on {self._device_words}")
+
+    @functools.cached_property
+    def log(self) -> MetricLog:
+        """Makes the run's folder, which only the modes that produce files need."""
+        folder = self.out / "runs" / self.run_name
+        write_text(folder / "config.yaml", to_yaml(self.config))
+        return MetricLog(folder)
+
+    @functools.cached_property
+    def training_maps(self) -> Maps:
+        return self.game.maps(self.environment, self.config.seed, held_out=False)
+
+    @functools.cached_property
+    def held_out_maps(self) -> Maps:
+        return self.game.maps(self.environment, self.config.seed, held_out=True)
+
+    def seed_for(self, stream: str) -> int:
+        return (STREAMS.index(stream) << 32) + self.config.seed
+
+    def batch(self, stream: str, matches: int) -> Batch:
+        return Batch(matches, self.seed_for(stream), backend=Backend.on(self.device))
+
+    def agent(self, name: str, key: str, device: torch.device | str | None = None) -> Agent:
+        return load_agent(name, self.game.spec, self.out, device or self.device, key)
+
+    def follow(
+        self,
+        name: str,
+        unit: str,
+        stage: Stage[Result],
+        watch: Callable[[Progress], None] = lambda _: None,
+    ) -> Result:
+        """Run a stage, showing its progress and logging its metrics."""
+        with closing(stage), self.display.stage(name, unit) as show:
+            while True:
+                try:
+                    progress = next(stage)
+                except StopIteration as stop:
+                    result: Result = stop.value
+                    return result
+                show(progress)
+                if progress.metrics:
+                    self.log.write(name, progress.done, progress.metrics)
+                watch(progress)
+
+    def suggest(self, *overrides: str) -> None:
+        """Name the next command to try, for the same game and the same `out`."""
+        program = "sparring" if Path(sys.argv[0]).stem == "sparring" else "uv run main.py"
+        kept = [f"out={self.config.out}"] * (self.config.out != ".")
+        self.say(f"next: {program} {shlex.join([*overrides, *kept])}")

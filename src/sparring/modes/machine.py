@@ -1,0 +1,72 @@
+"""Chooses the device, tunes the process for it, and refuses work that cannot fit."""
+
+import ctypes
+import importlib.util
+import platform
+import re
+
+import psutil
+import torch
+
+from sparring.errors import SparringError
+from sparring.games.interface import GameSpec
+from sparring.model.policy import ModelConfig
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def choose_device(name: str) -> tuple[torch.device, str]:
+    """The device, and a few words on what was taken and why."""
+    if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", name):
+        raise SparringError(f"device={name} is unknown: use auto, cpu, cuda or cuda:N")
+    cpu = f"cpu, {torch.get_num_threads()} threads"
+    if name == "cpu":
+        return torch.device("cpu"), cpu
+    device = torch.device("cuda", int(name.partition(":")[2] or 0))
+    if obstacle := _cuda_obstacle(device):
+        if name == "auto":
+            return torch.device("cpu"), f"{cpu} ({obstacle})"
+        raise SparringError(f"device={name} cannot be used: {obstacle}")
+    torch.cuda.set_device(device)
+    return device, f"{device}, {torch.cuda.get_device_name(device)}"
+
+
+def _cuda_obstacle(device: torch.device) -> str | None:
+    if not torch.cuda.is_available():
+        return "torch finds no CUDA device"
+    if device.index >= torch.cuda.device_count():
+        return f"there are only {torch.cuda.device_count()} CUDA devices"
+    if not all(importlib.util.find_spec(name) for name in ("numba_cuda", "mamba_ssm")):
+        return "CUDA needs Sparring's `gpu` extra"
+    try:
+        torch.ones(1, device=device).sum().item()
+    except RuntimeError as error:
+        return f"CUDA does not work: {str(error).splitlines()[0]}"
+    return None
+
+
+def keep_freed_memory() -> None:
+    """Stop glibc handing freed tensors back to the system, only to fault them in again."""
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
+        libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+
+
+def seat_bytes(spec: GameSpec, seats: int, model: ModelConfig | None = None) -> int:
+    """About what one seat's decision takes: its observation and, to train on it, activations."""
+    edges = seats + spec.seen_projectiles
+    floats = len(spec.token_features) + edges * len(spec.edge_features)
+    if model is not None:
+        floats += edges * 3 * model.edge_width + model.blocks * model.width * (24 + seats)
+    return 4 * floats
+
+
+def check_fits(keys: str, needed: int, device: torch.device) -> None:
+    on_gpu = device.type == "cuda"
+    total = torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total
+    if needed > total:
+        raise SparringError(
+            f"{keys} would need about {needed / 2**30:,.0f} GiB, and {device} has "
+            f"{total / 2**30:.0f} GiB: lower them"
+        )

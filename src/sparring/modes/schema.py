@@ -1,0 +1,161 @@
+"""The typed shape of the configuration, and its checks. Defaults are in configs/config.yaml."""
+
+from dataclasses import dataclass, fields, replace
+
+from sparring.errors import SparringError, check_choice, check_range
+from sparring.games.interface import EnvironmentConfig, Game
+from sparring.live.interface import LiveConfig
+from sparring.model.policy import ModelConfig
+from sparring.model.weights import POLICIES
+from sparring.training.collection import SkillConfig
+from sparring.training.ppo import PpoConfig
+from sparring.training.pretraining import PretrainingConfig
+
+MODES = ("train", "collect", "collect_massive", "train_wm", "evaluate", "validate", "verify")
+SIZES = {
+    "tiny": ModelConfig(32, 1),
+    "small": ModelConfig(64, 2),
+    "large": ModelConfig(256, 6, 64, 8, 64),
+}
+MAX_ROWS, MAX_MATCHES = 10**10, 10**7
+
+
+@dataclass
+class EnvironmentSettings:
+    """EnvironmentConfig, with null for whatever is left to the game."""
+
+    max_ships: int | None
+    world_size: list[int] | None
+    match_seconds: float | None
+    maps: list[str]
+    generated_maps: int
+    max_delay_ticks: int
+
+    def resolve(self, game: Game) -> EnvironmentConfig:
+        given = {name: value for name, value in vars(self).items() if value is not None}
+        return replace(game.default_environment(), **given)
+
+
+@dataclass
+class CollectionSize:
+    rows: int
+    matches: int
+
+
+@dataclass
+class CollectSettings:
+    rows: int | None
+    small: CollectionSize
+    massive: CollectionSize
+    skill: SkillConfig
+
+    def check(self) -> None:
+        if self.rows is not None:
+            check_range("collect.rows", self.rows, 1, MAX_ROWS)
+        for name, size in (("small", self.small), ("massive", self.massive)):
+            check_range(f"collect.{name}.rows", size.rows, 1, MAX_ROWS)
+            check_range(f"collect.{name}.matches", size.matches, 1, 1 << 18)
+        self.skill.check()
+
+
+@dataclass
+class WorldModelSettings(PretrainingConfig):
+    data: str | None
+    size: str
+    width: int | None
+    blocks: int | None
+
+    def model(self, on_gpu: bool) -> ModelConfig:
+        check_choice("world_model.size", self.size, ("auto", *SIZES))
+        preset = SIZES[("large" if on_gpu else "small") if self.size == "auto" else self.size]
+        given = {"width": self.width, "blocks": self.blocks}
+        model = replace(preset, **{key: value for key, value in given.items() if value is not None})
+        model.check("world_model")
+        return model
+
+
+@dataclass
+class RlSettings(PpoConfig):
+    policy_type: str
+    start: str | None
+    mlp_width: int
+    mlp_layers: int
+
+    def ppo(self) -> PpoConfig:
+        return PpoConfig(**{field.name: getattr(self, field.name) for field in fields(PpoConfig)})
+
+
+@dataclass
+class EvaluationSettings:
+    opponents: list[str]
+    matches: int
+
+
+@dataclass
+class ValidationSettings:
+    opponent: str
+    every_steps: int
+    rooms: int
+
+
+@dataclass
+class TrainSettings:
+    run_collect: bool | None
+    run_world_model: bool | None
+    run_rl: bool | None
+    rl: RlSettings
+    evaluation: EvaluationSettings
+    validation: ValidationSettings
+
+    def stages(self) -> tuple[bool, bool, bool]:
+        """Whether to collect, to pretrain and to run PPO."""
+        flags = (self.run_collect, self.run_world_model, self.run_rl)
+        first, second, third = (bool(flag) if any(flags) else flag is None for flag in flags)
+        return first, second, third
+
+    def check(self, game: Game) -> None:
+        if not any(self.stages()):
+            raise SparringError("train.run_collect, .run_world_model and .run_rl are all false")
+        self.rl.ppo().check(game.spec)
+        check_choice("train.rl.policy_type", self.rl.policy_type, POLICIES)
+        check_range("train.rl.mlp_width", self.rl.mlp_width, 16, 2048)
+        check_range("train.rl.mlp_layers", self.rl.mlp_layers, 1, 24)
+        if self.rl.mlp_width % 16:
+            raise SparringError(f"train.rl.mlp_width={self.rl.mlp_width} must be a multiple of 16")
+        check_range("train.evaluation.matches", self.evaluation.matches, 1, MAX_MATCHES)
+        check_range("train.validation.every_steps", self.validation.every_steps, 0, 10**12)
+        check_range("train.validation.rooms", self.validation.rooms, 1, 64)
+
+
+@dataclass
+class Config:
+    mode: str
+    game: str
+    seed: int
+    device: str
+    out: str
+    report: str | None
+    team1: str
+    team2: str
+    matches: int | None
+    traces: str | None
+    environment: EnvironmentSettings
+    collect: CollectSettings
+    world_model: WorldModelSettings
+    train: TrainSettings
+    live: LiveConfig
+
+    def check(self, game: Game) -> None:
+        """Also fills in the game's defaults."""
+        check_choice("mode", self.mode, MODES)
+        check_range("seed", self.seed, 0, 2**32 - 1)
+        if self.matches is not None:
+            check_range("matches", self.matches, 1, MAX_MATCHES)
+        environment = self.environment.resolve(game)
+        game.check(environment)
+        self.environment = EnvironmentSettings(**vars(environment))
+        self.collect.check()
+        self.world_model.check()
+        self.world_model.model(on_gpu=False)
+        self.train.check(game)
+        self.live.check()

@@ -1,0 +1,162 @@
+"""mode=train: collect, pretrain, fine-tune with PPO while playing live, and sum up."""
+
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+from sparring.agents.agent import FINE_TUNED, find_weights, model_path
+from sparring.errors import SparringError
+from sparring.files import write_json
+from sparring.live.interface import load_wire
+from sparring.live.validator import Validation, Validator
+from sparring.model.mlp import Mlp
+from sparring.model.policy import ModelConfig, Policy
+from sparring.model.weights import load_policy
+from sparring.model.world_model import WorldModel
+from sparring.modes import validate
+from sparring.modes.collect import collect_data
+from sparring.modes.context import Context
+from sparring.modes.evaluate import describe_maps, evaluate
+from sparring.modes.machine import check_fits, seat_bytes
+from sparring.modes.train_wm import pretrain_model
+from sparring.progress import Progress
+from sparring.training.keeper import keep_weights
+from sparring.training.ppo import fine_tune
+
+SCRATCH = "scratch"
+
+
+def run(context: Context) -> None:
+    config = context.config
+    collecting, pretraining, tuning = config.train.stages()
+    if tuning:
+        _check_ahead(context, pretraining)
+    context.announce()
+    data = collect_data(context, config.collect.massive) if collecting else None
+    pretrained = pretrain_model(context, data) if pretraining else None
+    if not tuning:
+        context.suggest("train.run_rl=true" if pretraining else "mode=train_wm")
+        return
+
+    policy, from_weights = _starting_policy(context, pretrained)
+    weights = model_path(context.out, config.game, FINE_TUNED, context.run_name)
+    with ExitStack() as stack:
+        url = None
+        if config.train.validation.every_steps:
+            url = stack.enter_context(validate.server(context, load_wire(config.game)))
+        _tune(context, policy, from_weights, weights, url)
+        context.report.update(weights=str(weights.absolute()))
+        _judge(context, weights, url)
+
+
+def _check_ahead(context: Context, pretraining: bool) -> None:
+    """Whatever would stop a later stage should stop the run before its first."""
+    config, train, spec = context.config, context.config.train, context.game.spec
+    for name in train.evaluation.opponents:
+        context.agent(name, "train.evaluation.opponents")
+    if train.validation.every_steps:
+        wire = load_wire(config.game)
+        validate.live_opponent(context, train.validation.opponent, "train.validation.opponent")
+        if config.live.url:
+            wire.reach(config.live.url)
+    if train.rl.start or not pretraining:
+        _starting_policy(context, None)
+    rl, seats = train.rl, context.environment.max_ships
+    each = seat_bytes(spec, seats) + seat_bytes(spec, seats, _size(context)) // rl.minibatches
+    keys = "train.rl.matches, train.rl.segment and environment.max_ships"
+    check_fits(keys, rl.matches * rl.segment * seats * each, context.device)
+
+
+def _size(context: Context) -> ModelConfig:
+    rl = context.config.train.rl
+    if rl.policy_type == Mlp.kind:
+        return ModelConfig(rl.mlp_width, rl.mlp_layers)
+    return context.config.world_model.model(on_gpu=context.device.type == "cuda")
+
+
+def _starting_policy(context: Context, pretrained: Path | None) -> tuple[Policy, bool]:
+    """The policy, and whether it comes from weights."""
+    rl, spec = context.config.train.rl, context.game.spec
+    is_mlp = rl.policy_type == Mlp.kind
+    start = rl.start or (SCRATCH if is_mlp else str(pretrained or "most_recent_bc"))
+    if start == SCRATCH:
+        return (Mlp if is_mlp else WorldModel)(spec, _size(context)).to(context.device), False
+    path = find_weights(start, spec, context.out, "train.rl.start")
+    policy = load_policy(path, spec, context.device)
+    if policy.kind != rl.policy_type:
+        raise SparringError(
+            f"{path} needs train.rl.policy_type={policy.kind}, not {rl.policy_type}"
+        )
+    return policy, True
+
+
+def _tune(
+    context: Context, policy: Policy, pretrained: bool, weights: Path, url: str | None
+) -> None:
+    config, game, environment = context.config, context.game, context.environment
+    rl, live = config.train.rl, config.train.validation
+    batch = context.batch("ppo", rl.matches)
+    stage = fine_tune(policy, game, environment, context.training_maps, batch, rl.ppo(), pretrained)
+    stage = keep_weights(stage, policy, weights, context.provenance)
+    if url is None:
+        context.follow("ppo", "steps", stage)
+        return
+
+    job = Validation(
+        config.game,
+        url,
+        environment,
+        str(weights),
+        live.opponent,
+        config.out,
+        live.rooms,
+        config.seed,
+    )
+    with Validator(job, live.every_steps) as validator:
+
+        def watch(progress: Progress) -> None:
+            for step, report in validator.poll(progress.done):
+                if isinstance(report, str):
+                    context.say(
+                        f"live play at step {step:,} failed, and training goes on: {report}"
+                    )
+                    continue
+                context.say(f"live at step {step:,}, against {live.opponent} on {report.server}:")
+                context.say(f"  {validate.describe(report)}")
+                _log_result(context, "live", step, validate.report_fields(report))
+
+        context.follow("ppo", "steps", stage, watch)
+
+
+def _judge(context: Context, weights: Path, url: str | None) -> None:
+    """The closing summary. It is given even if the live server is lost."""
+    train, lines = context.config.train, []
+    try:
+        bot, simulated = context.agent(str(weights), "weights"), {}
+        for name in train.evaluation.opponents:
+            opponent = context.agent(name, "train.evaluation.opponents")
+            summary = evaluate(context, (bot, opponent), train.evaluation.matches)
+            simulated[name] = asdict(summary)
+            lines += [f"against {name}, simulated on {describe_maps(context)}:", f"  {summary}"]
+        context.report.update(simulated=simulated)
+        if url is not None:
+            name, wire = train.validation.opponent, load_wire(context.config.game)
+            teams = (
+                context.agent(str(weights), "weights", "cpu"),
+                validate.live_opponent(context, name, "train.validation.opponent"),
+            )
+            report = validate.play_live(context, wire, url, teams, context.config.live.rooms)
+            context.report.update(live=validate.report_fields(report))
+            _log_result(context, "live", train.rl.steps, context.report["live"])
+            lines += [f"against {name}, live on {report.server}:", f"  {validate.describe(report)}"]
+    finally:
+        context.say(
+            "\n".join(["", *lines, f"weights: {weights}", f"metrics: {context.log.folder}"])
+        )
+        write_json(context.log.folder / "summary.json", context.report)
+    context.suggest("mode=evaluate", "team1=most_recent_rl", "team2=expert", "matches=1000")
+
+
+def _log_result(context: Context, stage: str, step: int, fields: dict[str, object]) -> None:
+    numbers = {name: value for name, value in fields.items() if isinstance(value, int | float)}
+    context.log.write(stage, step, numbers)

@@ -1,0 +1,65 @@
+"""mode=validate: team1 against team2, in real time on a live server."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
+from typing import Any
+
+from sparring.agents.agent import Agent
+from sparring.evaluation.results import summarize
+from sparring.live.interface import SERVER_BOT, LiveReport, Wire, load_wire
+from sparring.modes.context import Context
+
+LATE_SHARE_TO_MENTION = 0.02
+
+
+def run(context: Context) -> None:
+    config, wire = context.config, load_wire(context.config.game)
+    teams = (
+        context.agent(config.team1, "team1", "cpu"),
+        live_opponent(context, config.team2, "team2"),
+    )
+    with server(context, wire) as url:
+        report = play_live(context, wire, url, teams, config.matches or config.live.rooms)
+    context.say(f"{teams[0].name} against {config.team2}, on {report.server}:")
+    context.say(describe(report))
+    context.report.update(team1=teams[0].name, team2=config.team2, **report_fields(report))
+    context.suggest("mode=evaluate", f"team1={config.team1}", "team2=expert")
+
+
+def live_opponent(context: Context, name: str, key: str) -> Agent | None:
+    return None if name.lower() == SERVER_BOT else context.agent(name, key, "cpu")
+
+
+@contextmanager
+def server(context: Context, wire: Wire) -> Iterator[str]:
+    """The URL of a server that answers: `live.url`, or else an embedded one."""
+    given = context.config.live.url
+    with nullcontext(given) if given else wire.embedded_server() as url:
+        wire.reach(url)
+        yield url
+
+
+def play_live(
+    context: Context, wire: Wire, url: str, teams: tuple[Agent, Agent | None], matches: int
+) -> LiveReport:
+    rooms, seed = context.config.live.rooms, context.seed_for("live")
+    stage = wire.play(url, context.environment, teams, matches, rooms, seed)
+    return context.follow("live", "match-seconds", stage)
+
+
+def describe(report: LiveReport) -> str:
+    text = str(summarize(report.results))
+    if report.voided:
+        text += f"; {report.voided} voided by a dropped connection"
+    if report.late_decisions >= LATE_SHARE_TO_MENTION:
+        text += f"; {report.late_decisions:.0%} of decisions were late, so use fewer rooms"
+    return text
+
+
+def report_fields(report: LiveReport) -> dict[str, Any]:
+    return asdict(summarize(report.results)) | {
+        "server": report.server,
+        "voided": report.voided,
+        "late_decisions": report.late_decisions,
+    }

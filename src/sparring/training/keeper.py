@@ -1,0 +1,44 @@
+"""Keeps the last weights that were known to be good, whatever stops training."""
+
+import copy
+import math
+from pathlib import Path
+
+from sparring.errors import SparringError
+from sparring.model.policy import Policy
+from sparring.model.weights import save_policy
+from sparring.progress import Progress, Stage
+from sparring.provenance import Provenance
+
+
+def keep_weights(
+    stage: Stage[None], policy: Policy, path: Path, provenance: Provenance, saves: int = 20
+) -> Stage[None]:
+    """Pass on a training stage's progress, and write its weights `saves` times and at its end.
+
+    A NaN stops it. Weights count as good once the updates that followed them had finite losses.
+    """
+    good, good_steps, saved = copy.deepcopy(policy), 0, 0
+    candidate, candidate_steps = copy.deepcopy(policy.state_dict()), 0
+    try:
+        for progress in stage:
+            if bad := [
+                name for name, value in progress.metrics.items() if not math.isfinite(value)
+            ]:
+                kept = f"the last good weights are in {path}" if good_steps else "nothing was saved"
+                raise SparringError(
+                    f"training stopped at step {progress.done:,}: {bad[0]} became NaN; {kept}; "
+                    "try a lower learning_rate"
+                )
+            good.load_state_dict(candidate)
+            good_steps = candidate_steps
+            candidate, candidate_steps = copy.deepcopy(policy.state_dict()), progress.done
+            if good_steps and progress.done * saves // progress.total > saved:
+                saved = progress.done * saves // progress.total
+                save_policy(good, path, provenance, good_steps)
+            yield progress
+    except BaseException:
+        if good_steps:
+            save_policy(good, path, provenance, good_steps)
+        raise
+    save_policy(policy, path, provenance, candidate_steps)

@@ -1,0 +1,116 @@
+"""Plays a segment of every match with the current policy, and estimates advantages.
+
+Shapes: M matches, T decisions, S seats, H action heads, L logits.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from sparring.games.interface import EXTERNAL, RUNNING, TIME_LIMIT, Observation, Simulator
+from sparring.model.choices import Choices, effective
+from sparring.model.policy import Memory, Policy
+
+
+@dataclass
+class Rollout:
+    """Tensors are (M, T, S, ...) unless they say otherwise."""
+
+    memory: Memory  # (M, S, ...), before the segment
+    observation: Observation
+    first: Tensor  # (M, T): a match begins
+    map_ids: Tensor  # (M, T)
+    players: Tensor  # raw state before each decision
+    next_players: Tensor
+    actions: Tensor
+    counted: Tensor  # the heads that had an effect, of seats that learn
+    logits: Tensor
+    values: Tensor
+    rewards: Tensor
+    ended: Tensor  # (M, T)
+    results: Tensor
+
+
+class Actor:
+    """Holds the matches and the policy's memory of them, from one segment to the next."""
+
+    def __init__(self, policy: Policy, simulator: Simulator, length: int, seed: int) -> None:
+        self.policy, self.simulator, self.length = policy, simulator, length
+        self.learns_MS = simulator.drivers == EXTERNAL
+        self.memory = policy.initial_memory(*simulator.drivers.shape)
+        self.generator = torch.Generator(policy.device).manual_seed(seed)
+        self._first_M = torch.ones_like(self.learns_MS[:, 0])
+        snapshot, outcome = simulator.snapshot, simulator.outcome
+        logits = sum(head.size for head in policy.spec.heads)
+
+        def timed(like: Tensor) -> Tensor:
+            return like.new_zeros(len(like), length, *like.shape[1:])
+
+        self.rollout = Rollout(
+            memory=(),
+            observation=simulator.observation.map(timed),
+            first=timed(self._first_M),
+            map_ids=timed(snapshot.map_ids),
+            players=timed(snapshot.players),
+            next_players=timed(snapshot.players),
+            actions=timed(outcome.actions),
+            counted=timed(simulator.observation.masks),
+            logits=timed(outcome.rewards[..., None].expand(-1, -1, logits)),
+            values=timed(outcome.rewards),
+            rewards=timed(outcome.rewards),
+            ended=timed(outcome.ended),
+            results=timed(outcome.results),
+        )
+
+    @torch.no_grad()
+    def play(self) -> Tensor:
+        """Refill `rollout`. Returns MTS: the value of the state that each decision led to."""
+        policy, simulator, out = self.policy, self.simulator, self.rollout
+        seen, outcome = simulator.observation, simulator.outcome
+        out.memory = tuple(part.clone() for part in self.memory)
+        cut_short: list[tuple[Tensor, ...]] = []
+        for t in range(self.length):
+            for stored, current in zip(out.observation, seen, strict=True):
+                stored[:, t] = current
+            out.first[:, t], out.map_ids[:, t] = self._first_M, simulator.snapshot.map_ids
+            out.players[:, t] = simulator.snapshot.players
+            latents_MSD = policy.step(seen, self._first_M, self.memory)
+            logits_MSL, out.values[:, t] = policy.heads(latents_MSD, seen.private)
+            actions_NH = Choices(logits_MSL.flatten(0, 1), policy.spec.heads).sample(self.generator)
+            simulator.step(actions_NH.view(outcome.actions.shape))
+            out.logits[:, t], out.actions[:, t] = logits_MSL, outcome.actions
+            out.rewards[:, t], out.ended[:, t] = outcome.rewards, outcome.ended
+            out.results[:, t], out.next_players[:, t] = outcome.results, outcome.players
+            self._first_M = outcome.ended != RUNNING
+            rows = (outcome.ended == TIME_LIMIT).nonzero()[:, 0]
+            if len(rows):
+                parts = (*simulator.last_observation, *self.memory)
+                cut_short.append((rows, torch.full_like(rows, t), *(part[rows] for part in parts)))
+        masks_MTSH = out.observation.masks & self.learns_MS[:, None, :, None]
+        out.counted = effective(policy.spec.heads, masks_MTSH, out.actions)
+
+        # A real ending is worth nothing more. A time limit is not part of the game, so a match
+        # that it stops is worth whatever its last observation is.
+        beyond_MS = self._value(seen, tuple(part.clone() for part in self.memory))
+        next_values_MTS = torch.cat((out.values[:, 1:], beyond_MS[:, None]), dim=1)
+        next_values_MTS[out.ended != RUNNING] = 0
+        if cut_short:
+            rows, times, *rest = map(torch.cat, zip(*cut_short, strict=True))
+            last, memory = Observation(*rest[: len(seen)]), tuple(rest[len(seen) :])
+            next_values_MTS[rows, times] = self._value(last, memory)
+        return next_values_MTS
+
+    def _value(self, observation: Observation, memory: Memory) -> Tensor:
+        first_M = self._first_M.new_zeros(len(observation.tokens))
+        latents_MSD = self.policy.step(observation, first_M, memory)
+        return self.policy.heads(latents_MSD, observation.private)[1]
+
+
+def advantages(rollout: Rollout, next_values_MTS: Tensor, gamma: float, decay: float) -> Tensor:
+    """Generalised advantage estimates, MTS. `decay` is lambda."""
+    result_MTS = rollout.rewards + gamma * next_values_MTS - rollout.values
+    carry_MT1 = (gamma * decay) * (rollout.ended == RUNNING)[..., None]
+    for t in reversed(range(result_MTS.shape[1] - 1)):
+        result_MTS[:, t] += carry_MT1[:, t] * result_MTS[:, t + 1]
+    return result_MTS
