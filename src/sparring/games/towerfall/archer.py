@@ -1,7 +1,7 @@
 """The scripted archer behind the four levels, from `beginner` to `expert`.
 
-It reads the public state and its own last wish, as a policy does. These rules and the `expert`
-row of LEVELS are the yardstick that results are quoted against: a stronger player gets a new name.
+It reads the public state and its own memory, as a policy does. These rules and the `expert` row
+of LEVELS are the yardstick that results are quoted against: a stronger player gets a new name.
 """
 
 from sparring.games.towerfall import state as s
@@ -54,9 +54,11 @@ LEVELS = {
     "beginner": (0.30, 0.00, 0.35, 0.60, 0.05, 0.60, 0.0, 0.0, 0.0),
     "intermediate": (0.16, 0.15, 0.50, 0.50, 0.04, 0.50, 0.0, 0.0, 20.0),
     "advanced": (0.08, 0.45, 0.75, 0.40, 0.03, 0.40, 0.0, 0.0, 40.0),
-    "expert": (0.00, 1.00, 1.00, 0.28, 0.02, 0.28, 0.6, 260.0, 50.0),
+    "expert": (0.00, 1.00, 1.00, 0.20, 0.015, 0.20, 0.6, 200.0, 90.0),
 }
 
+PATIENCE = f32(1.6)  # seconds without getting closer, after which it counts itself as stuck
+WANDER_SECONDS, NO_DETOUR_SECONDS = f32(0.5), f32(2)
 DODGE_STEPS = 14
 SAFE_GAP = f32(34)  # from a player's centre to a shaft: its radius, and room for the unknown delay
 
@@ -92,6 +94,23 @@ def _follow(terrain: Terrain, me: Array, route: Route, blocked: bool) -> tuple[i
     if not grounded and route.dy > f32(50) and me[VY] < ZERO:
         return move, DIVE
     return move, LEVEL
+
+
+@inline_rule
+def _is_stuck(private: Array, route: Route, key: Key) -> bool:
+    """Whether to wander off for a moment. Walls that leak can trap a player who only follows.
+
+    STALLED counts the seconds since it last got closer. Once stuck, it counts up from below zero.
+    """
+    private[s.STALLED] += f32(s.DECISION_SECONDS)
+    gain = private[s.CLOSEST] - route.distance
+    idle = route.dx == ZERO and route.dy == ZERO
+    if idle or gain > s.CELL or gain < f32(-250):  # the last means another goal
+        private[s.CLOSEST], private[s.STALLED] = route.distance, min(private[s.STALLED], ZERO)
+    elif private[s.STALLED] > PATIENCE:
+        private[s.CLOSEST], private[s.STALLED] = route.distance, -NO_DETOUR_SECONDS
+        private[s.WANDER] = f32(LEFT if uniform(key, 4) < HALF else RIGHT)
+    return bool(private[s.STALLED] < WANDER_SECONDS - NO_DETOUR_SECONDS)
 
 
 @rule
@@ -153,6 +172,7 @@ def _choose_route(
     arrows: Array,
     seat: int,
     level: Array,
+    detours: bool,
 ) -> Route:
     me, nearest = players[seat], enemy_by_rank(players, seat, 0)
     missing = s.QUIVER - me[s.ARROWS]
@@ -168,7 +188,7 @@ def _choose_route(
         return pickup if slot != NOBODY else flee
     if outdrawn and distance_between(me, enemy) < level[CAUTION]:
         return flee
-    if pickup.distance < missing * level[DETOUR]:
+    if detours and pickup.distance < missing * level[DETOUR]:
         return pickup
     return route_to(tables, index, terrain, me, enemy)
 
@@ -181,7 +201,7 @@ def archer_wish(
     players: Array,
     arrows: Array,
     seat: int,
-    last_move: int,
+    private: Array,
     level: Array,
     key: Key,
 ) -> Wish:
@@ -201,8 +221,13 @@ def archer_wish(
             if shot.seconds <= longest and uniform(key, 2) < level[TRIGGER]:
                 bow = LET_GO
 
-    route = _choose_route(tables, index, terrain, players, arrows, seat, level)
-    move, vertical = _follow(terrain, me, route, last_move != STAY and me[VX] == ZERO)
+    detours = private[s.STALLED] >= ZERO
+    route = _choose_route(tables, index, terrain, players, arrows, seat, level, detours)
+    move, vertical = _follow(terrain, me, route, int(private[s.MOVE]) != STAY and me[VX] == ZERO)
+    if _is_stuck(private, route, key):
+        move = int(private[s.WANDER])
+        if me[VX] == ZERO and private[s.MOVE] == private[s.WANDER]:
+            vertical = JUMP if uniform(key, 5) < f32(0.7) else DIVE
     if uniform(key, 3) < level[ALERTNESS]:
         move, vertical = _dodge(terrain, me, arrows, seat, move, vertical)
     return Wish(move, vertical, bow, rank, angle)

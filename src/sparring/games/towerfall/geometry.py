@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from sparring.games.towerfall.state import CELL, GRAVITY, MAX_SPEED, RADIUS, SHAFT, WRAP_MARGIN
-from sparring.kernels.rule import Array, f32, inline_rule, rule
+from sparring.kernels.rule import Array, f32, inline_rule
 from sparring.kernels.scalar import ONE, TINY, TWO, ZERO, atan2, clamp, floor, length, nearest_image
 
 PAD = 2  # tables indexed by cell begin this many cells outside the grid
@@ -78,20 +78,20 @@ def _crosses_line(line: float, low: float, along: float, sideways: float) -> boo
     return ZERO <= share <= ONE and low <= share * sideways <= low + CELL
 
 
-@rule
+@inline_rule
 def shaft_meets_wall(terrain: Terrain, x: float, y: float, vx: float, vy: float) -> bool:
     row, column = cell_of(y), cell_of(x)
     cells = near_cells(terrain, row, column)
     if cells == 0:
         return False
     dx, dy = shaft_of(vx, vy)
-    for bit in range(16):
-        if cells >> bit & 1:
-            left = f32(column - 2 + (bit & 3)) * CELL - x
-            top = f32(row - 2 + (bit >> 2)) * CELL - y
-            if left > max(dx, ZERO) or top > max(dy, ZERO):
-                continue
-            if left + CELL < min(dx, ZERO) or top + CELL < min(dy, ZERO):
+    for down in range(4):
+        top = f32(row - 2 + down) * CELL - y
+        if cells >> 4 * down & 15 == 0 or top > max(dy, ZERO) or top + CELL < min(dy, ZERO):
+            continue
+        for right in range(4):
+            left = f32(column - 2 + right) * CELL - x
+            if not cells >> 4 * down + right & 1:
                 continue
             if _crosses_line(left, top, dx, dy) or _crosses_line(left + CELL, top, dx, dy):
                 return True
@@ -103,8 +103,6 @@ def shaft_meets_wall(terrain: Terrain, x: float, y: float, vx: float, vy: float)
 @inline_rule
 def shaft_meets_player(x: float, y: float, vx: float, vy: float) -> bool:
     """Whether a shaft from (x, y) crosses the outline of a player at the origin."""
-    if abs(x) > RADIUS + SHAFT or abs(y) > RADIUS + SHAFT:
-        return False
     dx, dy = shaft_of(vx, vy)
     closest = -(x * dx + y * dy) / SHAFT
     miss = (x * dy - y * dx) / SHAFT

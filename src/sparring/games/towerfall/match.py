@@ -11,7 +11,7 @@ from sparring.games.towerfall.seats import Seats, decide
 from sparring.games.towerfall.state import World
 from sparring.kernels.chance import Key, below, fork, uniform
 from sparring.kernels.launch import Kernel
-from sparring.kernels.rule import Array, f32, inline_rule, rule
+from sparring.kernels.rule import Array, f32, inline_rule
 from sparring.kernels.scalar import ZERO
 
 # The server's ticks, as measured: 5th to 95th percentile 18.4 to 21.0 ms, and a random order.
@@ -119,7 +119,7 @@ def _score(m: int, world: World, outcome: Outcome) -> None:
         outcome.results[m, seat] = min(max(totals[seat] - rival, -1), 1)
 
 
-@rule
+@inline_rule
 def step_match(m: int, table: Table, tables: Tables, setup: Setup) -> None:
     """The first call only starts the match. That keeps all of this in one compiled kernel."""
     world, outcome, counters = table.world, table.outcome, table.world.counters[m]

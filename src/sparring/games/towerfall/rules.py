@@ -16,7 +16,7 @@ from sparring.games.towerfall.geometry import (
     wrap,
 )
 from sparring.games.towerfall.state import VX, VY, World, X, Y
-from sparring.kernels.rule import Array, f32, inline_rule, rule
+from sparring.kernels.rule import Array, f32, inline_rule
 from sparring.kernels.scalar import HALF_PI, ONE, PI, TINY, ZERO, length
 
 CONTACT_CONE = f32(0.2 * math.pi)
@@ -98,20 +98,24 @@ def take_input(m: int, world: World, seat: int, dt: float) -> None:
 
 
 @inline_rule
-def move_arrows(m: int, world: World, terrain: Terrain, dt: float) -> None:
+def move_arrows(m: int, world: World, terrain: Terrain, dt: float) -> bool:
+    """Returns whether any arrow was marked."""
+    marked = False
     for age in range(world.counters[m, s.ARROW_COUNT]):
         arrow = world.arrows[m, world.order[m, age]]
         kind = arrow[s.KIND]
         if arrow[s.SPENT] != ZERO:
-            arrow[s.SPENT] = s.MARKED
+            arrow[s.SPENT], marked = s.MARKED, True
         elif kind in (s.FLYING, s.LOOSED):
             seconds = dt
             if kind == s.LOOSED:
                 seconds -= world.inputs[m, int(arrow[s.OWNER]), s.PHASE]
+                arrow[s.KIND] = s.FLYING
             x, y, vx, vy = advance(arrow[X], arrow[Y], arrow[VX], arrow[VY], seconds)
             if shaft_meets_wall(terrain, x, y, vx, vy):
                 arrow[s.KIND], vx, vy = s.GROUNDED, ZERO, ZERO
             set_motion(arrow, wrap(x, terrain.width), wrap(y, terrain.height), vx, vy)
+    return marked
 
 
 @inline_rule
@@ -155,7 +159,10 @@ def meet_arrows(
     player, hit = world.players[m, seat], False
     for age in range(world.counters[m, s.ARROW_COUNT]):
         arrow = world.arrows[m, world.order[m, age]]
-        dx, dy, owner = arrow[X] - x, arrow[Y] - y, int(arrow[s.OWNER])
+        dx, dy = arrow[X] - x, arrow[Y] - y
+        if max(abs(dx), abs(dy)) > s.RADIUS + s.SHAFT:
+            continue
+        owner = int(arrow[s.OWNER])
         if arrow[s.KIND] == s.GROUNDED:
             if player[s.ARROWS] < s.QUIVER and length(dx, dy) <= s.PICKUP_REACH:
                 player[s.ARROWS] += ONE
@@ -178,7 +185,9 @@ def meet_arrows(
 @inline_rule
 def move_players(
     m: int, world: World, terrain: Terrain, spawns: Array, dt: float, instant_respawn: bool
-) -> None:
+) -> bool:
+    """Returns whether any player was hit."""
+    hit = False
     for seat in range(world.players.shape[1]):
         player, event = world.players[m, seat], world.inputs[m, seat]
         if player[s.DEAD] != ZERO:
@@ -189,16 +198,19 @@ def move_players(
         if on_ground:
             player[s.JUMPS] = ZERO
         if meet_arrows(m, world, spawns, seat, x, y, instant_respawn):
+            hit = True
             continue
         if blocked_x:
             x, vx = player[X], ZERO
         if blocked_y:
             y, vy = player[Y], ZERO
         set_motion(player, wrap(x, terrain.width), wrap(y, terrain.height), vx, vy)
+    return hit
 
 
 @inline_rule
-def end_tick(m: int, world: World, spawns: Array) -> None:
+def tidy_arrows(m: int, world: World) -> None:
+    """Marked arrows go, and dropped ones come into play."""
     kept = 0
     for age in range(world.counters[m, s.ARROW_COUNT]):
         slot = world.order[m, age]
@@ -207,18 +219,22 @@ def end_tick(m: int, world: World, spawns: Array) -> None:
             for column in range(arrow.shape[0]):
                 arrow[column] = ZERO
             continue
-        if arrow[s.KIND] >= s.LOOSED:
-            arrow[s.KIND] = s.FLYING if arrow[s.KIND] == s.LOOSED else s.GROUNDED
+        if arrow[s.KIND] == s.DROPPED:
+            arrow[s.KIND] = s.GROUNDED
         world.order[m, kept] = slot
         kept += 1
     world.counters[m, s.ARROW_COUNT] = kept
+
+
+@inline_rule
+def respawn_the_dead(m: int, world: World, spawns: Array) -> None:
     for seat in range(world.players.shape[1]):
         player = world.players[m, seat]
         if player[s.DEAD] != ZERO and player[s.RESPAWN_IN] <= f32(1e-9):
             respawn(player, spawns, int(world.inputs[m, seat, s.SPAWN]))
 
 
-@rule
+@inline_rule
 def tick(
     m: int, world: World, tables: Tables, dt: float, arrows_first: bool, instant_respawn: bool
 ) -> None:
@@ -226,9 +242,12 @@ def tick(
     terrain, spawns = terrain_of(tables, world.map_ids[m]), tables.spawns[world.map_ids[m]]
     for seat in range(world.players.shape[1]):
         take_input(m, world, seat, dt)
+    untidy = False
     for turn in range(2):
         if (turn == 0) == arrows_first:
-            move_arrows(m, world, terrain, dt)
+            untidy |= move_arrows(m, world, terrain, dt)
         else:
-            move_players(m, world, terrain, spawns, dt, instant_respawn)
-    end_tick(m, world, spawns)
+            untidy |= move_players(m, world, terrain, spawns, dt, instant_respawn)
+    if untidy:
+        tidy_arrows(m, world)
+    respawn_the_dead(m, world, spawns)

@@ -12,7 +12,7 @@ from sparring.games.towerfall.atlas import Tables, terrain_of
 from sparring.games.towerfall.baselines import chaser_wish, random_wish
 from sparring.kernels.chance import Key, below, fork, uniform
 from sparring.kernels.launch import Backend
-from sparring.kernels.rule import Array, inline_rule, rule
+from sparring.kernels.rule import Array, inline_rule
 
 SCRIPTED = ("random", "chaser", *LEVELS)
 RANDOM, CHASER, FIRST_LEVEL, EXPERT = 0, 1, 2, SCRIPTED.index("expert")
@@ -55,7 +55,7 @@ def _lapse(spells: Array, skill: float, key: Key, expert: Array, played: Array) 
         played[head] = expert[head] if value == FOLLOW else value
 
 
-@rule
+@inline_rule
 def decide(
     m: int, snapshot: Snapshot, tables: Tables, seats: Seats, outcome: Outcome, key: Key
 ) -> None:
@@ -72,9 +72,9 @@ def decide(
             wish = chaser_wish(players, seat, terrain.width, private[s.SINCE_SHOT])
         elif driver == DEMONSTRATOR or FIRST_LEVEL <= driver <= EXPERT:
             level = seats.levels[(EXPERT if driver == DEMONSTRATOR else driver) - FIRST_LEVEL]
-            arrows, last_move = snapshot.projectiles[m], int(private[s.MOVE])
+            arrows = snapshot.projectiles[m]
             wish = archer_wish(
-                tables, index, terrain, players, arrows, seat, last_move, level, seat_key
+                tables, index, terrain, players, arrows, seat, private, level, seat_key
             )
         if driver == DEMONSTRATOR:
             expert = outcome.expert_actions[m, seat]

@@ -46,9 +46,10 @@ PRESS_A, PRESS_D, RELEASE_A, RELEASE_D = map(f32, range(1, 5))
 PRESS_W, PRESS_S, RELEASE_W = map(f32, range(1, 4))
 DRAW, RELEASE, CANCEL = map(f32, range(1, 4))
 
-# What a seat alone knows: its last wish, in the columns MOVE, VERTICAL and BOW, and then this.
-PRIVATE_FIELDS = ("move", "vertical", "bow", "since_shot")
-SINCE_SHOT = 3
+# What a seat alone knows: its last wish, in the columns MOVE, VERTICAL and BOW, and then
+# what scripted players remember.
+PRIVATE_FIELDS = ("move", "vertical", "bow", "since_shot", "closest", "stalled", "wander")
+SINCE_SHOT, CLOSEST, STALLED, WANDER = range(3, 7)
 
 # A match's counters. CLOCK counts decisions and, unlike DECISION, runs on through restarts.
 ARROW_COUNT, LOST_ARROWS, DECISION, CLOCK = range(4)

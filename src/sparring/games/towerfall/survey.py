@@ -38,9 +38,9 @@ def _measure_sight(near: Array, sight: Array, columns: int, rows: int) -> None:
         for column in range(columns):
             for direction in range(8):
                 dx, dy = DIRECTIONS[direction]
-                cells = 0
+                cells, y, x = 0, row, column
                 while cells < SIGHT:
-                    y, x = (row + dy * (cells + 1)) % rows, (column + dx * (cells + 1)) % columns
+                    y, x = _wrapped(y + dy, rows), _wrapped(x + dx, columns)
                     if near[y, x] & OWN_CELL:
                         break
                     cells += 1
@@ -69,6 +69,11 @@ def _wrapped(index: int, period: int) -> int:
 
 
 @inline_rule
+def _tightness(cells: int) -> int:
+    return 2 if cells & OWN_CELL else 1 if cells & _BODY else 0
+
+
+@inline_rule
 def _search(near: Array, scratch: Array, goal: int, columns: int, rows: int) -> None:
     """Find each cell's cost of reaching the goal, ten to a cell, and its first step."""
     cells = rows * columns
@@ -80,14 +85,14 @@ def _search(near: Array, scratch: Array, goal: int, columns: int, rows: int) -> 
         cell = scratch[QUEUE, head]
         head, waiting, scratch[QUEUED, cell] = _wrapped(head + 1, cells), waiting - 1, 0
         row, column = cell // columns, cell % columns
-        cramped = near[row, column] & _BODY != 0
+        tightness = _tightness(near[row, column])
         for direction in range(8):
             dx, dy = DIRECTIONS[direction]
             y, x = _wrapped(row - dy, rows), _wrapped(column - dx, columns)
-            # A route may start against a wall, but never squeezes along one.
-            if near[y, x] & OWN_CELL or (cramped and near[y, x] & _BODY == 0):
+            # A route may start against a wall or, since walls leak, inside one. It never gets tighter.
+            if _tightness(near[y, x]) < tightness:
                 continue
-            step = (14 if dx and dy else 10) + (5 if dy < 0 else 0) + (40 if cramped else 0)
+            step = (14 if dx and dy else 10) + (5 if dy < 0 else 0) + 40 * tightness
             origin = y * columns + x
             if scratch[COST, cell] + step < scratch[COST, origin]:
                 scratch[COST, origin], scratch[NEXT, origin] = scratch[COST, cell] + step, direction
@@ -97,16 +102,23 @@ def _search(near: Array, scratch: Array, goal: int, columns: int, rows: int) -> 
 
 
 @inline_rule
-def _record_routes(scratch: Array, routes: Array, columns: int, rows: int) -> None:
+def _record_routes(near: Array, scratch: Array, routes: Array, columns: int, rows: int) -> None:
     for row in range(rows):
         for column in range(columns):
             cell = row * columns + column
             cost, x, y = scratch[COST, cell], 0, 0
             for _ in range(LOOKAHEAD):
-                if 0 < scratch[COST, cell] < _UNREACHED:
-                    dx, dy = DIRECTIONS[scratch[NEXT, cell]]
-                    x, y = x + dx, y + dy
-                    cell = _wrapped(row + y, rows) * columns + _wrapped(column + x, columns)
+                if not 0 < scratch[COST, cell] < _UNREACHED:
+                    break
+                dx, dy = DIRECTIONS[scratch[NEXT, cell]]
+                # A waypoint round the end of a ledge would steer the player back onto the ledge.
+                beside, hidden = _wrapped(column + x + dx, columns), False
+                for level in range(min(y, 0), max(y, 0) + 1):
+                    hidden |= near[_wrapped(row + level, rows), beside] & _BODY != 0
+                if hidden and dx != 0 and abs(y) > 1:
+                    break
+                x, y = x + dx, y + dy
+                cell = _wrapped(row + y, rows) * columns + beside
             routes[row, column, 0], routes[row, column, 1] = x, y
             routes[row, column, 2] = min(cost // 20, NO_ROUTE - 1) + (cost == _UNREACHED)
 
@@ -120,7 +132,7 @@ def survey_map(index: int, survey: Survey) -> None:
         scratch[BEST, cell] = _UNREACHED
     for landmark in range(LANDMARKS):
         _search(near, scratch, _place_landmark(near, landmark, columns, rows), columns, rows)
-        _record_routes(scratch, survey.routes[index, landmark], columns, rows)
+        _record_routes(near, scratch, survey.routes[index, landmark], columns, rows)
         for cell in range(rows * columns):
             if scratch[COST, cell] < scratch[BEST, cell]:
                 scratch[BEST, cell] = scratch[COST, cell]
