@@ -10,7 +10,7 @@ from sparring.errors import SparringError
 from sparring.live.child import Child
 
 MODULE = """
-import os, pathlib, sys, time
+import os, pathlib, signal, sys, time
 from sparring.errors import SparringError
 from sparring.live.child import child_messages, reply
 
@@ -28,6 +28,7 @@ for message in child_messages():
         finally:
             pathlib.Path(sys.argv[1]).touch()
     if message == "hang":
+        signal.signal(signal.SIGINT, signal.SIG_IGN)
         reply("busy")
         time.sleep(600)
     reply([message, sys.argv[1:], os.environ["OMP_NUM_THREADS"]])

@@ -144,7 +144,10 @@ def _read_lines(pipe: IO[bytes], lines: queue.SimpleQueue[bytes | None]) -> None
 
 def _follow_parent(pipe: IO[bytes]) -> None:
     _read_lines(pipe, _inbox)
-    _thread.interrupt_main()
+    if sys.platform == "win32":
+        _thread.interrupt_main()
+    else:  # a real signal also wakes a main thread that is waiting
+        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGINT)
     time.sleep(GRACE_SECONDS)  # a compiler or a long system call may not notice the interrupt
     os._exit(0)
 
