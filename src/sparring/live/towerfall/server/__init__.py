@@ -1,0 +1,1 @@
+"""The embedded server: Sparring's own rules, in real time, behind the game's wire protocol."""

@@ -1,0 +1,17 @@
+"""Serves on a free loopback port, as a child process, and tells its parent the address."""
+
+import asyncio
+
+from sparring.live.child import reply
+from sparring.live.towerfall.server.arena import Arena
+from sparring.live.towerfall.server.routes import make_app, serving
+
+
+async def main(arena: Arena) -> None:
+    async with serving(make_app(arena)) as url:
+        reply(url)
+        await arena.run()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(Arena()))

@@ -1,0 +1,61 @@
+"""Who is in a room, and the inputs that a player has waiting."""
+
+import secrets
+import uuid
+from collections import deque
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparring.games.towerfall import state as s
+from sparring.live.towerfall.server import limits
+
+
+class Input(NamedTuple):
+    at: float
+    column: int  # MOVE, VERTICAL or BOW
+    event: float
+    target: tuple[float, float] = (0, 0)
+
+
+@dataclass(eq=False)
+class Member:
+    name: str
+    seat: int | None  # None for a spectator
+    id: str = field(default_factory=lambda: str(uuid.uuid4()))
+    token: str = field(default_factory=lambda: secrets.token_hex(16), repr=False)
+    present: bool = True
+    kills: int = 0
+    deaths: int = 0
+    direction: float = 1.5 * np.pi
+    drawing: bool = False
+    drawn_at_ms: int | None = None
+    died_at: float | None = None  # None while alive
+    respawned: bool = False  # and has sent nothing since
+    waiting: deque[Input] = field(default_factory=deque)
+
+    def has_token(self, token: str) -> bool:
+        return token.isascii() and secrets.compare_digest(token, self.token)
+
+    def hears(self) -> bool:
+        """Whether an input counts. As on the real server, the first after a respawn does not."""
+        swallowed, self.respawned = self.respawned, False
+        return self.seat is not None and self.died_at is None and not swallowed
+
+    def queue(self, item: Input) -> None:
+        if len(self.waiting) >= limits.MAX_WAITING_INPUTS:
+            raise limits.Refusal(f"Over {limits.MAX_WAITING_INPUTS} inputs are waiting")
+        self.waiting.append(item)
+
+    def feed(self, inputs_F: NDArray[np.float32], start: float, end: float) -> None:
+        """Move inputs into a tick, which takes one of each kind. The rest wait, in order."""
+        first = True
+        while self.waiting and self.waiting[0].at <= end and not inputs_F[self.waiting[0].column]:
+            item = self.waiting.popleft()
+            inputs_F[item.column] = item.event
+            if item.column == s.BOW:
+                inputs_F[s.TARGET_X], inputs_F[s.TARGET_Y] = item.target
+            if first:
+                inputs_F[s.PHASE], first = max(item.at - start, 0), False

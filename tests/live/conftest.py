@@ -1,0 +1,47 @@
+import asyncio
+import gzip
+import json
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+
+from sparring.live.towerfall.server.arena import Arena
+from sparring.live.towerfall.server.routes import make_app, serving
+
+
+@pytest.fixture(scope="session")
+def recording():
+    """Thirteen seconds of the real server: requests, replies and messages."""
+    with gzip.open(Path(__file__).parents[1] / "fixtures" / "wire-sample.jsonl.gz", "rt") as lines:
+        return [json.loads(line) for line in lines]
+
+
+@pytest.fixture
+def server():
+    """The embedded server on a thread, where a test can see its rooms and meddle with requests."""
+    ready, stop = threading.Event(), asyncio.Event()
+    held = SimpleNamespace(arena=Arena(), meddle=None)
+
+    @web.middleware
+    async def meddle(request, handler):
+        return await (held.meddle(request, handler) if held.meddle else handler(request))
+
+    async def serve():
+        app = make_app(held.arena)
+        app.middlewares.append(meddle)
+        held.loop, ticking = asyncio.get_running_loop(), asyncio.create_task(held.arena.run())
+        async with serving(app) as held.url:
+            ready.set()
+            await stop.wait()
+        held.ticked_on = not ticking.done()
+
+    thread = threading.Thread(target=lambda: asyncio.run(serve()), daemon=True)
+    thread.start()
+    assert ready.wait(20)
+    yield held
+    held.loop.call_soon_threadsafe(stop.set)
+    thread.join()
+    assert held.ticked_on

@@ -1,0 +1,245 @@
+import asyncio
+import json
+import math
+import time
+
+import aiohttp
+import numpy as np
+import pytest
+
+from sparring.games.towerfall import state as s
+from sparring.games.towerfall.maps import parse_map
+from sparring.live.towerfall.server import limits
+from sparring.live.towerfall.server.arena import Arena
+from sparring.live.towerfall.server.maps import MAPS
+from sparring.live.towerfall.server.members import Input, Member
+
+NEW_ROOM = {"playerName": "a", "roomName": "r", "mapType": "default"}
+
+
+class Client:
+    def __init__(self, session):
+        self.session = session
+
+    async def call(self, path, body=None, token=None, data=None):
+        method = "GET" if body is None and data is None else "POST"
+        headers = {"X-Player-Token": token} if token else {}
+        async with self.session.request(method, path, json=body, data=data, headers=headers) as r:
+            return r.status, await r.json()
+
+    async def enter(self):
+        _, self.me = await self.call("/api/createGame", NEW_ROOM)
+        self.socket = await self.session.ws_connect("/ws")
+        await self.rejoin()
+        await self.next("RejoinGameResponse")
+        return self
+
+    async def rejoin(self):
+        keys = "roomId", "playerId", "playerToken"
+        await self.send("RejoinGame", **{key: self.me[key] for key in keys})
+
+    async def send(self, kind, **payload):
+        await self.socket.send_json({"type": kind, "payload": payload})
+
+    async def next(self, kind):
+        while (message := await self.socket.receive_json())["type"] != kind:
+            pass
+        return message["payload"]
+
+    async def until(self, test):
+        """The first state of our player that passes the test."""
+        while True:
+            state = (await self.next("GameState"))["objectStates"].get(self.me["playerId"])
+            if state and test(state):
+                return state
+
+
+def talk(server, conversation):
+    async def run():
+        async with asyncio.timeout(20), aiohttp.ClientSession(server.url) as session:
+            await conversation(Client(session))
+
+    asyncio.run(run())
+
+
+def shape(value):
+    """Field names and kinds of value. Objects under their ids count once for each type."""
+    if isinstance(value, list):
+        return [shape(item) for item in value[:1]]
+    if not isinstance(value, dict):
+        return "number" if type(value) in (int, float) else type(value).__name__
+    if value and all(isinstance(v, dict) and {"id", "playerId"} & set(v) for v in value.values()):
+        return {item.get("objectType"): shape(item) for item in value.values()}
+    return {key: shape(item) for key, item in value.items() if key not in ("shts", "server")}
+
+
+def test_replies_have_the_recordings_statuses_and_fields(server, recording):
+    async def replay(client):
+        names = {}
+
+        def ours(value):
+            text = json.dumps(value)
+            for old, new in names.items():
+                text = text.replace(f'"{old}"', f'"{new}"').replace(f"/{old}/", f"/{new}/")
+            return json.loads(text)
+
+        client.socket = await client.session.ws_connect("/ws")
+        for line in (*range(10), *range(11, 23), 628, 629, 648, 649):
+            entry = ours(recording[line])
+            if "sent" in entry:
+                await client.socket.send_json(entry["sent"])
+            elif "received" in entry:
+                payload = await client.next(entry["received"]["type"])
+                assert shape(payload) == shape(entry["received"]["payload"]), line
+            else:
+                status, reply = await client.call(entry["path"], entry["request"], entry["token"])
+                expected = shape(entry["response"])
+                expected.get("objectStates", {}).pop("arrow", None)  # nobody has shot here
+                assert (status, shape(reply)) == (entry["status"], expected), line
+                for key in {"roomId", "roomCode", "roomPassword", "playerId", "playerToken"}:
+                    if key in reply:
+                        names[recording[line]["response"][key]] = reply[key]
+
+    talk(server, replay)
+
+
+class Ear(list):
+    __hash__ = object.__hash__
+
+    def post(self, text):
+        self.append(json.loads(text)["payload"])
+
+
+def test_a_kill_is_told_as_recorded_and_the_next_life_swallows_an_input(recording):
+    arena = Arena()
+    room, start, ear = arena.open("r", "default", {}), time.monotonic(), Ear()
+    archer, victim = room.join("a", False), room.join("b", False)
+    room.listeners[ear] = archer
+    room._world.players[:2, :2] = (60, 519), (200, 519)
+    archer.queue(Input(start, s.BOW, s.DRAW))
+    archer.queue(Input(start + 1, s.BOW, s.RELEASE, (2000, 400)))
+    for tick in range(340):
+        arena.tick(start + tick * 0.02, start + (tick + 1) * 0.02)
+        assert tick != 100 or not victim.hears()
+    assert (archer.kills, victim.deaths, archer.deaths) == (1, 1, 0)
+    assert [victim.hears(), victim.hears()] == [False, True]
+
+    def shapes(payloads):
+        events = {e["type"]: shape(e) for p in payloads for e in p["events"]}
+        objects = [o for p in payloads for o in p["objectStates"].values() if o and not o.get("ag")]
+        return events | {o["objectType"]: shape(o) for o in objects if "d" not in o}
+
+    recorded = shapes([recording[line]["received"]["payload"] for line in (249, 333)])
+    del recorded["collision"]
+    assert shapes(ear) == recorded
+    assert sum(victim.id not in payload["objectStates"] for payload in ear) in (249, 250)
+
+
+def test_extra_inputs_wait_for_later_ticks_in_order():
+    member, ticks = Member("a", 0), np.zeros((3, s.SPAWN + 1), np.float32)
+    member.queue(Input(0.005, s.MOVE, s.PRESS_A))
+    member.queue(Input(0.006, s.BOW, s.DRAW))
+    member.queue(Input(0.007, s.MOVE, s.PRESS_D))
+    member.queue(Input(0.008, s.VERTICAL, s.PRESS_W))
+    for number, inputs in enumerate(ticks):
+        member.feed(inputs, 0.02 * number, 0.02 * (number + 1))
+    assert ticks[:, :3].tolist() == [[s.PRESS_A, 0, s.DRAW], [s.PRESS_D, s.PRESS_W, 0], [0, 0, 0]]
+    assert ticks[:, s.PHASE] == pytest.approx([0.005, 0, 0])
+
+
+def test_every_spawn_point_is_clear_and_has_ground_below():
+    arena, start = Arena(), time.monotonic()
+    rooms = {name: arena.open("r", name, {}) for name in MAPS}
+    for name, room in rooms.items():
+        assert parse_map(json.loads(MAPS[name].to_json()), name) == MAPS[name]
+        for point in MAPS[name].spawns:
+            room._world.players[room.join("a", False).seat, :2] = point
+    for tick in range(100):
+        arena.tick(start + tick * 0.02, start + (tick + 1) * 0.02)
+    for name, room in rooms.items():
+        moved = room._world.players[: len(MAPS[name].spawns), :2] - MAPS[name].spawns
+        assert (moved[:, 0] == 0).all() and (moved[:, 1] > 10).all() and (moved[:, 1] < 45).all()
+
+
+def test_a_draw_outside_the_bounds_and_the_first_input_of_a_life_do_nothing(server):
+    async def play(client):
+        await client.enter()
+        await client.send("Click", x=400, y=801, isDown=True, button=0)
+        await client.send("Key", key="W", isDown=True)
+        assert not (await client.until(lambda me: me["jc"] == 1))["sht"]
+        server.arena.rooms[client.me["roomId"]].members[client.me["playerId"]].respawned = True
+        await client.send("Key", key="D", isDown=True)
+        await client.send("Click", x=400, y=800, isDown=True, button=0)
+        me = await client.until(lambda me: me["sht"])
+        assert me["dx"] == 0 and me["shts"] / 1000 == pytest.approx(time.time(), abs=5)
+
+    talk(server, play)
+
+
+def test_bad_input_gets_an_error_and_the_room_plays_on(server):
+    async def play(client):
+        await client.enter()
+        for data in ("{", "[]", "[" * 4000, json.dumps({**NEW_ROOM, "playerName": 5})):
+            assert (await client.call("/api/createGame", data=data))[0] == 400
+        assert (await client.call("/api/createGame", data=" " * 5000))[0] == 413
+        stats = f"/api/rooms/{client.me['roomId']}/stats"
+        assert (await client.call(f"{stats}?playerToken=é"))[0] == 403
+        texts = ["{", "7", '{"type":"Dance"}', '{"type":"Key","payload":[]}']
+        payloads = [("Click", {"x": x}) for x in (math.nan, math.inf, 1e30, 10**400, "1", True)]
+        payloads += [("Key", {"key": "X"}), ("Key", {"key": "A", "isDown": 1})]
+        for text in texts + [json.dumps({"type": kind, "payload": p}) for kind, p in payloads]:
+            await client.socket.send_str(text)
+            assert (await client.next("ErrorMessage"))["message"]
+        await client.send("Key", key="D", isDown=True)
+        await client.until(lambda me: me["dx"] == 300)
+
+    talk(server, play)
+
+
+@pytest.mark.parametrize("fault", ["oversized", "flood", "deaf"])
+def test_a_faulty_client_is_dropped_alone(server, fault, monkeypatch):
+    async def play(client):
+        await client.enter()
+        faulty = await Client(client.session).enter()
+        room = server.arena.rooms[faulty.me["roomId"]]
+        monkeypatch.setattr(limits, "MAX_MESSAGES_PER_SECOND", 20 if fault == "flood" else 10**6)
+        try:
+            while room.listeners:
+                if fault == "deaf":
+                    await faulty.rejoin()  # for the full state that it brings, and never reads
+                else:
+                    await faulty.send("ClientState", pad=" " * (5000 * (fault == "oversized")))
+                await asyncio.sleep(0.002)
+        except ConnectionError:
+            await asyncio.sleep(0.1)
+        assert not room.listeners
+        await client.send("Key", key="A", isDown=True)
+        await client.until(lambda me: me["dx"] == -300)
+
+    talk(server, play)
+
+
+def test_rooms_and_seats_are_limited_and_empty_rooms_go(server, monkeypatch):
+    async def rooms_after_one_goes(count):
+        while True:
+            if len(rooms := list(server.arena.rooms)) < count:
+                return rooms
+            await asyncio.sleep(0.02)
+
+    async def play(client):
+        monkeypatch.setattr(limits, "MAX_ROOMS", 2)
+        await client.enter()
+        (_, other), (status, _) = [await client.call("/api/createGame", NEW_ROOM) for _ in "12"]
+        assert status == 503
+        for spectator, space in ((False, limits.MAX_PLAYERS - 1), (True, limits.MAX_SPECTATORS)):
+            body = {**other, "playerName": "b", "isSpectator": spectator}
+            statuses = [(await client.call("/api/joinGame", body))[0] for _ in range(space + 1)]
+            assert statuses == [200] * space + [409]
+        path = f"/api/rooms/{other['roomId']}/stats"
+        assert (await client.call(path, token=client.me["playerToken"]))[0] == 403
+        await client.send("ExitGame")
+        assert await rooms_after_one_goes(2) == [other["roomId"]]
+        monkeypatch.setattr(limits, "ABANDONED_SECONDS", 0)
+        assert await rooms_after_one_goes(1) == []
+
+    talk(server, play)
