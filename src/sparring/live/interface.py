@@ -31,6 +31,7 @@ class LiveReport:
     server: str  # the kind of server that was met, in a few words
     results: list[MatchResult]
     voided: int  # matches lost to a dropped connection, and played again
+    late_decisions: float = 0.0  # the share that was missed, or sent later than training assumes
 
 
 class Wire(ABC):

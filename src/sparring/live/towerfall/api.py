@@ -1,0 +1,130 @@
+"""A towerfall server's address and HTTP routes, as a client sees them."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Self
+from urllib.parse import urlsplit
+
+import aiohttp
+
+from sparring.errors import SparringError
+
+REACH_SECONDS = 3.0
+REQUEST_SECONDS = 10.0
+MAX_REPLY_BYTES = 8 << 20
+SCHEMES = {"http": "http", "ws": "http", "https": "https", "wss": "https"}
+EMBEDDED, EXTERNAL = "Sparring's embedded server", "an external towerfall server"
+
+
+class Voided(Exception):
+    """A match cannot go on, but another try may work. The message holds no token."""
+
+
+class Refused(Voided):
+    """The server answered, and said no."""
+
+
+@dataclass(frozen=True)
+class Server:
+    kind: str
+    maps: list[str]
+
+
+def base_url(url: str) -> str:
+    """`http(s)://host[:port][/prefix]`, from any of the ways that people write it."""
+    text = url.strip()
+    if set("@?#") & set(text):  # not repeated in the message, since it may hold a secret
+        raise SparringError("live.url must have no user, password or query: use http://HOST:PORT")
+    try:
+        parts = urlsplit(text if "://" in text else f"http://{text}")
+        valid = parts.scheme in SCHEMES and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not text.isprintable() or " " in text:
+        raise SparringError(f"live.url={url!r:.100} is not an address: use http://HOST:PORT")
+    return f"{SCHEMES[parts.scheme]}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/ws')}"
+
+
+def cause_of(error: BaseException) -> str:
+    """A few words for a failed connection. aiohttp's own texts can quote a request's headers."""
+    if isinstance(error, TimeoutError):
+        return "no answer in time"
+    if isinstance(error, aiohttp.ClientSSLError):
+        return "TLS failed"
+    if isinstance(error, aiohttp.ClientConnectorError):
+        return "cannot connect"
+    return f"the connection failed with {type(error).__name__}"
+
+
+class Api:
+    """Every failure is a Voided."""
+
+    def __init__(self, url: str) -> None:
+        self.url = base_url(url)
+
+    async def __aenter__(self) -> Self:
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0),  # each seat holds a connection for a match
+            timeout=aiohttp.ClientTimeout(total=REQUEST_SECONDS),
+        )
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._session.close()
+
+    async def call(
+        self,
+        method: str,
+        path: str,
+        body: dict[str, Any] | None = None,
+        token: str | None = None,
+        seconds: float = REQUEST_SECONDS,
+    ) -> dict[str, Any]:
+        try:
+            async with self._session.request(
+                method,
+                self.url + path,
+                json=body,
+                headers={"X-Player-Token": token} if token else None,
+                allow_redirects=False,  # a redirect would carry the token to another host
+                timeout=aiohttp.ClientTimeout(total=seconds),
+            ) as response:
+                data = b""
+                while len(data) < MAX_REPLY_BYTES and (part := await response.content.readany()):
+                    data += part
+        except (aiohttp.ClientError, OSError, ValueError) as error:
+            raise Voided(cause_of(error)) from None
+        try:
+            reply = json.loads(data)
+        except (ValueError, RecursionError):
+            reply = None
+        if not isinstance(reply, dict):
+            raise Refused(f"status {response.status}, with no JSON object")
+        if response.status != 200 or reply.get("success") is False:
+            said = str(reply.get("error", "no reason given"))
+            said = said.replace(token, "[token]") if token else said
+            raise Refused(f"status {response.status}, {said!r:.160}")
+        return reply
+
+    async def connect(self) -> aiohttp.ClientWebSocketResponse:
+        try:
+            return await self._session.ws_connect(f"{self.url}/ws", max_msg_size=MAX_REPLY_BYTES)
+        except (aiohttp.ClientError, OSError) as error:
+            raise Voided(cause_of(error)) from None
+
+    async def reach(self) -> Server:
+        """Raises SparringError unless a towerfall server answers."""
+        try:
+            health = await self.call("GET", "/health", seconds=REACH_SECONDS)
+            listed = (await self.call("GET", "/api/maps", seconds=REACH_SECONDS)).get("maps")
+            entries = listed if isinstance(listed, list) else []
+            names = [entry.get("type") for entry in entries if isinstance(entry, dict)]
+            if not (maps := sorted(name for name in names if isinstance(name, str))):
+                raise Refused("it lists no maps")
+        except Voided as error:
+            what = "is not a towerfall server" if isinstance(error, Refused) else "is unreachable"
+            raise SparringError(
+                f"live.url={self.url} {what} ({error}): check the address, "
+                "or leave live.url out to use the embedded server"
+            ) from None
+        return Server(EMBEDDED if health.get("server") == "sparring" else EXTERNAL, maps)

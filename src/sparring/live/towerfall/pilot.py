@@ -1,0 +1,120 @@
+"""Decides for every room at once, at the rate that the agents were trained at."""
+
+import asyncio
+import copy
+import time
+from dataclasses import dataclass, replace
+
+import torch
+
+from sparring.agents.agent import Agent
+from sparring.agents.lineup import Lineup
+from sparring.evaluation.matches import team1_seats
+from sparring.games.interface import EXTERNAL
+from sparring.games.towerfall import state as s
+from sparring.games.towerfall.game import Towerfall
+from sparring.games.towerfall.maps import Map
+from sparring.games.towerfall.remote import Remote
+from sparring.live.interface import SERVER_BOT
+from sparring.live.towerfall.api import Voided
+from sparring.live.towerfall.room import Room
+
+PERIOD = s.DECISION_SECONDS
+STALL_SECONDS = float(s.RESPAWN_SECONDS) + 3  # a room where all are dead is rightly silent
+
+
+@dataclass
+class Flight:
+    """A match in play."""
+
+    room: Room
+    began: float
+    over: asyncio.Future[None]
+    on_time: int = 0  # decisions
+
+
+class Pilot:
+    """Compiles and warms up when it is made, so that no match waits for that."""
+
+    def __init__(self, teams: tuple[Agent, Agent | None], rows: int, seats: int, seed: int) -> None:
+        game = Towerfall()
+        is_team1_MS = team1_seats(game, seats, torch.arange(rows))
+        self.team1_seats: list[int] = is_team1_MS.int().argmax(dim=1).tolist()
+        self.ours: list[list[bool]] = (is_team1_MS | (teams[1] is not None)).tolist()
+        team1, team2 = _on_cpu(teams[0]), _on_cpu(teams[1] or Agent(SERVER_BOT, EXTERNAL))
+        self._lineup = Lineup(game.spec, team1, team2, is_team1_MS, seed)
+        self._remote = Remote(rows, seats, seed)
+        self._remote.drivers.copy_(self._lineup.drivers_MS)
+        self._players_MSF = self._remote.snapshot.players.numpy()
+        self._arrows_MAF = self._remote.snapshot.projectiles.numpy()
+        self._first_M = torch.ones(rows, dtype=torch.bool)
+        self._observation = self._remote.observe()
+        self.flights: dict[int, Flight] = {}
+        self._decide()
+
+    async def fly(self, row: int, room: Room, layout: Map, seconds: float) -> float:
+        """Play a match in a row. Returns the share of its decisions that were late or missed."""
+        self._remote.begin(row, layout)
+        self._first_M[row] = True
+        flight = Flight(room, time.monotonic(), asyncio.get_running_loop().create_future())
+        self.flights[row] = flight
+        try:
+            await asyncio.wait([flight.over], timeout=seconds)
+        finally:
+            self.flights.pop(row, None)
+        if flight.over.done():
+            flight.over.result()
+        return max(0.0, 1 - flight.on_time / max(int(seconds / PERIOD), 1))
+
+    async def run(self) -> None:
+        due = time.monotonic()
+        while True:
+            # After a stall, missed decisions are dropped: a burst would all see the same state.
+            due = max(due + PERIOD, time.monotonic() + PERIOD / 4)
+            await asyncio.sleep(due - time.monotonic())
+            await asyncio.sleep(0)  # readers that woke with us go first
+            if self.flights:
+                await self._step()
+
+    async def _step(self) -> None:
+        now, ages = time.monotonic(), {}
+        for row, flight in list(self.flights.items()):
+            room = flight.room
+            try:
+                room.check()
+                ages[row] = room.mirror.age(now)
+                if ages[row] > STALL_SECONDS:
+                    raise Voided("the server stopped sending states")
+                room.mirror.write(room.ids, now, self._players_MSF[row], self._arrows_MAF[row])
+            except Voided as error:
+                self._void(row, error)
+        events, players = self._decide(), self._players_MSF.tolist()
+        for row, flight in list(self.flights.items()):
+            try:
+                for number, seat in flight.room.seats.items():
+                    state, sent = players[row][number], time.monotonic()
+                    await seat.send(seat.keyboard.messages(state, events[row][number], sent))
+            except Voided as error:
+                self._void(row, error)
+            # Training delays events by up to one period. With nobody alive, no state is due.
+            fresh = ages[row] + time.monotonic() - now <= PERIOD
+            flight.on_time += fresh or all(player[s.DEAD] for player in players[row])
+
+    def _decide(self) -> list[list[list[float]]]:
+        if self._lineup.needs_observations:
+            self._observation = self._remote.observe()
+        actions_MSH = self._lineup.act(self._observation, self._first_M)
+        self._first_M.zero_()
+        events: list[list[list[float]]] = self._remote.decide(actions_MSH).tolist()
+        return events
+
+    def _void(self, row: int, error: Voided) -> None:
+        if flight := self.flights.pop(row, None):
+            flight.over.set_exception(error)
+
+
+def _on_cpu(agent: Agent) -> Agent:
+    """The mirrored state is on the CPU, and a few dozen rooms are too few to gain from a GPU."""
+    if agent.policy is None or agent.policy.device.type == "cpu":
+        return agent
+    return replace(agent, policy=copy.deepcopy(agent.policy).cpu())

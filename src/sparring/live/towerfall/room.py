@@ -1,0 +1,207 @@
+"""One match's room on a server: opening it, seating players, scoring and leaving."""
+
+import asyncio
+import json
+import time
+from contextlib import suppress
+from typing import Any
+from urllib.parse import quote
+
+import aiohttp
+
+from sparring.errors import SparringError
+from sparring.games.towerfall.maps import MAX_SIZE, MIN_SIZE, Map
+from sparring.live.interface import SERVER_BOT
+from sparring.live.towerfall.api import REQUEST_SECONDS, Api, Refused, Voided, cause_of
+from sparring.live.towerfall.keyboard import Keyboard, message
+from sparring.live.towerfall.mirror import MALFORMED, Mirror
+
+JOIN_SECONDS = 15.0  # for every player to show in the room's state
+LEAVE_SECONDS = 1.0  # for each step of leaving
+
+
+class Seat:
+    """A player of ours, and its connection."""
+
+    def __init__(self, api: Api, reply: dict[str, Any]) -> None:
+        self._api, self.keyboard = api, Keyboard()
+        self.room_id, self.id, self.token = _texts(reply, "roomId", "playerId", "playerToken")
+        self._socket: aiohttp.ClientWebSocketResponse | None = None
+        self._reader: asyncio.Task[None] | None = None
+
+    @property
+    def connected(self) -> bool:
+        return self._reader is not None and not self._reader.done()
+
+    async def connect(self, mirror: Mirror | None) -> None:
+        """Every seat is sent the same states, so all but one only drain theirs."""
+        await self._hang_up()
+        self._socket = await self._api.connect()
+        identity = {"roomId": self.room_id, "playerId": self.id, "playerToken": self.token}
+        await self.send([message("RejoinGame", **identity)])
+        try:
+            async with asyncio.timeout(REQUEST_SECONDS):
+                accepted = await self._read(mirror, until="RejoinGameResponse")
+        except TimeoutError as error:
+            raise Voided(cause_of(error)) from None
+        if not accepted:
+            raise Voided("the server did not let a player into its room")
+        self._reader = asyncio.create_task(self._listen(mirror))
+
+    async def send(self, texts: list[str]) -> None:
+        assert self._socket is not None
+        try:
+            for text in texts:
+                await self._socket.send_str(text)
+        except (aiohttp.ClientError, OSError):
+            raise Voided("the connection dropped") from None
+
+    async def leave(self) -> None:
+        """A player stays in its room until it says so, if need be on a new connection."""
+        try:
+            with suppress(Voided, TimeoutError):
+                async with asyncio.timeout(LEAVE_SECONDS):
+                    if not self.connected:
+                        await self.connect(None)
+                    await self.send([message("ExitGame")])
+                    assert self._reader is not None
+                    await self._reader
+        finally:
+            await self._hang_up()
+
+    async def _listen(self, mirror: Mirror | None) -> None:
+        await self._read(mirror, until="ExitGameResponse")
+
+    async def _read(self, mirror: Mirror | None, until: str) -> bool:
+        """Read up to a reply of that type, and say whether it came and reported success."""
+        assert self._socket is not None
+        with suppress(aiohttp.ClientError, OSError):
+            async for frame in self._socket:
+                if frame.type is not aiohttp.WSMsgType.TEXT:
+                    continue
+                if until in frame.data:
+                    with suppress(*MALFORMED):
+                        if (reply := json.loads(frame.data))["type"] == until:
+                            return reply["payload"]["success"] is True
+                if mirror is not None:
+                    mirror.read(frame.data, time.monotonic())
+        return False
+
+    async def _hang_up(self) -> None:
+        if self._reader is not None:
+            self._reader.cancel()
+        if self._socket is not None:
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._socket.close(), LEAVE_SECONDS / 4)
+
+
+class Room:
+    """Used for one match only: `reset` would leave arrows in play that no state lists."""
+
+    def __init__(self, api: Api, map_name: str, ours: list[bool]) -> None:
+        """`ours` says, for each seat, whether we play it or the server's bot does."""
+        self._api, self._map_name, self._ours = api, map_name, ours
+        self.mirror = Mirror()
+        self.seats: dict[int, Seat] = {}
+        self.ids: list[str] = []  # each seat's player, once all are in
+        self._bots: list[str] = []
+        self._entering: asyncio.Task[tuple[int, int]] | None = None
+
+    async def open(self) -> Map:
+        """Returns once every player is in the mirror. Call `leave` whatever happens."""
+        # Were a request cut short, it could leave a player behind whose token we never learn.
+        self._entering = asyncio.create_task(self._enter())
+        size = await asyncio.shield(self._entering)
+        deadline = time.monotonic() + JOIN_SECONDS
+        while True:
+            named = {player.name: key for key, player in self.mirror.players.items()}
+            self.ids = [
+                self.seats[seat].id if ours else named.get(_bot_name(seat), "")
+                for seat, ours in enumerate(self._ours)
+            ]
+            if self.mirror.cells is not None and set(self.ids) <= self.mirror.players.keys():
+                return self.mirror.layout(self._map_name, size)
+            self._check_connections()
+            if time.monotonic() > deadline:
+                who = "the server's bot" if "" in self.ids else "a player"
+                raise Voided(f"{who} did not appear within {JOIN_SECONDS:g} s")
+            await asyncio.sleep(0.02)
+
+    def check(self) -> None:
+        """Raise Voided if the match cannot go on."""
+        self._check_connections()
+        if not all(key in self.mirror.players for key in self.ids):
+            raise Voided("a player left the room")
+
+    async def kills(self) -> dict[str, int]:
+        """By player. Counting `player_died` events would miss those in lost messages."""
+        stats = (await self._call("GET", "stats")).get("playerStats")
+        try:
+            assert isinstance(stats, dict)
+            return {key: int(stats[key]["kills"]) for key in {*stats, *self.ids}}
+        except (AssertionError, *MALFORMED):
+            raise Voided("the server's stats are malformed") from None
+
+    async def leave(self) -> None:
+        """Take our players and bots out, as far as the server still answers."""
+        if self._entering is not None:
+            with suppress(Voided, SparringError, TimeoutError):
+                await asyncio.wait_for(self._entering, LEAVE_SECONDS)
+        await asyncio.gather(*map(self._remove_bot, self._bots))  # while our token is still good
+        await asyncio.gather(*(seat.leave() for seat in self.seats.values()))
+
+    async def _enter(self) -> tuple[int, int]:
+        host, *guests = (seat for seat, ours in enumerate(self._ours) if ours)
+        body = {"playerName": f"sparring-{host}", "roomName": "sparring", "mapType": self._map_name}
+        created = await self._api.call("POST", "/api/createGame", body)
+        self.seats[host] = Seat(self._api, created)
+        code, password = _texts(created, "roomCode", "roomPassword")
+        size: Any = created.get("canvasSizeX"), created.get("canvasSizeY")
+        if not all(isinstance(side, int) and MIN_SIZE <= side <= MAX_SIZE for side in size):
+            raise Voided(f"the map's size is not within {MIN_SIZE} to {MAX_SIZE} pixels")
+        for seat in guests:
+            body = {"playerName": f"sparring-{seat}", "roomCode": code, "roomPassword": password}
+            self.seats[seat] = Seat(self._api, await self._api.call("POST", "/api/joinGame", body))
+        for seat in (*guests, host):  # the host last, so that its first full state lists everyone
+            await self.seats[seat].connect(self.mirror if seat == host else None)
+        for seat, ours in enumerate(self._ours):
+            if not ours:
+                await self._add_bot(seat)
+        return size[0], size[1]
+
+    async def _add_bot(self, seat: int) -> None:
+        body = {"botType": "rule_based", "playerName": _bot_name(seat)}
+        try:
+            self._bots += _texts(await self._call("POST", "bots", body), "botId")
+        except Refused as error:
+            raise SparringError(
+                f"team2={SERVER_BOT}: the server at live.url={self._api.url} did not add a bot "
+                f"({error}): use a server whose bot service is running, or team2=chaser"
+            ) from None
+
+    async def _remove_bot(self, bot: str) -> None:
+        with suppress(Voided, TimeoutError):
+            await asyncio.wait_for(self._call("DELETE", f"bots/{quote(bot, '')}"), LEAVE_SECONDS)
+
+    async def _call(
+        self, method: str, route: str, body: dict[str, Any] | None = None
+    ) -> dict[str, Any]:
+        host = next(iter(self.seats.values()))
+        path = f"/api/rooms/{quote(host.room_id, '')}/{route}"
+        return await self._api.call(method, path, body, host.token)
+
+    def _check_connections(self) -> None:
+        if not all(seat.connected for seat in self.seats.values()):
+            raise Voided("the connection dropped")
+
+
+def _bot_name(seat: int) -> str:
+    """The add-bot route does not give the bot's player id, so it is found by name."""
+    return f"bot-{seat}"
+
+
+def _texts(reply: dict[str, Any], *keys: str) -> list[str]:
+    for key in keys:
+        if not isinstance(reply.get(key), str):
+            raise Voided(f"the server's reply has no {key}")
+    return [reply[key] for key in keys]

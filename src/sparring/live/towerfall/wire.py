@@ -1,0 +1,66 @@
+"""Towerfall behind the Wire interface."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+
+from sparring.agents.agent import Agent
+from sparring.errors import SparringError, check_range
+from sparring.games.interface import EnvironmentConfig
+from sparring.games.towerfall.game import Towerfall
+from sparring.live.child import Child
+from sparring.live.interface import LiveConfig, LiveReport, Wire
+from sparring.live.towerfall.api import Api, Server
+from sparring.live.towerfall.background import in_background
+from sparring.live.towerfall.pilot import Pilot
+from sparring.live.towerfall.series import Series
+from sparring.progress import Progress, Stage, finish
+
+SERVER_MODULE = "sparring.live.towerfall.server"
+START_SECONDS = 300  # a first start compiles the rules, perhaps beside a training run
+
+
+class TowerfallWire(Wire):
+    @contextmanager
+    def embedded_server(self) -> Iterator[str]:
+        with Child(SERVER_MODULE) as child:
+            if (url := child.receive(START_SECONDS)) is None:
+                raise SparringError(
+                    f"the embedded server did not start within {START_SECONDS} s: "
+                    "free some CPU, or set live.url"
+                )
+            yield url
+
+    def reach(self, url: str) -> str:
+        return _reach(url).kind
+
+    def play(
+        self,
+        url: str,
+        environment: EnvironmentConfig,
+        teams: tuple[Agent, Agent | None],
+        matches: int,
+        rooms: int,
+        seed: int,
+    ) -> Stage[LiveReport]:
+        Towerfall().check(environment)
+        LiveConfig(url, rooms).check()
+        check_range("matches", matches, 1, 10**9)
+        server, threads = _reach(url), torch.get_num_threads()
+        # A batch this small gains nothing from a second thread, and would wait for a busy core.
+        torch.set_num_threads(1)
+        try:
+            pilot = Pilot(teams, min(rooms, matches), environment.max_ships, seed)
+            series = Series(url, server, pilot, matches, environment.match_seconds)
+            return (yield from in_background(series.play, series.progress))
+        finally:
+            torch.set_num_threads(threads)
+
+
+def _reach(url: str) -> Server:
+    async def ask() -> Server:
+        async with Api(url) as api:
+            return await api.reach()
+
+    return finish(in_background(ask, lambda: Progress(0, 1)))
