@@ -63,9 +63,9 @@ train:
     mlp_width: 128
     mlp_layers: 2
     steps: 5000000
-    matches: 256
+    matches: 1024
     segment: 32
-    minibatches: 4
+    minibatches: 8
     epochs: 1
     learning_rate: 0.0006
     gamma: 0.985

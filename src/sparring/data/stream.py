@@ -46,14 +46,14 @@ def segment_count(lanes: Lanes, length: int) -> int:
     return -(-max(sum(stop - start for start, stop in spans) for spans in lanes) // length)
 
 
-def segments(data: DataSet, lanes: Lanes, length: int) -> Iterator[dict[str, Tensor]]:
-    """Batches (B, length + 1, ...); the extra row is the next batch's first.
+def segments(data: DataSet, lanes: Lanes, length: int, count: int) -> Iterator[dict[str, Tensor]]:
+    """`count` batches (B, length + 1, ...); the extra row is the next batch's first.
 
     Besides the stored fields, `first` marks where a span begins, and `real` is false for the
     rows that fill a lane after its end.
     """
     readers = [_lane_segments(data, spans, length) for spans in lanes]
-    for _ in range(segment_count(lanes, length)):
+    for _ in range(count):
         parts = [next(reader) for reader in readers]
         yield {name: torch.from_numpy(np.stack([p[name] for p in parts])) for name in parts[0]}
 

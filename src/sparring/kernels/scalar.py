@@ -47,7 +47,7 @@ def nearest_image(offset: float, period: float) -> float:
     return offset - period * f32(floor(offset / period + HALF))
 
 
-@rule
+@inline_rule
 def atan2(y: float, x: float) -> float:
     ratio = min(abs(x), abs(y)) / max(abs(x), abs(y), TINY)
     base = ZERO

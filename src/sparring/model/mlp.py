@@ -26,7 +26,7 @@ class Mlp(Policy):
         for before, after in itertools.pairwise([inputs, *[config.width] * config.blocks]):
             layer = nn.Linear(before, after)
             nn.init.orthogonal_(layer.weight, gain=2**0.5)
-            self.layers.extend([layer, nn.ReLU(inplace=True)])
+            self.layers.extend([layer, nn.ReLU()])
 
     def initial_memory(self, matches: int, seats: int) -> Memory:
         return ()

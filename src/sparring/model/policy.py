@@ -13,8 +13,13 @@ from torch import Tensor, nn
 from sparring.errors import SparringError, check_range
 from sparring.games.interface import GameSpec, Observation
 
-# What a policy remembers of each match. Every tensor is indexed by match, then seat.
+# What a policy remembers of each match. Every tensor is indexed by seat, then match.
 Memory = tuple[Tensor, ...]
+
+
+def memory_of(memory: Memory, matches: Tensor) -> Memory:
+    """A copy of what is remembered of these matches."""
+    return tuple(part.index_select(1, matches) for part in memory)
 
 
 @dataclass
@@ -22,8 +27,8 @@ class ModelConfig:
     width: int
     blocks: int  # the MLP's hidden layers
     edge_width: int = 32
-    attention_heads: int = 4
-    state_size: int = 16
+    attention_heads: int = 2
+    state_size: int = 8
 
     def check(self, key: str) -> None:
         check_range(f"{key}.width", self.width, 16, 2048)
@@ -31,9 +36,11 @@ class ModelConfig:
         check_range(f"{key}.edge_width", self.edge_width, 4, 256)
         check_range(f"{key}.attention_heads", self.attention_heads, 1, 16)
         check_range(f"{key}.state_size", self.state_size, 1, 256)
-        if self.width % 16 or self.width % self.attention_heads:
+        if self.edge_width % self.attention_heads:
+            raise SparringError(f"{key}.edge_width must be a multiple of {key}.attention_heads")
+        if self.width % 16 or self.width % (2 * self.attention_heads):
             raise SparringError(
-                f"{key}.width={self.width} must be a multiple of 16 and of {key}.attention_heads"
+                f"{key}.width={self.width} must be a multiple of 16 and of {2 * self.attention_heads}"
             )
 
 
@@ -71,9 +78,7 @@ class Policy(nn.Module, ABC):
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Linear(inputs, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, outputs)
-    )
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
 def quiet(layer: nn.Module) -> nn.Module:

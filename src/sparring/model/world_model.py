@@ -1,13 +1,16 @@
 """MambaBB: Mamba2 along time, in turn with relational attention across players and projectiles.
 
-Shapes: M matches, T decisions, S seats, N moments (M * T), J edges of a seat, D width,
-E edge width. No weight depends on S.
+No weight depends on the number of seats. Inside, seats come first, so that the same memory reads
+as SND across players and as BTD along time.
+
+Shapes: M matches, T decisions, S seats, N moments (M * T), B sequences (S * M), J edges of a
+seat, D width, E edge width.
 """
 
 import math
 
 import torch
-from einops import rearrange, repeat
+from einops import rearrange
 from torch import Tensor, nn
 
 from sparring.games.interface import EDGE_PRESENT, GameSpec, Observation
@@ -25,9 +28,9 @@ class Block(nn.Module):
         self.time = Mamba2(width, state_size=config.state_size, head_size=math.gcd(width, 32))
         self.space = RelationalAttention(config)
 
-    def across_players(self, x_NSD: Tensor, edges_NSJE: Tensor, absent_NSJ: Tensor) -> Tensor:
-        mixed_NSD: Tensor = self.space(self.space_norm(x_NSD), edges_NSJE, absent_NSJ)
-        return x_NSD + mixed_NSD
+    def across_players(self, x_SND: Tensor, edges_EJSN: Tensor, absent_JSN: Tensor) -> Tensor:
+        mixed_SND: Tensor = self.space(self.space_norm(x_SND), edges_EJSN, absent_JSN)
+        return x_SND + mixed_SND
 
 
 class WorldModel(Policy):
@@ -38,45 +41,48 @@ class WorldModel(Policy):
         actor = perceptron(joined, 2 * width, sum(head.size for head in spec.heads))
         super().__init__(spec, config, quiet(actor), quiet(perceptron(joined, width, 1)))
         self.embed = perceptron(len(spec.token_features), 2 * width, width)
-        self.edge_trunk = perceptron(len(spec.edge_features), config.edge_width, config.edge_width)
+        self.edge_trunk = nn.Linear(len(spec.edge_features), config.edge_width)
         self._blocks = [Block(config) for _ in range(config.blocks)]
         self.blocks = nn.ModuleList(self._blocks)
         self.norm = nn.LayerNorm(width)
         self.dynamics = Dynamics(spec, width)
 
     def initial_memory(self, matches: int, seats: int) -> Memory:
-        states = (block.time.initial_state(matches * seats) for block in self._blocks)
-        return tuple(part.unflatten(0, (matches, seats)) for state in states for part in state)
+        states = (block.time.initial_state(seats * matches) for block in self._blocks)
+        return tuple(part.unflatten(0, (seats, matches)) for state in states for part in state)
 
     def forward(
         self, observation_MT: Observation, first_MT: Tensor, memory: Memory, remember: bool = False
     ) -> tuple[Tensor, Memory]:
-        matches, _, seats, _ = observation_MT.tokens.shape
-        x_NSD, edges_NSJE, absent_NSJ = self._encode(observation_MT.map(lambda t: t.flatten(0, 1)))
-        first_BT = repeat(first_MT, "m t -> (m s) t", s=seats)
+        matches, length, seats, _ = observation_MT.tokens.shape
+        x_SND, edges_EJSN, absent_JSN = self._encode(observation_MT.map(lambda t: t.flatten(0, 1)))
+        first_BT = first_MT.repeat(seats, 1)
         after: list[Tensor] = []
         for index, block in enumerate(self._blocks):
-            x_BTD = rearrange(block.time_norm(x_NSD), "(m t) s d -> (m s) t d", m=matches)
+            x_BTD = block.time_norm(x_SND).view(seats * matches, length, -1)
             x_BTD, state = block.time(x_BTD, first_BT, _state(memory, index), return_state=remember)
-            x_NSD = x_NSD + rearrange(x_BTD, "(m s) t d -> (m t) s d", m=matches)
-            x_NSD = block.across_players(x_NSD, edges_NSJE, absent_NSJ)
-            after += [part.detach().unflatten(0, (matches, seats)) for part in state or ()]
-        return self.norm(x_NSD).unflatten(0, (matches, -1)), tuple(after)
+            x_SND = block.across_players(x_SND + x_BTD.view_as(x_SND), edges_EJSN, absent_JSN)
+            after += [part.detach().unflatten(0, (seats, matches)) for part in state or ()]
+        return rearrange(self.norm(x_SND), "s (m t) d -> m t s d", m=matches), tuple(after)
 
     @torch.no_grad()
     def step(self, observation_M: Observation, first_M: Tensor, memory: Memory) -> Tensor:
-        x_MSD, edges_MSJE, absent_MSJ = self._encode(observation_M)
-        first_B = repeat(first_M, "m -> (m s)", s=x_MSD.shape[1])
+        x_SMD, edges_EJSM, absent_JSM = self._encode(observation_M)
+        first_B = first_M.repeat(len(x_SMD))
         for index, block in enumerate(self._blocks):
-            x_BD = block.time_norm(x_MSD).flatten(0, 1)
+            x_BD = block.time_norm(x_SMD).flatten(0, 1)
             x_BD, _ = block.time.step(x_BD, first_B, _state(memory, index))
-            x_MSD = block.across_players(x_MSD + x_BD.view_as(x_MSD), edges_MSJE, absent_MSJ)
-        latents_MSD: Tensor = self.norm(x_MSD)
+            x_SMD = block.across_players(x_SMD + x_BD.view_as(x_SMD), edges_EJSM, absent_JSM)
+        latents_MSD: Tensor = self.norm(x_SMD).transpose(0, 1)
         return latents_MSD
 
     def _encode(self, observation_N: Observation) -> tuple[Tensor, Tensor, Tensor]:
-        absent_NSJ = (observation_N.edges[..., EDGE_PRESENT] - 1) * 1e4
-        return self.embed(observation_N.tokens), self.edge_trunk(observation_N.edges), absent_NSJ
+        features_JSNF = rearrange(observation_N.edges, "n s j f -> j s n f").contiguous()
+        trunk, features_FX = self.edge_trunk, features_JSNF.flatten(0, 2).t()
+        edges_EX = torch.addmm(trunk.bias[:, None], trunk.weight, features_FX).relu_()
+        absent_JSN = (features_JSNF[..., EDGE_PRESENT] - 1) * 1e4
+        x_SND = self.embed(observation_N.tokens.transpose(0, 1).contiguous())
+        return x_SND, edges_EX.unflatten(1, absent_JSN.shape), absent_JSN
 
 
 def _state(memory: Memory, block: int) -> Mamba2State:

@@ -20,7 +20,7 @@ from sparring.games.registry import load_game
 from sparring.kernels.launch import Backend
 from sparring.modes.compose import to_yaml
 from sparring.modes.display import Display
-from sparring.modes.machine import choose_device, keep_freed_memory
+from sparring.modes.machine import choose_device, tune_process
 from sparring.modes.schema import Config
 from sparring.progress import Progress, Result, Stage
 from sparring.provenance import Provenance
@@ -44,7 +44,7 @@ class Context:
         self.provenance = Provenance(
             spec.name, spec.rules_version, config.seed, json.dumps(asdict(config))
         )
-        keep_freed_memory()
+        tune_process()
         torch.manual_seed(config.seed)
 
     def announce(self) -> None:

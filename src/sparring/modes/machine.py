@@ -1,6 +1,7 @@
 """Chooses the device, tunes the process for it, and refuses work that cannot fit."""
 
 import ctypes
+import gc
 import importlib.util
 import platform
 import re
@@ -12,7 +13,7 @@ from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
 from sparring.model.policy import ModelConfig
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
 def choose_device(name: str) -> tuple[torch.device, str]:
@@ -45,12 +46,14 @@ def _cuda_obstacle(device: torch.device) -> str | None:
     return None
 
 
-def keep_freed_memory() -> None:
-    """Stop glibc handing freed tensors back to the system, only to fault them in again."""
+def tune_process() -> None:
+    gc.freeze()  # every collection would otherwise walk all that torch and numba have imported
+    # glibc would hand freed tensors back to the system, only to fault them in again.
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 512 << 20)
+        libc.mallopt(_M_ARENA_MAX, 1)  # other threads' arenas ignore the trim threshold
 
 
 def seat_bytes(spec: GameSpec, seats: int, model: ModelConfig | None = None) -> int:

@@ -1,46 +1,59 @@
 """The optimiser that both training stages use, and the averaging of their metrics."""
 
+import math
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
 
+Gradients = Sequence[Tensor | None]
+
 
 class Optimizer:
-    """Adam, with the gradient's norm clipped."""
+    """Adam on the mean of the workers' gradients, with its norm clipped."""
 
     def __init__(self, model: nn.Module, max_norm: float) -> None:
         self._parameters, self._max_norm = list(model.parameters()), max_norm
         self._adam = torch.optim.Adam(self._parameters, betas=(0.9, 0.99), eps=1e-7, fused=True)
 
-    def descend(self, loss: Tensor, learning_rate: float) -> None:
-        self._adam.param_groups[0]["lr"] = learning_rate
+    def gradients(self, loss: Tensor) -> Gradients:
+        """Safe to call from several threads."""
+        return torch.autograd.grad(loss, self._learning(), allow_unused=True)
+
+    def descend(self, shares: Sequence[Gradients], learning_rate: float) -> None:
         self._adam.zero_grad()
-        loss.backward()
+        for parameter, *parts in zip(self._learning(), *shares, strict=True):
+            if found := [part for part in parts if part is not None]:
+                parameter.grad = torch.stack(found).sum(dim=0) / len(shares)
         nn.utils.clip_grad_norm_(self._parameters, self._max_norm, foreach=True)
+        self._adam.param_groups[0]["lr"] = learning_rate
         self._adam.step()
+
+    def _learning(self) -> list[nn.Parameter]:
+        return [parameter for parameter in self._parameters if parameter.requires_grad]
 
 
 class Means:
-    """Weighted means of tensors, left on their device until they are taken."""
+    """Weighted means of tensors, left on their device until taken. Threads may add in any order."""
 
     def __init__(self) -> None:
-        self._sums: dict[str, Tensor | float] = defaultdict(float)
-        self._weights: dict[str, Tensor | float] = defaultdict(float)
+        self._entries: list[tuple[str, Tensor, Tensor | float]] = []
 
     def add(self, values: Mapping[str, Tensor], weight: Tensor | float = 1.0) -> None:
-        for name, value in values.items():
-            self._sums[name] = self._sums[name] + value.detach() * weight
-            self._weights[name] = self._weights[name] + weight
+        self._entries.extend([(name, value.detach(), weight) for name, value in values.items()])
 
     def take(self) -> dict[str, float]:
         """The means so far, without those that had no weight. Starts afresh."""
-        means = {
-            name: float(total / self._weights[name])
-            for name, total in self._sums.items()
-            if self._weights[name] > 0
-        }
-        self._sums.clear()
-        self._weights.clear()
-        return means
+        groups: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        for name, value, weight in self._entries:
+            if weight > 0:
+                groups[name].append((float(value), float(weight)))
+        self._entries.clear()
+        return {name: _mean(groups[name]) for name in sorted(groups)}
+
+
+def _mean(pairs: list[tuple[float, float]]) -> float:
+    if not all(math.isfinite(value) for value, _ in pairs):
+        return math.nan
+    return math.fsum(v * weight for v, weight in pairs) / math.fsum(weight for _, weight in pairs)

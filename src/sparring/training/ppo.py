@@ -1,10 +1,11 @@
 """Recurrent PPO, against scripted players and itself. The MLP runs through the same loop.
 
-Shapes: M matches, B matches of a minibatch, T decisions, S seats, N = B * T * S, H action heads.
+Shapes: M matches of one worker, B matches of a minibatch, T decisions, S seats.
 """
 
 import copy
 from dataclasses import dataclass, replace
+from itertools import pairwise, repeat
 
 import torch
 from torch import Tensor
@@ -20,13 +21,13 @@ from sparring.games.interface import (
     GameSpec,
     Maps,
 )
-from sparring.model.choices import Choices
-from sparring.model.dynamics import change_loss, masked_mean
+from sparring.model.dynamics import masked_mean
 from sparring.model.policy import Policy
-from sparring.model.world_model import WorldModel
 from sparring.progress import Progress, Stage
-from sparring.training.optimizer import Means, Optimizer
-from sparring.training.rollout import Actor, Rollout, advantages
+from sparring.training.crew import Crew
+from sparring.training.objective import Lesson, loss_terms
+from sparring.training.optimizer import Gradients, Means, Optimizer
+from sparring.training.rollout import Actor, advantages
 
 SELF = "self"
 
@@ -70,16 +71,6 @@ class PpoConfig:
             raise SparringError("train.rl.opponents needs an opponent with a share above 0")
 
 
-@dataclass(frozen=True)
-class Targets:
-    """What one rollout's updates aim at, (M, T, S, ...)."""
-
-    advantages: Tensor
-    returns: Tensor
-    anchor_logits: Tensor | None
-    anchor_weight: float
-
-
 def fine_tune(
     policy: Policy,
     game: Game,
@@ -89,137 +80,116 @@ def fine_tune(
     config: PpoConfig,
     pretrained: bool,
 ) -> Stage[None]:
-    """Train `policy` in place. `batch.matches` is replaced by the config's."""
-    batch = replace(batch, matches=config.matches, stagger=True)
-    simulator = game.simulator(environment, maps, batch)
-    opponents_M = _deal_opponents(game.spec, config).to(policy.device)
-    numbers_M = torch.arange(config.matches, device=policy.device)
-    ours_MS = team1_seats(game, environment.max_ships, numbers_M)
-    simulator.drivers.copy_(torch.where(ours_MS, EXTERNAL, opponents_M[:, None]))
-    actor = Actor(policy, simulator, config.segment, batch.seed)
-    rollout, per_rollout = actor.rollout, int(actor.learns_MS.sum()) * config.segment
-    total = -(-config.steps // per_rollout) * per_rollout
-    anchor = copy.deepcopy(policy) if pretrained else None
-    anchor_memory = policy.initial_memory(*ours_MS.shape)
+    """Train `policy` in place. Of `batch`, the seed and the back end are used."""
+    anchor = copy.deepcopy(policy) if pretrained and config.anchor_weight else None
     optimizer, means = Optimizer(policy, max_norm=0.5), Means()
 
-    for done in range(0, total, per_rollout):
-        share = done / total
-        advantages_MTS = advantages(rollout, actor.play(), config.gamma, config.gae_lambda)
+    def gradients(lesson: Lesson, rows_B: Tensor, weights: dict[str, float]) -> Gradients:
+        terms = loss_terms(policy, game, maps, lesson, rows_B, config.clip)
+        loss = sum(
+            (weights[name] * terms[name] for name in weights if name in terms),
+            start=terms["policy_loss"],
+        )
+        means.add({"loss": loss, **terms})
+        return optimizer.gradients(loss)
+
+    with Crew(policy.device, config.matches // config.minibatches) as crew:
+        bounds = pairwise(config.matches * part // crew.size for part in range(crew.size + 1))
+        parts = (replace(batch, matches=b - a, first_match=a, stagger=True) for a, b in bounds)
+        learners = [Learner(policy, game, environment, maps, part, config) for part in parts]
+        per_rollout = config.segment * sum(
+            int(each.actor.rollout.learns.sum()) for each in learners
+        )
+        total = -(-config.steps // per_rollout) * per_rollout
+
+        for done in range(0, total, per_rollout):
+            share = done / total
+            fade = max(0.0, 1 - share / config.anchor_share) if config.anchor_share else 0.0
+            lessons = crew.map(
+                Learner.play, learners, repeat(anchor if fade else None), repeat(means)
+            )
+
+            # A critic that valued the expert's play would first push the policy the wrong way.
+            policy.requires_grad_(not pretrained or share >= config.value_warmup)
+            policy.critic.requires_grad_(True)
+            learning_rate = config.learning_rate * (1 - 0.9 * share)
+            weights = {
+                "value_loss": config.value_weight,
+                "entropy": -config.entropy_weight,
+                "anchor_kl": config.anchor_weight * fade,
+                "state_loss": config.state_weight,
+            }
+            for _ in range(config.epochs):
+                for rows in zip(*(each.minibatches() for each in learners), strict=True):
+                    optimizer.descend(
+                        crew.map(gradients, lessons, rows, repeat(weights)), learning_rate
+                    )
+
+            lost = sum(each.actor.simulator.lost_projectiles() for each in learners)
+            extra = {"learning_rate": learning_rate, "lost_projectiles": lost}
+            yield Progress(done + per_rollout, total, means.take() | extra)
+    policy.requires_grad_(True)
+
+
+class Learner:
+    """One worker's share of the matches."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        game: Game,
+        environment: EnvironmentConfig,
+        maps: Maps,
+        batch: Batch,
+        config: PpoConfig,
+    ) -> None:
+        self.config, self.spec = config, game.spec
+        numbers_M = torch.arange(batch.matches, device=policy.device) + batch.first_match
+        self._opponents_M = deal_opponents(game.spec, config.opponents, numbers_M)
+        self._ours_MS = team1_seats(game, environment.max_ships, numbers_M)
+        simulator = game.simulator(environment, maps, batch)
+        simulator.drivers.copy_(torch.where(self._ours_MS, EXTERNAL, self._opponents_M[:, None]))
+        self.actor = Actor(policy, simulator, config.segment, batch.seed ^ batch.first_match << 12)
+        self._anchor_memory = policy.initial_memory(*self._ours_MS.shape)
+
+    @torch.no_grad()
+    def play(self, anchor: Policy | None, means: Means) -> Lesson:
+        rollout, config = self.actor.rollout, self.config
+        advantages_MTS = advantages(rollout, self.actor.play(), config.gamma, config.gae_lambda)
         returns_MTS = advantages_MTS + rollout.values
         acted_MTS = rollout.counted.any(dim=-1)
         advantages_MTS -= masked_mean(advantages_MTS, acted_MTS)
         advantages_MTS /= masked_mean(advantages_MTS.square(), acted_MTS).sqrt() + 1e-6
+        anchor_logits = None
+        if anchor is not None:
+            seen = rollout.observation
+            latents, self._anchor_memory = anchor(seen, rollout.first, self._anchor_memory, True)
+            anchor_logits, _ = anchor.heads(latents, seen.private)
+        self._score(means)
+        return Lesson(rollout, advantages_MTS, returns_MTS, anchor_logits)
 
-        anchor_logits, fade = None, 0.0
-        if anchor is not None and config.anchor_weight and share < config.anchor_share:
-            fade = 1 - share / config.anchor_share
-            with torch.no_grad():
-                latents, anchor_memory = anchor(
-                    rollout.observation, rollout.first, anchor_memory, True
-                )
-                anchor_logits, _ = anchor.heads(latents, rollout.observation.private)
-        targets = Targets(advantages_MTS, returns_MTS, anchor_logits, config.anchor_weight * fade)
+    def minibatches(self) -> tuple[Tensor, ...]:
+        generator = self.actor.generator
+        order_M = torch.randperm(len(self._ours_MS), generator=generator, device=generator.device)
+        return order_M.tensor_split(self.config.minibatches)
 
-        # A critic that valued the expert's play would first push the policy the wrong way.
-        warming = pretrained and share < config.value_warmup
-        policy.requires_grad_(not warming)
-        policy.critic.requires_grad_(True)
-        learning_rate = config.learning_rate * (1 - 0.9 * share)
-        for _ in range(config.epochs):
-            order_M = torch.randperm(
-                config.matches, generator=actor.generator, device=policy.device
-            )
-            for rows_B in order_M.tensor_split(config.minibatches):
-                losses = minibatch_losses(policy, game, maps, actor, targets, rows_B, config)
-                optimizer.descend(losses["loss"], learning_rate)
-                means.add(losses)
-
-        _add_play(means, rollout, game.spec, opponents_M, ours_MS)
-        extra = {"learning_rate": learning_rate, "lost_projectiles": simulator.lost_projectiles()}
-        yield Progress(done + per_rollout, total, means.take() | extra)
-    policy.requires_grad_(True)
-
-
-def minibatch_losses(
-    policy: Policy,
-    game: Game,
-    maps: Maps,
-    actor: Actor,
-    targets: Targets,
-    rows_B: Tensor,
-    config: PpoConfig,
-) -> dict[str, Tensor]:
-    """Replay whole segments from their stored memory. `loss` is the one to descend."""
-    rollout, heads = actor.rollout, policy.spec.heads
-
-    def pick(tensor_M: Tensor) -> Tensor:
-        return tensor_M.index_select(0, rows_B)
-
-    def flat(tensor_MTS: Tensor) -> Tensor:
-        return pick(tensor_MTS).flatten(0, 2)
-
-    observation = rollout.observation.map(pick)
-    latents_BTSD, _ = policy(observation, pick(rollout.first), tuple(map(pick, rollout.memory)))
-    logits_BTSL, values_BTS = policy.heads(latents_BTSD, observation.private)
-    choices, old = Choices(logits_BTSL.flatten(0, 2), heads), Choices(flat(rollout.logits), heads)
-    actions_NH, counted_NH = flat(rollout.actions), flat(rollout.counted)
-    acted_N, learns_BTS = (
-        counted_NH.any(dim=1),
-        pick(actor.learns_MS)[:, None].expand_as(values_BTS),
-    )
-
-    def over_heads(values_NH: Tensor) -> Tensor:
-        return masked_mean((values_NH * counted_NH).sum(dim=1), acted_N)
-
-    log_ratio_N = ((choices.log_prob(actions_NH) - old.log_prob(actions_NH)) * counted_NH).sum(
-        dim=1
-    )
-    ratio_N, advantages_N = log_ratio_N.exp(), flat(targets.advantages)
-    clipped_N = ratio_N.clamp(1 - config.clip, 1 + config.clip)
-    gain_N = torch.minimum(ratio_N * advantages_N, clipped_N * advantages_N)
-    losses = {
-        "policy_loss": -masked_mean(gain_N, acted_N),
-        "value_loss": masked_mean((values_BTS - pick(targets.returns)).square(), learns_BTS),
-        "entropy": over_heads(choices.entropy()),
-        "approx_kl": masked_mean(ratio_N - 1 - log_ratio_N, acted_N),
-        "clipped_share": masked_mean(clipped_N != ratio_N, acted_N),
-    }
-    loss = losses["policy_loss"] + config.value_weight * losses["value_loss"]
-    loss = loss - config.entropy_weight * losses["entropy"]
-    if targets.anchor_logits is not None:
-        anchor = Choices(flat(targets.anchor_logits), heads)
-        losses["anchor_kl"] = over_heads(choices.divergence_from(anchor))
-        loss = loss + targets.anchor_weight * losses["anchor_kl"]
-    if isinstance(policy, WorldModel) and config.state_weight:
-        players, after, map_ids, actions = (
-            pick(tensor).flatten(0, 1)
-            for tensor in (rollout.players, rollout.next_players, rollout.map_ids, rollout.actions)
+    def _score(self, means: Means) -> None:
+        """Reward a minute against each scripted opponent, and wins in the matches that ended."""
+        rollout, ours_MS = self.actor.rollout, self._ours_MS
+        rate_M = (
+            (rollout.rewards.mean(dim=1) * ours_MS).sum(dim=1) * 60 / self.spec.decision_seconds
         )
-        joined = policy.dynamics.join(latents_BTSD.flatten(0, 1), actions)
-        changes = game.player_changes(players, after, map_ids, maps)
-        predicted = policy.dynamics.predict_players(joined)
-        losses["state_loss"] = change_loss(predicted, changes, learns_BTS.flatten(0, 1))
-        loss = loss + config.state_weight * losses["state_loss"]
-    return {"loss": loss, **losses}
+        won_MT = ((rollout.results > 0) & ours_MS[:, None]).any(dim=2)
+        for driver, name in enumerate(self.spec.scripted):
+            against_M = self._opponents_M == driver
+            ended_MT = (rollout.ended != RUNNING) & against_M[:, None]
+            means.add({f"reward_vs_{name}": masked_mean(rate_M, against_M)}, against_M.sum())
+            means.add({f"win_rate_vs_{name}": masked_mean(won_MT, ended_MT)}, ended_MT.sum())
 
 
-def _deal_opponents(spec: GameSpec, config: PpoConfig) -> Tensor:
-    """Each match's opponent, as a driver. They are interleaved, to share threads evenly."""
-    drivers = [EXTERNAL if name == SELF else spec.scripted.index(name) for name in config.opponents]
-    bounds = torch.tensor(list(config.opponents.values()), dtype=torch.float64).cumsum(0)
-    points_M = (torch.arange(config.matches, dtype=torch.float64) * (5**0.5 - 1) / 2) % 1
-    return torch.tensor(drivers)[torch.bucketize(points_M * bounds[-1], bounds, right=True)]
-
-
-def _add_play(
-    means: Means, rollout: Rollout, spec: GameSpec, opponents_M: Tensor, ours_MS: Tensor
-) -> None:
-    """Reward a minute against each scripted opponent, and wins in the matches that ended."""
-    per_minute_M = (rollout.rewards.mean(dim=1) * ours_MS).sum(dim=1) * 60 / spec.decision_seconds
-    won_MT = ((rollout.results > 0) & ours_MS[:, None]).any(dim=2)
-    for driver, name in enumerate(spec.scripted):
-        against_M = opponents_M == driver
-        ended_MT = (rollout.ended != RUNNING) & against_M[:, None]
-        means.add({f"reward_vs_{name}": masked_mean(per_minute_M, against_M)}, against_M.sum())
-        means.add({f"win_rate_vs_{name}": masked_mean(won_MT, ended_MT)}, ended_MT.sum())
+def deal_opponents(spec: GameSpec, shares: dict[str, float], numbers_M: Tensor) -> Tensor:
+    """Each match's opponent, as a driver. Steps of the golden ratio mix them evenly."""
+    drivers = [EXTERNAL if name == SELF else spec.scripted.index(name) for name in shares]
+    bounds = numbers_M.new_tensor(list(shares.values()), dtype=torch.float64).cumsum(0)
+    points_M = (numbers_M.double() * (5**0.5 - 1) / 2) % 1 * bounds[-1]
+    return numbers_M.new_tensor(drivers)[torch.bucketize(points_M, bounds, right=True)]

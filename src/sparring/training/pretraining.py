@@ -3,6 +3,7 @@
 Shapes: B lanes, T decisions, N rows (B * T), S seats, H action heads, L logits, D width.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +19,7 @@ from sparring.model.dynamics import change_loss, masked_mean
 from sparring.model.policy import Memory
 from sparring.model.world_model import WorldModel
 from sparring.progress import Progress, Stage
+from sparring.training.crew import Crew
 from sparring.training.optimizer import Means, Optimizer
 
 UPDATES_PER_REPORT = 20
@@ -65,34 +67,42 @@ def pretrain(
     training, held_out = split_matches(data, config.validation_share)
     rows = int(data.lengths[training].sum())
     optimizer, means, updates = Optimizer(model, max_norm=1.0), Means(), 0
-    for epoch in range(config.epochs):
-        lanes = shuffled_lanes(data, training, config.lanes, np.random.default_rng([seed, epoch]))
-        count, memory = (
-            segment_count(lanes, config.segment),
-            model.initial_memory(len(lanes), data.seats),
-        )
-        for index, batch in enumerate(segments(data, lanes, config.segment), 1):
+
+    def losses(lanes: Lanes, count: int) -> Iterator[Tensor]:
+        """Memory is carried from each segment to the next."""
+        memory = model.initial_memory(len(lanes), data.seats)
+        for batch in segments(data, lanes, config.segment, count):
             loss, memory = _loss(model, game, data.maps, batch, memory, config, means)
-            updates += 1
-            warm = min(1.0, updates / max(config.warmup_updates, 1))
-            optimizer.descend(loss, config.learning_rate * warm)
-            if index % UPDATES_PER_REPORT == 0 and index < count:
-                yield Progress(
-                    rows * epoch + rows * index // count, rows * config.epochs, means.take()
-                )
-        scores = validate(model, game, data, whole_lanes(data, held_out, VALIDATION_LANES), config)
-        metrics = means.take() | {f"val_{name}": value for name, value in scores.items()}
-        yield Progress(rows * (epoch + 1), rows * config.epochs, metrics | {"epoch": epoch + 1})
+            yield loss
+
+    @torch.no_grad()
+    def score(lanes: Lanes) -> None:
+        list(losses(lanes, segment_count(lanes, config.segment)))
+
+    with Crew(model.device, config.lanes) as crew:
+        for epoch in range(config.epochs):
+            lanes = shuffled_lanes(
+                data, training, config.lanes, np.random.default_rng([seed, epoch])
+            )
+            count = segment_count(lanes, config.segment)
+            streams = [losses(share, count) for share in _shares(lanes, crew)]
+            for index in range(1, count + 1):
+                shares = crew.map(lambda stream: optimizer.gradients(next(stream)), streams)
+                updates += 1
+                warm = min(1.0, updates / max(config.warmup_updates, 1))
+                optimizer.descend(shares, config.learning_rate * warm)
+                if index % UPDATES_PER_REPORT == 0 and index < count:
+                    done = rows * epoch + rows * index // count
+                    yield Progress(done, rows * config.epochs, means.take())
+
+            metrics = means.take() | {"epoch": epoch + 1}
+            crew.map(score, _shares(whole_lanes(data, held_out, VALIDATION_LANES), crew))
+            metrics |= {f"val_{name}": value for name, value in means.take().items()}
+            yield Progress(rows * (epoch + 1), rows * config.epochs, metrics)
 
 
-@torch.no_grad()
-def validate(
-    model: WorldModel, game: Game, data: DataSet, lanes: Lanes, config: PretrainingConfig
-) -> dict[str, float]:
-    means, memory = Means(), model.initial_memory(len(lanes), data.seats)
-    for batch in segments(data, lanes, config.segment):
-        _, memory = _loss(model, game, data.maps, batch, memory, config, means)
-    return means.take()
+def _shares(lanes: Lanes, crew: Crew) -> list[Lanes]:
+    return [lanes[worker :: crew.size] for worker in range(min(crew.size, len(lanes)))]
 
 
 def _loss(

@@ -10,14 +10,15 @@ from torch import Tensor
 
 from sparring.games.interface import EXTERNAL, RUNNING, TIME_LIMIT, Observation, Simulator
 from sparring.model.choices import Choices, effective
-from sparring.model.policy import Memory, Policy
+from sparring.model.policy import Memory, Policy, memory_of
 
 
 @dataclass
 class Rollout:
     """Tensors are (M, T, S, ...) unless they say otherwise."""
 
-    memory: Memory  # (M, S, ...), before the segment
+    memory: Memory  # before the segment
+    learns: Tensor  # (M, S): the seats that the policy plays
     observation: Observation
     first: Tensor  # (M, T): a match begins
     map_ids: Tensor  # (M, T)
@@ -25,7 +26,7 @@ class Rollout:
     next_players: Tensor
     actions: Tensor
     counted: Tensor  # the heads that had an effect, of seats that learn
-    logits: Tensor
+    log_probs: Tensor  # of each head's action
     values: Tensor
     rewards: Tensor
     ended: Tensor  # (M, T)
@@ -37,18 +38,17 @@ class Actor:
 
     def __init__(self, policy: Policy, simulator: Simulator, length: int, seed: int) -> None:
         self.policy, self.simulator, self.length = policy, simulator, length
-        self.learns_MS = simulator.drivers == EXTERNAL
         self.memory = policy.initial_memory(*simulator.drivers.shape)
         self.generator = torch.Generator(policy.device).manual_seed(seed)
-        self._first_M = torch.ones_like(self.learns_MS[:, 0])
+        self._first_M = torch.ones_like(simulator.outcome.ended, dtype=torch.bool)
         snapshot, outcome = simulator.snapshot, simulator.outcome
-        logits = sum(head.size for head in policy.spec.heads)
 
         def timed(like: Tensor) -> Tensor:
             return like.new_zeros(len(like), length, *like.shape[1:])
 
         self.rollout = Rollout(
             memory=(),
+            learns=simulator.drivers == EXTERNAL,
             observation=simulator.observation.map(timed),
             first=timed(self._first_M),
             map_ids=timed(snapshot.map_ids),
@@ -56,7 +56,7 @@ class Actor:
             next_players=timed(snapshot.players),
             actions=timed(outcome.actions),
             counted=timed(simulator.observation.masks),
-            logits=timed(outcome.rewards[..., None].expand(-1, -1, logits)),
+            log_probs=timed(outcome.actions.float()),
             values=timed(outcome.rewards),
             rewards=timed(outcome.rewards),
             ended=timed(outcome.ended),
@@ -69,7 +69,7 @@ class Actor:
         policy, simulator, out = self.policy, self.simulator, self.rollout
         seen, outcome = simulator.observation, simulator.outcome
         out.memory = tuple(part.clone() for part in self.memory)
-        cut_short: list[tuple[Tensor, ...]] = []
+        cut_short: list[tuple[Tensor, Tensor, Observation, Memory]] = []
         for t in range(self.length):
             for stored, current in zip(out.observation, seen, strict=True):
                 stored[:, t] = current
@@ -77,17 +77,21 @@ class Actor:
             out.players[:, t] = simulator.snapshot.players
             latents_MSD = policy.step(seen, self._first_M, self.memory)
             logits_MSL, out.values[:, t] = policy.heads(latents_MSD, seen.private)
-            actions_NH = Choices(logits_MSL.flatten(0, 1), policy.spec.heads).sample(self.generator)
+            choices = Choices(logits_MSL.flatten(0, 1), policy.spec.heads)
+            actions_NH = choices.sample(self.generator)
             simulator.step(actions_NH.view(outcome.actions.shape))
-            out.logits[:, t], out.actions[:, t] = logits_MSL, outcome.actions
+            out.log_probs[:, t] = choices.log_prob(actions_NH).unflatten(0, logits_MSL.shape[:2])
+            out.actions[:, t] = outcome.actions
             out.rewards[:, t], out.ended[:, t] = outcome.rewards, outcome.ended
             out.results[:, t], out.next_players[:, t] = outcome.results, outcome.players
             self._first_M = outcome.ended != RUNNING
             rows = (outcome.ended == TIME_LIMIT).nonzero()[:, 0]
             if len(rows):
-                parts = (*simulator.last_observation, *self.memory)
-                cut_short.append((rows, torch.full_like(rows, t), *(part[rows] for part in parts)))
-        masks_MTSH = out.observation.masks & self.learns_MS[:, None, :, None]
+                last = Observation._make(part[rows] for part in simulator.last_observation)
+                cut_short.append(
+                    (rows, torch.full_like(rows, t), last, memory_of(self.memory, rows))
+                )
+        masks_MTSH = out.observation.masks & out.learns[:, None, :, None]
         out.counted = effective(policy.spec.heads, masks_MTSH, out.actions)
 
         # A real ending is worth nothing more. A time limit is not part of the game, so a match
@@ -96,9 +100,10 @@ class Actor:
         next_values_MTS = torch.cat((out.values[:, 1:], beyond_MS[:, None]), dim=1)
         next_values_MTS[out.ended != RUNNING] = 0
         if cut_short:
-            rows, times, *rest = map(torch.cat, zip(*cut_short, strict=True))
-            last, memory = Observation(*rest[: len(seen)]), tuple(rest[len(seen) :])
-            next_values_MTS[rows, times] = self._value(last, memory)
+            all_rows, times, lasts, memories = zip(*cut_short, strict=True)
+            last = Observation._make(map(torch.cat, zip(*lasts, strict=True)))
+            memory = tuple(torch.cat(parts, dim=1) for parts in zip(*memories, strict=True))
+            next_values_MTS[torch.cat(all_rows), torch.cat(times)] = self._value(last, memory)
         return next_values_MTS
 
     def _value(self, observation: Observation, memory: Memory) -> Tensor:
