@@ -32,8 +32,8 @@ collect:
     rows: 30000
     matches: 64
   massive:
-    rows: 1600000
-    matches: 2200  # stepped at once
+    rows: 1200000
+    matches: 2048  # stepped at once
   skill:
     expert_share: 0.3
     lowest: 0.6
@@ -62,25 +62,28 @@ train:
     start: null  # weights, or `scratch`; by default most_recent_bc, and scratch for the MLP
     mlp_width: 128
     mlp_layers: 2
-    steps: 5000000
+    tuned:  # the defaults that differ with policy_type
+      world_model: {steps: 3500000, minibatches: 8, learning_rate: 0.001, entropy_weight: 0.003}
+      mlp: {steps: 20000000, minibatches: 16, learning_rate: 0.002, entropy_weight: 0.003}
+    steps: ${.tuned.${.policy_type}.steps}
     matches: 1024
     segment: 32
-    minibatches: 8
+    minibatches: ${.tuned.${.policy_type}.minibatches}
     epochs: 1
-    learning_rate: 0.0006
+    learning_rate: ${.tuned.${.policy_type}.learning_rate}
     gamma: 0.985
     gae_lambda: 0.9
     clip: 0.2
     value_weight: 0.5
-    entropy_weight: 0.003
+    entropy_weight: ${.tuned.${.policy_type}.entropy_weight}
     state_weight: 0.2
     value_warmup: 0.02
     anchor_weight: 0.05
     anchor_share: 0.2
     opponents:
       self: 0.5
-      expert: 0.3
-      chaser: 0.2
+      expert: 0.35
+      chaser: 0.15
   evaluation:  # of the finished bot, in the simulator, on held-out maps
     opponents: [chaser, expert]
     matches: 400

@@ -8,7 +8,7 @@ import os
 import tempfile
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name that becomes `path` if the block finishes, and goes if it fails."""
     temporary = path.with_name(f".{path.name}.{os.getpid()}.tmp")
     with writing(path):
+        folder_is_new = not path.parent.exists()
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             yield temporary
@@ -41,6 +42,9 @@ def replacing(path: Path) -> Iterator[Path]:
             temporary.replace(path)
         finally:
             temporary.unlink(missing_ok=True)
+            if folder_is_new and not path.exists():
+                with suppress(OSError):  # another writer may have come
+                    path.parent.rmdir()
 
 
 def check_writable(path: Path) -> None:

@@ -25,7 +25,7 @@ def check_stamp(
     found = str(stamp.get("format_version"))
     if found not in map(str, range(1, version + 1)):
         raise SparringError(
-            f"{path} has format_version {found}, and this Sparring reads up to {version}: upgrade it"
+            f"{path} has format_version {found}, not 1 to {version}: upgrade Sparring"
         )
     if str(stamp.get("game")) != game:
         raise SparringError(f"{path} is for the game {stamp.get('game')}, not {game}")

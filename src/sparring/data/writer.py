@@ -15,7 +15,10 @@ from sparring.provenance import Provenance
 
 
 class DataWriter:
-    def __init__(self, file: h5py.File, fields: Mapping[str, Field], gamma: float) -> None:
+    def __init__(
+        self, file: h5py.File, target: "_HeldErrors", fields: Mapping[str, Field], gamma: float
+    ) -> None:
+        self._target = target
         self.gamma, self.rows = gamma, 0
         self.lengths: list[int] = []
         self._arrays = {
@@ -42,6 +45,7 @@ class DataWriter:
         for name, array in self._arrays.items():
             array.resize(self.rows + len(ids), axis=0)
             array[self.rows :] = rows[name]
+        self._target.check()
         self.rows += len(ids)
         self.lengths += lengths
 
@@ -56,8 +60,8 @@ def new_data_set(
     provenance: Provenance,
 ) -> Iterator[DataWriter]:
     """The file appears at `path` only if the block finishes."""
-    with replacing(path) as temporary, _created(temporary) as file:
-        writer = DataWriter(file, fields, gamma)
+    with replacing(path) as temporary, _created(temporary) as (file, target):
+        writer = DataWriter(file, target, fields, gamma)
         yield writer
         file["episode_lengths"] = np.array(writer.lengths, np.int64)
         file.create_dataset("maps", data=list(maps), dtype=h5py.string_dtype())
@@ -90,6 +94,10 @@ class _HeldErrors:
         self.seek, self.tell, self.flush = self.file.seek, self.file.tell, self.file.flush
         self.error: OSError | None = None
 
+    def check(self) -> None:
+        if self.error is not None:
+            raise self.error
+
     def write(self, data: memoryview) -> None:
         try:
             rest = memoryview(data)
@@ -106,11 +114,10 @@ class _HeldErrors:
 
 
 @contextmanager
-def _created(path: Path) -> Iterator[h5py.File]:
+def _created(path: Path) -> Iterator[tuple[h5py.File, _HeldErrors]]:
     target = _HeldErrors(path)
     try:
         with target.file, h5py.File(target, "w") as file:
-            yield file
+            yield file, target
     finally:
-        if target.error is not None:
-            raise target.error
+        target.check()

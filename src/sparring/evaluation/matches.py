@@ -17,9 +17,8 @@ SEATS_AT_ONCE = {"cpu": 2048, "cuda": 65536}
 def team1_seats(game: Game, seats: int, numbers_M: Tensor) -> Tensor:
     """MS: team1 plays one team and team2 all the others. Which one changes with the match."""
     teams_S = torch.tensor(game.teams(seats), device=numbers_M.device)
-    # By parity of bits and not by turns, which would fall into step with the turns of the maps.
-    mixed_M = torch.stack([(numbers_M >> bit) & 1 for bit in range(1, 24)]).sum(dim=0)
-    return teams_S == ((numbers_M + mixed_M) % (teams_S.max() + 1))[:, None]
+    # Irrational steps are even on every map. Plain turns would fall into step with the maps' own.
+    return teams_S == (numbers_M.double() * 2**0.5 % 1 * (teams_S.max() + 1)).long()[:, None]
 
 
 def play_matches(

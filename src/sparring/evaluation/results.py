@@ -31,8 +31,8 @@ class Summary:
 
     def __str__(self) -> str:
         text = (
-            f"{self.wins} wins, {self.draws} draws, {self.losses} losses in {self.matches} matches; "
-            f"win rate {_percent(self.win_rate, self.win_rate_interval)}"
+            f"{self.wins} wins, {self.draws} draws, {self.losses} losses "
+            f"in {self.matches} matches; win rate {_percent(self.win_rate, self.win_rate_interval)}"
         )
         if self.kill_share is None or self.kill_share_interval is None:
             return f"{text}; no kills"
@@ -54,9 +54,15 @@ def summarize(results: Sequence[MatchResult]) -> Summary:
     rate = wins / len(results)
     return Summary(
         len(results),
-        *(wins, draws, losses),
-        *(rate, wilson(rate, len(results))),
-        *(kills, other_kills, share, interval),
+        wins,
+        draws,
+        losses,
+        rate,
+        wilson(rate, len(results)),
+        kills,
+        other_kills,
+        share,
+        interval,
     )
 
 

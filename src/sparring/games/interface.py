@@ -42,6 +42,7 @@ class GameSpec:
 
     name: str
     rules_version: int
+    decision_ticks: int
     decision_seconds: float
     heads: tuple[Head, ...]
     scripted: tuple[str, ...]  # weakest first; always has "expert"

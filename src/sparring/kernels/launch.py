@@ -22,7 +22,7 @@ CUDA_BLOCK = 64
 
 # The loops below are templates: each Kernel copies them, with these two names bound.
 _rule: Any = None
-_cuda: Any = None
+cuda: Any = None
 
 
 def _cpu_loop(first: int, last: int, arguments: tuple[Any, ...]) -> None:
@@ -31,7 +31,7 @@ def _cpu_loop(first: int, last: int, arguments: tuple[Any, ...]) -> None:
 
 
 def _cuda_loop(count: int, arguments: tuple[Any, ...]) -> None:
-    match = _cuda.grid(1)
+    match = cuda.grid(1)
     if match < count:
         _rule(match, *arguments)
 
@@ -110,7 +110,10 @@ class Kernel:
     @functools.cached_property
     def cuda(self) -> Any:
         cuda = _import_cuda()
-        return cuda.jit(self._copy(_cuda_loop, _cuda=cuda))
+        if numba.config.ENABLE_CUDASIM:  # which runs the loop itself in Python
+            callable_rule = numba.njit(**OPTIONS)(inspect.unwrap(self.rule))
+            return cuda.jit(self._copy(_cuda_loop, cuda=cuda, _rule=callable_rule))
+        return cuda.jit(self._copy(_cuda_loop, cuda=cuda))
 
     def _copy(self, template: Any, **names: Any) -> types.FunctionType:
         # numba's cache is keyed on a function's name and its own file, so it would not notice a

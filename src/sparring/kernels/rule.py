@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
-import numba
 import numpy as np
+from numba.core.registry import CPUDispatcher
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -19,14 +19,25 @@ i64 = cast(Callable[[Any], int], np.int64)
 
 # Rules never allocate, so they need no reference counts, which would cost more than they do.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "nogil": True}
-_CALLED_BY_KERNELS = {**OPTIONS, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+_CALLED_BY_KERNELS = {
+    **OPTIONS,
+    "nopython": True,
+    "no_cpython_wrapper": True,
+    "no_cfunc_wrapper": True,
+}
+
+
+class _Rule(CPUDispatcher):  # type: ignore[misc]
+    def __call__(self, *arguments: Any) -> None:
+        # To save compile time there is no entry from Python, and numba would crash without one.
+        raise TypeError(f"{self.__name__} is a rule: only a Kernel or another rule can call it")
 
 
 def rule(function: Function) -> Function:
-    """Mark a function that kernels call, on either device. Python cannot call it."""
-    return cast(Function, numba.njit(**_CALLED_BY_KERNELS)(function))
+    """Mark a function that kernels call, on either device."""
+    return cast(Function, _Rule(function, targetoptions=_CALLED_BY_KERNELS))
 
 
 def inline_rule(function: Function) -> Function:
     """A rule that is small or has one caller, where passing its arrays would cost the most."""
-    return cast(Function, numba.njit(**_CALLED_BY_KERNELS, forceinline=True)(function))
+    return cast(Function, _Rule(function, targetoptions=_CALLED_BY_KERNELS | {"forceinline": True}))

@@ -67,7 +67,8 @@ class Validator:
 
 
 def _report_from(answer: dict[str, Any]) -> LiveReport:
-    return LiveReport(**answer | {"results": [MatchResult(**each) for each in answer["results"]]})
+    answer["results"] = [MatchResult(**each) for each in answer["results"]]
+    return LiveReport(**answer)
 
 
 def _play(job: Validation) -> LiveReport:

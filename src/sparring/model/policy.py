@@ -3,6 +3,7 @@
 Shapes: M matches, T decisions, S seats, D width, H action heads, L logits of all heads.
 """
 
+import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
@@ -38,10 +39,8 @@ class ModelConfig:
         check_range(f"{key}.state_size", self.state_size, 1, 256)
         if self.edge_width % self.attention_heads:
             raise SparringError(f"{key}.edge_width must be a multiple of {key}.attention_heads")
-        if self.width % 16 or self.width % (2 * self.attention_heads):
-            raise SparringError(
-                f"{key}.width={self.width} must be a multiple of 16 and of {2 * self.attention_heads}"
-            )
+        if self.width % (multiple := math.lcm(16, 2 * self.attention_heads)):
+            raise SparringError(f"{key}.width={self.width} must be a multiple of {multiple}")
 
 
 class Policy(nn.Module, ABC):

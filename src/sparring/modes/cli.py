@@ -5,7 +5,7 @@ import importlib
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
 
@@ -20,6 +20,7 @@ modes:
   mode=evaluate         play team1 against team2 in the simulator
   mode=validate         play them on a live server
   mode=verify           replay recorded matches, given as traces=FILE
+  mode=bench            time the simulator and PPO on this machine
 
 examples:
   %(prog)s --config-name config_test
@@ -27,16 +28,19 @@ examples:
 """
 
 
-def main() -> None:
+Command = Callable[[Sequence[str]], None]
+
+
+def main(command: Command | None = None) -> None:
     # Both signals unwind the stack, so that temporary files and child processes go.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.exit(run(sys.argv[1:]))
+    sys.exit(run(sys.argv[1:], command))
 
 
-def run(arguments: Sequence[str]) -> int:
-    """Returns the exit status."""
+def run(arguments: Sequence[str], command: Command | None = None) -> int:
+    """Returns the exit status. `command` is a tool's, in place of the modes."""
     try:
-        _run(arguments)
+        (command or _run_mode)(arguments)
     except SparringError as error:
         print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
         return 1
@@ -49,7 +53,7 @@ def run(arguments: Sequence[str]) -> int:
     return 0
 
 
-def _run(arguments: Sequence[str]) -> None:
+def _run_mode(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(
         description="Train game bots in a fast, exact copy of the game.",
         epilog=GUIDE,

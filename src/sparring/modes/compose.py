@@ -15,9 +15,10 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 import sparring
-from sparring.errors import SparringError
+from sparring.errors import SparringError, check_choice
 from sparring.files import read_text
 from sparring.games.registry import load_game
+from sparring.model.weights import POLICIES
 from sparring.modes.schema import Config
 
 MAX_CONFIG_BYTES = 1 << 20
@@ -56,7 +57,12 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
                 raise SparringError(
                     f"--config-name {name} is no file, and not one of {', '.join(shipped)}"
                 )
-            config = OmegaConf.to_object(compose(name, [_prepare(o, known) for o in overrides]))
+            merged = compose(name, [_prepare(override, known) for override in overrides])
+        # Other defaults are looked up under this one.
+        check_choice("train.rl.policy_type", merged.train.rl.policy_type, POLICIES)
+        for key in known:  # one at a time, so that a failed ${reference} names its key
+            OmegaConf.select(merged, key)
+        config = OmegaConf.to_object(merged)
     except (HydraException, OmegaConfBaseException) as error:
         raise SparringError(_explain(error)) from error
     assert isinstance(config, Config)

@@ -6,12 +6,20 @@ from sparring.errors import SparringError, check_choice, check_range
 from sparring.games.interface import EnvironmentConfig, Game
 from sparring.live.interface import LiveConfig
 from sparring.model.policy import ModelConfig
-from sparring.model.weights import POLICIES
 from sparring.training.collection import SkillConfig
 from sparring.training.ppo import PpoConfig
 from sparring.training.pretraining import PretrainingConfig
 
-MODES = ("train", "collect", "collect_massive", "train_wm", "evaluate", "validate", "verify")
+MODES = (
+    "train",
+    "collect",
+    "collect_massive",
+    "train_wm",
+    "evaluate",
+    "validate",
+    "verify",
+    "bench",
+)
 SIZES = {
     "tiny": ModelConfig(32, 1),
     "small": ModelConfig(64, 2),
@@ -75,11 +83,22 @@ class WorldModelSettings(PretrainingConfig):
 
 
 @dataclass
+class TunedSettings:
+    """The defaults that differ with the policy's type."""
+
+    steps: int
+    minibatches: int
+    learning_rate: float
+    entropy_weight: float
+
+
+@dataclass
 class RlSettings(PpoConfig):
     policy_type: str
     start: str | None
     mlp_width: int
     mlp_layers: int
+    tuned: dict[str, TunedSettings]
 
     def ppo(self) -> PpoConfig:
         return PpoConfig(**{field.name: getattr(self, field.name) for field in fields(PpoConfig)})
@@ -117,7 +136,6 @@ class TrainSettings:
         if not any(self.stages()):
             raise SparringError("train.run_collect, .run_world_model and .run_rl are all false")
         self.rl.ppo().check(game.spec)
-        check_choice("train.rl.policy_type", self.rl.policy_type, POLICIES)
         check_range("train.rl.mlp_width", self.rl.mlp_width, 16, 2048)
         check_range("train.rl.mlp_layers", self.rl.mlp_layers, 1, 24)
         if self.rl.mlp_width % 16:

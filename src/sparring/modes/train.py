@@ -97,7 +97,7 @@ def _tune(
     rl, live = config.train.rl, config.train.validation
     batch = context.batch("ppo", rl.matches)
     stage = fine_tune(policy, game, environment, context.training_maps, batch, rl.ppo(), pretrained)
-    stage = keep_weights(stage, policy, weights, context.provenance)
+    stage = keep_weights(stage, policy, weights, context.provenance, live.every_steps)
     if url is None:
         context.follow("ppo", "steps", stage)
         return

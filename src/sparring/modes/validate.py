@@ -19,11 +19,14 @@ def run(context: Context) -> None:
         context.agent(config.team1, "team1", "cpu"),
         live_opponent(context, config.team2, "team2"),
     )
+    if config.environment.maps:
+        context.say("environment.maps is not used: a live server plays its own maps")
     with server(context, wire) as url:
         report = play_live(context, wire, url, teams, config.matches or config.live.rooms)
-    context.say(f"{teams[0].name} against {config.team2}, on {report.server}:")
+    opponent = teams[1].name if teams[1] else SERVER_BOT
+    context.say(f"{teams[0].name} against {opponent}, on {report.server}:")
     context.say(describe(report))
-    context.report.update(team1=teams[0].name, team2=config.team2, **report_fields(report))
+    context.report.update(team1=teams[0].name, team2=opponent, **report_fields(report))
     context.suggest("mode=evaluate", f"team1={config.team1}", "team2=expert")
 
 

@@ -7,15 +7,18 @@ from pathlib import Path
 from sparring.errors import SparringError
 from sparring.model.policy import Policy
 from sparring.model.weights import save_policy
-from sparring.progress import Progress, Stage
+from sparring.progress import Stage
 from sparring.provenance import Provenance
+
+SAVES = 20
 
 
 def keep_weights(
-    stage: Stage[None], policy: Policy, path: Path, provenance: Provenance, saves: int = 20
+    stage: Stage[None], policy: Policy, path: Path, provenance: Provenance, every: int = 0
 ) -> Stage[None]:
-    """Pass on a training stage's progress, and write its weights `saves` times and at its end.
+    """Pass on a training stage's progress, and write its weights as it goes and at its end.
 
+    They are written SAVES times, or each `every` steps if that is more often.
     A NaN stops it. Weights count as good once the updates that followed them had finite losses.
     """
     good, good_steps, saved = copy.deepcopy(policy), 0, 0
@@ -33,8 +36,8 @@ def keep_weights(
             good.load_state_dict(candidate)
             good_steps = candidate_steps
             candidate, candidate_steps = copy.deepcopy(policy.state_dict()), progress.done
-            if good_steps and progress.done * saves // progress.total > saved:
-                saved = progress.done * saves // progress.total
+            if good_steps - saved >= max(1, min(progress.total // SAVES, every or progress.total)):
+                saved = good_steps
                 save_policy(good, path, provenance, good_steps)
             yield progress
     except BaseException:

@@ -1,5 +1,6 @@
 """Towerfall behind the Game interface."""
 
+import functools
 import json
 from collections.abc import Sequence
 from pathlib import Path
@@ -30,6 +31,9 @@ from sparring.kernels.launch import Backend
 
 MIN_GENERATED_SIZE = 400
 
+# Finding routes takes seconds, and a run meets its training maps again in its data set.
+_atlas = functools.lru_cache(maxsize=2)(Atlas)
+
 
 class Towerfall(Game):
     spec = SPEC
@@ -42,7 +46,7 @@ class Towerfall(Game):
         check_range("environment.max_ships", environment.max_ships, 2, state.MAX_PLAYERS)
         latest = state.TICKS_PER_DECISION - 1
         check_range("environment.max_delay_ticks", environment.max_delay_ticks, 0, latest)
-        if len(environment.world_size) != 2:
+        if [type(side) for side in environment.world_size] != [int, int]:
             raise SparringError("environment.world_size must be [width,height], in pixels")
         for side in environment.world_size:
             check_range("environment.world_size", side, MIN_GENERATED_SIZE, MAX_SIZE)
@@ -52,15 +56,15 @@ class Towerfall(Game):
 
     def maps(self, environment: EnvironmentConfig, seed: int, held_out: bool) -> Maps:
         if environment.maps:
-            return Atlas(read_map_files(environment.maps))
+            return _atlas(tuple(read_map_files(environment.maps)))
         width, height = environment.world_size
         # Larger worlds get fewer maps, for the same memory and time.
         count = min(environment.generated_maps, max(8, 1024 * 800 * 600 // (width * height)))
-        return Atlas(generate_maps(count, (width, height), seed, held_out))
+        return _atlas(tuple(generate_maps(count, (width, height), seed, held_out)))
 
     def read_maps(self, documents: Sequence[str], source: str) -> Maps:
         try:
-            return Atlas([parse_map(json.loads(text), source) for text in documents])
+            return _atlas(tuple(parse_map(json.loads(text), source) for text in documents))
         except json.JSONDecodeError as error:
             raise SparringError(f"{source}: a map is not JSON ({error.msg})") from error
 

@@ -1,5 +1,6 @@
 """Generates maps, from open to cramped, whose spawn points are all safe."""
 
+import hashlib
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,7 +24,7 @@ class Style:
 
 
 STYLES = {
-    "open": Style((0, 1), (0, 0), (0, 1), 0.1, 0.0),
+    "open": Style((1, 1), (0, 0), (0, 1), 0.1, 0.0),
     "platforms": Style((3, 6), (0, 1), (0, 1), 0.2, 0.15),
     "towers": Style((2, 5), (2, 4), (0, 2), 0.5, 0.3),
     "cramped": Style((6, 9), (3, 5), (0, 2), 0.7, 0.6),
@@ -31,13 +32,14 @@ STYLES = {
 
 
 def generate_maps(count: int, size: tuple[int, int], seed: int, held_out: bool) -> list[Map]:
-    """Styles take turns. The two values of `held_out` draw from separate streams."""
+    """Styles take turns. A layout's checksum decides if it is held out, whatever the seed."""
     styles, use = list(STYLES), "held_out" if held_out else "train"
     return [
         generate_map(
             f"{style}_{use}_{seed}_{index}",
             STYLES[style],
             size,
+            held_out,
             np.random.default_rng([seed, int(held_out), index]),
         )
         for index in range(count)
@@ -45,9 +47,13 @@ def generate_maps(count: int, size: tuple[int, int], seed: int, held_out: bool) 
     ]
 
 
-def generate_map(name: str, style: Style, size: tuple[int, int], rng: np.random.Generator) -> Map:
+def generate_map(
+    name: str, style: Style, size: tuple[int, int], held_out: bool, rng: np.random.Generator
+) -> Map:
     while True:
         solid = _build(style, size[1] // 20, size[0] // 20, rng)
+        if hashlib.sha256(solid.tobytes()).digest()[0] % 2 != held_out:
+            continue
         points = _safe_points(solid)
         if len(points) >= 8:
             return Map(name, size, rows_of(solid), _spread(points, int(rng.integers(2, 7)), rng))
@@ -83,7 +89,7 @@ def _build(style: Style, rows: int, columns: int, rng: np.random.Generator) -> G
 
 def _safe_points(solid: Grid) -> NDArray[np.int64]:
     """Grid corners with room around them and ground below, all joined by passable space."""
-    corners_clear = ~sliding_window_view(np.pad(solid, 2), (4, 4)).any(axis=(2, 3))[:-1, :-1]
+    corners_clear = _clear_around(solid, 4)[:-1, :-1]
     # A falling player meets the first row with a cell under either half, and both must be solid.
     left, right = np.roll(solid, 1, axis=1), solid
     lands = np.zeros_like(solid)
@@ -93,13 +99,18 @@ def _safe_points(solid: Grid) -> NDArray[np.int64]:
     safe = corners_clear & lands
     safe[:2] = safe[:, :2] = safe[:, -1:] = False
 
-    passable = ~sliding_window_view(np.pad(solid, 1), (3, 3)).any(axis=(2, 3))
+    passable = _clear_around(solid, 3)
     best = np.zeros_like(solid)
     while safe.sum() > best.sum():
         room = _flood(passable, np.unravel_index(safe.argmax(), safe.shape))
         best = max(best, safe & room, key=np.count_nonzero)
         safe &= ~room
     return np.argwhere(best)[:, ::-1] * 20
+
+
+def _clear_around(solid: Grid, side: int) -> Grid:
+    windows = sliding_window_view(np.pad(solid, side // 2), (side, side))
+    return ~np.asarray(windows.any(axis=(2, 3)))
 
 
 def _flood(passable: Grid, start: tuple[np.intp, ...]) -> Grid:

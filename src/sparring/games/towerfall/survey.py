@@ -89,7 +89,7 @@ def _search(near: Array, scratch: Array, goal: int, columns: int, rows: int) -> 
         for direction in range(8):
             dx, dy = DIRECTIONS[direction]
             y, x = _wrapped(row - dy, rows), _wrapped(column - dx, columns)
-            # A route may start against a wall or, since walls leak, inside one. It never gets tighter.
+            # A route may start against a wall or, since walls leak, in one, but never tightens.
             if _tightness(near[y, x]) < tightness:
                 continue
             step = (14 if dx and dy else 10) + (5 if dy < 0 else 0) + 40 * tightness

@@ -136,6 +136,7 @@ def _parse(match: Any, line: int, source: str) -> Trace:
             inputs[index, seat, s.TARGET_X : s.PHASE] = _numbers(event["target"], (0, 1))
             inputs[index, seat, s.PHASE :] = *_numbers(event, ("phase",)), spawn
         for killer, victim in tick["kills"]:
+            _require({killer, victim} <= set(range(seats)), "a kill names no player")
             kills[index, killer, victim] += 1
     timing = np.array([_numbers(tick, ("dt", "arrows_first")) for tick in ticks], np.float64)
     _require(bool((timing[:, 0] > 0).all()), "dt must be above 0")

@@ -1,0 +1,59 @@
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+import torch
+
+from sparring.games.interface import Batch
+from sparring.games.registry import load_game
+from sparring.model.policy import ModelConfig
+from sparring.model.world_model import WorldModel
+from sparring.progress import finish
+from sparring.provenance import Provenance
+from sparring.training.collection import SkillConfig, collect
+
+
+@pytest.fixture(scope="session")
+def game():
+    return load_game("towerfall")
+
+
+@pytest.fixture(scope="session")
+def environment(game):
+    """Matches of 50 decisions."""
+    return replace(game.default_environment(), match_seconds=4, generated_maps=16)
+
+
+@pytest.fixture(scope="session")
+def maps(game, environment):
+    return game.maps(environment, seed=0, held_out=False)
+
+
+@pytest.fixture(scope="session")
+def provenance(game):
+    return Provenance(game.spec.name, game.spec.rules_version, seed=7, config="{}")
+
+
+@pytest.fixture(scope="session")
+def traces():
+    return Path(__file__).parent / "fixtures" / "traces-small.jsonl.gz"
+
+
+@pytest.fixture(scope="session")
+def data_file(tmp_path_factory, game, environment, maps, provenance):
+    """200 matches, collected in two waves."""
+    path = tmp_path_factory.mktemp("data") / "data.h5"
+    skill = SkillConfig(expert_share=0.5, lowest=0.3)
+    finish(collect(game, environment, maps, Batch(128, 3), 10_000, skill, 0.9, path, provenance))
+    return path
+
+
+@pytest.fixture
+def model(game):
+    torch.manual_seed(0)
+    return WorldModel(game.spec, ModelConfig(width=32, blocks=2))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs a CUDA device")

@@ -1,0 +1,115 @@
+import tracemalloc
+from dataclasses import replace
+
+import pytest
+import torch
+
+from sparring.games.interface import TIME_LIMIT, Batch
+from sparring.games.towerfall import controller as c
+from sparring.games.towerfall import state as s
+
+
+def start(game, environment, maps, batch, driver="expert"):
+    simulator = game.simulator(environment, maps, batch)
+    simulator.drivers.fill_(game.spec.scripted.index(driver))
+    return simulator
+
+
+def played(simulator, steps):
+    for _ in range(steps):
+        simulator.step()
+    return simulator
+
+
+def same(ours, theirs):
+    return all(torch.equal(one, other) for one, other in zip(ours, theirs, strict=True))
+
+
+def test_a_match_depends_on_neither_threads_nor_batch(game, environment, maps):
+    def run(threads, batch):
+        torch.set_num_threads(threads)
+        return played(start(game, environment, maps, batch, "advanced"), 70).observation
+
+    before = torch.get_num_threads()
+    try:
+        whole = run(1, Batch(400, seed=1))
+        assert same(run(3, Batch(400, seed=1)), whole)
+        assert same(run(1, Batch(5, seed=1, first_match=300)), whole.map(lambda t: t[300:305]))
+        assert not same(run(1, Batch(400, seed=2)), whole)
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_a_restart_keeps_the_last_observation_and_the_score(game, environment, maps):
+    ended = played(start(game, environment, maps, Batch(64, 0)), 50)
+    longer = played(start(game, replace(environment, match_seconds=9), maps, Batch(64, 0)), 50)
+    assert (ended.outcome.ended == TIME_LIMIT).all() and not longer.outcome.ended.any()
+    assert same(ended.last_observation, longer.observation)
+    assert torch.equal(ended.outcome.kills, longer.outcome.kills) and ended.outcome.kills.any()
+    fresh = ended.snapshot
+    assert (fresh.players[..., s.ARROWS] == 4).all() and not fresh.players[
+        ..., s.VX : s.ARROWS
+    ].any()
+    assert not fresh.projectiles.any()
+
+
+@pytest.mark.parametrize("seats", [2, 5, 16])
+def test_rewards_results_and_observations_hold_for_any_number_of_players(
+    game, environment, maps, seats
+):
+    simulator = start(game, replace(environment, max_ships=seats), maps, Batch(32, 0), "beginner")
+    rewards = torch.zeros(32, seats)
+    for _ in range(49):
+        outcome = played(simulator, 1).outcome
+        rewards += outcome.rewards
+        assert all(part.float().abs().max() < 8 for part in simulator.observation)
+        dead = simulator.snapshot.players[..., s.DEAD] == 1
+        assert not simulator.observation.masks[dead].any()
+    assert outcome.kills.any() and not rewards.sum(dim=1).any()
+    assert torch.equal(rewards.int(), outcome.kills - simulator.table.world.kills.sum(dim=1))
+    best, second = outcome.kills.topk(2).values.split(1, dim=1)
+    assert torch.equal(outcome.results == 1, (outcome.kills == best) & (best > second))
+    assert same(game.observe(simulator.snapshot, maps), simulator.observation)
+
+
+def test_private_state_and_spawn_points_stay_out_of_public_features(game, environment, maps):
+    simulator = played(start(game, environment, maps, Batch(64, 0)), 20)
+    private = simulator.snapshot.private.clone()
+    private[:, 0] = 2 - private[:, 0]
+    documents = [replace(each, spawns=each.spawns[:1]).to_json() for each in maps.maps]
+    other = game.observe(
+        simulator.snapshot._replace(private=private), game.read_maps(documents, "")
+    )
+    assert same(other[:2], simulator.observation[:2])
+    assert torch.equal(other.private[:, 1], simulator.observation.private[:, 1])
+    assert not torch.equal(other.private[:, 0], simulator.observation.private[:, 0])
+
+
+def test_inputs_arrive_zero_to_three_ticks_late(game, environment, maps):
+    simulator = game.simulator(environment, maps, Batch(400, 0))
+    before = simulator.snapshot.players[..., s.X].clone()
+    actions = torch.zeros_like(simulator.outcome.actions)
+    actions[..., c.MOVE_HEAD] = c.RIGHT
+    simulator.step(actions)
+    ticks_run = (simulator.snapshot.players[..., s.X] - before) / 6
+    delays = simulator.table.delays
+    assert delays.unique().tolist() == [0, 1, 2, 3]
+    medians = [float(ticks_run[delays == delay].median()) for delay in range(4)]
+    assert medians == pytest.approx([3.5, 2.5, 1.5, 0.5], abs=0.15)
+
+
+def test_a_step_allocates_nothing_that_grows_with_the_batch(game, environment, maps):
+    simulator = played(start(game, environment, maps, Batch(4096, 0)), 2)
+    with torch.profiler.profile() as profile:
+        simulator.step()
+    assert not [event.name for event in profile.events() if event.name.startswith("aten::")]
+    tracemalloc.start()
+    simulator.step()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 16_000
+
+
+def test_actions_of_another_shape_are_refused(game, environment, maps):
+    with pytest.raises(ValueError, match=r"\(2, 5\), not \(3, 2, 5\)"):
+        game.simulator(environment, maps, Batch(3, 0)).step(torch.zeros(2, 5))

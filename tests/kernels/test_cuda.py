@@ -1,0 +1,60 @@
+import importlib.util
+import os
+import re
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from sparring.kernels.launch import CPU, Backend
+
+SCRIPT = Path(__file__).with_name("cuda_checks.py")
+play = runpy.run_path(str(SCRIPT))["play"]
+
+pytestmark = pytest.mark.skipif(
+    importlib.util.find_spec("numba_cuda") is None, reason="needs the gpu extra"
+)
+
+
+@pytest.fixture(scope="module")
+def results(tmp_path_factory):
+    """Both checks spend their time compiling, so they run side by side."""
+    folder = tmp_path_factory.mktemp("cuda")
+    tasks = {"simulate": {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_BOUNDSCHECK": "1"}, "compile": {}}
+    running = [
+        subprocess.Popen([sys.executable, SCRIPT, task, folder], env=os.environ | variables)
+        for task, variables in tasks.items()
+    ]
+    assert [process.wait() for process in running] == [0, 0]
+    return folder
+
+
+def test_the_cuda_simulator_stays_in_bounds_and_equals_the_cpu(results):
+    simulated, expected = torch.load(results / "simulated.pt"), play(CPU)
+    assert len(simulated) == len(expected) > 20
+    for ours, theirs in zip(simulated, expected, strict=True):
+        assert torch.equal(ours, theirs)
+
+
+@pytest.mark.parametrize("kernel", ["step", "observe", "tick"])
+def test_kernels_compile_for_sm_90_without_64_bit_floats_or_allocation(results, kernel):
+    ptx = (results / f"{kernel}.ptx").read_text()
+    assert ".target sm_90" in ptx and ".entry" in ptx and "sqrt.rn.f32" in ptx
+    assert set(re.findall(r"\S*\.f64\S*", ptx)) == set()
+    assert "malloc" not in ptx and "NRT_" not in ptx
+
+
+@pytest.mark.gpu
+def test_a_gpu_plays_like_the_cpu():
+    # A GPU fuses multiplies and adds, so a rare contact goes the other way and the match diverges.
+    on_gpu, on_cpu = play(Backend.on("cuda"), steps=10)[0], play(CPU, steps=10)[0]
+    assert ((on_gpu - on_cpu).abs().amax(dim=(1, 2)) < 0.05).float().mean() > 0.9
+
+
+@pytest.mark.gpu
+def test_a_gpu_replays_the_recordings(game, traces):
+    replay = game.replay(traces, Backend.on("cuda"))
+    assert replay.ticks_matched >= 0.999 * replay.ticks

@@ -1,0 +1,57 @@
+import numpy as np
+import pytest
+import torch
+
+from sparring.kernels.chance import below, fork, uniform
+from sparring.kernels.launch import CPU, Kernel, source_digest
+from sparring.kernels.rule import rule
+from sparring.kernels.scalar import atan2, cos, floor, sin
+
+
+@rule
+def evaluate(m, inputs, out):
+    x, y, key = inputs[m, 0], inputs[m, 1], fork(0, m)
+    out[m, 0], out[m, 1], out[m, 2], out[m, 3] = atan2(y, x), sin(x), cos(x), floor(x)
+    out[m, 4], out[m, 5], out[m, 6] = uniform(key, 0), uniform(key, 1), below(key, 2, 5)
+
+
+EVALUATE = Kernel(evaluate)
+
+
+def run(inputs):
+    out = torch.zeros(len(inputs), 7)
+    EVALUATE.bind(CPU, len(inputs), inputs, out)()
+    return out.numpy()
+
+
+def test_trigonometry_and_floor_agree_with_numpy():
+    inputs = (torch.rand(20_000, 2, generator=torch.Generator().manual_seed(0)) - 0.5) * 8
+    inputs[:5] = torch.tensor([[0, 0], [-1, 0], [0, 1], [0, -1], [-2, -2]])
+    x, y = inputs.double().numpy().T
+    expected = np.stack([np.arctan2(y, x), np.sin(x), np.cos(x), np.floor(x)], axis=1)
+    out = run(inputs)
+    np.testing.assert_allclose(out[:, :4], expected, atol=1e-6)
+    assert out[1, 0] == np.float32(np.pi)  # the rule for walls on the left compares with it
+
+
+def test_chance_is_even_and_its_streams_are_independent():
+    first, second, whole = run(torch.zeros(50_000, 2))[:, 4:].T
+    assert first.min() >= 0 and first.max() < 1
+    np.testing.assert_allclose(np.histogram(first, 10, (0, 1))[0], 5000, rtol=0.05)
+    np.testing.assert_allclose(np.bincount(whole.astype(int)), [10_000] * 5, rtol=0.04)
+    assert abs(np.corrcoef(first, second)[0, 1]) < 0.02
+    assert abs(np.corrcoef(first[1:], first[:-1])[0, 1]) < 0.02
+
+
+def test_python_is_told_that_it_cannot_call_a_rule():
+    with pytest.raises(TypeError, match="sin is a rule"):
+        sin(1.0)
+
+
+def test_the_cache_key_follows_every_source_in_a_games_folder(tmp_path):
+    (tmp_path / "rules.py").write_text("from constants import GRAVITY")
+    (tmp_path / "constants.py").write_text("GRAVITY = 400")
+    before = source_digest.__wrapped__(tmp_path)
+    assert source_digest.__wrapped__(tmp_path) == before
+    (tmp_path / "constants.py").write_text("GRAVITY = 420")
+    assert source_digest.__wrapped__(tmp_path) != before

@@ -1,0 +1,116 @@
+import copy
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from sparring.games.interface import EXTERNAL, FINISHED, TIME_LIMIT, Batch
+from sparring.kernels.launch import Backend
+from sparring.model.mlp import Mlp
+from sparring.model.policy import ModelConfig
+from sparring.modes.compose import load_config
+from sparring.training.objective import loss_terms
+from sparring.training.optimizer import Means
+from sparring.training.ppo import Learner, deal_opponents, fine_tune
+from sparring.training.rollout import Actor, advantages
+
+
+@pytest.fixture(scope="module")
+def config():
+    defaults = load_config("config", []).train.rl.ppo()
+    return replace(defaults, steps=4000, matches=24, segment=20, minibatches=2)
+
+
+@pytest.mark.parametrize(
+    ("device", "tolerance"), [("cpu", 1e-7), pytest.param("cuda", 1e-4, marks=pytest.mark.gpu)]
+)
+def test_the_first_minibatchs_ratio_is_one(
+    game, environment, maps, model, config, device, tolerance
+):
+    with torch.no_grad():
+        model.actor[-1].weight.mul_(100)  # so that a wrong latent shows in the logits
+    batch = Batch(24, 0, stagger=True, backend=Backend.on(device))
+    learner = Learner(model.to(device), game, environment, maps, batch, config)
+    for _ in range(3):
+        lesson, rows = learner.play(None, Means()), learner.minibatches()[0]
+        terms = loss_terms(model, game, maps, lesson, rows, clip=0.2)
+        assert terms["approx_kl"].abs() < tolerance and terms["clipped_share"] == 0
+    assert lesson.rollout.first[rows, 1:].any()
+    lesson.rollout.memory = model.initial_memory(24, 2)
+    assert loss_terms(model, game, maps, lesson, rows, clip=0.2)["approx_kl"] > 1e-4
+
+
+def test_a_time_limit_is_worth_what_the_match_would_have_been(game, environment, maps, model):
+    def next_values(seconds, length):
+        simulator = game.simulator(replace(environment, match_seconds=seconds), maps, Batch(8, 0))
+        actor = Actor(model, simulator, length, seed=0)
+        return actor.play(), actor.rollout
+
+    (cut, rollout), (_, longer) = next_values(1.6, 30), next_values(9, 30)
+    assert (rollout.ended[:, 19] == TIME_LIMIT).all()
+    torch.testing.assert_close(cut[:, :20], longer.values[:, 1:21])
+    assert not torch.allclose(cut[:, 19], rollout.values[:, 20])
+    torch.testing.assert_close(next_values(9, 20)[0][:, -1], longer.values[:, 20])
+
+
+def test_advantages_stop_at_the_end_of_a_match():
+    rollout = SimpleNamespace(
+        rewards=torch.tensor([0.0, 1, 0, 2]).view(1, 4, 1),
+        values=torch.ones(1, 4, 1),
+        ended=torch.tensor([[0, FINISHED, 0, 0]]),
+    )
+    next_values = torch.tensor([1.0, 0, 1, 4]).view(1, 4, 1)
+    estimated = advantages(rollout, next_values, gamma=0.5, decay=0.5)
+    assert estimated.flatten().tolist() == [-0.5, 0, -0.5 + 0.25 * 3, 3]
+
+
+def test_opponents_get_their_shares_and_scripted_seats_teach_nothing(
+    game, environment, maps, model, config
+):
+    drivers = deal_opponents(
+        game.spec, {"self": 2, "random": 0, "chaser": 1, "expert": 1}, torch.arange(400)
+    )
+    values, counts = drivers.unique(return_counts=True)
+    assert values.tolist() == [EXTERNAL, 1, 5]
+    assert counts.tolist() == pytest.approx([200, 100, 100], abs=2)
+    learner = Learner(model, game, environment, maps, Batch(24, 0), config)
+    rollout = learner.play(None, Means()).rollout
+    assert not rollout.learns.all()
+    assert torch.equal(rollout.counted.any(dim=3).any(dim=1), rollout.learns)
+
+
+def test_only_the_critic_learns_at_first(game, environment, maps, model, config):
+    before = copy.deepcopy(model.state_dict())
+    config = replace(config, value_warmup=0.3)
+    stage = fine_tune(model, game, environment, maps, Batch(1, 0), config, pretrained=True)
+
+    def changed():
+        now = model.state_dict()
+        return {name.split(".")[0] for name in now if not torch.equal(now[name], before[name])}
+
+    assert next(stage).metrics["anchor_kl"] == pytest.approx(0, abs=1e-6)
+    assert changed() == {"critic"}
+    assert "anchor_kl" not in list(stage)[-1].metrics
+    assert changed() == {"critic", "actor", "embed", "edge_trunk", "blocks", "norm", "dynamics"}
+
+
+def test_a_seed_repeats_bit_for_bit(game, environment, maps, model, config):
+    twin = copy.deepcopy(model)
+    runs = [
+        list(fine_tune(each, game, environment, maps, Batch(1, 4), config, pretrained=True))
+        for each in (model, twin)
+    ]
+    assert runs[0] == runs[1] and runs[0][-1].done >= config.steps
+    torch.testing.assert_close(model.state_dict(), twin.state_dict(), atol=0, rtol=0)
+
+
+def test_the_mlp_learns_to_beat_random_play_from_nothing(game, maps, config):
+    torch.manual_seed(0)
+    policy = Mlp(game.spec, ModelConfig(64, 2))
+    config = replace(
+        config, steps=600_000, matches=256, segment=32, learning_rate=0.004, opponents={"random": 1}
+    )
+    stage = fine_tune(policy, game, game.default_environment(), maps, Batch(1, 0), config, False)
+    rewards = torch.tensor([progress.metrics["reward_vs_random"] for progress in stage])
+    assert rewards[:5].mean().abs() < 0.7 and rewards[-10:].mean() > 1.2
