@@ -1,3 +1,7 @@
+import importlib.util
+import os
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -52,6 +56,39 @@ def data_file(tmp_path_factory, game, environment, maps, provenance):
 def model(game):
     torch.manual_seed(0)
     return WorldModel(game.spec, ModelConfig(width=32, blocks=2))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def cuda_checks(request, tmp_path_factory):
+    """They spend a minute compiling, so they start first, in the background, and are read last."""
+    folder, running = tmp_path_factory.mktemp("cuda"), []
+    wanted = any("cuda_results" in item.fixturenames for item in request.session.items)
+    if wanted and importlib.util.find_spec("numba_cuda"):
+        script = Path(__file__).parent / "kernels" / "cuda_checks.py"
+        simulated = {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_BOUNDSCHECK": "1"}
+        for task, variables in (("simulate", simulated), ("compile", {})):
+            command = [sys.executable, script, task, folder]
+            running.append(subprocess.Popen(command, env=os.environ | variables))
+    yield folder, running
+    for process in running:
+        process.kill()
+        process.wait()
+
+
+@pytest.fixture(scope="session")
+def cuda_results(cuda_checks):
+    folder, running = cuda_checks
+    assert [process.wait() for process in running] == [0, 0]
+    return folder
+
+
+def pytest_configure():
+    # Without cached bytecode, each of the many subprocesses would take seconds to import torch.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: "cuda_results" in item.fixturenames)
 
 
 def pytest_runtest_setup(item):

@@ -15,6 +15,11 @@ from typing import Any
 from sparring.errors import SparringError
 
 
+def user_path(text: str) -> Path:
+    """A leading ~ is the home folder. One that names no user is part of the name."""
+    return Path(os.path.expanduser(text))  # noqa: PTH111  (Path.expanduser raises on the latter)
+
+
 @contextmanager
 def writing(path: Path) -> Iterator[None]:
     """Report a failed write, such as a full disk, against `path`."""

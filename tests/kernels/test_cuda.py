@@ -1,9 +1,6 @@
 import importlib.util
-import os
 import re
 import runpy
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -19,29 +16,16 @@ pytestmark = pytest.mark.skipif(
 )
 
 
-@pytest.fixture(scope="module")
-def results(tmp_path_factory):
-    """Both checks spend their time compiling, so they run side by side."""
-    folder = tmp_path_factory.mktemp("cuda")
-    tasks = {"simulate": {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_BOUNDSCHECK": "1"}, "compile": {}}
-    running = [
-        subprocess.Popen([sys.executable, SCRIPT, task, folder], env=os.environ | variables)
-        for task, variables in tasks.items()
-    ]
-    assert [process.wait() for process in running] == [0, 0]
-    return folder
-
-
-def test_the_cuda_simulator_stays_in_bounds_and_equals_the_cpu(results):
-    simulated, expected = torch.load(results / "simulated.pt"), play(CPU)
+def test_the_cuda_simulator_stays_in_bounds_and_equals_the_cpu(cuda_results):
+    simulated, expected = torch.load(cuda_results / "simulated.pt"), play(CPU)
     assert len(simulated) == len(expected) > 20
     for ours, theirs in zip(simulated, expected, strict=True):
         assert torch.equal(ours, theirs)
 
 
 @pytest.mark.parametrize("kernel", ["step", "observe", "tick"])
-def test_kernels_compile_for_sm_90_without_64_bit_floats_or_allocation(results, kernel):
-    ptx = (results / f"{kernel}.ptx").read_text()
+def test_kernels_compile_for_sm_90_without_64_bit_floats_or_allocation(cuda_results, kernel):
+    ptx = (cuda_results / f"{kernel}.ptx").read_text()
     assert ".target sm_90" in ptx and ".entry" in ptx and "sqrt.rn.f32" in ptx
     assert set(re.findall(r"\S*\.f64\S*", ptx)) == set()
     assert "malloc" not in ptx and "NRT_" not in ptx

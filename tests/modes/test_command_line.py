@@ -67,6 +67,11 @@ def files(folder):
         ("mode=train_wm", "make one with mode=collect_massive"),
         ("mode=verify", "needs traces=FILE"),
         ("mode=verify traces=absent.gz", "cannot read absent.gz"),
+        ("mode=verify traces=~no_such_user.gz", "cannot read ~no_such_user.gz"),
+        (f"mode=evaluate team1={'x' * 300}", "name too long"),
+        ("world_model.data=absent.h5", "world_model.data=absent.h5 is no file"),
+        ("mode=bench train.rl.matches=262144 train.rl.segment=1024", "train.rl.matches"),
+        ("environment.world_size=[4000,4000] environment.generated_maps=96", "generated_maps=95"),
         ("report=.", "it is a folder"),
     ],
 )
@@ -132,6 +137,16 @@ def test_flags_stand_anywhere_and_the_printed_config_loads_back(capsys, tmp_path
     config = load_config("mine.yaml", ["mode=collect"])
     assert (config.seed, config.mode, config.environment.match_seconds) == (3, "collect", 4)
     assert config.train.rl.opponents["random"] == 1
+
+
+def test_a_whole_mapping_of_opponents_replaces_the_default_one(tmp_path):
+    (tmp_path / "config").write_text("a stray file")
+    (tmp_path / "mine.yaml").write_text("train: {rl: {opponents: {advanced: 2}}}")
+    for name, overrides, expected in (
+        ("config", ["train.rl.opponents={expert:1,random:3}"], {"expert": 1, "random": 3}),
+        ("mine.yaml", ["train.rl.opponents.self=1"], {"advanced": 2, "self": 1}),
+    ):
+        assert load_config(name, overrides).train.rl.opponents == expected
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,11 @@
+import signal
+
 import h5py
 import numpy as np
 import pytest
 import torch
 
+from sparring.data import writer
 from sparring.data.layout import Field
 from sparring.games.interface import DEMONSTRATOR, Batch, Snapshot
 from sparring.progress import finish
@@ -69,6 +72,22 @@ def test_wave_and_shard_sizes_do_not_change_the_data(
         for name in ("tokens", "projectiles", "returns", "episode_ids"):
             assert np.array_equal(file[name], data[name][:2500])
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_ctrl_c_inside_a_write_waits_for_it_and_leaves_no_file(
+    game, environment, maps, provenance, tmp_path, monkeypatch
+):
+    write, finished = writer._HeldErrors.write, []
+
+    def interrupted(self, data):
+        signal.raise_signal(signal.SIGINT)
+        finished.append(write(self, data))
+
+    monkeypatch.setattr(writer._HeldErrors, "write", interrupted)
+    skill, path = SkillConfig(0.5, 0.3), tmp_path / "run" / "data.h5"
+    with pytest.raises(KeyboardInterrupt):
+        finish(collect(game, environment, maps, Batch(30, 3), 3000, skill, 0.9, path, provenance))
+    assert finished and list(tmp_path.iterdir()) == []
 
 
 def test_shards_join_matches_of_any_length_and_drop_unfinished_ones(tmp_path):

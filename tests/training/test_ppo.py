@@ -54,6 +54,15 @@ def test_a_time_limit_is_worth_what_the_match_would_have_been(game, environment,
     torch.testing.assert_close(next_values(9, 20)[0][:, -1], longer.values[:, 20])
 
 
+def test_a_real_ending_is_worth_nothing_more(game, environment, maps, model):
+    simulator = game.simulator(replace(environment, match_seconds=1.6), maps, Batch(8, 0))
+    step, ended = simulator.step, simulator.outcome.ended
+    # Towerfall only ever reaches its time limit, so half of its endings are renamed.
+    simulator.step = lambda actions: (step(actions), ended[:4].clamp_(max=FINISHED))
+    next_values = Actor(model, simulator, 30, seed=0).play()
+    assert not next_values[:4, 19].any() and next_values[4:, 19].all()
+
+
 def test_advantages_stop_at_the_end_of_a_match():
     rollout = SimpleNamespace(
         rewards=torch.tensor([0.0, 1, 0, 2]).view(1, 4, 1),

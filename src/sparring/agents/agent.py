@@ -6,6 +6,7 @@ from pathlib import Path
 import torch
 
 from sparring.errors import SparringError
+from sparring.files import user_path
 from sparring.games.interface import EXTERNAL, GameSpec
 from sparring.model.policy import Policy
 from sparring.model.weights import load_policy
@@ -49,7 +50,7 @@ def find_weights(name: str, spec: GameSpec, out: Path, key: str) -> Path:
         raise SparringError(
             f"{key}={name}: there is no model in {pattern.parent}; make one with {MADE_BY[stage]}"
         )
-    if (path := Path(name).expanduser()).is_file():
+    if (path := user_path(name)).is_file():
         return path
     known = ", ".join((*spec.scripted, "scripted", *NEWEST))
     raise SparringError(

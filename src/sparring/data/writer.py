@@ -1,5 +1,7 @@
 """Appends whole matches to a new HDF5 data set."""
 
+import signal
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -42,9 +44,10 @@ class DataWriter:
         for back in range(2, max(lengths) + 1):
             at = ends[sizes >= back] - back
             rows["returns"][at] += self.gamma * rows["returns"][at + 1]
-        for name, array in self._arrays.items():
-            array.resize(self.rows + len(ids), axis=0)
-            array[self.rows :] = rows[name]
+        with _signals_held():
+            for name, array in self._arrays.items():
+                array.resize(self.rows + len(ids), axis=0)
+                array[self.rows :] = rows[name]
         self._target.check()
         self.rows += len(ids)
         self.lengths += lengths
@@ -117,7 +120,31 @@ class _HeldErrors:
 def _created(path: Path) -> Iterator[tuple[h5py.File, _HeldErrors]]:
     target = _HeldErrors(path)
     try:
-        with target.file, h5py.File(target, "w") as file:
+        with _signals_held():
+            file = h5py.File(target, "w")
+        try:
             yield file, target
+        finally:
+            with _signals_held():
+                file.close()
     finally:
+        target.file.close()
         target.check()
+
+
+@contextmanager
+def _signals_held() -> Iterator[None]:
+    """Delay Ctrl-C, which inside a call from HDF5 to its file would count as a failed write."""
+    on_main = threading.current_thread() is threading.main_thread()
+    caught: list[int] = []
+    handlers = {
+        number: signal.signal(number, lambda number, _: caught.append(number))
+        for number in ((signal.SIGINT, signal.SIGTERM) if on_main else ())
+    }
+    try:
+        yield
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        if caught:
+            signal.raise_signal(caught[0])

@@ -93,6 +93,7 @@ class Kernel:
         cuda, loop, blocks = _import_cuda(), self.cuda, -(-count // CUDA_BLOCK)
         if backend.device.type == "cpu":
             arrays = map_tensors(arguments, torch.Tensor.numpy)
+            self.cpu(0, 0, arrays)  # compile now: the simulator's threads would fight for the GIL
             return lambda: loop[blocks, CUDA_BLOCK](count, arrays)
         arrays = map_tensors(arguments, lambda tensor: cuda.as_cuda_array(tensor, sync=False))
 
@@ -110,9 +111,12 @@ class Kernel:
     @functools.cached_property
     def cuda(self) -> Any:
         cuda = _import_cuda()
-        if numba.config.ENABLE_CUDASIM:  # which runs the loop itself in Python
-            callable_rule = numba.njit(**OPTIONS)(inspect.unwrap(self.rule))
-            return cuda.jit(self._copy(_cuda_loop, cuda=cuda, _rule=callable_rule))
+        if numba.config.ENABLE_CUDASIM:  # it runs the loop in Python, which cannot call a rule
+
+            def compiled_rule(match: int, *arguments: Any) -> None:
+                self.cpu(match, match + 1, arguments)
+
+            return cuda.jit(self._copy(_cuda_loop, cuda=cuda, _rule=compiled_rule))
         return cuda.jit(self._copy(_cuda_loop, cuda=cuda))
 
     def _copy(self, template: Any, **names: Any) -> types.FunctionType:
@@ -137,9 +141,11 @@ def map_tensors(value: Any, convert: Callable[[torch.Tensor], Any]) -> Any:
 
 @functools.cache
 def source_digest(folder: Path) -> str:
-    """Names the sources in a game's folder and in this one, and how they are compiled."""
+    """Names the sources in a game's folder and in this one, the games' interface, and the flags."""
     digest = hashlib.sha256(f"boundscheck={numba.config.BOUNDSCHECK}".encode())
-    for path in [*sorted(folder.glob("*.py")), *sorted(Path(__file__).parent.glob("*.py"))]:
+    here = Path(__file__).parent
+    interface = here.parent / "games" / "interface.py"  # rules compile its constants in
+    for path in [*sorted(folder.glob("*.py")), *sorted(here.glob("*.py")), interface]:
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
 
@@ -157,4 +163,5 @@ def _import_cuda() -> Any:
         from numba import cuda
     except ImportError as error:
         raise SparringError("CUDA needs numba-cuda: install Sparring's `gpu` extra") from error
+    cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = False  # small batches are meant, and it would nag
     return cuda

@@ -13,6 +13,7 @@ from typing import Any, Self
 from sparring.agents.agent import load_agent
 from sparring.errors import SparringError
 from sparring.evaluation.results import MatchResult
+from sparring.files import user_path
 from sparring.games.interface import EnvironmentConfig
 from sparring.games.registry import load_game
 from sparring.live.child import Child, child_messages, reply
@@ -72,7 +73,7 @@ def _report_from(answer: dict[str, Any]) -> LiveReport:
 
 
 def _play(job: Validation) -> LiveReport:
-    spec, out = load_game(job.game).spec, Path(job.out).expanduser()
+    spec, out = load_game(job.game).spec, user_path(job.out)
     opponent = None if job.opponent.lower() == SERVER_BOT else load_agent(job.opponent, spec, out)
     teams = load_agent(job.weights, spec, out), opponent
     wire = load_wire(job.game)

@@ -69,7 +69,7 @@ def load_kernel() -> Callable[..., Any]:
     except ImportError as error:
         raise SparringError(
             f"Mamba2 on CUDA needs mamba-ssm and triton ({error}): "
-            "install the `gpu` extra (pip install 'sparring[gpu]') or set device=cpu"
+            "install Sparring's `gpu` extra or set device=cpu"
         ) from error
     return kernel
 

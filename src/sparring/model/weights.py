@@ -24,7 +24,7 @@ POLICIES: dict[str, type[WorldModel] | type[Mlp]] = {WorldModel.kind: WorldModel
 def save_policy(policy: Policy, path: Path, provenance: Provenance, steps: int) -> None:
     tensors = {name: tensor.cpu().contiguous() for name, tensor in policy.state_dict().items()}
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
-        raise SparringError(f"the weights became NaN, so {path} was not written")
+        raise SparringError(f"the weights became NaN, and were not written to {path}")
     header = {
         "format": "sparring weights",
         "format_version": FORMAT_VERSION,

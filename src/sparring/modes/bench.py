@@ -10,6 +10,7 @@ import torch
 from sparring.kernels.launch import CPU
 from sparring.model.world_model import WorldModel
 from sparring.modes.context import Context
+from sparring.modes.machine import check_ppo_fits
 from sparring.modes.schema import SIZES
 from sparring.training.ppo import SELF, fine_tune
 
@@ -19,6 +20,8 @@ ROLLOUTS = 2  # in each repeat
 
 
 def run(context: Context) -> None:
+    seats, ppo = context.environment.max_ships, context.config.train.rl
+    check_ppo_fits(context.game.spec, seats, SIZES["small"], ppo, context.device)
     context.announce()
     figures = {
         "sim_ticks_per_s_per_core": _simulator(context, "random", observe=False),

@@ -7,7 +7,6 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
-from pathlib import Path
 
 from sparring.errors import SparringError
 
@@ -50,6 +49,12 @@ def run(arguments: Sequence[str], command: Command | None = None) -> int:
     except BrokenPipeError:  # as under `| head`; Python would complain again as it exits
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
+    except OSError as error:
+        print(
+            f"error: {error.filename or 'a write failed'}: {error.strerror or error}",
+            file=sys.stderr,
+        )
+        return 1
     return 0
 
 
@@ -74,7 +79,9 @@ def _run_mode(arguments: Sequence[str]) -> None:
         raise SparringError(f"{unknown[0]} is not a flag: settings are key=value; see --help")
 
     # Imported late, so that --help does not wait for torch.
-    from sparring.files import check_writable, write_json
+    import torch
+
+    from sparring.files import check_writable, user_path, write_json
     from sparring.modes.compose import load_config, to_yaml
     from sparring.modes.context import Context
 
@@ -82,12 +89,17 @@ def _run_mode(arguments: Sequence[str]) -> None:
     if flags.cfg:
         print(to_yaml(config), end="")
         return
-    report_path = Path(config.report).expanduser() if config.report else None
+    report_path = user_path(config.report) if config.report else None
     if report_path:
         check_writable(report_path)
     context = Context(config)
     try:
         importlib.import_module(f"sparring.modes.{config.mode}").run(context)
+    except (MemoryError, torch.OutOfMemoryError) as error:
+        raise SparringError(
+            f"mode={config.mode} ran out of memory on {context.device}: lower train.rl.matches, "
+            "collect.massive.matches or world_model.lanes"
+        ) from error
     finally:
         # A mode fills the report once it has a result, which may be a failing one.
         if report_path and context.report:

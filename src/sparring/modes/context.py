@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from sparring.agents.agent import Agent, load_agent
-from sparring.files import write_text
+from sparring.files import user_path, write_text
 from sparring.games.interface import Batch, Maps
 from sparring.games.registry import load_game
 from sparring.kernels.launch import Backend
@@ -34,7 +34,7 @@ class Context:
     def __init__(self, config: Config) -> None:
         self.config, self.game = config, load_game(config.game)
         self.environment = config.environment.resolve(self.game)
-        self.out = Path(config.out).expanduser()
+        self.out = user_path(config.out)
         self.device, self._device_words = choose_device(config.device)
         self.display = Display()
         self.say = self.display.say

@@ -12,7 +12,9 @@ import torch
 from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
 from sparring.model.policy import ModelConfig
+from sparring.training.ppo import PpoConfig
 
+MAX_CUDA_CHUNKS = 65_535
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
@@ -41,8 +43,12 @@ def _cuda_obstacle(device: torch.device) -> str | None:
         return "CUDA needs Sparring's `gpu` extra"
     try:
         torch.ones(1, device=device).sum().item()
-    except RuntimeError as error:
-        return f"CUDA does not work: {str(error).splitlines()[0]}"
+        # Each compiler has needs of its own: Triton, for one, needs a C compiler.
+        importlib.import_module("triton").runtime.driver.active.get_current_target()
+        if not importlib.import_module("numba.cuda").is_available():
+            return "numba-cuda cannot use this driver"
+    except (RuntimeError, ImportError, OSError) as error:
+        return f"CUDA does not work: {error}".splitlines()[0]
     return None
 
 
@@ -63,6 +69,19 @@ def seat_bytes(spec: GameSpec, seats: int, model: ModelConfig | None = None) -> 
     if model is not None:
         floats += edges * 3 * model.edge_width + model.blocks * model.width * (24 + seats)
     return 4 * floats
+
+
+def check_ppo_fits(
+    spec: GameSpec, seats: int, model: ModelConfig, ppo: PpoConfig, device: torch.device
+) -> None:
+    each = seat_bytes(spec, seats) + seat_bytes(spec, seats, model) // ppo.minibatches
+    keys = "train.rl.matches, train.rl.segment and environment.max_ships"
+    check_fits(keys, ppo.matches * ppo.segment * seats * each, device)
+    if device.type == "cuda" and ppo.matches * seats * -(-ppo.segment // 32) > MAX_CUDA_CHUNKS:
+        raise SparringError(
+            f"{keys} make over {MAX_CUDA_CHUNKS:,} chunks of 32 decisions, the most that "
+            "one launch of the scan takes: lower them"
+        )
 
 
 def check_fits(keys: str, needed: int, device: torch.device) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from sparring.agents.agent import FINE_TUNED, find_weights, model_path
 from sparring.errors import SparringError
-from sparring.files import write_json
+from sparring.files import user_path, write_json
 from sparring.live.interface import load_wire
 from sparring.live.validator import Validation, Validator
 from sparring.model.mlp import Mlp
@@ -17,7 +17,7 @@ from sparring.modes import validate
 from sparring.modes.collect import collect_data
 from sparring.modes.context import Context
 from sparring.modes.evaluate import describe_maps, evaluate
-from sparring.modes.machine import check_fits, seat_bytes
+from sparring.modes.machine import check_ppo_fits
 from sparring.modes.train_wm import pretrain_model
 from sparring.progress import Progress
 from sparring.training.keeper import keep_weights
@@ -31,7 +31,21 @@ def run(context: Context) -> None:
     collecting, pretraining, tuning = config.train.stages()
     if tuning:
         _check_ahead(context, pretraining)
+    if pretraining and config.world_model.data and not user_path(config.world_model.data).is_file():
+        raise SparringError(f"world_model.data={config.world_model.data} is no file")
     context.announce()
+    if (
+        tuning
+        and pretraining
+        and (config.train.rl.start or config.train.rl.policy_type == Mlp.kind)
+    ):
+        context.say(
+            "PPO will not start from this run's world model: train.run_rl=true runs it alone"
+        )
+    if collecting and pretraining and config.world_model.data:
+        context.say(
+            "pretraining will read world_model.data: train.run_collect=false skips collection"
+        )
     data = collect_data(context, config.collect.massive) if collecting else None
     pretrained = pretrain_model(context, data) if pretraining else None
     if not tuning:
@@ -51,7 +65,7 @@ def run(context: Context) -> None:
 
 def _check_ahead(context: Context, pretraining: bool) -> None:
     """Whatever would stop a later stage should stop the run before its first."""
-    config, train, spec = context.config, context.config.train, context.game.spec
+    config, train = context.config, context.config.train
     for name in train.evaluation.opponents:
         context.agent(name, "train.evaluation.opponents")
     if train.validation.every_steps:
@@ -61,10 +75,9 @@ def _check_ahead(context: Context, pretraining: bool) -> None:
             wire.reach(config.live.url)
     if train.rl.start or not pretraining:
         _starting_policy(context, None)
-    rl, seats = train.rl, context.environment.max_ships
-    each = seat_bytes(spec, seats) + seat_bytes(spec, seats, _size(context)) // rl.minibatches
-    keys = "train.rl.matches, train.rl.segment and environment.max_ships"
-    check_fits(keys, rl.matches * rl.segment * seats * each, context.device)
+    check_ppo_fits(
+        context.game.spec, context.environment.max_ships, _size(context), train.rl, context.device
+    )
 
 
 def _size(context: Context) -> ModelConfig:

@@ -5,6 +5,7 @@ from pathlib import Path
 from sparring.agents.agent import PRETRAINED, model_path
 from sparring.data.layout import data_path
 from sparring.data.reader import DataSet
+from sparring.files import user_path
 from sparring.model.world_model import WorldModel
 from sparring.modes.context import Context
 from sparring.modes.machine import check_fits, seat_bytes
@@ -21,9 +22,7 @@ def run(context: Context) -> None:
 def pretrain_model(context: Context, collected: Path | None) -> Path:
     """`collected` is this run's own data set, if it made one."""
     settings, game = context.config.world_model, context.game
-    source = (
-        Path(settings.data).expanduser() if settings.data else collected or data_path(context.out)
-    )
+    source = user_path(settings.data) if settings.data else collected or data_path(context.out)
     size = settings.model(on_gpu=context.device.type == "cuda")
     path = model_path(context.out, game.spec.name, PRETRAINED, context.run_name)
     metrics: dict[str, float] = {}

@@ -1,9 +1,9 @@
 """mode=verify: replay recordings of the real game through the simulator."""
 
 from dataclasses import asdict
-from pathlib import Path
 
 from sparring.errors import SparringError
+from sparring.files import user_path
 from sparring.kernels.launch import Backend
 from sparring.modes.context import Context
 
@@ -14,7 +14,7 @@ def run(context: Context) -> None:
     traces = context.config.traces
     if not traces:
         raise SparringError("mode=verify needs traces=FILE, a file of recorded matches")
-    replay = context.game.replay(Path(traces).expanduser(), Backend.on(context.device))
+    replay = context.game.replay(user_path(traces), Backend.on(context.device))
     context.announce()
     for difference in replay.differences:
         context.say(difference)

@@ -40,8 +40,8 @@ def keep_weights(
                 saved = good_steps
                 save_policy(good, path, provenance, good_steps)
             yield progress
+        save_policy(policy, path, provenance, candidate_steps)
     except BaseException:
         if good_steps:
             save_policy(good, path, provenance, good_steps)
         raise
-    save_policy(policy, path, provenance, candidate_steps)

@@ -21,7 +21,7 @@ from sparring.games.interface import (
     Snapshot,
 )
 from sparring.games.towerfall import changes, state, traces
-from sparring.games.towerfall.atlas import Atlas, Tables
+from sparring.games.towerfall.atlas import MAX_ATLAS_CELLS, Atlas, Tables
 from sparring.games.towerfall.generator import generate_maps
 from sparring.games.towerfall.maps import MAX_SIZE, parse_map, read_map_files
 from sparring.games.towerfall.observation import OBSERVE
@@ -50,6 +50,13 @@ class Towerfall(Game):
             raise SparringError("environment.world_size must be [width,height], in pixels")
         for side in environment.world_size:
             check_range("environment.world_size", side, MIN_GENERATED_SIZE, MAX_SIZE)
+        width, height = environment.world_size
+        most = MAX_ATLAS_CELLS // ((width // 20 + 5) * (height // 20 + 5))
+        if not environment.maps and environment.generated_maps > most:
+            raise SparringError(
+                f"environment.world_size={environment.world_size} leaves room for {most} maps: "
+                f"set environment.generated_maps={most} or fewer"
+            )
 
     def teams(self, seats: int) -> list[int]:
         return list(range(seats))
@@ -58,8 +65,7 @@ class Towerfall(Game):
         if environment.maps:
             return _atlas(tuple(read_map_files(environment.maps)))
         width, height = environment.world_size
-        # Larger worlds get fewer maps, for the same memory and time.
-        count = min(environment.generated_maps, max(8, 1024 * 800 * 600 // (width * height)))
+        count = environment.generated_maps
         return _atlas(tuple(generate_maps(count, (width, height), seed, held_out)))
 
     def read_maps(self, documents: Sequence[str], source: str) -> Maps:

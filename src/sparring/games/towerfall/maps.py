@@ -3,14 +3,13 @@
 import json
 import math
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, TypeGuard
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sparring.errors import SparringError
-from sparring.files import read_json_values
+from sparring.files import read_json_values, user_path
 
 MIN_SIZE, MAX_SIZE = 200, 4000  # of the view, in pixels
 MAX_CELLS = 210  # on either side of the grid
@@ -92,7 +91,7 @@ def read_map_files(paths: list[str]) -> list[Map]:
     maps: dict[Map, None] = {}
     for path in paths:
         found = False
-        for line, value in read_json_values(Path(path).expanduser(), MAX_FILE_BYTES):
+        for line, value in read_json_values(user_path(path), MAX_FILE_BYTES):
             for item in value if isinstance(value, list) else [value]:
                 recorded = isinstance(item, dict) and "map" in item
                 maps[parse_map(item["map"] if recorded else item, f"{path}, line {line}")] = None
