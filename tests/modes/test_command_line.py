@@ -134,7 +134,7 @@ def test_flags_stand_anywhere_and_the_printed_config_loads_back(capsys, tmp_path
     assert yaml.safe_load(printed)["environment"]["max_ships"] == 2
     assert list(tmp_path.iterdir()) == []
     (tmp_path / "mine.yaml").write_bytes(printed.replace("\n", "\r\n").encode("utf-8-sig"))
-    config = load_config("mine.yaml", ["mode=collect"])
+    config = load_config("mine.yaml", ["mode=Collect"])
     assert (config.seed, config.mode, config.environment.match_seconds) == (3, "collect", 4)
     assert config.train.rl.opponents["random"] == 1
 

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import signal
 import sys
@@ -33,6 +34,10 @@ Command = Callable[[Sequence[str]], None]
 def main(command: Command | None = None) -> None:
     # Both signals unwind the stack, so that temporary files and child processes go.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # Torch's idle threads would spin for milliseconds, on cores that the simulator's need.
+    os.environ.setdefault("GOMP_SPINCOUNT", "3000")
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a path may not fit the terminal's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     sys.exit(run(sys.argv[1:], command))
 
 

@@ -34,6 +34,7 @@ TEXT_KEYS = (
     "world_model.data",
     "train.rl.start",
 )
+NAME_KEYS = ("mode", "game", "device", "world_model.size", "train.rl.policy_type")  # in any case
 OPEN_KEY = "train.rl.opponents"  # a mapping that takes new keys
 
 
@@ -63,6 +64,8 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
             overrides = [_prepare(override, known) for override in overrides]
             merged = compose(name, overrides)
         _replace_opponents(merged, given, overrides)
+        for key in NAME_KEYS:
+            OmegaConf.update(merged, key, OmegaConf.select(merged, key).strip().lower())
         # Other defaults are looked up under this one.
         check_choice("train.rl.policy_type", merged.train.rl.policy_type, POLICIES)
         for key in known:  # one at a time, so that a failed ${reference} names its key

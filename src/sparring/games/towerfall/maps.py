@@ -83,7 +83,7 @@ def parse_map(value: Any, source: str) -> Map:
             raise refuse(f"spawn {point} is inside a solid cell")
 
     spawns = tuple((float(x), float(y)) for x, y in fields["spawns"])
-    return Map(str(fields.get("name", "unnamed")), (int(size[0]), int(size[1])), rows, spawns)
+    return Map(str(fields.get("name") or "unnamed"), (int(size[0]), int(size[1])), rows, spawns)
 
 
 def read_map_files(paths: list[str]) -> list[Map]:
