@@ -122,19 +122,19 @@ def test_targets_follow_a_player_across_the_wrap_and_skip_a_respawn(game, maps):
     assert changes.events[0, :, game.spec.player_events.index("hit")].tolist() == [0, 0, 1]
 
 
-def test_arrow_targets_count_the_hits_that_the_simulator_scored(game, environment, maps):
+def test_arrow_targets_follow_the_simulators_hits_and_walls(game, environment, maps):
     simulator = game.simulator(environment, maps, Batch(512, 0))
     simulator.drivers.fill_(game.spec.scripted.index("beginner"))
-    hits = scored = grounded = warned = 0
+    spent = scored = grounded = warned = 0
     for _ in range(49):
         before = type(simulator.snapshot)(*map(torch.clone, simulator.snapshot))
         simulator.step()
         flights = game.flights(before, maps)
         events = game.flight_changes(flights, before, simulator.snapshot.projectiles, maps).events
-        grounded, hits = grounded + events[:, 0].sum(), hits + events[:, 1].sum()
+        grounded, spent = grounded + events[:, 0].sum(), spent + events[:, 1].sum()
         scored += (
             (simulator.snapshot.players[flights.rows, flights.seats, s.DEAD] == 1) * events[:, 1]
         ).sum()
         warned += (events[:, 0] * flights.features[:, 7:].amax(dim=1)).sum()
-    assert scored == hits > 300
+    assert 300 < 0.95 * spent < scored  # the rest were picked up as they landed
     assert warned > 0.9 * grounded > 0

@@ -104,9 +104,10 @@ def test_a_disk_that_refuses_a_write_leaves_no_half_file(tmp_path, maps, data_fi
         "import resource; from sparring.modes.cli import main;"
         f"resource.setrlimit(resource.RLIMIT_FSIZE, ({limit}, {limit})); main()"
     )
+    # With -B, since the limit would also cut Python's own cached bytecode short.
     arguments = [*TINY, "mode=collect", "collect.rows=20000", "collect.small.matches=8"]
     done = subprocess.run(
-        [sys.executable, "-c", program, *arguments], capture_output=True, text=True
+        [sys.executable, "-B", "-c", program, *arguments], capture_output=True, text=True
     )
     [line] = done.stderr.splitlines()
     assert done.returncode == 1 and "cannot write" in line and "aggregated_data.h5" in line

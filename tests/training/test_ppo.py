@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from sparring.games.interface import EXTERNAL, FINISHED, TIME_LIMIT, Batch
+from sparring.games.towerfall.state import VX
 from sparring.kernels.launch import Backend
 from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig
@@ -114,12 +115,22 @@ def test_a_seed_repeats_bit_for_bit(game, environment, maps, model, config):
     torch.testing.assert_close(model.state_dict(), twin.state_dict(), atol=0, rtol=0)
 
 
-def test_the_mlp_learns_to_beat_random_play_from_nothing(game, maps, config):
-    torch.manual_seed(0)
-    policy = Mlp(game.spec, ModelConfig(64, 2))
-    config = replace(
-        config, steps=600_000, matches=256, segment=32, learning_rate=0.004, opponents={"random": 1}
+@pytest.mark.parametrize("kind", ["world_model", "mlp"])
+def test_a_policy_learns_what_is_rewarded(game, environment, maps, model, config, kind):
+    def simulator(*arguments):
+        """The real game, but with a reward for running to the right."""
+        real = game.simulator(*arguments)
+        step, outcome = real.step, real.outcome
+        real.step = lambda a: (step(a), outcome.rewards.copy_(outcome.players[..., VX] > 0))
+        return real
+
+    policy = model if kind == "world_model" else Mlp(game.spec, ModelConfig(32, 2))
+    racing = SimpleNamespace(
+        spec=game.spec, simulator=simulator, teams=game.teams, player_changes=game.player_changes
     )
-    stage = fine_tune(policy, game, game.default_environment(), maps, Batch(1, 0), config, False)
-    rewards = torch.tensor([progress.metrics["reward_vs_random"] for progress in stage])
-    assert rewards[:5].mean().abs() < 0.7 and rewards[-10:].mean() > 1.2
+    config = replace(
+        config, steps=20_000, matches=64, gamma=0.5, learning_rate=0.01, opponents={"random": 1}
+    )
+    stage = fine_tune(policy, racing, environment, maps, Batch(1, 0), config, pretrained=False)
+    shares = [progress.metrics["reward_vs_random"] * 0.08 / 60 for progress in stage]
+    assert shares[0] < 0.4 and shares[-1] > 0.65

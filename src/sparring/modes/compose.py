@@ -69,7 +69,10 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
         # Other defaults are looked up under this one.
         check_choice("train.rl.policy_type", merged.train.rl.policy_type, POLICIES)
         for key in known:  # one at a time, so that a failed ${reference} names its key
-            OmegaConf.select(merged, key)
+            try:
+                OmegaConf.select(merged, key)
+            except OmegaConfBaseException as error:
+                raise SparringError(f"{key}: {str(error).splitlines()[0]}") from error
         config = OmegaConf.to_object(merged)
     except (HydraException, OmegaConfBaseException) as error:
         raise SparringError(_explain(error)) from error

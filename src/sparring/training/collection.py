@@ -63,9 +63,10 @@ def collect(
 ) -> Stage[Collected]:
     """Write whole matches, at most `batch.matches` at once, until there are at least `rows`."""
     decisions, seats = game.match_decisions(environment), environment.max_ships
+    wave_rows = decisions * min(batch.matches, -(-rows // decisions))
+    _check_space(path, rows, wave_rows, row_fields(game.spec, seats, slots=0))
     slots = game.simulator(environment, maps, replace(batch, matches=1)).snapshot.projectiles
     fields = row_fields(game.spec, seats, slots.shape[1])
-    _check_space(path, rows, decisions * min(batch.matches, -(-rows // decisions)), fields)
     played = lost = 0
     with new_data_set(path, game.spec, fields, maps.documents(), gamma, provenance) as writer:
         while writer.rows < rows:

@@ -100,9 +100,13 @@ def test_inputs_arrive_zero_to_three_ticks_late(game, environment, maps):
 
 def test_a_step_allocates_nothing_that_grows_with_the_batch(game, environment, maps):
     simulator = played(start(game, environment, maps, Batch(4096, 0)), 2)
-    with torch.profiler.profile() as profile:
+
+    class NoTorch(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, function, *_, **__):
+            pytest.fail(f"a step called {function}")
+
+    with NoTorch():
         simulator.step()
-    assert not [event.name for event in profile.events() if event.name.startswith("aten::")]
     tracemalloc.start()
     simulator.step()
     peak = tracemalloc.get_traced_memory()[1]

@@ -10,7 +10,7 @@ from sparring.games.towerfall.geometry import OWN_CELL, PAD
 
 MOTION = ("dx", "dy", "dvx", "dvy")
 PLAYER_EVENTS = ("drawing", "fired", "hit", "picked_up", "jumps_restored")
-ARROW_EVENTS = ("grounded", "hit")
+ARROW_EVENTS = ("grounded", "spent")  # spent in a player, or picked up as it landed
 LOOK_AHEAD = (0.0, 0.02, 0.04, 0.06, 0.08, 0.1)  # seconds along an arrow's course
 ARROW_FEATURES = (
     *("vx", "vy", "dx", "dy", "dvx", "dvy", "has_target"),
@@ -68,9 +68,9 @@ def flight_changes(found: Flights, before: Snapshot, after_NAF: Tensor, tables: 
     same_Q = (new_QF[:, s.KIND] != 0) & (new_QF[:, s.OWNER] == old_QF[:, s.OWNER])
     same_Q &= motion_QF[:, :2].abs().amax(dim=1) < 3
     grounded_Q = same_Q & (new_QF[:, s.KIND] == float(s.GROUNDED))
-    hit_Q = ~grounded_Q & (~same_Q | (new_QF[:, s.SPENT] != 0))
-    events_QF = torch.stack((grounded_Q, hit_Q), dim=1).float()
-    return Changes(motion_QF, events_QF, ~hit_Q, torch.ones_like(hit_Q))
+    spent_Q = ~grounded_Q & (~same_Q | (new_QF[:, s.SPENT] != 0))
+    events_QF = torch.stack((grounded_Q, spent_Q), dim=1).float()
+    return Changes(motion_QF, events_QF, ~spent_Q, torch.ones_like(spent_Q))
 
 
 def _periods(tables: Tables, maps_N: Tensor) -> Tensor:
