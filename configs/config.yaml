@@ -63,27 +63,38 @@ train:
     mlp_width: 128
     mlp_layers: 2
     tuned:  # the defaults that differ with policy_type
-      world_model: {steps: 3500000, minibatches: 8, learning_rate: 0.001, entropy_weight: 0.003}
-      mlp: {steps: 20000000, minibatches: 16, learning_rate: 0.002, entropy_weight: 0.003}
+      world_model:
+        steps: 3500000
+        minibatches: 8
+        epochs: 1
+        learning_rate: 0.001
+        value_weight: 0.5
+        entropy_weight: 0.003
+        opponents: {self: 0.5, expert: 0.35, chaser: 0.15}
+      mlp:  # from scratch, it needs easier opponents and more exploration
+        steps: 13000000
+        minibatches: 16
+        epochs: 2
+        learning_rate: 0.003
+        value_weight: 4.0
+        entropy_weight: 0.01
+        opponents: {self: 0.4, expert: 0.1, chaser: 0.5}
     steps: ${.tuned.${.policy_type}.steps}
     matches: 1024
     segment: 32
     minibatches: ${.tuned.${.policy_type}.minibatches}
-    epochs: 1
+    epochs: ${.tuned.${.policy_type}.epochs}
     learning_rate: ${.tuned.${.policy_type}.learning_rate}
     gamma: 0.985
     gae_lambda: 0.9
     clip: 0.2
-    value_weight: 0.5
+    value_weight: ${.tuned.${.policy_type}.value_weight}
     entropy_weight: ${.tuned.${.policy_type}.entropy_weight}
     state_weight: 0.2
     value_warmup: 0.02
     anchor_weight: 0.05
     anchor_share: 0.2
-    opponents:
-      self: 0.5
-      expert: 0.35
-      chaser: 0.15
+    opponents: {}  # shares of the matches. One key changes the tuned mix; a mapping replaces it.
   evaluation:  # of the finished bot, in the simulator, on held-out maps
     opponents: [chaser, expert]
     matches: 400

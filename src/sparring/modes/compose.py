@@ -9,10 +9,9 @@ from typing import Any
 import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
-from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 import sparring
@@ -51,19 +50,18 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
     shipped = sorted(path.stem for path in folder.glob("*.yaml"))
     try:
         with initialize_config_dir(str(folder), version_base="1.3"):
-            given: list[str] = []
             known = list(_keys(OmegaConf.to_container(compose("config"))))
             if name not in shipped and Path(name).is_file():
-                changes = _read_changes(Path(name), known)
-                store.store(name="from_file", node=changes)
-                given, name = list(_keys(changes)), "from_file"
+                store.store(name="from_file", node=_read_changes(Path(name), known))
+                name = "from_file"
             elif name.removesuffix(".yaml") not in shipped:
                 raise SparringError(
                     f"--config-name {name} is no file, and not one of {', '.join(shipped)}"
                 )
-            overrides = [_prepare(override, known) for override in overrides]
-            merged = compose(name, overrides)
-        _replace_opponents(merged, given, overrides)
+            merged = compose(name, [_prepare(override, known) for override in overrides])
+            whole_mix_given = bool(compose(name).train.rl.opponents) or any(
+                override.lstrip("+").startswith(f"{OPEN_KEY}=") for override in overrides
+            )
         for key in NAME_KEYS:
             OmegaConf.update(merged, key, OmegaConf.select(merged, key).strip().lower())
         # Other defaults are looked up under this one.
@@ -77,27 +75,15 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
     except (HydraException, OmegaConfBaseException) as error:
         raise SparringError(_explain(error)) from error
     assert isinstance(config, Config)
+    if not whole_mix_given:
+        rl = config.train.rl
+        rl.opponents = rl.tuned[rl.policy_type].opponents | rl.opponents
     config.check(load_game(config.game))
     return config
 
 
 def to_yaml(config: Config) -> str:
     return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
-
-
-def _replace_opponents(merged: DictConfig, file_keys: list[str], overrides: Sequence[str]) -> None:
-    """Whoever gives the whole mapping means only those opponents, but Hydra merges mappings."""
-    named = {key.rpartition(".")[2] for key in file_keys if key.startswith(f"{OPEN_KEY}.")}
-    whole = bool(named)
-    for override in OverridesParser.create().parse_overrides(list(overrides)):
-        key, value = override.key_or_group, override.value()
-        if key == OPEN_KEY and isinstance(value, dict):
-            whole, named = True, set(value)
-        elif key.startswith(f"{OPEN_KEY}."):
-            named.add(key.rpartition(".")[2])
-    if whole:
-        shares = merged.train.rl.opponents
-        merged.train.rl.opponents = {name: shares[name] for name in shares if name in named}
 
 
 def _keys(node: Any, prefix: str = "") -> Iterator[str]:

@@ -88,8 +88,11 @@ class TunedSettings:
 
     steps: int
     minibatches: int
+    epochs: int
     learning_rate: float
+    value_weight: float
     entropy_weight: float
+    opponents: dict[str, float]
 
 
 @dataclass
