@@ -71,8 +71,8 @@ class Context:
     def batch(self, stream: str, matches: int) -> Batch:
         return Batch(matches, self.seed_for(stream), backend=Backend.on(self.device))
 
-    def agent(self, name: str, key: str, device: torch.device | str | None = None) -> Agent:
-        return load_agent(name, self.game.spec, self.out, device or self.device, key)
+    def agent(self, name: str, key: str) -> Agent:
+        return load_agent(name, self.game.spec, self.out, self.device, key)
 
     def follow(
         self,

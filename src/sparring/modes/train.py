@@ -154,10 +154,7 @@ def _judge(context: Context, weights: Path, url: str | None) -> None:
         context.report.update(simulated=simulated)
         if url is not None:
             name, wire = train.validation.opponent, load_wire(context.config.game)
-            teams = (
-                context.agent(str(weights), "weights", "cpu"),
-                validate.live_opponent(context, name, "train.validation.opponent"),
-            )
+            teams = bot, validate.live_opponent(context, name, "train.validation.opponent")
             report = validate.play_live(context, wire, url, teams, context.config.live.rooms)
             context.report.update(live=validate.report_fields(report))
             _log_result(context, "live", train.rl.steps, context.report["live"])

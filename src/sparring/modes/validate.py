@@ -16,7 +16,7 @@ LATE_SHARE_TO_MENTION = 0.02
 def run(context: Context) -> None:
     config, wire = context.config, load_wire(context.config.game)
     teams = (
-        context.agent(config.team1, "team1", "cpu"),
+        context.agent(config.team1, "team1"),
         live_opponent(context, config.team2, "team2"),
     )
     if config.environment.maps:
@@ -31,7 +31,7 @@ def run(context: Context) -> None:
 
 
 def live_opponent(context: Context, name: str, key: str) -> Agent | None:
-    return None if name.lower() == SERVER_BOT else context.agent(name, key, "cpu")
+    return None if name.lower() == SERVER_BOT else context.agent(name, key)
 
 
 @contextmanager
