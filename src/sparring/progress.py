@@ -1,6 +1,6 @@
 """What a stage yields as it runs. Its mode shows and logs it."""
 
-from collections.abc import Generator, Mapping
+from collections.abc import Generator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias, TypeVar
 
@@ -12,6 +12,7 @@ class Progress:
     done: int
     total: int
     metrics: Mapping[str, float] = field(default_factory=dict)
+    curves: Mapping[str, Sequence[float]] = field(default_factory=dict)  # each a heat map's row
 
 
 Stage: TypeAlias = Generator[Progress, None, Result]

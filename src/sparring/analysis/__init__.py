@@ -1,0 +1,1 @@
+"""Pages, plots and summaries that diagnose data sets, runs and models."""
