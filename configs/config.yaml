@@ -48,6 +48,10 @@ world_model:
   segment: 32
   learning_rate: 0.003
   warmup_updates: 50
+  scheduler:
+    type: warmup_constant  # or linear_range_test or exponential_range_test, which sweep the rate
+    start_lr: 1.0e-6  # of a range test
+    end_lr: null  # 0.1 for the linear test and 1 for the exponential one
   state_weight: 1.0
   value_weight: 0.5
   validation_share: 0.03
@@ -106,3 +110,10 @@ train:
 live:
   url: null  # an embedded server
   rooms: 24
+
+logging:  # besides metrics.jsonl and metrics.csv; each needs the extra of its name
+  tensorboard: false
+  wandb: false
+  wandb_mode: offline  # or online
+  wandb_project: sparring
+  wandb_entity: null  # the account's default

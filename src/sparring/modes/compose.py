@@ -32,8 +32,18 @@ TEXT_KEYS = (
     "live.url",
     "world_model.data",
     "train.rl.start",
+    "logging.wandb_project",
+    "logging.wandb_entity",
 )
-NAME_KEYS = ("mode", "game", "device", "world_model.size", "train.rl.policy_type")  # in any case
+NAME_KEYS = (  # in any case
+    "mode",
+    "game",
+    "device",
+    "world_model.size",
+    "world_model.scheduler.type",
+    "train.rl.policy_type",
+    "logging.wandb_mode",
+)
 OPEN_KEY = "train.rl.opponents"  # a mapping that takes new keys
 
 

@@ -9,6 +9,8 @@ from sparring.model.policy import ModelConfig
 from sparring.training.collection import SkillConfig
 from sparring.training.ppo import PpoConfig
 from sparring.training.pretraining import PretrainingConfig
+from sparring.training.schedule import SchedulerConfig
+from sparring.training.trackers import LoggingConfig
 
 MODES = (
     "train",
@@ -72,6 +74,7 @@ class WorldModelSettings(PretrainingConfig):
     size: str
     width: int | None
     blocks: int | None
+    scheduler: SchedulerConfig
 
     def model(self, on_gpu: bool) -> ModelConfig:
         check_choice("world_model.size", self.size, ("auto", *SIZES))
@@ -165,6 +168,7 @@ class Config:
     world_model: WorldModelSettings
     train: TrainSettings
     live: LiveConfig
+    logging: LoggingConfig
 
     def check(self, game: Game) -> None:
         """Also fills in the game's defaults."""
@@ -177,6 +181,8 @@ class Config:
         self.environment = EnvironmentSettings(**vars(environment))
         self.collect.check()
         self.world_model.check()
+        self.world_model.scheduler.check()
         self.world_model.model(on_gpu=False)
         self.train.check(game)
         self.live.check()
+        self.logging.check()
