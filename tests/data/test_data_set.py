@@ -51,7 +51,7 @@ def put(name, index, value):
         (lambda file: file["actions"].resize(9000, axis=0), r"`actions` is uint8 \(9000, 2, 5\)"),
         (lambda file: file.attrs.update(game="dogfight"), "for the game dogfight, not towerfall"),
         (lambda file: file.attrs.update(format_version=2), "upgrade"),
-        (lambda file: file.attrs.pop("max_ships"), "is damaged"),
+        (lambda file: file.attrs.pop("max_ships"), "`max_ships` is missing"),
         (put("players", (70, 0, 0), np.nan), "`players` holds NaN"),
         (put("map_ids", 70, 16), "`map_ids` is out of range"),
         (put("expert_actions", (70, 1, 2), 2), "`expert_actions` is out of range"),
@@ -63,7 +63,7 @@ def test_a_damaged_data_set_is_refused_by_field(game, data_file, tmp_path, damag
     with h5py.File(path, "r+") as file:
         damage(file)
     with pytest.raises(SparringError, match=rf"copy\.h5.*{cause}"), DataSet(path, game) as data:
-        data.read(0, 100)
+        data.read(0, 100), data.maps
 
 
 def test_a_truncated_file_is_refused(game, data_file, tmp_path):

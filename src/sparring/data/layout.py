@@ -39,6 +39,12 @@ def row_fields(spec: GameSpec, seats: int, slots: int) -> dict[str, Field]:
     }
 
 
+def index_tops(spec: GameSpec, maps: int) -> dict[str, NDArray[np.int64]]:
+    """The fields that are indices, and how many things each column chooses among."""
+    sizes = np.array([head.size for head in spec.heads])
+    return {"actions": sizes, "expert_actions": sizes, "map_ids": np.array([maps])}
+
+
 def row_bytes(fields: dict[str, Field]) -> int:
     return sum(int(np.prod(shape)) * np.dtype(dtype).itemsize for shape, dtype in fields.values())
 

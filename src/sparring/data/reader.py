@@ -1,15 +1,16 @@
 """Opens a data set, refuses one that is not sound, and reads spans of its rows."""
 
+import functools
+from collections.abc import Iterable
 from pathlib import Path
 from types import TracebackType
 from typing import Self
 
-import h5py
 import numpy as np
 
-from sparring.data.layout import FEATURE_LISTS, FORMAT_VERSION, Rows, row_fields
-from sparring.errors import SparringError
-from sparring.games.interface import Game
+from sparring.data.archive import Archive
+from sparring.data.layout import FEATURE_LISTS, FORMAT_VERSION, Rows, index_tops, row_fields
+from sparring.games.interface import Game, Maps
 from sparring.provenance import check_stamp
 
 # Observations are rebuilt from the raw state, so training does not read the stored tokens.
@@ -20,25 +21,15 @@ TRAINING_FIELDS = (
 
 
 class DataSet:
+    """Opening checks the layout. Values are checked when read, and maps when built."""
+
     def __init__(self, path: Path, game: Game) -> None:
-        if not path.is_file():
-            raise SparringError(
-                f"there is no data set at {path}: make one with mode=collect_massive"
-            )
-        self.path, self.spec = path, game.spec
+        self.path, self.spec, self._game = path, game.spec, game
+        self._archive = Archive(path)
         try:
-            self._file = h5py.File(path, "r")
-        except OSError as error:
-            raise SparringError(f"{path} is not a whole HDF5 file: {error}") from error
-        try:
-            self._check()
-            documents = list(self._array("maps").asstr()[:])
-            self.maps, self._map_count = game.read_maps(documents, f"{path}: maps"), len(documents)
-        except (OSError, KeyError, TypeError, ValueError, IndexError) as error:
-            self._file.close()
-            raise SparringError(f"{path} is damaged: {error}") from error
+            self._check_layout()
         except BaseException:
-            self._file.close()
+            self.close()
             raise
 
     def __enter__(self) -> Self:
@@ -47,52 +38,42 @@ class DataSet:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._file.close()
+        self.close()
 
-    def read(self, start: int, stop: int) -> Rows:
+    def close(self) -> None:
+        self._archive.close()
+
+    def documents(self) -> list[str]:
+        """The maps that `map_ids` index."""
+        return self._archive.documents()
+
+    @functools.cached_property
+    def maps(self) -> Maps:
+        return self._game.read_maps(self.documents(), f"{self.path}: `maps`")
+
+    def read(self, start: int, stop: int, names: Iterable[str] = TRAINING_FIELDS) -> Rows:
         """The values are checked, because kernels index with some of them."""
         rows = {}
-        for name, array in self._training_arrays.items():
-            try:
-                rows[name] = values = array[start:stop]
-            except OSError as error:
-                raise self._damaged(name, f"cannot be read at row {start}") from error
-            if values.dtype.kind == "f" and not np.isfinite(values).all():
-                raise self._damaged(name, f"holds NaN or infinity in rows {start} to {stop}")
-        sizes = [head.size for head in self.spec.heads]
-        for name, top in (
-            ("actions", sizes),
-            ("expert_actions", sizes),
-            ("map_ids", [self._map_count]),
-        ):
-            if ((rows[name] < 0) | (rows[name] >= top)).any():
-                raise self._damaged(name, f"is out of range in rows {start} to {stop}")
+        for name in names:
+            rows[name] = self._archive.read(name, self._arrays[name], start, stop)
+            self._archive.check_values(name, rows[name], start, self._tops.get(name))
         return rows
 
-    def _check(self) -> None:
-        spec, attributes = self.spec, self._file.attrs
-        check_stamp(
-            self.path, attributes, "data set", FORMAT_VERSION, spec.name, spec.rules_version
-        )
+    def check(self, start: int, stop: int) -> None:
+        """Refuse damage to any field of these rows, whether training reads it or not."""
+        for name in self._arrays:
+            self.read(start, stop, [name])
+
+    def _check_layout(self) -> None:
+        spec, archive = self.spec, self._archive
+        stamp = archive.attributes()
+        check_stamp(self.path, stamp, "data set", FORMAT_VERSION, spec.name, spec.rules_version)
         for name in FEATURE_LISTS[1:]:
-            if tuple(attributes[name]) != getattr(spec, name):
-                raise self._damaged(name, f"differs from that of {spec.name}")
-        self.lengths = self._array("episode_lengths")[:].astype(np.int64)
-        if self.lengths.ndim != 1 or not len(self.lengths) or self.lengths.min() < 1:
-            raise self._damaged("episode_lengths", "must list one positive length for each match")
+            archive.check_columns(name, getattr(spec, name))
+        self.seats, self.slots = archive.seats(), archive.slots()
+        fields = row_fields(spec, self.seats, self.slots)
+        self.rows = archive.rows(fields)
+        self._arrays = {name: archive.shaped(name, self.rows, fields[name]) for name in fields}
+        self.lengths = archive.lengths(self.rows)
         self.starts = np.cumsum(self.lengths) - self.lengths
-        self.rows, self.seats = int(self.lengths.sum()), int(attributes["max_ships"])
-        fields = row_fields(spec, self.seats, self._array("projectiles").shape[1])
-        self._training_arrays = {name: self._array(name) for name in TRAINING_FIELDS}
-        for name, array in self._training_arrays.items():
-            shape, dtype = (self.rows, *fields[name].shape), np.dtype(fields[name].dtype)
-            if (array.shape, array.dtype) != (shape, dtype):
-                raise self._damaged(name, f"is {array.dtype} {array.shape}, not {dtype} {shape}")
-
-    def _array(self, name: str) -> h5py.Dataset:
-        if not isinstance(self._file.get(name), h5py.Dataset):
-            raise self._damaged(name, "is missing")
-        return self._file[name]
-
-    def _damaged(self, name: str, cause: str) -> SparringError:
-        return SparringError(f"{self.path}: `{name}` {cause}; collect the data again")
+        self._tops = index_tops(spec, len(archive.array("maps")))

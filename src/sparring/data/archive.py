@@ -1,0 +1,153 @@
+"""One HDF5 file, whose every way of failing becomes an error that names the field."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+
+from sparring.data.layout import CHUNK_ROWS, Field
+from sparring.errors import SparringError
+
+# Left alone, this cache grows with the index of chunks, and so with the file.
+METADATA_CACHE_BYTES = 128 << 10
+_HDF5_ERRORS = (OSError, KeyError, RuntimeError, TypeError, ValueError)
+
+
+class Damage(SparringError):
+    def __init__(self, path: Path, field: str, cause: str) -> None:
+        super().__init__(f"{path}: `{field}` {cause}; collect the data again")
+        self.field, self.cause = field, cause
+
+
+class Archive:
+    def __init__(self, path: Path) -> None:
+        if not path.is_file():
+            raise SparringError(
+                f"there is no data set at {path}: make one with mode=collect_massive"
+            )
+        self.path = path
+        path.open("rb").close()  # the system explains a lack of rights better than HDF5 does
+        try:
+            # A pass seldom wants a chunk twice, so a cache of them would only take memory.
+            self._file = h5py.File(path, "r", rdcc_nbytes=0)
+        except BlockingIOError as error:
+            raise SparringError(f"{path} is locked: close the program that writes it") from error
+        except _HDF5_ERRORS as error:
+            raise SparringError(f"{path} is not a whole HDF5 file: {error}") from error
+        cache = self._file.id.get_mdc_config()
+        cache.set_initial_size = True
+        cache.initial_size = cache.min_size = cache.max_size = METADATA_CACHE_BYTES
+        self._file.id.set_mdc_config(cache)
+
+    def close(self) -> None:
+        self._file.close()
+
+    def attributes(self) -> dict[str, Any]:
+        with self._reading("attributes"):
+            return dict(self._file.attrs)
+
+    def attribute(self, name: str) -> Any:
+        with self._reading(name):
+            if name not in self._file.attrs:
+                raise Damage(self.path, name, "is missing")
+            return self._file.attrs[name]
+
+    def array(self, name: str) -> h5py.Dataset:
+        with self._reading(name):
+            array = self._file.get(name)
+            if not isinstance(array, h5py.Dataset):
+                raise Damage(self.path, name, "is missing")
+            if not array.shape:
+                raise Damage(self.path, name, "has no rows")
+            return array
+
+    def shaped(self, name: str, rows: int, field: Field) -> h5py.Dataset:
+        array, shape, dtype = self.array(name), (rows, *field.shape), np.dtype(field.dtype)
+        with self._reading(name):
+            if (array.shape, array.dtype) != (shape, dtype):
+                cause = f"is {array.dtype} {array.shape}, not {dtype} {shape}"
+                raise Damage(self.path, name, cause)
+        return array
+
+    def check_columns(self, name: str, expected: tuple[str, ...]) -> None:
+        if tuple(np.ravel(self.attribute(name)).tolist()) != expected:
+            raise Damage(self.path, name, "does not list the game's columns")
+
+    def seats(self) -> int:
+        seats = self.attribute("max_ships")
+        if not isinstance(seats, np.integer) or seats < 1:
+            raise Damage(self.path, "max_ships", "must be a positive whole number")
+        return int(seats)
+
+    def slots(self) -> int:
+        shape = self.array("projectiles").shape
+        if len(shape) != 3 or not shape[1]:
+            raise Damage(self.path, "projectiles", f"is {shape}, not (rows, slots, fields)")
+        return int(shape[1])
+
+    def rows(self, names: Iterable[str]) -> int:
+        """The count that most of these fields share, so that the odd one out takes the blame."""
+        counts: Counter[int] = Counter()
+        for name in names:
+            try:
+                counts[len(self.array(name))] += 1
+            except Damage:
+                continue  # `shaped` reports it
+        return max(counts, key=counts.__getitem__, default=0)
+
+    def lengths(self, rows: int) -> NDArray[np.int64]:
+        name = "episode_lengths"
+        array = self.array(name)
+        with self._reading(name):
+            listed = array.ndim == 1 and array.dtype.kind in "iu" and 0 < len(array) <= rows
+            lengths = np.asarray(array[:] if listed else [0], np.int64)
+        if lengths.min() < 1 or lengths.max() > rows:
+            raise Damage(self.path, name, f"must give each match a length from 1 to {rows}")
+        if lengths.sum() != rows:
+            raise Damage(self.path, name, f"adds up to {lengths.sum()} rows, not {rows}")
+        return lengths
+
+    def documents(self) -> list[str]:
+        array = self.array("maps")
+        with self._reading("maps"):
+            if array.ndim != 1 or not len(array) or not h5py.check_string_dtype(array.dtype):
+                raise Damage(self.path, "maps", "must list one JSON text for each map")
+            return list(array.asstr()[:])
+
+    def read(self, name: str, array: h5py.Dataset, start: int, stop: int) -> NDArray[Any]:
+        try:
+            values: NDArray[Any] = array[start:stop]
+        except _HDF5_ERRORS as error:
+            edge = start - start % CHUNK_ROWS + CHUNK_ROWS
+            if edge < stop:  # find the first chunk that fails
+                for at in (start, *range(edge, stop, CHUNK_ROWS)):
+                    self.read(name, array, at, at - at % CHUNK_ROWS + CHUNK_ROWS)
+            cause = f"fails its checksum or cannot be read, from row {start}"
+            raise Damage(self.path, name, cause) from error
+        return values
+
+    def check_values(
+        self, name: str, values: NDArray[Any], start: int, tops: NDArray[np.int64] | None
+    ) -> None:
+        """Floats must be finite. With `tops`, values must be from 0 to just under those."""
+        if tops is not None:
+            sound, cause = (values >= 0) & (values < tops), "is out of range"
+        elif values.dtype.kind == "f":
+            sound, cause = np.isfinite(values), "holds NaN or infinity"
+        else:
+            return
+        if not sound.all():
+            row = start + int(sound.reshape(len(values), -1).all(axis=1).argmin())
+            raise Damage(self.path, name, f"{cause} at row {row}")
+
+    @contextmanager
+    def _reading(self, name: str) -> Iterator[None]:
+        try:
+            yield
+        except _HDF5_ERRORS as error:
+            raise Damage(self.path, name, f"cannot be read ({error})") from error
