@@ -6,9 +6,9 @@ from sparring.errors import SparringError, check_choice, check_range
 
 WARMUP_CONSTANT = "warmup_constant"
 LINEAR_RANGE_TEST, EXPONENTIAL_RANGE_TEST = "linear_range_test", "exponential_range_test"
-# Where each sweep ends by default. A linear one would pass every useful rate at once on its way
-# to the exponential one's end.
-RANGE_TESTS = {LINEAR_RANGE_TEST: 0.1, EXPONENTIAL_RANGE_TEST: 1.0}
+# Where each sweep ends by default: past divergence. The linear one ends sooner, since it spends
+# so few of its updates on low rates.
+RANGE_TESTS = {LINEAR_RANGE_TEST: 0.5, EXPONENTIAL_RANGE_TEST: 1.0}
 
 
 @dataclass
