@@ -17,6 +17,7 @@ modes:
   mode=collect          write a small data set of expert play
   mode=collect_massive  write a large one
   mode=train_wm         pretrain the world model on the latest data set
+  mode=eval_wm          roll the world model forward, and write an HTML report
   mode=evaluate         play team1 against team2 in the simulator
   mode=validate         play them on a live server
   mode=verify           replay recorded matches, given as traces=FILE
@@ -99,7 +100,8 @@ def _run_mode(arguments: Sequence[str]) -> None:
         check_writable(report_path)
     context = Context(config)
     try:
-        importlib.import_module(f"sparring.modes.{config.mode}").run(context)
+        with context:
+            importlib.import_module(f"sparring.modes.{config.mode}").run(context)
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise SparringError(
             f"mode={config.mode} ran out of memory on {context.device}: lower train.rl.matches, "

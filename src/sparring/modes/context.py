@@ -5,11 +5,11 @@ import json
 import shlex
 import sys
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -20,18 +20,27 @@ from sparring.games.registry import load_game
 from sparring.kernels.launch import Backend
 from sparring.modes.compose import to_yaml
 from sparring.modes.display import Display
+from sparring.modes.extras import require_extra
 from sparring.modes.machine import choose_device, tune_process
 from sparring.modes.schema import Config
 from sparring.progress import Progress, Result, Stage
 from sparring.provenance import Provenance
 from sparring.training.metrics import MetricLog
+from sparring.training.trackers import Tracker
 
 # Each use of the seed gets a stream of its own, so that evaluation never replays training.
 STREAMS = ("collect", "ppo", "evaluate", "live")
+TRAINING_STAGES = ("collect", "pretrain", "ppo")
 
 
 class Context:
+    """Leaving its `with` block closes the run's trackers."""
+
     def __init__(self, config: Config) -> None:
+        for tracker in ("tensorboard", "wandb"):
+            if getattr(config.logging, tracker):
+                require_extra(tracker, f"logging.{tracker}=true")
+        self._closing = ExitStack()
         self.config, self.game = config, load_game(config.game)
         self.environment = config.environment.resolve(self.game)
         self.out = user_path(config.out)
@@ -47,6 +56,12 @@ class Context:
         tune_process()
         torch.manual_seed(config.seed)
 
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        self._closing.__exit__(*failure)
+
     def announce(self) -> None:
         self.say(f"{self.config.game}, seed {self.config.seed}, on {self._device_words}")
 
@@ -55,7 +70,22 @@ class Context:
         """Makes the run's folder, which only the modes that produce files need."""
         folder = self.out / "runs" / self.run_name
         write_text(folder / "config.yaml", to_yaml(self.config))
-        return MetricLog(folder)
+        # The trackers are imported late, since they are extras, and slow to load.
+        logging, trackers = self.config.logging, []
+        if logging.tensorboard:
+            from sparring.training.tensorboard_tracker import TensorBoardTracker
+
+            trackers.append(self._closed_at_exit(TensorBoardTracker(folder)))
+        if logging.wandb:
+            from sparring.training.wandb_tracker import WandbTracker
+
+            tracker = WandbTracker(folder, logging, asdict(self.config), self.say)
+            trackers.append(self._closed_at_exit(tracker))
+        return MetricLog(folder, trackers)
+
+    def _closed_at_exit(self, tracker: Tracker) -> Tracker:
+        self._closing.push(lambda kind, *_: tracker.close(failed=kind is not None))
+        return tracker
 
     @functools.cached_property
     def training_maps(self) -> Maps:
@@ -82,6 +112,8 @@ class Context:
         watch: Callable[[Progress], None] = lambda _: None,
     ) -> Result:
         """Run a stage, showing its progress and logging its metrics."""
+        if self.config.logging.wandb and name in TRAINING_STAGES:
+            _ = self.log  # so that trouble with the account is told before the work, not after it
         with closing(stage), self.display.stage(name, unit) as show:
             while True:
                 try:
@@ -90,8 +122,8 @@ class Context:
                     result: Result = stop.value
                     return result
                 show(progress)
-                if progress.metrics:
-                    self.log.write(name, progress.done, progress.metrics)
+                if progress.metrics or progress.curves:
+                    self.log.write(name, progress.done, progress.metrics, progress.curves)
                 watch(progress)
 
     def suggest(self, *overrides: str) -> None:
