@@ -1,0 +1,86 @@
+"""Samples the backbone's latents on recorded matches, with what was true of each.
+
+Shapes: T decisions, S seats, D width, N points (one seat at one decision).
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from sparring.data.reader import DataSet
+from sparring.games.interface import Game, GameSpec, Observation, Snapshot
+from sparring.model.policy import Policy
+
+VALUE, RETURN, EXPERT = "value", "return", "expert_"
+POINTS_PER_MATCH = 40  # neighbours in time are alike, and many would draw each match as a thread
+SEGMENT = 256  # decisions at once, which bounds the memory that a long match takes
+
+
+@dataclass(frozen=True)
+class Latents:
+    points_ND: NDArray[np.float32]
+    features: dict[str, NDArray[Any]]  # each N long; NaN where a head could have no effect
+    matches: int
+
+
+def feature_names(spec: GameSpec) -> list[str]:
+    """Everything that can colour a point."""
+    experts = (EXPERT + head.name for head in spec.heads)
+    return list(dict.fromkeys((VALUE, RETURN, *experts, *spec.player_fields, *spec.token_features)))
+
+
+def default_features(spec: GameSpec) -> list[str]:
+    experts = (EXPERT + head.name for head in spec.heads if head.only_when is None)
+    return [VALUE, *experts, *spec.player_fields]
+
+
+@torch.no_grad()
+def sample_latents(
+    model: Policy, game: Game, data: DataSet, names: Sequence[str], points: int, seed: int
+) -> Latents:
+    """Up to `points` points. Each match is played from its start, so that memory is as in use."""
+    rng = np.random.default_rng(seed)
+    each = max(POINTS_PER_MATCH, math.ceil(points / len(data.lengths)))
+    parts: list[tuple[Tensor, dict[str, Tensor]]] = []
+    for match in rng.permutation(len(data.lengths)):
+        latents_ND, features = _play(model, game, data, int(match))
+        chosen = torch.from_numpy(rng.permutation(len(latents_ND))[: min(each, points)])
+        parts.append((latents_ND[chosen], {name: features[name][chosen] for name in names}))
+        points -= len(chosen)
+        if not points:
+            break
+    return Latents(
+        torch.cat([latents_ND for latents_ND, _ in parts]).numpy(),
+        {name: torch.cat([part[name] for _, part in parts]).numpy() for name in names},
+        len(parts),
+    )
+
+
+def _play(model: Policy, game: Game, data: DataSet, match: int) -> tuple[Tensor, dict[str, Tensor]]:
+    spec, start, length = game.spec, int(data.starts[match]), int(data.lengths[match])
+    rows = {name: torch.from_numpy(row) for name, row in data.read(start, start + length).items()}
+    observation = game.observe(Snapshot(*(rows[name] for name in Snapshot._fields)), data.maps)
+    memory, segments = model.initial_memory(1, observation.tokens.shape[1]), []
+    for moments_T in torch.arange(length).split(SEGMENT):
+        moments_1T = moments_T[None]
+        seen = Observation(*(part[moments_1T] for part in observation))
+        latents_1TSD, memory = model(seen, moments_1T == 0, memory, remember=True)
+        segments.append(latents_1TSD[0])
+    latents_TSD = torch.cat(segments)
+
+    experts_TSH = rows["expert_actions"].float().where(rows["action_masks"], torch.nan)
+    # Raw state comes after the tokens, so that a name in both is shown in the game's own units.
+    features = {
+        **dict(zip(spec.token_features, observation.tokens.unbind(-1), strict=True)),
+        **dict(zip(spec.player_fields, rows["players"].unbind(-1), strict=True)),
+        **{EXPERT + head.name: experts_TSH[..., index] for index, head in enumerate(spec.heads)},
+        VALUE: model.heads(latents_TSD, observation.private)[1],
+        RETURN: rows["returns"],
+    }
+    return latents_TSD.flatten(0, 1), {name: part.flatten() for name, part in features.items()}
