@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +15,7 @@ from sparring.errors import SparringError
 
 # Left alone, this cache grows with the index of chunks, and so with the file.
 METADATA_CACHE_BYTES = 128 << 10
+SEATED_FIELDS = ("players", "private", "tokens", "actions")
 _HDF5_ERRORS = (OSError, KeyError, RuntimeError, TypeError, ValueError)
 
 
@@ -46,6 +47,10 @@ class Archive:
 
     def close(self) -> None:
         self._file.close()
+
+    def names(self) -> list[str]:
+        with self._reading("/"):
+            return list(map(str, self._file))
 
     def attributes(self) -> dict[str, Any]:
         with self._reading("attributes"):
@@ -82,6 +87,8 @@ class Archive:
         seats = self.attribute("max_ships")
         if not isinstance(seats, np.integer) or seats < 1:
             raise Damage(self.path, "max_ships", "must be a positive whole number")
+        if (stored := self.commonest(SEATED_FIELDS, axis=1)) not in (0, seats):
+            raise Damage(self.path, "max_ships", f"is {seats}, but the rows have {stored} seats")
         return int(seats)
 
     def slots(self) -> int:
@@ -90,14 +97,12 @@ class Archive:
             raise Damage(self.path, "projectiles", f"is {shape}, not (rows, slots, fields)")
         return int(shape[1])
 
-    def rows(self, names: Iterable[str]) -> int:
-        """The count that most of these fields share, so that the odd one out takes the blame."""
+    def commonest(self, names: Iterable[str], axis: int) -> int:
+        """The size that most of these fields share, so that the odd one out takes the blame."""
         counts: Counter[int] = Counter()
         for name in names:
-            try:
-                counts[len(self.array(name))] += 1
-            except Damage:
-                continue  # `shaped` reports it
+            with suppress(Damage):  # `shaped` reports it
+                counts.update(self.array(name).shape[axis : axis + 1])
         return max(counts, key=counts.__getitem__, default=0)
 
     def lengths(self, rows: int) -> NDArray[np.int64]:

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable
+from contextlib import closing
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -10,7 +11,9 @@ import numpy as np
 
 from sparring.data.archive import Archive
 from sparring.data.layout import FEATURE_LISTS, FORMAT_VERSION, Rows, index_tops, row_fields
+from sparring.errors import SparringError
 from sparring.games.interface import Game, Maps
+from sparring.games.registry import load_game
 from sparring.provenance import check_stamp
 
 # Observations are rebuilt from the raw state, so training does not read the stored tokens.
@@ -18,6 +21,18 @@ TRAINING_FIELDS = (
     *("players", "projectiles", "private", "map_ids"),
     *("actions", "expert_actions", "action_masks", "returns"),
 )
+
+
+def stamped_game(path: Path) -> Game:
+    """The game that a data set says it is for."""
+    with closing(Archive(path)) as archive:
+        if str(archive.attributes().get("format")) != "sparring data set":
+            raise SparringError(f"{path} is not a Sparring data set file: see its `format`")
+        name = str(archive.attribute("game"))
+    try:
+        return load_game(name)
+    except SparringError as error:
+        raise SparringError(f"{path}: {error}") from error
 
 
 class DataSet:
@@ -72,7 +87,7 @@ class DataSet:
             archive.check_columns(name, getattr(spec, name))
         self.seats, self.slots = archive.seats(), archive.slots()
         fields = row_fields(spec, self.seats, self.slots)
-        self.rows = archive.rows(fields)
+        self.rows = archive.commonest(fields, axis=0)
         self._arrays = {name: archive.shaped(name, self.rows, fields[name]) for name in fields}
         self.lengths = archive.lengths(self.rows)
         self.starts = np.cumsum(self.lengths) - self.lengths

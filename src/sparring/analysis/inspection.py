@@ -1,0 +1,189 @@
+"""Describes a data set, and goes on past any damage so as to find the rest."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparring.analysis.columns import Columns
+from sparring.data.archive import SEATED_FIELDS, Archive, Damage
+from sparring.data.layout import (
+    CHUNK_ROWS,
+    FEATURE_LISTS,
+    FORMAT_VERSION,
+    Rows,
+    index_tops,
+    row_fields,
+)
+from sparring.data.reader import stamped_game
+from sparring.errors import SparringError
+from sparring.games.interface import Game
+from sparring.provenance import check_stamp
+
+BLOCK_ROWS = 8 * CHUNK_ROWS
+SHOWN_CHARACTERS = 72  # of an attribute
+CHOICES_TO_A_LINE = 12
+ACTIONS = {"actions": "played", "expert_actions": "expert"}
+
+
+def describe(path: Path) -> Iterator[str]:
+    """The report's lines. If the file is not sound, SparringError follows the last."""
+    with closing(Archive(path)) as archive:
+        yield f"{path}: {path.stat().st_size / 2**20:,.1f} MiB"
+        yield from _layout(archive)
+        game = stamped_game(path)
+        name, rules = game.spec.name, game.spec.rules_version
+        check_stamp(path, archive.attributes(), "data set", FORMAT_VERSION, name, rules)
+        inspection = _Inspection(archive, game)
+        yield from inspection.report()
+    if inspection.damage:
+        fields = ", ".join(f"`{field}`" for field in inspection.damage)
+        raise SparringError(f"{path} is damaged in {fields}: collect the data again")
+
+
+def _layout(archive: Archive) -> Iterator[str]:
+    yield "\nlayout"
+    for name in archive.names():
+        try:
+            array = archive.array(name)
+        except Damage:
+            yield f"  {name:<18}not an array of rows"
+        else:
+            kind = "text" if array.dtype.kind in "OS" else str(array.dtype)
+            yield f"  {name:<18}{kind:<9}{array.shape}"
+    yield "\nattributes"
+    for name, value in archive.attributes().items():
+        text = " ".join(" ".join(map(str, np.ravel(value))).split())
+        yield f"  {name:<18}{text[:SHOWN_CHARACTERS]}{'...' * (len(text) > SHOWN_CHARACTERS)}"
+
+
+class _Inspection:
+    def __init__(self, archive: Archive, game: Game) -> None:
+        self._archive, self._game, self._spec = archive, game, game.spec
+        self.damage: dict[str, str] = {}  # the first that was found in each field
+        self._rows = archive.commonest(row_fields(game.spec, 0, 0), axis=0)
+        self._seats = archive.commonest(SEATED_FIELDS, axis=1)
+        self._arrays = self._sound_arrays()
+        self._tops = index_tops(game.spec, self._count_maps())
+        heads = [head.name for head in game.spec.heads]
+        self._labels: dict[str, Sequence[str]] = {
+            "tokens": game.spec.token_features,
+            "action_masks": heads,
+            "players": game.spec.player_fields,
+            "projectiles": game.spec.projectile_fields,
+            "private": game.spec.private_fields,
+        }
+        self._columns = {
+            name: Columns(len(self._labels.get(name, [name])))
+            for name in self._arrays
+            if name not in ACTIONS
+        }
+        self._choices = {
+            name: [np.zeros(head.size, np.int64) for head in game.spec.heads] for name in ACTIONS
+        }
+
+    def report(self) -> Iterator[str]:
+        self._check_attributes()
+        yield from self._matches()
+        for start in range(0, self._rows, BLOCK_ROWS):
+            self._tally(self._read(start))
+        yield from self._statistics()
+        yield from self._balance()
+        yield "\ndamage"
+        yield from [f"  `{name}` {cause}" for name, cause in self.damage.items()] or ["  none"]
+
+    @contextmanager
+    def _noting(self) -> Iterator[None]:
+        try:
+            yield
+        except Damage as damage:
+            self.damage.setdefault(damage.field, damage.cause)
+
+    def _sound_arrays(self) -> dict[str, Any]:
+        arrays, slots = {}, 0
+        with self._noting():
+            slots = self._archive.slots()
+        for name, field in row_fields(self._spec, self._seats, slots).items():
+            with self._noting():
+                arrays[name] = self._archive.shaped(name, self._rows, field)
+        return arrays
+
+    def _count_maps(self) -> int:
+        with self._noting():
+            documents = self._archive.documents()
+            try:
+                self._game.read_maps(documents, "cannot be used")
+            except SparringError as error:
+                self.damage["maps"] = str(error)
+            return len(documents)
+        return np.iinfo(np.int32).max  # no index can be blamed for maps that are missing
+
+    def _check_attributes(self) -> None:
+        for name in FEATURE_LISTS:
+            with self._noting():
+                self._archive.check_columns(name, getattr(self._spec, name))
+        with self._noting():
+            self._archive.seats()
+        self._expect("total_timesteps", [self._rows])
+        self._expect("token_dim", [len(self._spec.token_features)])
+        self._expect("num_actions", [len(self._spec.heads)])
+        self._expect("action_names", [head.name for head in self._spec.heads])
+        self._expect("action_sizes", [head.size for head in self._spec.heads])
+
+    def _expect(self, name: str, expected: Sequence[object]) -> None:
+        with self._noting():
+            if np.ravel(self._archive.attribute(name)).tolist() != expected:
+                self.damage[name] = f"should be {' '.join(map(str, expected))}"
+
+    def _matches(self) -> Iterator[str]:
+        with self._noting():
+            lengths = self._archive.lengths(self._rows)
+            self._expect("num_episodes", [len(lengths)])
+            hours = self._rows * self._spec.decision_seconds / 3600
+            yield (
+                f"\n{self._rows:,} rows, {hours:,.1f} hours of play, in {len(lengths):,} matches "
+                f"of {lengths.min():,} to {lengths.max():,} rows"
+            )
+
+    def _read(self, start: int) -> Rows:
+        rows = {}
+        for name, array in self._arrays.items():
+            with self._noting():
+                rows[name] = self._archive.read(name, array, start, start + BLOCK_ROWS)
+                self._archive.check_values(name, rows[name], start, self._tops.get(name))
+        return rows
+
+    def _tally(self, rows: Rows) -> None:
+        for name, values in rows.items():
+            if name in self._columns:
+                self._columns[name].add(values)
+            elif "action_masks" in rows:
+                for head, counts in enumerate(self._choices[name]):
+                    chosen = values[..., head][rows["action_masks"][..., head]]
+                    counts += np.bincount(chosen, minlength=len(counts))[: len(counts)]
+
+    def _statistics(self) -> Iterator[str]:
+        yield f"\n{'statistics':<32}" + "".join(f"{t:>12}" for t in ("min", "mean", "std", "max"))
+        for name, columns in self._columns.items():
+            labels = [f"{name}.{label}" for label in self._labels.get(name, ())] or [name]
+            for label, numbers in zip(labels, columns.table(), strict=True):
+                yield f"  {label:<30}" + "".join(f"{number:>12.4g}" for number in numbers)
+
+    def _balance(self) -> Iterator[str]:
+        yield "\naction balance, in percent of the decisions where the head has an effect"
+        for index, head in enumerate(self._spec.heads):
+            counts = {title: self._choices[name][index] for name, title in ACTIONS.items()}
+            total = max(int(each.sum()) for each in counts.values())
+            yield f"  {head.name}: {total:,} decisions"
+            for low in range(0, head.size if total else 0, CHOICES_TO_A_LINE):
+                shown = range(low, min(low + CHOICES_TO_A_LINE, head.size))
+                yield "    choice" + "".join(f"{choice:>7}" for choice in shown)
+                for title, each in counts.items():
+                    yield f"    {title}" + _percentages(each, shown)
+
+
+def _percentages(counts: NDArray[np.int64], shown: range) -> str:
+    return "".join(f"{100 * counts[choice] / max(counts.sum(), 1):>7.1f}" for choice in shown)
