@@ -1,3 +1,5 @@
+import shutil
+
 import h5py
 import numpy as np
 import pytest
@@ -7,6 +9,12 @@ from sparring.data.corpus import Corpus
 from sparring.data.feed import in_order, shuffled, windows
 from sparring.errors import SparringError
 from sparring.progress import finish
+
+
+@pytest.fixture(scope="module")
+def pair(write_numbered, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("pair")
+    return [write_numbered(folder / f"{n}.h5", n, [[4], [300, 300]][n], [n]) for n in range(2)]
 
 
 def put(name, index, value):
@@ -41,8 +49,8 @@ def spoil_chunk(file):
         (lambda file: file.attrs.update(player_fields=1), "`player_fields` does not list"),
     ],
 )
-def test_damage_is_named_before_training(game, write_numbered, tmp_path, damage, cause):
-    paths = [write_numbered(tmp_path / f"{n}.h5", n, [300, 300], [n]) for n in range(2)]
+def test_damage_is_named_before_training(game, pair, tmp_path, damage, cause):
+    paths = [pair[0], shutil.copy(pair[1], tmp_path / "1.h5")]
     with h5py.File(paths[1], "r+") as file:
         damage(file)
     with pytest.raises(SparringError, match=rf"^[^,]*1\.h5: {cause}"), Corpus(paths, game) as both:

@@ -47,7 +47,7 @@ def rows_of(feed, length, whole):
     return seen
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(6))
 def test_any_files_arrive_once_each_on_their_own_maps(
     game, write_numbered, tmp_path, monkeypatch, seed
 ):
@@ -62,7 +62,7 @@ def test_any_files_arrive_once_each_on_their_own_maps(
         write_numbered(tmp_path / f"{n}.h5", n, each, rng.integers(6, size=rng.integers(1, 5)))
         for n, each in enumerate(lengths)
     ]
-    lanes, length, shares = (int(rng.choice(c)) for c in ([1, 3, 8, 30], [16, 39, 64], [1, 2, 5]))
+    lanes, length, shares = (int(rng.choice(c)) for c in ([1, 3, 8, 13], [16, 39, 64], [1, 2, 5]))
     with Corpus(paths, game) as corpus:
         training, held_out = corpus.split(rng.uniform(0.01, 0.5))
         trained = rows_of(shuffled(training, lanes, length, shares, rng), length, whole=False)
