@@ -39,21 +39,24 @@ collect:
     lowest: 0.6
 
 world_model:
-  data: null  # the latest data set under `out`
+  data: null  # files, folders or globs; by default the latest data set under `out`
   size: auto  # small on a CPU, large on a GPU
   width: null  # these two override the size
   blocks: null
   epochs: 1
   lanes: 32
   segment: 32
+  optimizer: muon  # or adam
   learning_rate: 0.003
   warmup_updates: 50
   scheduler:
     type: warmup_constant  # or linear_range_test or exponential_range_test, which sweep the rate
     start_lr: 1.0e-6  # of a range test
-    end_lr: null  # 0.1 for the linear test and 1 for the exponential one
-  state_weight: 1.0
+    end_lr: null  # 0.5 for the linear test and 1 for the exponential one
+  averaged_updates: 50  # the saved weights are a running mean over about this many
+  state_weight: 1.0  # 0 is imitation alone
   value_weight: 0.5
+  two_step: true  # every other prediction starts from the model's own last one
   validation_share: 0.03
 
 train:
@@ -71,6 +74,7 @@ train:
         steps: 3500000
         minibatches: 8
         epochs: 1
+        optimizer: adam
         learning_rate: 0.001
         value_weight: 0.5
         entropy_weight: 0.003
@@ -79,6 +83,7 @@ train:
         steps: 13000000
         minibatches: 16
         epochs: 2
+        optimizer: adam
         learning_rate: 0.003
         value_weight: 4.0
         entropy_weight: 0.01
@@ -88,6 +93,7 @@ train:
     segment: 32
     minibatches: ${.tuned.${.policy_type}.minibatches}
     epochs: ${.tuned.${.policy_type}.epochs}
+    optimizer: ${.tuned.${.policy_type}.optimizer}
     learning_rate: ${.tuned.${.policy_type}.learning_rate}
     gamma: 0.985
     gae_lambda: 0.9

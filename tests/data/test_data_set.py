@@ -1,43 +1,11 @@
 import shutil
-from itertools import pairwise
 
 import h5py
 import numpy as np
 import pytest
-import torch
 
 from sparring.data.reader import DataSet
-from sparring.data.stream import segment_count, segments, shuffled_lanes, whole_lanes
 from sparring.errors import SparringError
-
-
-@pytest.mark.parametrize(("lanes", "length"), [(1, 16), (7, 9), (30, 64)])
-def test_a_stream_holds_each_row_once_and_marks_every_break(game, data_file, lanes, length):
-    with DataSet(data_file, game) as data:
-        stored = data.read(0, 20 * 50)["players"]
-        packed = shuffled_lanes(data, range(20), lanes, np.random.default_rng(0))
-        batches = list(segments(data, packed, length, segment_count(packed, length)))
-    seen = []
-    for lane, spans in enumerate(packed):
-        joined = {
-            k: torch.cat([b[k][lane, :-1] for b in batches]) for k in ("players", "first", "real")
-        }
-        rows = np.concatenate([np.arange(*span) for span in spans])
-        assert np.array_equal(joined["players"][joined["real"]], stored[rows])
-        breaks = (rows % 50 == 0) | (np.arange(len(rows)) == 0)
-        assert np.array_equal(joined["first"][: len(rows)], breaks)
-        assert joined["first"][len(rows) :].all()
-        seen += rows.tolist()
-    assert sorted(seen) == list(range(1000)) != seen
-    assert all(
-        torch.equal(before["players"][:, -1], after["players"][:, 0])
-        for before, after in pairwise(batches)
-    )
-
-
-def test_validation_lanes_hold_whole_matches(game, data_file):
-    with DataSet(data_file, game) as data:
-        assert whole_lanes(data, range(4, 7), 2) == [[(200, 250), (300, 350)], [(250, 300)]]
 
 
 def put(name, index, value):

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from sparring.games.interface import Batch, Observation
-from sparring.games.towerfall import state as s
 from sparring.model.choices import Choices, effective
 from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig
@@ -109,32 +108,3 @@ def test_an_aim_counts_only_on_a_release(game):
     actions = torch.tensor([[0, 0, 1, 0, 5], [0, 0, 0, 0, 5]])
     counted = effective(game.spec.heads, torch.ones(2, 5, dtype=torch.bool), actions)
     assert counted.tolist() == [[True, True, True, False, False], [True] * 5]
-
-
-def test_targets_follow_a_player_across_the_wrap_and_skip_a_respawn(game, maps):
-    old, new = torch.zeros(2, 1, 3, len(s.PLAYER_FIELDS))
-    old[0, 0, s.X], new[0, 0, s.X] = 830, -26
-    old[0, 1, s.DEAD] = new[0, 2, s.DEAD] = 1
-    changes = game.player_changes(old, new, torch.zeros(1, dtype=torch.int32), maps)
-    assert changes.motion[0, 0].tolist() == [1, 0, 0, 0]
-    assert changes.motion_valid.tolist() == [[True, False, False]]
-    assert changes.events_valid.tolist() == [[True, False, True]]
-    assert changes.events[0, :, game.spec.player_events.index("hit")].tolist() == [0, 0, 1]
-
-
-def test_arrow_targets_follow_the_simulators_hits_and_walls(game, environment, maps):
-    simulator = game.simulator(environment, maps, Batch(512, 0))
-    simulator.drivers.fill_(game.spec.scripted.index("beginner"))
-    spent = scored = grounded = warned = 0
-    for _ in range(49):
-        before = type(simulator.snapshot)(*map(torch.clone, simulator.snapshot))
-        simulator.step()
-        flights = game.flights(before, maps)
-        events = game.flight_changes(flights, before, simulator.snapshot.projectiles, maps).events
-        grounded, spent = grounded + events[:, 0].sum(), spent + events[:, 1].sum()
-        scored += (
-            (simulator.snapshot.players[flights.rows, flights.seats, s.DEAD] == 1) * events[:, 1]
-        ).sum()
-        warned += (events[:, 0] * flights.features[:, 7:].amax(dim=1)).sum()
-    assert 300 < 0.95 * spent < scored  # the rest were picked up as they landed
-    assert warned > 0.9 * grounded > 0

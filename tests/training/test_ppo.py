@@ -35,11 +35,11 @@ def test_the_first_minibatchs_ratio_is_one(
     learner = Learner(model.to(device), game, environment, maps, batch, config)
     for _ in range(3):
         lesson, rows = learner.play(None, Means()), learner.minibatches()[0]
-        terms = loss_terms(model, game, maps, lesson, rows, clip=0.2)
+        terms = loss_terms(model, None, lesson, rows, clip=0.2)
         assert terms["approx_kl"].abs() < tolerance and terms["clipped_share"] == 0
     assert lesson.rollout.first[rows, 1:].any()
     lesson.rollout.memory = model.initial_memory(24, 2)
-    assert loss_terms(model, game, maps, lesson, rows, clip=0.2)["approx_kl"] > 1e-4
+    assert loss_terms(model, None, lesson, rows, clip=0.2)["approx_kl"] > 1e-4
 
 
 def test_a_time_limit_is_worth_what_the_match_would_have_been(game, environment, maps, model):
@@ -126,7 +126,7 @@ def test_a_policy_learns_what_is_rewarded(game, environment, maps, model, config
 
     policy = model if kind == "world_model" else Mlp(game.spec, ModelConfig(32, 2))
     racing = SimpleNamespace(
-        spec=game.spec, simulator=simulator, teams=game.teams, player_changes=game.player_changes
+        spec=game.spec, simulator=simulator, teams=game.teams, transitions=game.transitions
     )
     config = replace(
         config, steps=20_000, matches=64, gamma=0.5, learning_rate=0.01, opponents={"random": 1}

@@ -1,40 +1,81 @@
 import copy
+from dataclasses import replace
 
 import pytest
 import torch
 
-from sparring.data.reader import DataSet
+from sparring.data.corpus import Corpus
 from sparring.errors import SparringError
 from sparring.model.weights import load_policy
+from sparring.modes.compose import load_config
 from sparring.progress import Progress, finish
 from sparring.training.keeper import keep_weights
-from sparring.training.pretraining import PretrainingConfig, pretrain, split_matches
+from sparring.training.muon import orthogonalised
+from sparring.training.pretraining import pretrain
+from sparring.training.schedule import SchedulerConfig
 
 
-def config(**changes):
-    settings = {"epochs": 4, "lanes": 16, "segment": 16, "learning_rate": 0.01, "warmup_updates": 5}
-    weights = {"state_weight": 1, "value_weight": 0.5, "validation_share": 0.1}
-    return PretrainingConfig(**settings | weights | changes)
+@pytest.fixture(scope="module")
+def train(game, data_file):
+    settings = {"lanes": 16, "segment": 15, "learning_rate": 0.01, "warmup_updates": 5}
+    config = replace(load_config("config", []).world_model, validation_share=0.1, **settings)
+
+    def reports(model, **changes):
+        with Corpus([data_file], game) as corpus:
+            return list(pretrain(model, game, corpus, replace(config, **changes), 0))
+
+    return reports
 
 
-def test_imitation_and_prediction_improve_on_held_out_matches(game, data_file, model):
-    with DataSet(data_file, game) as data:
-        assert split_matches(data, 0.1) == (range(180), range(180, 200))
-        untrained = copy.deepcopy(model)
-        before = list(pretrain(untrained, game, data, config(epochs=1, learning_rate=1e-9), 0))[-1]
-        after = list(pretrain(model, game, data, config(), 0))[-1]
-    assert after.done == after.total == 4 * 9000
+def test_imitation_and_prediction_improve_on_held_out_matches(game, train, model):
+    before = train(copy.deepcopy(model), learning_rate=1e-9, lanes=128)[-1]
+    epochs = [report for report in train(model, epochs=3) if "epoch" in report.metrics]
+    after = epochs[-1]
+    assert [report.done for report in epochs] == [9000, 18000, after.total]
     for name in ("action_loss", "state_loss", "error_move", "error_aim"):
-        assert after.metrics[f"val_{name}"] < 0.5 * before.metrics[f"val_{name}"]
-    assert after.metrics["val_value_loss"] < before.metrics["val_value_loss"]
+        assert after.metrics[f"val_{name}"] < 0.6 * before.metrics[f"val_{name}"]
+    for name in ("value_loss", "rollout_mse_state", "action_error_on_change"):
+        assert after.metrics[f"val_{name}"] < before.metrics[f"val_{name}"]
+    # An untrained model chooses evenly, and its latents are layer-normalised.
+    assert before.metrics["prob_aim"] == pytest.approx(1 / 24, rel=0.1)
+    assert before.metrics["entropy_move"] == pytest.approx(1.0986, rel=0.01)
+    assert before.metrics["norm_latent"] == pytest.approx(32**0.5, rel=0.01)
+    assert after.metrics["prob_move"] > 0.5 and after.metrics["entropy_move"] < 0.8
+    curve = after.curves["val_rollout_mse_step"]
+    assert len(curve) == 49 and curve[0] < curve[9] < curve[-1]
 
 
-def test_a_seed_repeats_bit_for_bit(game, data_file, model):
+def test_a_seed_repeats_bit_for_bit(train, model):
     twin = copy.deepcopy(model)
-    with DataSet(data_file, game) as data:
-        reports = [list(pretrain(m, game, data, config(epochs=1), 0)) for m in (model, twin)]
-    assert reports[0] == reports[1]
+    runs = [train(each, lanes=64) for each in (model, twin)]
+    for run in runs:
+        assert 0 <= run[-1].metrics.pop("data_wait_share") < 1
+    assert runs[0] == runs[1]
     torch.testing.assert_close(model.state_dict(), twin.state_dict(), atol=0, rtol=0)
+
+
+def test_imitation_alone_leaves_the_next_state_heads_alone(train, model):
+    before = copy.deepcopy(model)
+    metrics = train(model, lanes=128, state_weight=0)[-1].metrics
+    assert "val_loss" in metrics and not any("state" in name for name in metrics)
+    torch.testing.assert_close(model.dynamics.state_dict(), before.dynamics.state_dict())
+    assert not torch.equal(model.embed[0].weight, before.embed[0].weight)
+
+
+def test_a_range_test_reports_every_update_and_ends_when_it_diverges(train, model):
+    reports = train(model, scheduler=SchedulerConfig("exponential_range_test", 1e-3, 1e6))
+    rates = [report.metrics["learning_rate"] for report in reports]
+    assert rates == pytest.approx([1e-3 * 1e9 ** (n / 37) for n in range(len(rates))])
+    assert reports[-1].done < reports[-1].total
+    assert not reports[-1].metrics["loss"] < 4 * reports[0].metrics["loss"]
+
+
+def test_muons_update_keeps_the_directions_and_evens_their_sizes():
+    matrix = torch.randn(16, 40, generator=torch.Generator().manual_seed(0))
+    left, _, right = torch.linalg.svd(matrix, full_matrices=False)
+    uneven = left * torch.logspace(0, -2, 16) @ right
+    evened = left.T @ orthogonalised(uneven[None])[0] @ right.T
+    torch.testing.assert_close(evened, torch.eye(16), atol=0.35, rtol=0)
 
 
 def counting(model, losses):

@@ -1,20 +1,23 @@
 """What a game gives the rest of Sparring.
 
 Shapes: M matches, S seats, A projectile slots, K projectiles that a seat sees, H action heads,
-N rows, Q projectiles in flight, F features of whichever kind.
+F features of whichever kind.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
 from torch import Tensor
 
 from sparring.errors import check_range
 from sparring.kernels.launch import CPU, Backend
+
+if TYPE_CHECKING:
+    from sparring.games.transitions import Transitions
 
 # A seat's driver is an index into `GameSpec.scripted`, or one of these.
 EXTERNAL = -1  # plays the actions given to `step`
@@ -53,6 +56,7 @@ class GameSpec:
     edge_features: tuple[str, ...]
     private_features: tuple[str, ...]
     seen_projectiles: int
+    player_features: tuple[str, ...]
     player_motion: tuple[str, ...]
     player_events: tuple[str, ...]
     projectile_features: tuple[str, ...]
@@ -135,24 +139,6 @@ class Outcome(NamedTuple):
         )
 
 
-class Changes(NamedTuple):
-    """How things changed over one decision: the world model's targets."""
-
-    motion: Tensor  # (..., F) residuals, scaled to about 1
-    events: Tensor  # (..., F) 0 or 1
-    motion_valid: Tensor  # (...) bool
-    events_valid: Tensor  # (...) bool
-
-
-class Flights(NamedTuple):
-    """The projectiles in flight in a batch of rows."""
-
-    rows: Tensor  # (Q,)
-    slots: Tensor  # (Q,)
-    seats: Tensor  # (Q,) the seat that each is most likely to hit
-    features: Tensor  # (Q, F)
-
-
 @dataclass(frozen=True)
 class Batch:
     """Which matches a simulator plays, and how."""
@@ -165,12 +151,22 @@ class Batch:
     backend: Backend = CPU
 
 
+class Scenery(NamedTuple):
+    """What never moves on a map. Boxes are left, top, width and height, in pixels; y is down."""
+
+    world: tuple[float, float, float, float]  # things wrap at its edges
+    walls: list[tuple[float, float, float, float]]
+
+
 class Maps(ABC):
     """A set of worlds, ready for kernels."""
 
     @abstractmethod
     def documents(self) -> list[str]:
         """One JSON text for each map, which `Game.read_maps` takes back."""
+
+    @abstractmethod
+    def scenery(self, index: int) -> Scenery: ...
 
 
 class Simulator(ABC):
@@ -232,17 +228,7 @@ class Game(ABC):
         """Rebuild observations from stored state, with the simulator's own code."""
 
     @abstractmethod
-    def player_changes(
-        self, old_NSF: Tensor, new_NSF: Tensor, map_ids_N: Tensor, maps: Maps
-    ) -> Changes: ...
-
-    @abstractmethod
-    def flights(self, snapshot: Snapshot, maps: Maps) -> Flights: ...
-
-    @abstractmethod
-    def flight_changes(
-        self, flights: Flights, before: Snapshot, projectiles_NAF: Tensor, maps: Maps
-    ) -> Changes: ...
+    def transitions(self, maps: Maps, device: torch.device) -> "Transitions": ...
 
     @abstractmethod
     def replay(self, traces_path: Path, backend: Backend) -> Replay: ...

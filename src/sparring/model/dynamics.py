@@ -9,8 +9,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sparring.games.interface import Changes, Flights, GameSpec
-from sparring.model.policy import perceptron
+from sparring.games.interface import GameSpec
+from sparring.games.transitions import Changes, Flights
+
+HUBER_BETA = 0.05
 
 
 class Dynamics(nn.Module):
@@ -22,10 +24,14 @@ class Dynamics(nn.Module):
         super().__init__()
         *starts, self.choices = itertools.accumulate((h.size for h in spec.heads), initial=0)
         self.register_buffer("starts_H", torch.tensor(starts), persistent=False)
-        seat = width + 2 * self.choices
-        self.player = perceptron(seat, 2 * width, len(spec.player_motion + spec.player_events))
-        self.projectile = perceptron(
-            len(spec.projectile_features) + seat,
+        self.joined = width + 2 * self.choices
+        self.player = _head(
+            len(spec.player_features) + self.joined,
+            2 * width,
+            len(spec.player_motion + spec.player_events),
+        )
+        self.projectile = _head(
+            len(spec.projectile_features) + self.joined,
             2 * width,
             len(spec.projectile_motion + spec.projectile_events),
         )
@@ -37,21 +43,32 @@ class Dynamics(nn.Module):
         others_NSL = (own_NSL.sum(dim=1, keepdim=True) - own_NSL) / (own_NSL.shape[1] - 1)
         return torch.cat((latents_NSD, own_NSL, others_NSL), dim=2)
 
-    def predict_players(self, joined_NSF: Tensor) -> Tensor:
-        predicted_NSF: Tensor = self.player(joined_NSF)
+    def predict_players(self, joined_NSF: Tensor, features_NSF: Tensor) -> Tensor:
+        predicted_NSF: Tensor = self.player(torch.cat((features_NSF, joined_NSF), dim=2))
         return predicted_NSF
 
     def predict_flights(self, joined_NSF: Tensor, flights: Flights) -> Tensor:
-        targets_QF = joined_NSF[flights.rows, flights.seats]
+        seats_Q = flights.rows * joined_NSF.shape[1] + flights.seats
+        targets_QF = joined_NSF.flatten(0, 1).index_select(0, seats_Q)
         predicted_QF: Tensor = self.projectile(torch.cat((flights.features, targets_QF), dim=1))
         return predicted_QF
+
+
+def _head(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(
+        nn.Linear(inputs, hidden),
+        nn.ReLU(),
+        nn.Linear(hidden, hidden),
+        nn.ReLU(),
+        nn.Linear(hidden, outputs),
+    )
 
 
 def change_loss(predicted_F: Tensor, changes: Changes, counted: Tensor) -> Tensor:
     """Huber loss on motion plus cross-entropy on events, over the `counted` valid entries."""
     sizes = [changes.motion.shape[-1], changes.events.shape[-1]]
     motion_F, events_F = predicted_F.split(sizes, dim=-1)
-    motion = F.smooth_l1_loss(motion_F, changes.motion, reduction="none", beta=0.2).mean(-1)
+    motion = F.smooth_l1_loss(motion_F, changes.motion, reduction="none", beta=HUBER_BETA).mean(-1)
     events = F.binary_cross_entropy_with_logits(events_F, changes.events, reduction="none").mean(-1)
     return masked_mean(motion, changes.motion_valid & counted) + masked_mean(
         events, changes.events_valid & counted

@@ -71,6 +71,15 @@ class Policy(nn.Module, ABC):
         inputs_F = torch.cat((latents_D, private_F), dim=-1)
         return self.actor(inputs_F), self.critic(inputs_F).squeeze(-1)
 
+    def output_heads(self) -> list[nn.Module]:
+        return [self.actor, self.critic]
+
+    def hidden_matrices(self) -> list[Tensor]:
+        """The weights of the linear layers, without each head's last and the very narrow ones."""
+        last = [_last_layer(head) for head in self.output_heads()]
+        layers = (each for each in self.modules() if isinstance(each, nn.Linear))
+        return [each.weight for each in layers if each not in last and min(each.weight.shape) >= 16]
+
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
@@ -82,9 +91,14 @@ def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 def quiet(layer: nn.Module) -> nn.Module:
     """Start a head's last layer near zero: an even choice, or a value of nothing."""
-    last = layer[-1] if isinstance(layer, nn.Sequential) else layer
-    assert isinstance(last, nn.Linear)
+    last = _last_layer(layer)
     with torch.no_grad():
         last.weight.mul_(0.05)
         last.bias.zero_()
     return layer
+
+
+def _last_layer(head: nn.Module) -> nn.Linear:
+    last = head[-1] if isinstance(head, nn.Sequential) else head
+    assert isinstance(last, nn.Linear)
+    return last

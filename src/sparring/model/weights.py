@@ -12,12 +12,13 @@ from safetensors.torch import save
 from sparring.errors import SparringError
 from sparring.files import replacing
 from sparring.games.interface import GameSpec
+from sparring.model.migration import from_format_1
 from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig, Policy
 from sparring.model.world_model import WorldModel
 from sparring.provenance import Provenance, check_stamp
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 POLICIES: dict[str, type[WorldModel] | type[Mlp]] = {WorldModel.kind: WorldModel, Mlp.kind: Mlp}
 
 
@@ -54,8 +55,10 @@ def load_policy(path: Path, spec: GameSpec, device: torch.device | str = "cpu") 
             raise SparringError(f"{path} was trained on other features or actions of {spec.name}")
         with torch.random.fork_rng(devices=[]):  # loading must not shift a seeded run
             policy = POLICIES[header["policy_type"]](spec, config)
+        if header["format_version"] == "1":
+            tensors = from_format_1(tensors, policy)
         policy.load_state_dict(tensors)
-    except (KeyError, TypeError, ValueError, RuntimeError) as error:
+    except (LookupError, TypeError, ValueError, RuntimeError) as error:
         raise SparringError(f"{path} is damaged: its tensors do not fit its header") from error
     for name, tensor in tensors.items():
         if not tensor.isfinite().all():

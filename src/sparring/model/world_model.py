@@ -47,6 +47,9 @@ class WorldModel(Policy):
         self.norm = nn.LayerNorm(width)
         self.dynamics = Dynamics(spec, width)
 
+    def output_heads(self) -> list[nn.Module]:
+        return [*super().output_heads(), self.dynamics.player, self.dynamics.projectile]
+
     def initial_memory(self, matches: int, seats: int) -> Memory:
         states = (block.time.initial_state(seats * matches) for block in self._blocks)
         return tuple(part.unflatten(0, (seats, matches)) for state in states for part in state)

@@ -41,6 +41,7 @@ NAME_KEYS = (  # in any case
     "device",
     "world_model.size",
     "world_model.scheduler.type",
+    "world_model.optimizer",
     "train.rl.policy_type",
     "logging.wandb_mode",
 )
@@ -130,11 +131,12 @@ def _prepare(override: str, known: list[str]) -> str:
     if not equals:
         raise SparringError(f"{override!r} is not key=value, as in mode=evaluate")
     _check_key(key, known)
-    if key in TEXT_KEYS and value != "null":
-        value = _quoted(value)
-    elif key == "environment.maps":
+    bracketed = value.strip().startswith("[") and value.strip().endswith("]")
+    if key == "environment.maps" or (key == "world_model.data" and bracketed):
         items = value.strip().removeprefix("[").removesuffix("]").split(",")
         value = f"[{','.join(_quoted(item.strip()) for item in items if item.strip())}]"
+    elif key in TEXT_KEYS and value != "null":
+        value = _quoted(value)
     return f"{'++' if key.startswith(OPEN_KEY) else ''}{key}={value}"
 
 

@@ -1,6 +1,7 @@
 """The typed shape of the configuration, and its checks. Defaults are in configs/config.yaml."""
 
 from dataclasses import dataclass, fields, replace
+from typing import Any
 
 from sparring.errors import SparringError, check_choice, check_range
 from sparring.games.interface import EnvironmentConfig, Game
@@ -9,7 +10,6 @@ from sparring.model.policy import ModelConfig
 from sparring.training.collection import SkillConfig
 from sparring.training.ppo import PpoConfig
 from sparring.training.pretraining import PretrainingConfig
-from sparring.training.schedule import SchedulerConfig
 from sparring.training.trackers import LoggingConfig
 
 MODES = (
@@ -70,11 +70,13 @@ class CollectSettings:
 
 @dataclass
 class WorldModelSettings(PretrainingConfig):
-    data: str | None
+    data: Any  # a name, a list of names, or None
     size: str
     width: int | None
     blocks: int | None
-    scheduler: SchedulerConfig
+
+    def sources(self) -> list[str]:
+        return [self.data] if isinstance(self.data, str) else list(self.data or ())
 
     def model(self, on_gpu: bool) -> ModelConfig:
         check_choice("world_model.size", self.size, ("auto", *SIZES))
@@ -92,6 +94,7 @@ class TunedSettings:
     steps: int
     minibatches: int
     epochs: int
+    optimizer: str
     learning_rate: float
     value_weight: float
     entropy_weight: float
@@ -181,7 +184,11 @@ class Config:
         self.environment = EnvironmentSettings(**vars(environment))
         self.collect.check()
         self.world_model.check()
-        self.world_model.scheduler.check()
+        names = self.world_model.data if isinstance(self.world_model.data, list) else []
+        if not isinstance(self.world_model.data, str | list | None) or not all(
+            isinstance(name, str) for name in names
+        ):
+            raise SparringError("world_model.data must be a file, a folder or a glob, or a list")
         self.world_model.model(on_gpu=False)
         self.train.check(game)
         self.live.check()

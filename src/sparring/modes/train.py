@@ -5,8 +5,9 @@ from dataclasses import asdict
 from pathlib import Path
 
 from sparring.agents.agent import FINE_TUNED, find_weights, model_path
+from sparring.data.sources import find_data_sets
 from sparring.errors import SparringError
-from sparring.files import user_path, write_json
+from sparring.files import write_json
 from sparring.live.interface import load_wire
 from sparring.live.validator import Validation, Validator
 from sparring.model.mlp import Mlp
@@ -31,8 +32,13 @@ def run(context: Context) -> None:
     collecting, pretraining, tuning = config.train.stages()
     if tuning:
         _check_ahead(context, pretraining)
-    if pretraining and config.world_model.data and not user_path(config.world_model.data).is_file():
-        raise SparringError(f"world_model.data={config.world_model.data} is no file")
+    if pretraining and config.world_model.data:
+        find_data_sets(config.world_model.sources(), context.out)
+    if pretraining and config.world_model.scheduler.is_range_test:
+        raise SparringError(
+            f"world_model.scheduler.type={config.world_model.scheduler.type} makes no model to "
+            "train further: run it with mode=train_wm"
+        )
     context.announce()
     if (
         tuning

@@ -1,46 +1,78 @@
-"""mode=train_wm: pretrain the world model on a data set."""
+"""mode=train_wm: pretrain the world model, or sweep its learning rate."""
 
+import shlex
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from sparring.agents.agent import PRETRAINED, model_path
-from sparring.data.layout import data_path
-from sparring.data.reader import DataSet
-from sparring.files import user_path
+from sparring.data.corpus import Corpus
+from sparring.data.sources import find_data_sets
 from sparring.model.world_model import WorldModel
 from sparring.modes.context import Context
 from sparring.modes.machine import check_fits, seat_bytes
+from sparring.progress import Stage
 from sparring.training.keeper import keep_weights
 from sparring.training.pretraining import pretrain
 
 
 def run(context: Context) -> None:
     context.announce()
-    pretrain_model(context, None)
-    context.suggest("mode=evaluate", "team1=most_recent_bc", "team2=chaser")
+    if context.config.world_model.scheduler.is_range_test:
+        _sweep(context)
+    else:
+        pretrain_model(context, None)
+        context.suggest("mode=eval_wm")
 
 
 def pretrain_model(context: Context, collected: Path | None) -> Path:
     """`collected` is this run's own data set, if it made one."""
-    settings, game = context.config.world_model, context.game
-    source = user_path(settings.data) if settings.data else collected or data_path(context.out)
-    size = settings.model(on_gpu=context.device.type == "cuda")
-    path = model_path(context.out, game.spec.name, PRETRAINED, context.run_name)
+    spec = context.game.spec
+    path = model_path(context.out, spec.name, PRETRAINED, context.run_name)
     metrics: dict[str, float] = {}
-    with DataSet(source, game) as data:
-        needed = (
-            settings.lanes * settings.segment * data.seats * seat_bytes(game.spec, data.seats, size)
-        )
-        check_fits("world_model.lanes, .segment, .width and .blocks", needed, context.device)
-        model = WorldModel(game.spec, size).to(context.device)
-        stage = pretrain(model, game, data, settings, context.config.seed)
+    with _pretraining(context, collected) as (model, stage):
         stage = keep_weights(stage, model, path, context.provenance)
         context.follow("pretrain", "rows", stage, lambda progress: metrics.update(progress.metrics))
     matched = ", ".join(
         f"{head.name} {1 - metrics[f'val_error_{head.name}']:.0%}"
-        for head in game.spec.heads
+        for head in spec.heads
         if f"val_error_{head.name}" in metrics
     )
     context.say(f"on held-out matches: loss {metrics['val_loss']:.3f}; expert matched on {matched}")
+    if "val_action_error_on_change" in metrics:
+        share = 1 - metrics["val_action_error_on_change"]
+        context.say(f"  where the expert changes its action, all of it is matched {share:.1%}")
+    if "val_rollout_error_px" in metrics:
+        context.say(f"  closed-loop rollouts are {metrics['val_rollout_error_px']:.1f} px off")
     context.say(f"world model: {path} ({sum(p.numel() for p in model.parameters()):,} parameters)")
     context.report.update(weights=str(path.absolute()), val_loss=metrics["val_loss"])
     return path
+
+
+def _sweep(context: Context) -> None:
+    """It ends on ruined weights, so it saves none."""
+    with _pretraining(context, None) as (_, stage):
+        context.follow("pretrain", "rows", stage)
+    context.say(f"range test: {context.log.folder} (it saves no model)")
+    context.say(f"next: uv run tools/analyze_lr_test.py {shlex.quote(str(context.log.folder))}")
+    context.report.update(run=str(context.log.folder.absolute()))
+
+
+@contextmanager
+def _pretraining(
+    context: Context, collected: Path | None
+) -> Iterator[tuple[WorldModel, Stage[None]]]:
+    """A new model, and the stage that trains it, once the data has been found sound."""
+    settings, game = context.config.world_model, context.game
+    names = settings.sources()
+    paths = [collected] if collected and not names else find_data_sets(names, context.out)
+    size = settings.model(on_gpu=context.device.type == "cuda")
+    with Corpus(paths, game) as corpus:
+        seats = corpus.seats
+        needed = settings.lanes * settings.segment * seats * seat_bytes(game.spec, seats, size)
+        check_fits("world_model.lanes, .segment, .width and .blocks", needed, context.device)
+        corpus.split(settings.validation_share)
+        if paths != [collected]:
+            context.follow("check data", "rows", corpus.verify())
+        model = WorldModel(game.spec, size).to(context.device)
+        yield model, pretrain(model, game, corpus, settings, context.config.seed)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sparring.games.interface import Game, Maps
+from sparring.games.transitions import Transitions
 from sparring.model.choices import Choices
 from sparring.model.dynamics import change_loss, masked_mean
 from sparring.model.policy import Policy, memory_of
@@ -29,9 +29,12 @@ class Lesson:
 
 
 def loss_terms(
-    policy: Policy, game: Game, maps: Maps, lesson: Lesson, rows_B: Tensor, clip: float
+    policy: Policy, transitions: Transitions | None, lesson: Lesson, rows_B: Tensor, clip: float
 ) -> dict[str, Tensor]:
-    """Replay the segments from their stored memory. The terms are not yet weighted."""
+    """Replay the segments from their stored memory. The terms are not yet weighted.
+
+    Without `transitions`, the next state is not predicted.
+    """
     rollout, heads = lesson.rollout, policy.spec.heads
 
     def pick(tensor_M: Tensor) -> Tensor:
@@ -63,14 +66,17 @@ def loss_terms(
     if lesson.anchor_logits is not None:
         divergence_NH = choices.divergence_from(Choices(flat(lesson.anchor_logits), heads))
         terms["anchor_kl"] = masked_mean(over_heads(divergence_NH), acted_N)
-    if isinstance(policy, WorldModel):
+    if transitions is not None and isinstance(policy, WorldModel):
         some = -(-len(rows_B) // STATE_LOSS_THINNING)
         players, after, map_ids, actions = (
             tensor[rows_B[:some]].flatten(0, 1)
             for tensor in (rollout.players, rollout.next_players, rollout.map_ids, rollout.actions)
         )
         joined = policy.dynamics.join(latents_BTSD[:some].flatten(0, 1), actions)
-        changes = game.player_changes(players, after, map_ids, maps)
-        predicted = policy.dynamics.predict_players(joined)
-        terms["state_loss"] = change_loss(predicted, changes, learns_BTS[:some].flatten(0, 1))
+        changes = transitions.player_changes(players, after, map_ids)
+        features = transitions.player_features(players, map_ids)
+        predicted = policy.dynamics.predict_players(joined, features)
+        # What a scripted seat played is not recorded, so only self-play has every action.
+        known_N1 = learns_BTS[:some].flatten(0, 1).all(dim=1, keepdim=True)
+        terms["state_loss"] = change_loss(predicted, changes, known_N1.expand(-1, players.shape[1]))
     return terms

@@ -7,28 +7,42 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
+from sparring.model.dynamics import masked_mean
+from sparring.model.policy import Policy
+from sparring.training.muon import Muon
+
+OPTIMIZERS = ("adam", "muon")
+
 Gradients = Sequence[Tensor | None]
 
 
 class Optimizer:
-    """Adam on the mean of the workers' gradients, with its norm clipped."""
+    """Descends the mean of the workers' gradients, with its norm clipped.
 
-    def __init__(self, model: nn.Module, max_norm: float) -> None:
+    With `muon`, Adam is left with all but the hidden matrices.
+    """
+
+    def __init__(self, model: Policy, max_norm: float, kind: str) -> None:
         self._parameters, self._max_norm = list(model.parameters()), max_norm
-        self._adam = torch.optim.Adam(self._parameters, betas=(0.9, 0.99), eps=1e-7, fused=True)
+        hidden = model.hidden_matrices() if kind == "muon" else []
+        rest = [each for each in self._parameters if not any(each is other for other in hidden)]
+        self._muon = Muon(hidden)
+        self._adam = torch.optim.Adam(rest, betas=(0.9, 0.99), eps=1e-7, fused=True)
 
     def gradients(self, loss: Tensor) -> Gradients:
         """Safe to call from several threads."""
         return torch.autograd.grad(loss, self._learning(), allow_unused=True)
 
     def descend(self, shares: Sequence[Gradients], learning_rate: float) -> None:
-        self._adam.zero_grad()
+        for parameter in self._parameters:
+            parameter.grad = None
         for parameter, *parts in zip(self._learning(), *shares, strict=True):
             if found := [part for part in parts if part is not None]:
                 parameter.grad = torch.stack(found).sum(dim=0) / len(shares)
         nn.utils.clip_grad_norm_(self._parameters, self._max_norm, foreach=True)
         self._adam.param_groups[0]["lr"] = learning_rate
         self._adam.step()
+        self._muon.step(learning_rate)
 
     def _learning(self) -> list[nn.Parameter]:
         return [parameter for parameter in self._parameters if parameter.requires_grad]
@@ -42,6 +56,9 @@ class Means:
 
     def add(self, values: Mapping[str, Tensor], weight: Tensor | float = 1.0) -> None:
         self._entries.extend([(name, value.detach(), weight) for name, value in values.items()])
+
+    def add_masked(self, name: str, values: Tensor, mask: Tensor) -> None:
+        self.add({name: masked_mean(values, mask)}, mask.sum())
 
     def take(self) -> dict[str, float]:
         """The means so far, without those that had no weight. Starts afresh."""

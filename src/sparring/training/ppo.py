@@ -26,7 +26,7 @@ from sparring.model.policy import Policy
 from sparring.progress import Progress, Stage
 from sparring.training.crew import Crew
 from sparring.training.objective import Lesson, loss_terms
-from sparring.training.optimizer import Gradients, Means, Optimizer
+from sparring.training.optimizer import OPTIMIZERS, Gradients, Means, Optimizer
 from sparring.training.rollout import Actor, advantages
 
 SELF = "self"
@@ -39,6 +39,7 @@ class PpoConfig:
     segment: int  # decisions of each match between updates
     minibatches: int
     epochs: int
+    optimizer: str
     learning_rate: float  # falls in a line, to a tenth
     gamma: float
     gae_lambda: float
@@ -61,9 +62,10 @@ class PpoConfig:
             "learning_rate": (1e-9, 1e9),
         }
         for name, value in vars(self).items():
-            if name != "opponents":
+            if name not in ("opponents", "optimizer"):
                 other = (0, 1000) if name.endswith("_weight") else (0, 1)
                 check_range(f"train.rl.{name}", value, *limits.get(name, other))
+        check_choice("train.rl.optimizer", self.optimizer, OPTIMIZERS)
         for name, share in self.opponents.items():
             check_choice("train.rl.opponents", name, (SELF, *spec.scripted))
             check_range(f"train.rl.opponents.{name}", share, 0, 1000)
@@ -82,10 +84,11 @@ def fine_tune(
 ) -> Stage[None]:
     """Train `policy` in place. Of `batch`, the seed and the back end are used."""
     anchor = copy.deepcopy(policy) if pretrained and config.anchor_weight else None
-    optimizer, means = Optimizer(policy, max_norm=0.5), Means()
+    optimizer, means = Optimizer(policy, 0.5, config.optimizer), Means()
+    transitions = game.transitions(maps, policy.device) if config.state_weight else None
 
     def gradients(lesson: Lesson, rows_B: Tensor, weights: dict[str, float]) -> Gradients:
-        terms = loss_terms(policy, game, maps, lesson, rows_B, config.clip)
+        terms = loss_terms(policy, transitions, lesson, rows_B, config.clip)
         loss = sum(
             (weights[name] * terms[name] for name in weights if name in terms),
             start=terms["policy_loss"],

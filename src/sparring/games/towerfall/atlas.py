@@ -1,5 +1,6 @@
 """A set of maps as tables that kernels index."""
 
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -7,10 +8,11 @@ import numpy as np
 import torch
 
 from sparring.errors import SparringError
-from sparring.games.interface import Maps
+from sparring.games.interface import Maps, Scenery
 from sparring.games.towerfall import survey
 from sparring.games.towerfall.geometry import PAD, Terrain
 from sparring.games.towerfall.maps import MAX_SPAWNS, Map
+from sparring.games.towerfall.state import CELL, WRAP_MARGIN
 from sparring.kernels.launch import CPU, Kernel, map_tensors
 from sparring.kernels.rule import Array, inline_rule
 
@@ -68,6 +70,15 @@ class Atlas(Maps):
 
     def documents(self) -> list[str]:
         return [each.to_json() for each in self.maps]
+
+    def scenery(self, index: int) -> Scenery:
+        (width, height), cell, margin = self.maps[index].size, float(CELL), float(WRAP_MARGIN)
+        walls = [
+            (run.start() * cell, number * cell, len(run[0]) * cell, cell)
+            for number, row in enumerate(self.maps[index].rows)
+            for run in re.finditer("B+", row)
+        ]
+        return Scenery((-margin, -margin, width + 2 * margin, height + 2 * margin), walls)
 
     def tables(self, device: torch.device) -> Tables:
         if device not in self._tables:

@@ -5,14 +5,12 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from torch import Tensor
+import torch
 
 from sparring.errors import SparringError, check_range
 from sparring.games.interface import (
     Batch,
-    Changes,
     EnvironmentConfig,
-    Flights,
     Game,
     Maps,
     Observation,
@@ -20,13 +18,15 @@ from sparring.games.interface import (
     Simulator,
     Snapshot,
 )
-from sparring.games.towerfall import changes, state, traces
+from sparring.games.towerfall import state, traces
 from sparring.games.towerfall.atlas import MAX_ATLAS_CELLS, Atlas, Tables
 from sparring.games.towerfall.generator import generate_maps
 from sparring.games.towerfall.maps import MAX_SIZE, parse_map, read_map_files
 from sparring.games.towerfall.observation import OBSERVE
 from sparring.games.towerfall.simulator import TowerfallSimulator
 from sparring.games.towerfall.spec import SPEC
+from sparring.games.towerfall.transitions import TowerfallTransitions
+from sparring.games.transitions import Transitions
 from sparring.kernels.launch import Backend
 
 MIN_GENERATED_SIZE = 400
@@ -81,30 +81,16 @@ class Towerfall(Game):
     def observe(self, snapshot: Snapshot, maps: Maps) -> Observation:
         (rows, seats, _), device = snapshot.players.shape, snapshot.players.device
         observation = Observation.zeros(SPEC, rows, seats, device)
-        OBSERVE.bind(
-            Backend.on(device), rows, snapshot, _tables(maps, snapshot.map_ids), observation
-        )()
+        OBSERVE.bind(Backend.on(device), rows, snapshot, _tables(maps, device), observation)()
         return observation
 
-    def player_changes(
-        self, old_NSF: Tensor, new_NSF: Tensor, map_ids_N: Tensor, maps: Maps
-    ) -> Changes:
-        return changes.player_changes(old_NSF, new_NSF, map_ids_N, _tables(maps, map_ids_N))
-
-    def flights(self, snapshot: Snapshot, maps: Maps) -> Flights:
-        return changes.flights(snapshot, _tables(maps, snapshot.map_ids))
-
-    def flight_changes(
-        self, flights: Flights, before: Snapshot, projectiles_NAF: Tensor, maps: Maps
-    ) -> Changes:
-        return changes.flight_changes(
-            flights, before, projectiles_NAF, _tables(maps, before.map_ids)
-        )
+    def transitions(self, maps: Maps, device: torch.device) -> Transitions:
+        return TowerfallTransitions(_tables(maps, device))
 
     def replay(self, traces_path: Path, backend: Backend) -> Replay:
         return traces.replay(traces_path, backend)
 
 
-def _tables(maps: Maps, map_ids: Tensor) -> Tables:
+def _tables(maps: Maps, device: torch.device) -> Tables:
     assert isinstance(maps, Atlas)
-    return maps.tables(map_ids.device)
+    return maps.tables(device)

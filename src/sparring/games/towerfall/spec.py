@@ -1,7 +1,7 @@
 """Towerfall's sizes and names."""
 
 from sparring.games.interface import GameSpec
-from sparring.games.towerfall import changes, observation, state
+from sparring.games.towerfall import forecast, observation, state, surroundings, transitions
 from sparring.games.towerfall.controller import HEADS
 from sparring.games.towerfall.seats import SCRIPTED
 
@@ -19,9 +19,10 @@ SPEC = GameSpec(
     edge_features=observation.EDGE_FEATURES,
     private_features=observation.PRIVATE_FEATURES,
     seen_projectiles=observation.SEEN_ARROWS,
-    player_motion=changes.MOTION,
-    player_events=changes.PLAYER_EVENTS,
-    projectile_features=changes.ARROW_FEATURES,
-    projectile_motion=changes.MOTION,
-    projectile_events=changes.ARROW_EVENTS,
+    player_features=surroundings.PLAYER_FEATURES,
+    player_motion=forecast.MOTION,
+    player_events=forecast.PLAYER_EVENTS,
+    projectile_features=transitions.ARROW_FEATURES,
+    projectile_motion=forecast.MOTION,
+    projectile_events=forecast.ARROW_EVENTS,
 )

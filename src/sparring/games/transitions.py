@@ -1,0 +1,94 @@
+"""What a game gives the world model: the changes to predict, and how predictions become state.
+
+A player's raw state begins with x, y, vx and vy, in every game.
+
+Shapes: N rows, S seats, A projectile slots, H action heads, Q projectiles in flight, F features.
+"""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from sparring.games.interface import Snapshot
+
+
+class Changes(NamedTuple):
+    """How things changed over one decision: the world model's targets."""
+
+    motion: Tensor  # (..., F) residuals, scaled to about 1
+    events: Tensor  # (..., F) 0 or 1
+    motion_valid: Tensor  # (...) bool
+    events_valid: Tensor  # (...) bool
+
+
+class Forecast(NamedTuple):
+    """The changes that a model expects."""
+
+    motion: Tensor  # (..., F)
+    events: Tensor  # (..., F) bool
+
+
+class Flights(NamedTuple):
+    """The projectiles that fly during a decision, with those that its actions launch."""
+
+    rows: Tensor  # (Q,)
+    slots: Tensor  # (Q,); A + s for the one that seat s launches
+    seats: Tensor  # (Q,) the seat that each is most likely to hit
+    states: Tensor  # (Q, F) as each begins the decision
+    features: Tensor  # (Q, F)
+
+
+class Transitions(ABC):
+    """For one set of maps, on one device. Nothing here plays the game's rules."""
+
+    periods: Tensor  # (maps, 2): the distances after which each world repeats
+    motion_units: Tensor  # (4,): what a motion of 1 adds to x, y, vx and vy
+    player_scales: Tensor  # (F,): the usual size of each field of a player
+
+    @abstractmethod
+    def player_features(self, players_NSF: Tensor, map_ids_N: Tensor) -> Tensor:
+        """NSF: what decides a player's next move, more finely than an observation has it."""
+
+    @abstractmethod
+    def player_changes(self, old_NSF: Tensor, new_NSF: Tensor, map_ids_N: Tensor) -> Changes: ...
+
+    @abstractmethod
+    def flights(self, snapshot: Snapshot, actions_NSH: Tensor) -> Flights: ...
+
+    @abstractmethod
+    def flight_changes(self, flights: Flights, before: Snapshot, after: Snapshot) -> Changes: ...
+
+    @abstractmethod
+    def apply(
+        self,
+        snapshot: Snapshot,
+        actions_NSH: Tensor,
+        players: Forecast,
+        flights: Flights,
+        projectiles: Forecast,
+        chance: torch.Generator,
+    ) -> Snapshot:
+        """The state after these changes. `chance` picks what nobody could predict."""
+
+    @abstractmethod
+    def coast(self, players_NSF: Tensor) -> Tensor:
+        """The players after a decision at constant velocity, under the game's gravity."""
+
+    @abstractmethod
+    def respawned(self, old_NSF: Tensor, new_NSF: Tensor) -> Tensor:
+        """NS: the players that chance has put somewhere else."""
+
+    def moved(self, bodies_F: Tensor, motion_F: Tensor) -> Tensor:
+        """Players or projectiles with this motion added, and not wrapped."""
+        moved_F = bodies_F.clone()
+        moved_F[..., :4] += motion_F[..., :4] * self.motion_units
+        return moved_F
+
+    def difference(self, old_F: Tensor, new_F: Tensor, map_ids: Tensor) -> Tensor:
+        """New less old, with x and y taken across the wrap. `map_ids` fits the first dimension."""
+        change_F = new_F - old_F
+        periods_2 = self.periods[map_ids.long()].view(-1, *[1] * (change_F.ndim - 2), 2)
+        change_F[..., :2] -= periods_2 * (change_F[..., :2] / periods_2).round()
+        return change_F

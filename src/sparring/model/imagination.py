@@ -1,0 +1,54 @@
+"""Runs matches inside the world model: each prediction becomes the next decision's input.
+
+Shapes: M matches, T decisions, S seats, H action heads, F features.
+"""
+
+import torch
+from torch import Tensor
+
+from sparring.games.interface import Game, Maps, Snapshot
+from sparring.games.transitions import Forecast
+from sparring.model.world_model import WorldModel
+
+
+class Imagination:
+    @torch.no_grad()
+    def __init__(
+        self, model: WorldModel, game: Game, maps: Maps, past_MT: Snapshot, first_MT: Tensor
+    ) -> None:
+        """Begin at the last state of `past_MT`. The ones before it fill the model's memory."""
+        self._model, self._game, self._maps = model, game, maps
+        self._transitions = game.transitions(maps, model.device)
+        self._chance = torch.Generator(model.device).manual_seed(0)
+        matches, length, seats, _ = past_MT.players.shape
+        self._memory = model.initial_memory(matches, seats)
+        for t in range(length):
+            self.snapshot = Snapshot._make(part[:, t].contiguous() for part in past_MT)
+            self._look(first_MT[:, t])
+
+    @torch.no_grad()
+    def step(self, actions_MSH: Tensor) -> None:
+        """Replace `snapshot` with the state that the model expects these actions to lead to."""
+        dynamics, spec = self._model.dynamics, self._model.spec
+        now, transitions = self.snapshot, self._transitions
+        joined_MSF = dynamics.join(self._latents_MSD, actions_MSH)
+        features_MSF = transitions.player_features(now.players, now.map_ids)
+        flights = transitions.flights(now, actions_MSH)
+        self.snapshot = transitions.apply(
+            now,
+            actions_MSH,
+            _likeliest(dynamics.predict_players(joined_MSF, features_MSF), len(spec.player_motion)),
+            flights,
+            _likeliest(dynamics.predict_flights(joined_MSF, flights), len(spec.projectile_motion)),
+            self._chance,
+        )
+        self._look(torch.zeros_like(now.map_ids, dtype=torch.bool))
+
+    def _look(self, first_M: Tensor) -> None:
+        observation = self._game.observe(self.snapshot, self._maps)
+        self._latents_MSD = self._model.step(observation, first_M, self._memory)
+
+
+def _likeliest(predicted_F: Tensor, motions: int) -> Forecast:
+    # Kernels index with positions, so not even a diverged model may make one NaN.
+    return Forecast(predicted_F[..., :motions].nan_to_num(0, 0, 0), predicted_F[..., motions:] > 0)
