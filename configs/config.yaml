@@ -59,6 +59,13 @@ world_model:
   two_step: true  # every other prediction starts from the model's own last one
   validation_share: 0.03
 
+eval_wm:
+  model: most_recent_world_model  # or a weights file
+  windows: 2048  # each from a match of its own, on held-out maps
+  context: 16  # decisions that the model sees before the start
+  steps: 50
+  page: null  # by default eval_wm.html in the run's folder
+
 train:
   # Stages that are set true run. If none is, all run but those set false.
   run_collect: null
@@ -69,7 +76,8 @@ train:
     start: null  # weights, or `scratch`; by default most_recent_bc, and scratch for the MLP
     mlp_width: 128
     mlp_layers: 2
-    tuned:  # the defaults that differ with policy_type
+    recipe: auto  # which defaults below; auto goes by policy_type and start
+    tuned:
       world_model:
         steps: 3500000
         minibatches: 8
@@ -78,8 +86,19 @@ train:
         learning_rate: 0.001
         value_weight: 0.5
         entropy_weight: 0.003
+        state_weight: 0.2
         opponents: {self: 0.5, expert: 0.35, chaser: 0.15}
-      mlp:  # from scratch, it needs easier opponents and more exploration
+      scratch:  # the world model, not pretrained: it needs easier opponents and more exploration
+        steps: 6000000
+        minibatches: 16
+        epochs: 1
+        optimizer: muon
+        learning_rate: 0.003
+        value_weight: 4.0
+        entropy_weight: 0.01
+        state_weight: 0.0
+        opponents: {self: 0.4, expert: 0.1, chaser: 0.5}
+      mlp:
         steps: 13000000
         minibatches: 16
         epochs: 2
@@ -87,20 +106,21 @@ train:
         learning_rate: 0.003
         value_weight: 4.0
         entropy_weight: 0.01
+        state_weight: 0.0
         opponents: {self: 0.4, expert: 0.1, chaser: 0.5}
-    steps: ${.tuned.${.policy_type}.steps}
+    steps: ${.tuned.${.recipe}.steps}
     matches: 1024
     segment: 32
-    minibatches: ${.tuned.${.policy_type}.minibatches}
-    epochs: ${.tuned.${.policy_type}.epochs}
-    optimizer: ${.tuned.${.policy_type}.optimizer}
-    learning_rate: ${.tuned.${.policy_type}.learning_rate}
+    minibatches: ${.tuned.${.recipe}.minibatches}
+    epochs: ${.tuned.${.recipe}.epochs}
+    optimizer: ${.tuned.${.recipe}.optimizer}
+    learning_rate: ${.tuned.${.recipe}.learning_rate}
     gamma: 0.985
     gae_lambda: 0.9
     clip: 0.2
-    value_weight: ${.tuned.${.policy_type}.value_weight}
-    entropy_weight: ${.tuned.${.policy_type}.entropy_weight}
-    state_weight: 0.2
+    value_weight: ${.tuned.${.recipe}.value_weight}
+    entropy_weight: ${.tuned.${.recipe}.entropy_weight}
+    state_weight: ${.tuned.${.recipe}.state_weight}
     value_warmup: 0.02
     anchor_weight: 0.05
     anchor_share: 0.2
@@ -112,6 +132,12 @@ train:
     opponent: chaser
     every_steps: 2000000  # 0 turns live play off
     rooms: 6  # while training goes on; the finished bot plays in live.rooms
+
+ablation:
+  arms: [scratch, imitation, dynamics, mlp]
+  seeds: [0, 1, 2]
+  opponent: expert
+  matches: 300  # for each point of a curve
 
 live:
   url: null  # an embedded server

@@ -16,10 +16,17 @@ world_model:
   lanes: 8
   warmup_updates: 5
 
+eval_wm:
+  windows: 64
+
 train:
   rl: {steps: 40000, matches: 32, minibatches: 2}
   evaluation: {matches: 32}
   validation: {every_steps: 10000, rooms: 2}
+
+ablation:
+  seeds: [0]
+  matches: 16
 
 live:
   rooms: 3

@@ -3,8 +3,10 @@
 Shapes: W windows, R rows of a window, T predicted decisions, S seats, F player fields.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +18,7 @@ from sparring.model.world_model import WorldModel
 CONTEXT, STEPS = 16, 50  # decisions
 MODEL, STILL, COASTING = "model", "standing_still", "constant_velocity"
 BASELINES = (STILL, COASTING)
+WHOLE, MARKED_STEPS = "all steps", (1, 5, 12, 25, 50)
 
 
 @dataclass(frozen=True)
@@ -88,3 +91,47 @@ def roll_out(
     counted_WT = (respawned_WT | rows_WR["first"][:, context + 1 :]).cumsum(dim=1) == 0
     scales_F = transitions.player_scales.cpu()
     return Rollouts(map_ids_W.cpu(), truth_WTSF.cpu(), errors, counted_WT.cpu(), scales_F)
+
+
+@dataclass(frozen=True)
+class Score:
+    """Mean distances in pixels, by predictor."""
+
+    windows: int
+    rows: int
+    errors: dict[str, dict[str, float]]  # over WHOLE, and at each marked step that was reached
+    by_step: dict[str, list[float]]
+
+    @property
+    def spans(self) -> list[str]:
+        return list(self.errors[MODEL])
+
+    def baseline(self, span: str) -> float:
+        return min(self.errors[name][span] for name in BASELINES)
+
+    def fields(self) -> dict[str, Any]:
+        """For a JSON report, in which a step that no window reached is null."""
+        steps = {
+            name: [None if math.isnan(error) else error for error in errors]
+            for name, errors in self.by_step.items()
+        }
+        return {
+            "rollout_error_px": self.errors[MODEL][WHOLE],
+            "baseline_error_px": self.baseline(WHOLE),
+            "baseline": min(BASELINES, key=lambda name: self.errors[name][WHOLE]),
+            "windows": self.windows,
+            "rows": self.rows,
+            "error_px_by_step": steps,
+        }
+
+
+def score(rollouts: Rollouts) -> Score:
+    errors, by_step = {}, {}
+    reached = int(rollouts.counted.any(dim=0).sum())
+    for name in rollouts.errors:
+        distances_WT = rollouts.distances(name)
+        by_step[name] = rollouts.by_step(distances_WT)
+        errors[name] = {WHOLE: rollouts.mean(distances_WT)} | {
+            f"step {step}": by_step[name][step - 1] for step in MARKED_STEPS if step <= reached
+        }
+    return Score(len(rollouts.counted), int(rollouts.counted.sum()), errors, by_step)

@@ -18,6 +18,7 @@ modes:
   mode=collect_massive  write a large one
   mode=train_wm         pretrain the world model on the latest data set
   mode=eval_wm          roll the world model forward, and write an HTML report
+  mode=ablation         measure what pretraining is worth to PPO, and plot it
   mode=evaluate         play team1 against team2 in the simulator
   mode=validate         play them on a live server
   mode=verify           replay recorded matches, given as traces=FILE

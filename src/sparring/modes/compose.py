@@ -19,7 +19,8 @@ from sparring.errors import SparringError, check_choice
 from sparring.files import read_text
 from sparring.games.registry import load_game
 from sparring.model.weights import POLICIES
-from sparring.modes.schema import Config
+from sparring.model.world_model import WorldModel
+from sparring.modes.schema import SCRATCH, Config
 
 MAX_CONFIG_BYTES = 1 << 20
 # Hydra's grammar would split these at a comma or a bracket, and refuses most of Unicode.
@@ -31,7 +32,10 @@ TEXT_KEYS = (
     "team2",
     "live.url",
     "world_model.data",
+    "eval_wm.model",
+    "eval_wm.page",
     "train.rl.start",
+    "ablation.opponent",
     "logging.wandb_project",
     "logging.wandb_entity",
 )
@@ -43,6 +47,7 @@ NAME_KEYS = (  # in any case
     "world_model.scheduler.type",
     "world_model.optimizer",
     "train.rl.policy_type",
+    "train.rl.recipe",
     "logging.wandb_mode",
 )
 OPEN_KEY = "train.rl.opponents"  # a mapping that takes new keys
@@ -77,6 +82,9 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
             OmegaConf.update(merged, key, OmegaConf.select(merged, key).strip().lower())
         # Other defaults are looked up under this one.
         check_choice("train.rl.policy_type", merged.train.rl.policy_type, POLICIES)
+        if merged.train.rl.recipe == "auto":
+            merged.train.rl.recipe = _recipe(merged.train.rl.policy_type, merged.train.rl.start)
+        check_choice("train.rl.recipe", merged.train.rl.recipe, ("auto", *merged.train.rl.tuned))
         for key in known:  # one at a time, so that a failed ${reference} names its key
             try:
                 OmegaConf.select(merged, key)
@@ -88,13 +96,17 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
     assert isinstance(config, Config)
     if not whole_mix_given:
         rl = config.train.rl
-        rl.opponents = rl.tuned[rl.policy_type].opponents | rl.opponents
+        rl.opponents = rl.tuned[rl.recipe].opponents | rl.opponents
     config.check(load_game(config.game))
     return config
 
 
 def to_yaml(config: Config) -> str:
     return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
+
+
+def _recipe(policy_type: str, start: str | None) -> str:
+    return SCRATCH if (policy_type, start) == (WorldModel.kind, SCRATCH) else policy_type
 
 
 def _keys(node: Any, prefix: str = "") -> Iterator[str]:

@@ -17,6 +17,8 @@ MODES = (
     "collect",
     "collect_massive",
     "train_wm",
+    "eval_wm",
+    "ablation",
     "evaluate",
     "validate",
     "verify",
@@ -28,6 +30,9 @@ SIZES = {
     "large": ModelConfig(256, 6, 64, 8, 64),
 }
 MAX_ROWS, MAX_MATCHES = 10**10, 10**7
+SCRATCH = "scratch"
+PRETRAINED_ARMS = ("imitation", "dynamics")
+ARMS = (SCRATCH, *PRETRAINED_ARMS, "mlp")
 
 
 @dataclass
@@ -88,8 +93,40 @@ class WorldModelSettings(PretrainingConfig):
 
 
 @dataclass
+class RolloutSettings:
+    model: str
+    windows: int
+    context: int
+    steps: int
+    page: str | None
+
+    def check(self) -> None:
+        check_range("eval_wm.windows", self.windows, 1, 1_000_000)
+        check_range("eval_wm.context", self.context, 0, 1000)
+        check_range("eval_wm.steps", self.steps, 1, 1000)
+
+
+@dataclass
+class AblationSettings:
+    arms: list[str]
+    seeds: list[int]
+    opponent: str
+    matches: int
+
+    def check(self) -> None:
+        for key, values in (("arms", self.arms), ("seeds", self.seeds)):
+            if not values or len(set(map(str, values))) < len(values):
+                raise SparringError(f"ablation.{key} must list one or more, with no repeat")
+        for arm in self.arms:
+            check_choice("ablation.arms", arm, ARMS)
+        for seed in self.seeds:
+            check_range("ablation.seeds", seed, 0, 2**32 - 1)
+        check_range("ablation.matches", self.matches, 1, MAX_MATCHES)
+
+
+@dataclass
 class TunedSettings:
-    """The defaults that differ with the policy's type."""
+    """The defaults that differ with what PPO starts from."""
 
     steps: int
     minibatches: int
@@ -98,6 +135,7 @@ class TunedSettings:
     learning_rate: float
     value_weight: float
     entropy_weight: float
+    state_weight: float
     opponents: dict[str, float]
 
 
@@ -107,7 +145,14 @@ class RlSettings(PpoConfig):
     start: str | None
     mlp_width: int
     mlp_layers: int
+    recipe: str  # a key of `tuned`
     tuned: dict[str, TunedSettings]
+
+    def following(self, recipe: str) -> "RlSettings":
+        """With another recipe's defaults. A setting that was changed by hand stays changed."""
+        own, other = vars(self.tuned[self.recipe]), vars(self.tuned[recipe])
+        changes = {name: other[name] for name in own if getattr(self, name) == own[name]}
+        return replace(self, recipe=recipe, **changes)
 
     def ppo(self) -> PpoConfig:
         return PpoConfig(**{field.name: getattr(self, field.name) for field in fields(PpoConfig)})
@@ -169,7 +214,9 @@ class Config:
     environment: EnvironmentSettings
     collect: CollectSettings
     world_model: WorldModelSettings
+    eval_wm: RolloutSettings
     train: TrainSettings
+    ablation: AblationSettings
     live: LiveConfig
     logging: LoggingConfig
 
@@ -191,5 +238,7 @@ class Config:
             raise SparringError("world_model.data must be a file, a folder or a glob, or a list")
         self.world_model.model(on_gpu=False)
         self.train.check(game)
+        self.eval_wm.check()
+        self.ablation.check()
         self.live.check()
         self.logging.check()

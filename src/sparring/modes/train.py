@@ -4,6 +4,8 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
+import torch
+
 from sparring.agents.agent import FINE_TUNED, find_weights, model_path
 from sparring.data.sources import find_data_sets
 from sparring.errors import SparringError
@@ -19,12 +21,11 @@ from sparring.modes.collect import collect_data
 from sparring.modes.context import Context
 from sparring.modes.evaluate import describe_maps, evaluate
 from sparring.modes.machine import check_ppo_fits
+from sparring.modes.schema import SCRATCH, Config
 from sparring.modes.train_wm import pretrain_model
-from sparring.progress import Progress
+from sparring.progress import Progress, Stage
 from sparring.training.keeper import keep_weights
 from sparring.training.ppo import fine_tune
-
-SCRATCH = "scratch"
 
 
 def run(context: Context) -> None:
@@ -58,7 +59,7 @@ def run(context: Context) -> None:
         context.suggest("train.run_rl=true" if pretraining else "mode=train_wm")
         return
 
-    policy, from_weights = _starting_policy(context, pretrained)
+    policy, from_weights = starting_policy(context, pretrained)
     weights = model_path(context.out, config.game, FINE_TUNED, context.run_name)
     with ExitStack() as stack:
         url = None
@@ -80,26 +81,26 @@ def _check_ahead(context: Context, pretraining: bool) -> None:
         if config.live.url:
             wire.reach(config.live.url)
     if train.rl.start or not pretraining:
-        _starting_policy(context, None)
-    check_ppo_fits(
-        context.game.spec, context.environment.max_ships, _size(context), train.rl, context.device
-    )
+        starting_policy(context, None)
+    seats, size = context.environment.max_ships, model_size(config, context.device)
+    check_ppo_fits(context.game.spec, seats, size, train.rl, context.device)
 
 
-def _size(context: Context) -> ModelConfig:
-    rl = context.config.train.rl
+def model_size(config: Config, device: torch.device) -> ModelConfig:
+    rl = config.train.rl
     if rl.policy_type == Mlp.kind:
         return ModelConfig(rl.mlp_width, rl.mlp_layers)
-    return context.config.world_model.model(on_gpu=context.device.type == "cuda")
+    return config.world_model.model(on_gpu=device.type == "cuda")
 
 
-def _starting_policy(context: Context, pretrained: Path | None) -> tuple[Policy, bool]:
+def starting_policy(context: Context, pretrained: Path | None) -> tuple[Policy, bool]:
     """The policy, and whether it comes from weights."""
     rl, spec = context.config.train.rl, context.game.spec
     is_mlp = rl.policy_type == Mlp.kind
     start = rl.start or (SCRATCH if is_mlp else str(pretrained or "most_recent_bc"))
     if start == SCRATCH:
-        return (Mlp if is_mlp else WorldModel)(spec, _size(context)).to(context.device), False
+        size = model_size(context.config, context.device)
+        return (Mlp if is_mlp else WorldModel)(spec, size).to(context.device), False
     path = find_weights(start, spec, context.out, "train.rl.start")
     policy = load_policy(path, spec, context.device)
     if policy.kind != rl.policy_type:
@@ -109,14 +110,18 @@ def _starting_policy(context: Context, pretrained: Path | None) -> tuple[Policy,
     return policy, True
 
 
+def ppo_stage(context: Context, policy: Policy, pretrained: bool, weights: Path) -> Stage[None]:
+    train, game, maps = context.config.train, context.game, context.training_maps
+    batch = context.batch("ppo", train.rl.matches)
+    stage = fine_tune(policy, game, context.environment, maps, batch, train.rl.ppo(), pretrained)
+    return keep_weights(stage, policy, weights, context.provenance, train.validation.every_steps)
+
+
 def _tune(
     context: Context, policy: Policy, pretrained: bool, weights: Path, url: str | None
 ) -> None:
-    config, game, environment = context.config, context.game, context.environment
-    rl, live = config.train.rl, config.train.validation
-    batch = context.batch("ppo", rl.matches)
-    stage = fine_tune(policy, game, environment, context.training_maps, batch, rl.ppo(), pretrained)
-    stage = keep_weights(stage, policy, weights, context.provenance, live.every_steps)
+    config, live = context.config, context.config.train.validation
+    stage = ppo_stage(context, policy, pretrained, weights)
     if url is None:
         context.follow("ppo", "steps", stage)
         return
@@ -124,7 +129,7 @@ def _tune(
     job = Validation(
         config.game,
         url,
-        environment,
+        context.environment,
         str(weights),
         live.opponent,
         config.out,

@@ -74,7 +74,7 @@ def collect(
             wave = replace(batch, matches=count, first_match=played)
             simulator = game.simulator(environment, maps, wave)
             simulator.drivers.fill_(DEMONSTRATOR)
-            simulator.skills.copy_(_draw_skills(skill, wave, seats))
+            simulator.skills.copy_(draw_skills(skill, wave, seats))
             before = writer.rows
             with tempfile.TemporaryDirectory(prefix=".shards", dir=path.parent) as folder:
                 shards = Shards(Path(folder), fields, count, decisions)
@@ -141,7 +141,7 @@ class Shards:
             yield {name: rows_MT[name][whole_MT] for name in self.row.names or ()}, lengths
 
 
-def _draw_skills(skill: SkillConfig, wave: Batch, seats: int) -> Tensor:
+def draw_skills(skill: SkillConfig, wave: Batch, seats: int) -> Tensor:
     skills_MS = np.ones((wave.matches, seats), np.float32)
     for row in range(wave.matches):
         rng = np.random.default_rng([wave.seed, wave.first_match + row])

@@ -1,0 +1,68 @@
+"""mode=eval_wm: roll a world model forward on held-out maps, and report on it in HTML."""
+
+from dataclasses import replace
+
+from sparring.agents.agent import find_weights
+from sparring.analysis.rollout_page import rollout_page
+from sparring.errors import SparringError
+from sparring.evaluation.closed_loop import Rollouts, roll_out, score
+from sparring.files import check_writable, user_path, write_json, write_text
+from sparring.kernels.launch import CPU
+from sparring.model.weights import load_policy
+from sparring.model.world_model import WorldModel
+from sparring.modes.context import Context
+from sparring.modes.evaluate import describe_maps
+from sparring.modes.machine import check_fits
+from sparring.progress import Progress, Stage
+from sparring.training.recording import record_windows
+
+SEAT_ROWS_AT_ONCE = 140_000
+
+
+def run(context: Context) -> None:
+    settings, spec = context.config.eval_wm, context.game.spec
+    weights = find_weights(settings.model, spec, context.out, "eval_wm.model")
+    model = load_policy(weights, spec, context.device)
+    if not isinstance(model, WorldModel):
+        raise SparringError(f"{weights} is an MLP, which predicts nothing: give a world model")
+    chosen = user_path(settings.page) if settings.page else None
+    if chosen:
+        check_writable(chosen)
+    # The truth and three predictors' errors, each held twice while the parts are joined.
+    values = 8 * settings.windows * settings.steps * context.environment.max_ships
+    keys = "eval_wm.windows, eval_wm.steps and environment.max_ships"
+    check_fits(keys, 4 * values * len(spec.player_fields), CPU.device)
+    context.announce()
+
+    rollouts = context.follow("roll out", "windows", _roll_out(context, model))
+    if not rollouts.counted.any():
+        raise SparringError("every window ended at its first step: raise eval_wm.windows")
+    result, maps = score(rollouts), describe_maps(context)
+    page = chosen or context.log.folder / "eval_wm.html"
+    write_text(
+        page,
+        rollout_page(rollouts, spec, context.held_out_maps, str(weights), maps, settings.context),
+    )
+    context.report.update(result.fields(), weights=str(weights), page=str(page.absolute()))
+    write_json(context.log.folder / "summary.json", context.report)
+
+    context.say(f"{weights}, on {maps}; mean distance from the true position, in pixels:")
+    context.say(f"  {'':18}" + "".join(f"{span:>11}" for span in result.spans))
+    for name, errors in result.errors.items():
+        cells = (f"{errors[span]:11.1f}" for span in result.spans)
+        context.say(f"  {name.replace('_', ' '):18}{''.join(cells)}")
+    context.say(f"page: {page}")
+
+
+def _roll_out(context: Context, model: WorldModel) -> Stage[Rollouts]:
+    settings, game, environment = context.config.eval_wm, context.game, context.environment
+    length, maps = settings.context + 1 + settings.steps, context.held_out_maps
+    at_once, parts = max(1, SEAT_ROWS_AT_ONCE // (length * environment.max_ships)), []
+    for first in range(0, settings.windows, at_once):
+        yield Progress(first, settings.windows)
+        batch = context.batch("evaluate", min(at_once, settings.windows - first))
+        batch = replace(batch, first_match=first)
+        rows = record_windows(game, environment, maps, batch, context.config.collect.skill, length)
+        parts.append(roll_out(model, game, maps, rows, settings.context))
+    yield Progress(settings.windows, settings.windows)
+    return Rollouts.join(parts)
