@@ -4,7 +4,6 @@ import os
 import sys
 from dataclasses import replace
 from pathlib import Path
-from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -14,7 +13,9 @@ from sparring.games.registry import load_game
 from sparring.games.towerfall.match import STEP
 from sparring.games.towerfall.observation import OBSERVE
 from sparring.games.towerfall.ticker import TICK, Ticker
+from sparring.kernels import cubin
 from sparring.kernels.launch import CPU, Backend, map_tensors
+from sparring.kernels.parameters import words
 
 GAME = load_game("towerfall")
 ENVIRONMENT = replace(GAME.default_environment(), max_ships=4, match_seconds=3, generated_maps=4)
@@ -38,8 +39,6 @@ def play(backend, steps=45):
 
 
 def compile_ptx():
-    from numba import cuda, typeof
-
     maps = GAME.maps(ENVIRONMENT, seed=1, held_out=False)
     with mock.patch.object(STEP, "bind"):
         simulator = GAME.simulator(ENVIRONMENT, maps, Batch(8, 0, backend=WITH_CUDA_STRIDES))
@@ -51,11 +50,12 @@ def compile_ptx():
         "observe": (OBSERVE, (simulator.snapshot, tables, simulator.observation)),
         "tick": (TICK, (ticker.world, tables, ticker.timing)),
     }
-    hopper = SimpleNamespace(compute_capability=(9, 0))
-    with mock.patch.object(cuda.dispatcher, "get_current_device", return_value=hopper):
-        for name, (kernel, arguments) in kernels.items():
-            signature = (typeof(8), typeof(map_tensors(arguments, torch.Tensor.numpy)))
-            yield name, cuda.compile_ptx(kernel.cuda.py_func, signature, cc=(9, 0))[0]
+    for name, (kernel, arguments) in kernels.items():
+        ptx = cubin.compile_ptx(kernel.cuda_loop(), (8, arguments), (9, 0))
+        assert ptx.partition(".entry")[2].partition(")")[0].count(".param") == len(
+            words((8, arguments))
+        )
+        yield name, ptx
 
 
 if __name__ == "__main__":

@@ -28,14 +28,14 @@ def test_kernels_compile_for_sm_90_without_64_bit_floats_or_allocation(cuda_resu
     ptx = (cuda_results / f"{kernel}.ptx").read_text()
     assert ".target sm_90" in ptx and ".entry" in ptx and "sqrt.rn.f32" in ptx
     assert set(re.findall(r"\S*\.f64\S*", ptx)) == set()
+    assert "fma." not in ptx and "mul.f32" not in ptx  # the assembler may fuse one without `.rn`
     assert "malloc" not in ptx and "NRT_" not in ptx
 
 
 @pytest.mark.gpu
-def test_a_gpu_plays_like_the_cpu():
-    # A GPU fuses multiplies and adds, so a rare contact goes the other way and the match diverges.
-    on_gpu, on_cpu = play(Backend.on("cuda"), steps=10)[0], play(CPU, steps=10)[0]
-    assert ((on_gpu - on_cpu).abs().amax(dim=(1, 2)) < 0.05).float().mean() > 0.9
+def test_a_gpu_plays_like_the_cpu_bit_for_bit():
+    for on_gpu, on_cpu in zip(play(Backend.on("cuda"), 200), play(CPU, 200), strict=True):
+        torch.testing.assert_close(on_gpu, on_cpu, atol=0, rtol=0)
 
 
 @pytest.mark.gpu

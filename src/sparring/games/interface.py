@@ -172,6 +172,7 @@ class Maps(ABC):
 class Simulator(ABC):
     """Matches that step together. Every tensor is updated in place."""
 
+    decisions: int  # of a match that reaches the time limit
     drivers: Tensor  # (M, S) int32; EXTERNAL at first
     skills: Tensor  # (M, S), 0 to 1, for DEMONSTRATOR seats
     snapshot: Snapshot

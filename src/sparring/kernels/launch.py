@@ -14,11 +14,11 @@ from typing import Any
 import numba
 import torch
 
-from sparring.errors import SparringError
+from sparring.kernels import cubin, driver
+from sparring.kernels.parameters import kinds
 from sparring.kernels.rule import OPTIONS
 
 MATCHES_PER_THREAD = 128  # fewer finish before a second thread would have woken
-CUDA_BLOCK = 64
 
 # The loops below are templates: each Kernel copies them, with these two names bound.
 _rule: Any = None
@@ -66,14 +66,19 @@ class Kernel:
 
     def __init__(self, rule: Callable[..., None]) -> None:
         self.rule = rule
+        self._loaded: dict[Any, Any] = {}
 
     def bind(self, backend: Backend, count: int, *arguments: Any) -> Callable[[], None]:
         """Return a call that runs matches 0 to `count` - 1 on these tensors, as often as wanted.
 
         Arguments are tensors, numpy scalars, or named tuples of either.
         """
+        if count == 0:
+            return lambda: None
+        if backend.cuda and backend.device.type == "cpu":
+            return self._bind_simulated(count, arguments)
         if backend.cuda:
-            return self._bind_cuda(backend, count, arguments)
+            return self._bind_cuda(backend.device, count, arguments)
         arrays = map_tensors(arguments, torch.Tensor.numpy)
         loop = self.cpu
 
@@ -88,45 +93,44 @@ class Kernel:
         return launch
 
     def _bind_cuda(
-        self, backend: Backend, count: int, arguments: tuple[Any, ...]
+        self, device: torch.device, count: int, arguments: tuple[Any, ...]
     ) -> Callable[[], None]:
-        cuda, loop, blocks = _import_cuda(), self.cuda, -(-count // CUDA_BLOCK)
-        if backend.device.type == "cpu":
-            arrays = map_tensors(arguments, torch.Tensor.numpy)
-            self.cpu(0, 0, arrays)  # compile now: the simulator's threads would fight for the GIL
-            return lambda: loop[blocks, CUDA_BLOCK](count, arrays)
-        arrays = map_tensors(arguments, lambda tensor: cuda.as_cuda_array(tensor, sync=False))
+        everything = count, arguments
+        key = device, kinds(everything)
+        if key not in self._loaded:
+            capability = torch.cuda.get_device_capability(device)
+            code = cubin.machine_code(self.name, self.cuda_loop, everything, capability)
+            self._loaded[key] = driver.load(code, self.name, device)
+        return driver.launcher(self._loaded[key], device, count, everything)
 
-        def launch() -> None:
-            # On any other stream, the kernel would race with the model.
-            stream = cuda.external_stream(torch.cuda.current_stream(backend.device).cuda_stream)
-            loop[blocks, CUDA_BLOCK, stream](count, arrays)
+    def _bind_simulated(self, count: int, arguments: tuple[Any, ...]) -> Callable[[], None]:
+        cuda, arrays = cubin.import_cuda(), map_tensors(arguments, torch.Tensor.numpy)
+        self.cpu(0, 0, arrays)  # compile now: the simulator's threads would fight for the GIL
 
-        return launch
+        def compiled_rule(match: int, *arguments: Any) -> None:
+            self.cpu(match, match + 1, arguments)  # the loop runs in Python, which cannot call one
+
+        loop = cuda.jit(self._copy(_cuda_loop, cuda=cuda, _rule=compiled_rule))
+        return lambda: loop[-(-count // driver.BLOCK), driver.BLOCK](count, arrays)
 
     @functools.cached_property
     def cpu(self) -> Any:
         return numba.njit(cache=True, **OPTIONS)(self._copy(_cpu_loop))
 
+    def cuda_loop(self) -> types.FunctionType:
+        return self._copy(_cuda_loop, cuda=cubin.import_cuda())
+
     @functools.cached_property
-    def cuda(self) -> Any:
-        cuda = _import_cuda()
-        if numba.config.ENABLE_CUDASIM:  # it runs the loop in Python, which cannot call a rule
-
-            def compiled_rule(match: int, *arguments: Any) -> None:
-                self.cpu(match, match + 1, arguments)
-
-            return cuda.jit(self._copy(_cuda_loop, cuda=cuda, _rule=compiled_rule))
-        return cuda.jit(self._copy(_cuda_loop, cuda=cuda))
-
-    def _copy(self, template: Any, **names: Any) -> types.FunctionType:
+    def name(self) -> str:
         # numba's cache is keyed on a function's name and its own file, so it would not notice a
         # change in the rules. A digest of them in the name does.
         source = inspect.unwrap(self.rule)
-        name = f"{source.__name__}_{source_digest(Path(inspect.getfile(source)).parent)}"
+        return f"{source.__name__}_{source_digest(Path(inspect.getfile(source)).parent)}"
+
+    def _copy(self, template: Any, **names: Any) -> types.FunctionType:
         scope = {"__name__": __name__, "_rule": self.rule, **names}
-        copy = types.FunctionType(template.__code__, scope, name)
-        copy.__qualname__ = name
+        copy = types.FunctionType(template.__code__, scope, self.name)
+        copy.__qualname__ = self.name
         return copy
 
 
@@ -155,13 +159,3 @@ def _workers() -> ThreadPoolExecutor:
     # Compiled loops release the GIL. Plain threads, unlike numba's own pool, bring no second
     # OpenMP beside torch's, and may be entered from a loader thread too.
     return ThreadPoolExecutor(max_workers=256, thread_name_prefix="kernel")
-
-
-def _import_cuda() -> Any:
-    try:
-        import numba_cuda  # noqa: F401
-        from numba import cuda
-    except ImportError as error:
-        raise SparringError("CUDA needs numba-cuda: install Sparring's `gpu` extra") from error
-    cuda.config.CUDA_LOW_OCCUPANCY_WARNINGS = False  # small batches are meant, and it would nag
-    return cuda

@@ -29,8 +29,11 @@ class TowerfallSimulator(Simulator):
         private_MSF = backend.zeros(matches, seats, len(s.PRIVATE_FIELDS))
         self.snapshot = Snapshot(world.players, world.arrows, private_MSF, world.map_ids)
         self.outcome = Outcome.zeros(SPEC, matches, seats, backend)
-        self.observation = Observation.zeros(SPEC, matches, seats, backend.device)
-        self.last_observation = Observation.zeros(SPEC, matches, seats, backend.device)
+        shapes = Observation.zeros(SPEC, matches, seats, torch.device("meta"))
+        self.observation, self.last_observation = (
+            shapes.map(lambda like: backend.zeros(*like.shape, dtype=like.dtype)) for _ in range(2)
+        )
+        self.decisions = decisions
         self.table = Table(
             world,
             self.snapshot,
