@@ -14,7 +14,7 @@ import torch
 
 from sparring.model import mamba2
 from sparring.model.fused import fused_scan
-from sparring.model.scan import chunked_scan
+from sparring.model.scan import chunked_scan, scan_step
 
 CHUNK = 16
 
@@ -70,6 +70,20 @@ def compare_layers():
     return errors(["out", *(f"grad {name}" for name in inputs)], ours, theirs)
 
 
+def compare_steps():
+    """Sizes that fill no tile, more columns than one program takes, and strided rows."""
+    from sparring.model.step_kernel import fused_step
+
+    x, b, c = torch.randn(3, 48 + 2 * 40).split([48, 40, 40], dim=1)
+    inputs = x.view(3, 3, 16), torch.rand(3, 3), -torch.rand(3), b, c, torch.randn(3)
+    first, state = torch.tensor([False, True, False]), torch.randn(3, 40, 3, 16)
+    ours, theirs = (
+        (step(*inputs, first, own), own)
+        for step, own in ((scan_step, state.clone()), (fused_step, state))
+    )
+    return errors(["y", "state"], ours, theirs)
+
+
 def main():
     # Deterministic mode picks one configuration per kernel; autotuning would need a GPU to time.
     os.environ.update(TRITON_INTERPRET="1", MAMBA_DETERMINISTIC="1", TRITON_CACHE_AUTOTUNING="0")
@@ -80,7 +94,7 @@ def main():
         mock.patch("torch.cuda.device", lambda _: contextlib.nullcontext()),
         mock.patch("torch.cuda.get_device_properties", lambda _: properties),
     ):
-        report = {"scan": compare_scans(), "layer": compare_layers()}
+        report = {"scan": compare_scans(), "layer": compare_layers(), "step": compare_steps()}
     report["imported"] = sorted({"mamba_ssm", "transformers", "triton"} & sys.modules.keys())
     print(json.dumps(report))
 

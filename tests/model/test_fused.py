@@ -7,9 +7,11 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 from sparring.errors import SparringError
-from sparring.model.fused import load_kernel
+from sparring.model.fused import MAX_CHUNKS, fused_scan, load_kernel
+from sparring.model.scan import chunked_scan
 
 CPU_PATH = """
 import sys
@@ -38,7 +40,7 @@ def interpreted():
     return json.loads(run_python(Path(__file__).with_name("interpret_kernels.py")))
 
 
-@pytest.mark.parametrize(("case", "tensors"), [("scan", 9), ("layer", 10)])
+@pytest.mark.parametrize(("case", "tensors"), [("scan", 9), ("layer", 10), ("step", 2)])
 def test_torch_scan_equals_the_triton_kernels(interpreted, case, tensors):
     errors = interpreted[case]
     assert len(errors) == tensors
@@ -60,3 +62,21 @@ def test_missing_mamba_ssm_names_the_extra(monkeypatch):
     with pytest.raises(SparringError, match="`gpu` extra") as raised:
         load_kernel()
     assert "\n" not in str(raised.value)
+
+
+@pytest.mark.gpu
+def test_a_batch_may_have_more_chunks_than_one_launch_takes():
+    torch.manual_seed(0)
+    batch, length = MAX_CHUNKS // 2 + 100, 32
+    shapes = [(batch, length, 1, 16), (batch, length, 1), (1,), *[(batch, length, 16)] * 2, (1,)]
+    x, dt, a, b, c, d = (torch.rand(shape, device="cuda", requires_grad=True) for shape in shapes)
+    first = torch.rand(batch, length, device="cuda") < 0.1
+    state = torch.randn(batch, 16, 1, 16, device="cuda")
+
+    def run(scan):
+        y, final = scan(x, dt, -a, b, c, d, first, state, chunk_size=16)
+        return y, final, *torch.autograd.grad(y.square().sum(), (x, dt, a, b, c, d))
+
+    # Triton multiplies float32 matrices in TF32, which keeps 10 bits of mantissa.
+    for actual, expected in zip(run(fused_scan), run(chunked_scan), strict=True):
+        assert (actual - expected).norm() <= 1e-2 * expected.norm()

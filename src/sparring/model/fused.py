@@ -7,6 +7,7 @@ import functools
 import importlib
 import importlib.util
 import sys
+import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +19,10 @@ from sparring.errors import SparringError
 
 _PACKAGE = "mamba_ssm"
 _KERNELS = "mamba_ssm.ops.triton.ssd_combined"
+_DETERMINISM = "mamba_ssm.utils.determinism"
+
+MAX_CHUNKS = 65_535  # of one launch: the kernels spread them over a grid's second axis
+_MAX_ELEMENTS = 2**31 - 1  # their offsets are 32 bits wide
 
 
 def fused_scan(
@@ -34,6 +39,21 @@ def fused_scan(
     return_state: bool = True,
 ) -> tuple[Tensor, Tensor | None]:
     """Compute what `sparring.model.scan.chunked_scan` does, from the same arguments."""
+    batch, length, heads, head_size = x_BTHP.shape
+    chunks = -(-length // chunk_size)
+    widest = max(x_BTHP.stride(0), chunks * heads * head_size * max(b_BTN.shape[2], chunk_size))
+    rows = max(1, min(MAX_CHUNKS // chunks, _MAX_ELEMENTS // widest))
+    if batch > rows:
+        inputs = [torch.split(each, rows) for each in (x_BTHP, dt_BTH, b_BTN, c_BTN, first_BT)]
+        states = [None] * len(inputs[0]) if state_BNHP is None else torch.split(state_BNHP, rows)
+        scan = functools.partial(fused_scan, chunk_size=chunk_size, return_state=return_state)
+        parts = [
+            scan(x, dt, a_H, b, c, d_H, first, state)
+            for x, dt, b, c, first, state in zip(*inputs, states, strict=True)
+        ]
+        outputs, finals = zip(*parts, strict=True)
+        return torch.cat(outputs), torch.cat(finals) if return_state else None
+
     kernel = load_kernel()
     # The kernels take the initial state to belong to sequence 0, so every row counts from 0 and
     # a match that begins at position 0 has its state zeroed here.
@@ -81,15 +101,27 @@ def _import_kernels() -> Any:
     compiler lacks. The kernels need neither, so an unexecuted package stands in for it meanwhile.
     """
     if _PACKAGE in sys.modules:
-        return importlib.import_module(_KERNELS)
+        return _import_untuned()
     spec = importlib.util.find_spec(_PACKAGE)
     if spec is None:
         raise ModuleNotFoundError(f"No module named {_PACKAGE!r}")
     sys.modules[_PACKAGE] = importlib.util.module_from_spec(spec)
     try:
-        return importlib.import_module(_KERNELS)
+        return _import_untuned()
     finally:
         # Whoever imports mamba_ssm later must get the real package.
         for name in list(sys.modules):
             if name.partition(".")[0] == _PACKAGE:
                 del sys.modules[name]
+
+
+def _import_untuned() -> Any:
+    """In its deterministic mode, mamba-ssm gives each kernel its smallest tiles.
+
+    They fit our chunks. Otherwise it would compile and time every size, for minutes, and sum its
+    gradients in an order that differs from run to run.
+    """
+    importlib.import_module(_DETERMINISM).set_deterministic_mode(True)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Deterministic mode")
+        return importlib.import_module(_KERNELS)

@@ -170,7 +170,10 @@ class Mamba2(nn.Module):
             older_BC.copy_(newer_BC)
         x_BHP, b_BN, c_BN = self._scan_inputs(mixed_BC)
 
-        y_BHP = scan_step(x_BHP, dt_BH, -self.A_log.exp(), b_BN, c_BN, self.D, first_B, state.ssm)
+        step = scan_step
+        if x_BD.is_cuda:
+            from sparring.model.step_kernel import fused_step as step  # a CPU needs no Triton
+        y_BHP = step(x_BHP, dt_BH, -self.A_log.exp(), b_BN, c_BN, self.D, first_B, state.ssm)
         return self._output(y_BHP.flatten(1), gate_BE), state
 
     # The methods below take any leading dimensions, so the two passes share them.
