@@ -4,6 +4,7 @@ Shapes: M matches of one worker, B matches of a minibatch, T decisions, S seats.
 """
 
 import copy
+import functools
 from dataclasses import dataclass, replace
 from itertools import pairwise, repeat
 
@@ -25,9 +26,10 @@ from sparring.model.dynamics import masked_mean
 from sparring.model.policy import Policy
 from sparring.progress import Progress, Stage
 from sparring.training.crew import Crew
+from sparring.training.graph import Graphed
 from sparring.training.objective import Lesson, loss_terms
 from sparring.training.optimizer import OPTIMIZERS, Gradients, Means, Optimizer
-from sparring.training.rollout import Actor, advantages
+from sparring.training.rollout import Actor, Rollout, advantages
 
 SELF = "self"
 
@@ -87,19 +89,49 @@ def fine_tune(
     optimizer, means = Optimizer(policy, 0.5, config.optimizer), Means()
     transitions = game.transitions(maps, policy.device) if config.state_weight else None
 
-    def gradients(lesson: Lesson, rows_B: Tensor, weights: dict[str, float]) -> Gradients:
+    def differentiate(
+        rollout: Rollout,
+        rows_B: Tensor,
+        advantages_MTS: Tensor,
+        returns_MTS: Tensor,
+        anchor_logits: Tensor | None,
+        anchor_weight: Tensor,
+        _critic_only: bool,  # selects a graph
+    ) -> tuple[dict[str, Tensor], Gradients]:
+        lesson = Lesson(rollout, advantages_MTS, returns_MTS, anchor_logits)
         terms = loss_terms(policy, transitions, lesson, rows_B, config.clip)
-        loss = sum(
+        weights: dict[str, Tensor | float] = {
+            "value_loss": config.value_weight,
+            "entropy": -config.entropy_weight,
+            "anchor_kl": anchor_weight,
+            "state_loss": config.state_weight,
+        }
+        terms["loss"] = sum(
             (weights[name] * terms[name] for name in weights if name in terms),
             start=terms["policy_loss"],
         )
-        means.add({"loss": loss, **terms})
-        return optimizer.gradients(loss)
+        detached = {name: term.detach() for name, term in terms.items()}
+        return detached, optimizer.gradients(terms["loss"])
+
+    def gradients(
+        graph: Graphed[tuple[dict[str, Tensor], Gradients]],
+        lesson: Lesson,
+        rows_B: Tensor,
+        phase: tuple[Tensor, bool],
+    ) -> Gradients:
+        aims = lesson.advantages, lesson.returns, lesson.anchor_logits
+        terms, found = graph(rows_B, *aims, *phase)
+        means.add({name: term.clone() for name, term in terms.items()})
+        return found
 
     with Crew(policy.device, config.matches // config.minibatches) as crew:
         bounds = pairwise(config.matches * part // crew.size for part in range(crew.size + 1))
         parts = (replace(batch, matches=b - a, first_match=a, stagger=True) for a, b in bounds)
         learners = [Learner(policy, game, environment, maps, part, config) for part in parts]
+        graphs = [
+            Graphed(functools.partial(differentiate, each.actor.rollout), policy.device)
+            for each in learners
+        ]
         per_rollout = config.segment * sum(
             int(each.actor.rollout.learns.sum()) for each in learners
         )
@@ -113,19 +145,15 @@ def fine_tune(
             )
 
             # A critic that valued the expert's play would first push the policy the wrong way.
-            policy.requires_grad_(not pretrained or share >= config.value_warmup)
+            critic_only = pretrained and share < config.value_warmup
+            policy.requires_grad_(not critic_only)
             policy.critic.requires_grad_(True)
             learning_rate = config.learning_rate * (1 - 0.9 * share)
-            weights = {
-                "value_loss": config.value_weight,
-                "entropy": -config.entropy_weight,
-                "anchor_kl": config.anchor_weight * fade,
-                "state_loss": config.state_weight,
-            }
+            phase = torch.full((), config.anchor_weight * fade, device=policy.device), critic_only
             for _ in range(config.epochs):
                 for rows in zip(*(each.minibatches() for each in learners), strict=True):
                     optimizer.descend(
-                        crew.map(gradients, lessons, rows, repeat(weights)), learning_rate
+                        crew.map(gradients, graphs, lessons, rows, repeat(phase)), learning_rate
                     )
 
             lost = sum(each.actor.simulator.lost_projectiles() for each in learners)
@@ -154,11 +182,12 @@ class Learner:
         simulator.drivers.copy_(torch.where(self._ours_MS, EXTERNAL, self._opponents_M[:, None]))
         self.actor = Actor(policy, simulator, config.segment, batch.seed ^ batch.first_match << 12)
         self._anchor_memory = policy.initial_memory(*self._ours_MS.shape)
+        self._advantages = Graphed(functools.partial(advantages, self.actor.rollout), policy.device)
 
     @torch.no_grad()
     def play(self, anchor: Policy | None, means: Means) -> Lesson:
         rollout, config = self.actor.rollout, self.config
-        advantages_MTS = advantages(rollout, self.actor.play(), config.gamma, config.gae_lambda)
+        advantages_MTS = self._advantages(self.actor.play(), config.gamma, config.gae_lambda)
         returns_MTS = advantages_MTS + rollout.values
         acted_MTS = rollout.counted.any(dim=-1)
         advantages_MTS -= masked_mean(advantages_MTS, acted_MTS)

@@ -8,14 +8,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from sparring.games.interface import EXTERNAL, RUNNING, TIME_LIMIT, Observation, Simulator
+from sparring.games.interface import EXTERNAL, RUNNING, Observation, Simulator
 from sparring.model.choices import Choices, effective
-from sparring.model.policy import Memory, Policy, memory_of
+from sparring.model.policy import Memory, Policy
+from sparring.training.graph import Graphed
+from sparring.training.time_limits import GatheredLimits, MaskedLimits
 
 
 @dataclass
 class Rollout:
-    """Tensors are (M, T, S, ...) unless they say otherwise."""
+    """Tensors are (M, T, S, ...) unless they say otherwise. Each segment overwrites them."""
 
     memory: Memory  # before the segment
     learns: Tensor  # (M, S): the seats that the policy plays
@@ -41,13 +43,16 @@ class Actor:
         self.memory = policy.initial_memory(*simulator.drivers.shape)
         self.generator = torch.Generator(policy.device).manual_seed(seed)
         self._first_M = torch.ones_like(simulator.outcome.ended, dtype=torch.bool)
+        self._decide = Graphed(self._decide_once, policy.device, self.generator)
+        limits = MaskedLimits if policy.device.type == "cuda" else GatheredLimits
+        self.limits = limits(simulator, self.memory, self._value)
         snapshot, outcome = simulator.snapshot, simulator.outcome
 
         def timed(like: Tensor) -> Tensor:
             return like.new_zeros(len(like), length, *like.shape[1:])
 
         self.rollout = Rollout(
-            memory=(),
+            memory=tuple(map(torch.zeros_like, self.memory)),
             learns=simulator.drivers == EXTERNAL,
             observation=simulator.observation.map(timed),
             first=timed(self._first_M),
@@ -68,43 +73,39 @@ class Actor:
         """Refill `rollout`. Returns MTS: the value of the state that each decision led to."""
         policy, simulator, out = self.policy, self.simulator, self.rollout
         seen, outcome = simulator.observation, simulator.outcome
-        out.memory = tuple(part.clone() for part in self.memory)
-        cut_short: list[tuple[Tensor, Tensor, Observation, Memory]] = []
+        for before, part in zip(out.memory, self.memory, strict=True):
+            before.copy_(part)
         for t in range(self.length):
             for stored, current in zip(out.observation, seen, strict=True):
                 stored[:, t] = current
             out.first[:, t], out.map_ids[:, t] = self._first_M, simulator.snapshot.map_ids
             out.players[:, t] = simulator.snapshot.players
-            latents_MSD = policy.step(seen, self._first_M, self.memory)
-            logits_MSL, out.values[:, t] = policy.heads(latents_MSD, seen.private)
-            choices = Choices(logits_MSL.flatten(0, 1), policy.spec.heads)
-            actions_NH = choices.sample(self.generator)
-            simulator.step(actions_NH.view(outcome.actions.shape))
-            out.log_probs[:, t] = choices.log_prob(actions_NH).unflatten(0, logits_MSL.shape[:2])
+            out.values[:, t], out.log_probs[:, t] = self._decide()
             out.actions[:, t] = outcome.actions
             out.rewards[:, t], out.ended[:, t] = outcome.rewards, outcome.ended
             out.results[:, t], out.next_players[:, t] = outcome.results, outcome.players
-            self._first_M = outcome.ended != RUNNING
-            rows = (outcome.ended == TIME_LIMIT).nonzero()[:, 0]
-            if len(rows):
-                last = Observation._make(part[rows] for part in simulator.last_observation)
-                cut_short.append(
-                    (rows, torch.full_like(rows, t), last, memory_of(self.memory, rows))
-                )
+            self.limits.note(t)
         masks_MTSH = out.observation.masks & out.learns[:, None, :, None]
-        out.counted = effective(policy.spec.heads, masks_MTSH, out.actions)
+        out.counted.copy_(effective(policy.spec.heads, masks_MTSH, out.actions))
 
         # A real ending is worth nothing more. A time limit is not part of the game, so a match
         # that it stops is worth whatever its last observation is.
         beyond_MS = self._value(seen, tuple(part.clone() for part in self.memory))
         next_values_MTS = torch.cat((out.values[:, 1:], beyond_MS[:, None]), dim=1)
-        next_values_MTS[out.ended != RUNNING] = 0
-        if cut_short:
-            all_rows, times, lasts, memories = zip(*cut_short, strict=True)
-            last = Observation._make(map(torch.cat, zip(*lasts, strict=True)))
-            memory = tuple(torch.cat(parts, dim=1) for parts in zip(*memories, strict=True))
-            next_values_MTS[torch.cat(all_rows), torch.cat(times)] = self._value(last, memory)
+        next_values_MTS.masked_fill_((out.ended != RUNNING)[..., None], 0)
+        self.limits.fill(next_values_MTS, out.ended)
         return next_values_MTS
+
+    def _decide_once(self) -> tuple[Tensor, Tensor]:
+        """Play one decision. Returns the values MS before it, and its log probabilities MSH."""
+        policy, seen, outcome = self.policy, self.simulator.observation, self.simulator.outcome
+        latents_MSD = policy.step(seen, self._first_M, self.memory)
+        logits_MSL, values_MS = policy.heads(latents_MSD, seen.private)
+        choices = Choices(logits_MSL.flatten(0, 1), policy.spec.heads)
+        actions_NH = choices.sample(self.generator)
+        self.simulator.step(actions_NH.view(outcome.actions.shape))
+        torch.ne(outcome.ended, RUNNING, out=self._first_M)
+        return values_MS, choices.log_prob(actions_NH).unflatten(0, values_MS.shape)
 
     def _value(self, observation: Observation, memory: Memory) -> Tensor:
         first_M = self._first_M.new_zeros(len(observation.tokens))

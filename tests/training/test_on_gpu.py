@@ -1,0 +1,91 @@
+"""What PPO does differently on a GPU: graphs, and time limits without waiting for the device."""
+
+import copy
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest import mock
+
+import pytest
+import torch
+
+from sparring.games.interface import TIME_LIMIT, Batch
+from sparring.games.towerfall.state import VX
+from sparring.kernels.launch import Backend
+from sparring.model.mlp import Mlp
+from sparring.model.policy import ModelConfig
+from sparring.modes.compose import load_config
+from sparring.training.graph import Graphed
+from sparring.training.optimizer import Means
+from sparring.training.ppo import Learner, fine_tune
+from sparring.training.rollout import Actor
+from sparring.training.time_limits import MaskedLimits
+
+ON_GPU = Batch(24, 0, stagger=True, backend=Backend.on("cuda"))
+
+
+@pytest.fixture(scope="module")
+def config():
+    defaults = load_config("config", []).train.rl.ppo()
+    return replace(defaults, steps=8000, matches=24, segment=20, minibatches=2)
+
+
+@pytest.mark.parametrize("length", [3, 7])
+def test_masked_time_limits_equal_gathered_ones(game, environment, maps, model, length):
+    def two_segments():
+        brief = replace(environment, match_seconds=0.24)  # 3 decisions
+        actor = Actor(model, game.simulator(brief, maps, Batch(8, 0, stagger=True)), length, seed=0)
+        values = [actor.play(), actor.play()]
+        assert (actor.rollout.ended == TIME_LIMIT).any()
+        return values
+
+    with mock.patch("sparring.training.rollout.GatheredLimits", MaskedLimits):
+        masked = two_segments()
+    torch.testing.assert_close(masked, two_segments())
+
+
+@pytest.mark.gpu
+def test_graphs_train_exactly_as_single_launches_do(game, environment, maps, model, config):
+    """Through every phase, and with minibatches of two sizes."""
+    config = replace(config, matches=25, value_warmup=0.3, anchor_share=0.7)
+    model, twin = model.cuda(), copy.deepcopy(model).cuda()
+    graphed = list(fine_tune(model, game, environment, maps, ON_GPU, config, pretrained=True))
+    with mock.patch.object(Graphed, "__call__", lambda self, *given: self._function(*given)):
+        plain = list(fine_tune(twin, game, environment, maps, ON_GPU, config, pretrained=True))
+    assert graphed == plain
+    torch.testing.assert_close(model.state_dict(), twin.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.gpu
+@pytest.mark.filterwarnings("ignore:Synchronization debug mode")
+def test_playing_never_waits_for_the_gpu(game, environment, maps, model, config):
+    learner = Learner(model.cuda(), game, environment, maps, ON_GPU, config)
+    for _ in range(2):
+        learner.play(model, Means())
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        learner.play(model, Means())
+        learner.minibatches()
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("kind", ["world_model", "mlp"])
+def test_a_policy_learns_on_a_gpu(game, environment, maps, model, config, kind):
+    def simulator(*arguments):
+        """The real game, but with a reward for running to the right."""
+        real = game.simulator(*arguments)
+        step, outcome = real.step, real.outcome
+        real.step = lambda a: (step(a), outcome.rewards.copy_(outcome.players[..., VX] > 0))
+        return real
+
+    policy = (model if kind == "world_model" else Mlp(game.spec, ModelConfig(32, 2))).cuda()
+    racing = SimpleNamespace(
+        spec=game.spec, simulator=simulator, teams=game.teams, transitions=game.transitions
+    )
+    config = replace(
+        config, steps=20_000, matches=64, gamma=0.5, learning_rate=0.01, opponents={"random": 1}
+    )
+    stage = fine_tune(policy, racing, environment, maps, ON_GPU, config, pretrained=False)
+    shares = [progress.metrics["reward_vs_random"] * 0.08 / 60 for progress in stage]
+    assert shares[0] < 0.4 and shares[-1] > 0.65
