@@ -23,6 +23,7 @@ from sparring.modes.display import Display
 from sparring.modes.extras import require_extra
 from sparring.modes.machine import choose_device, tune_process
 from sparring.modes.schema import Config
+from sparring.modes.self_check import check_against_cpu
 from sparring.progress import Progress, Result, Stage
 from sparring.provenance import Provenance
 from sparring.training.metrics import MetricLog
@@ -95,11 +96,18 @@ class Context:
     def held_out_maps(self) -> Maps:
         return self.game.maps(self.environment, self.config.seed, held_out=True)
 
+    @functools.cached_property
+    def _backend(self) -> Backend:
+        backend = Backend.on(self.device)
+        if backend.cuda:
+            check_against_cpu(self.game, backend)
+        return backend
+
     def seed_for(self, stream: str) -> int:
         return (STREAMS.index(stream) << 32) + self.config.seed
 
     def batch(self, stream: str, matches: int) -> Batch:
-        return Batch(matches, self.seed_for(stream), backend=Backend.on(self.device))
+        return Batch(matches, self.seed_for(stream), backend=self._backend)
 
     def agent(self, name: str, key: str) -> Agent:
         return load_agent(name, self.game.spec, self.out, self.device, key)
