@@ -14,7 +14,6 @@ from sparring.games.interface import GameSpec
 from sparring.model.policy import ModelConfig
 from sparring.training.ppo import PpoConfig
 
-MAX_CUDA_CHUNKS = 65_535
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
@@ -31,6 +30,7 @@ def choose_device(name: str) -> tuple[torch.device, str]:
             return torch.device("cpu"), f"{cpu} ({obstacle})"
         raise SparringError(f"device={name} cannot be used: {obstacle}")
     torch.cuda.set_device(device)
+    torch.backends.cuda.matmul.allow_tf32 = True  # as in the scan's Triton kernels
     return device, f"{device}, {torch.cuda.get_device_name(device)}"
 
 
@@ -71,22 +71,32 @@ def seat_bytes(spec: GameSpec, seats: int, model: ModelConfig | None = None) -> 
     return 4 * floats
 
 
+def ppo_bytes(
+    spec: GameSpec, seats: int, model: ModelConfig, ppo: PpoConfig, device: torch.device
+) -> int:
+    learning = seat_bytes(spec, seats, model) // ppo.minibatches
+    each = ppo.segment * (seat_bytes(spec, seats) + learning)
+    if device.type == "cuda":
+        # A graph keeps activations of its own, and the scan's state is held for every match:
+        # now, before the segment, at a time limit, and while the next state is valued.
+        each += ppo.segment * learning + 4 * 4 * model.blocks * model.width * model.state_size
+    return ppo.matches * seats * each
+
+
 def check_ppo_fits(
     spec: GameSpec, seats: int, model: ModelConfig, ppo: PpoConfig, device: torch.device
 ) -> None:
-    each = seat_bytes(spec, seats) + seat_bytes(spec, seats, model) // ppo.minibatches
     keys = "train.rl.matches, train.rl.segment and environment.max_ships"
-    check_fits(keys, ppo.matches * ppo.segment * seats * each, device)
-    if device.type == "cuda" and ppo.matches * seats * -(-ppo.segment // 32) > MAX_CUDA_CHUNKS:
-        raise SparringError(
-            f"{keys} make over {MAX_CUDA_CHUNKS:,} chunks of 32 decisions, the most that "
-            "one launch of the scan takes: lower them"
-        )
+    check_fits(keys, ppo_bytes(spec, seats, model, ppo, device), device)
+
+
+def memory_bytes(device: torch.device) -> int:
+    on_gpu = device.type == "cuda"
+    return torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total
 
 
 def check_fits(keys: str, needed: int, device: torch.device) -> None:
-    on_gpu = device.type == "cuda"
-    total = torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total
+    total = memory_bytes(device)
     if needed > total:
         raise SparringError(
             f"{keys} would need about {needed / 2**30:,.0f} GiB, and {device} has "
