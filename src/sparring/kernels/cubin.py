@@ -18,7 +18,7 @@ from sparring.kernels.parameters import kinds, numba_type
 
 Capability = tuple[int, int]
 
-# Left alone, the step kernel takes so many that too few warps are resident to hide its loads.
+# More would leave fewer warps resident, and fewer would spill to memory.
 MAX_REGISTERS = 128
 
 
