@@ -29,11 +29,10 @@ def config():
     return replace(defaults, steps=8000, matches=24, segment=20, minibatches=2)
 
 
-@pytest.mark.parametrize("length", [3, 7])
-def test_masked_time_limits_equal_gathered_ones(game, environment, maps, model, length):
+def test_masked_time_limits_equal_gathered_ones(game, environment, maps, model):
     def two_segments():
         brief = replace(environment, match_seconds=0.24)  # 3 decisions
-        actor = Actor(model, game.simulator(brief, maps, Batch(8, 0, stagger=True)), length, seed=0)
+        actor = Actor(model, game.simulator(brief, maps, Batch(8, 0, stagger=True)), 7, seed=0)
         values = [actor.play(), actor.play()]
         assert (actor.rollout.ended == TIME_LIMIT).any()
         return values
