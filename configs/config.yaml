@@ -32,7 +32,7 @@ collect:
     rows: 30000
     matches: 64
   massive:
-    rows: 1200000
+    rows: 600000
     matches: 2048  # stepped at once
   skill:
     expert_share: 0.3
@@ -44,10 +44,10 @@ world_model:
   width: null  # these two override the size
   blocks: null
   epochs: 1
-  lanes: 32
+  lanes: 24
   segment: 32
   optimizer: muon  # or adam
-  learning_rate: 0.003
+  learning_rate: 0.005
   warmup_updates: 50
   scheduler:
     type: warmup_constant  # or linear_range_test or exponential_range_test, which sweep the rate
@@ -56,6 +56,7 @@ world_model:
   averaged_updates: 50  # the saved weights are a running mean over about this many
   state_weight: 1.0  # 0 is imitation alone
   value_weight: 0.5
+  threat_weight: 6.0  # how many times a choice counts if its seat sees a projectile
   two_step: true  # every other prediction starts from the model's own last one
   validation_share: 0.03
 
@@ -80,36 +81,36 @@ train:
     tuned:
       world_model:
         steps: 3500000
-        minibatches: 8
+        minibatches: 4
         epochs: 1
-        optimizer: adam
-        learning_rate: 0.001
-        value_weight: 0.5
-        entropy_weight: 0.003
+        optimizer: muon  # or adam
+        learning_rate: 0.003
+        value_weight: 4.0
+        entropy_weight: 0.01
         state_weight: 0.2
-        opponents: {self: 0.5, expert: 0.35, chaser: 0.15}
-      scratch:  # the world model, not pretrained: it needs easier opponents and more exploration
-        steps: 6000000
-        minibatches: 16
+        opponents: {self: 0.5, expert: 0.45, chaser: 0.05}
+      scratch:  # the world model, not pretrained, which needs more of an easy opponent
+        steps: 5500000
+        minibatches: 4
         epochs: 1
         optimizer: muon
-        learning_rate: 0.003
+        learning_rate: 0.004
         value_weight: 4.0
         entropy_weight: 0.01
         state_weight: 0.0
-        opponents: {self: 0.4, expert: 0.1, chaser: 0.5}
+        opponents: {self: 0.3, expert: 0.45, chaser: 0.25}
       mlp:
-        steps: 13000000
-        minibatches: 16
+        steps: 11000000
+        minibatches: 4
         epochs: 2
-        optimizer: adam
-        learning_rate: 0.003
+        optimizer: muon
+        learning_rate: 0.004
         value_weight: 4.0
         entropy_weight: 0.01
         state_weight: 0.0
-        opponents: {self: 0.4, expert: 0.1, chaser: 0.5}
+        opponents: {self: 0.3, expert: 0.45, chaser: 0.25}
     steps: ${.tuned.${.recipe}.steps}
-    matches: 1024
+    matches: 512
     segment: 32
     minibatches: ${.tuned.${.recipe}.minibatches}
     epochs: ${.tuned.${.recipe}.epochs}
@@ -122,7 +123,7 @@ train:
     entropy_weight: ${.tuned.${.recipe}.entropy_weight}
     state_weight: ${.tuned.${.recipe}.state_weight}
     value_warmup: 0.02
-    anchor_weight: 0.05
+    anchor_weight: 0.01
     anchor_share: 0.2
     opponents: {}  # shares of the matches. One key changes the tuned mix; a mapping replaces it.
   evaluation:  # of the finished bot, in the simulator, on held-out maps

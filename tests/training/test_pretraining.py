@@ -48,8 +48,8 @@ def test_imitation_and_prediction_improve_on_held_out_matches(game, train, model
 def test_a_seed_repeats_bit_for_bit(train, model):
     twin = copy.deepcopy(model)
     runs = [train(each, lanes=64) for each in (model, twin)]
-    for run in runs:
-        assert 0 <= run[-1].metrics.pop("data_wait_share") < 1
+    for report in (*runs[0], *runs[1]):
+        assert 0 <= report.metrics.pop("data_wait_share") < 1
     assert runs[0] == runs[1]
     torch.testing.assert_close(model.state_dict(), twin.state_dict(), atol=0, rtol=0)
 

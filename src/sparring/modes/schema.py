@@ -120,6 +120,8 @@ class AblationSettings:
         for arm in self.arms:
             check_choice("ablation.arms", arm, ARMS)
         for seed in self.seeds:
+            if not isinstance(seed, int):
+                raise SparringError(f"ablation.seeds holds {seed}: list whole numbers")
             check_range("ablation.seeds", seed, 0, 2**32 - 1)
         check_range("ablation.matches", self.matches, 1, MAX_MATCHES)
 

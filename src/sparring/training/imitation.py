@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sparring.data.feed import Segment
-from sparring.games.interface import Game, Snapshot
+from sparring.games.interface import EDGE_PRESENT, Game, Snapshot
 from sparring.games.transitions import Transitions
 from sparring.model.choices import Choices
 from sparring.model.dynamics import Dynamics, change_loss, masked_mean
@@ -26,6 +26,7 @@ Batch = dict[str, Tensor]
 class LossConfig:
     state_weight: float  # 0 leaves the next-state heads untrained, and saves their time
     value_weight: float
+    threat_weight: float  # how many times a choice counts if its seat sees a projectile
     two_step: bool  # every other prediction starts from the one before it, not from the truth
 
 
@@ -52,8 +53,11 @@ def segment_loss(
     choices, expert_NSH = Choices(logits_NSL.flatten(0, 1), heads), now["expert_actions"]
     counted_NSH, real_NS = now["action_masks"] & real_N1[..., None], real_N1.expand_as(values_NS)
     surprise_NSH = -choices.log_prob(expert_NSH.flatten(0, 1)).view(expert_NSH.shape)
+    # Dodges are a quarter of the choices, but they are what an imitator loses its matches by.
+    threatened_NS1 = observation.edges[:, :, values_NS.shape[1] :, EDGE_PRESENT].amax(2, True)
+    weights_NSH = counted_NSH * (1 + (config.threat_weight - 1) * threatened_NS1)
     losses = {
-        "action_loss": masked_mean(surprise_NSH, counted_NSH) * len(heads),
+        "action_loss": masked_mean(surprise_NSH, weights_NSH) * len(heads),
         "value_loss": masked_mean((values_NS - now["returns"]).square(), real_NS),
     }
     loss = losses["action_loss"] + config.value_weight * losses["value_loss"]

@@ -50,6 +50,7 @@ class PretrainingConfig(LossConfig):
         check_range("world_model.averaged_updates", self.averaged_updates, 1, 1_000_000)
         check_range("world_model.state_weight", self.state_weight, 0, 1000)
         check_range("world_model.value_weight", self.value_weight, 0, 1000)
+        check_range("world_model.threat_weight", self.threat_weight, 0, 1000)
         check_range("world_model.validation_share", self.validation_share, 0.001, 0.5)
 
 
@@ -86,10 +87,10 @@ def pretrain(
                         continue
                     done = training.rows * epoch + training.rows * index // feed.count
                     metrics = means.take() | {"learning_rate": rate}
+                    metrics["data_wait_share"] = feed.waited / (time.perf_counter() - started)
                     curves: dict[str, list[float]] = {}
                     if index == feed.count and not sweeping:
-                        waiting = feed.waited / (time.perf_counter() - started)
-                        metrics |= {"epoch": epoch + 1, "data_wait_share": waiting}
+                        metrics["epoch"] = epoch + 1
                         metrics |= _validate(model, game, held_out, config, crew)
                         if config.state_weight:
                             found, curves = _validate_rollouts(model, game, held_out)

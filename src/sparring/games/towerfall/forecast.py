@@ -20,6 +20,7 @@ PLAYER_EVENTS = ("drawing", "fired", "hit", "picked_up", "jumps_restored", "jump
 ARROW_EVENTS = ("grounded", "spent")  # spent in a player, or picked up as it landed
 # Motion's units: about one decision of running, and the change of speed that starts it.
 PIXELS, SPEED = 24.0, 300.0
+LONGEST_STRIKE = 120.0  # pixels that an arrow and its victim can close in one decision
 MEAN_DECISION = s.TICKS_PER_DECISION * float(SHORTEST_TICK + TICK_SPREAD)  # seconds
 
 
@@ -35,7 +36,9 @@ def apply(
     old_NSF, maps_N = snapshot.players, snapshot.map_ids.long()
     alive_NS, sizes_N2 = old_NSF[..., s.DEAD] == 0, tables.sizes[maps_N]
     events_NSF = players.events & alive_NS[..., None]
-    drawing_NS, fired_NS, hit_NS, picked_NS, restored_NS, spent_NS = events_NSF.unbind(2)
+    # An arrow's head sees a hit coming more finely than its victim's, so it has the say.
+    drawing_NS, fired_NS, _, picked_NS, restored_NS, spent_NS = events_NSF.unbind(2)
+    hit_NS = _struck(old_NSF, flights, projectiles)
     arrows_NAF, shots_NSF = _fly(snapshot, flights, projectiles, sizes_N2)
     fired_NS = fired_NS & (old_NSF[..., s.DRAWING] != 0)
     _place(arrows_NAF, shots_NSF * fired_NS[..., None])
@@ -57,6 +60,17 @@ def apply(
     private_NSF = snapshot.private.clone()
     private_NSF[..., : s.BOW + 1] = actions_NSH[..., : s.BOW + 1] * alive_NS[..., None]
     return Snapshot(new_NSF, arrows_NAF, private_NSF, snapshot.map_ids)
+
+
+def _struck(players_NSF: Tensor, flights: Flights, projectiles: Forecast) -> Tensor:
+    """NS: the players in which an arrow is spent."""
+    grounded_Q, spent_Q = projectiles.events.unbind(1)
+    targets_QF = players_NSF[flights.rows, flights.seats]
+    near_Q = (targets_QF[:, :2] - flights.states[:, :2]).norm(dim=1) < LONGEST_STRIKE
+    enemy_Q = (targets_QF[:, s.DEAD] == 0) & (flights.seats != flights.states[:, s.OWNER])
+    strikes_Q = (spent_Q & ~grounded_Q & near_Q & enemy_Q).float()
+    none_NS = torch.zeros_like(players_NSF[..., 0])
+    return none_NS.index_put_((flights.rows, flights.seats), strikes_Q, accumulate=True) > 0
 
 
 def _moved(bodies_F: Tensor, motion_F: Tensor, sizes_2: Tensor) -> Tensor:
