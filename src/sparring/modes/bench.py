@@ -2,43 +2,76 @@
 
 import statistics
 import time
+from collections.abc import Callable
 from contextlib import closing
 from dataclasses import replace
 
 import torch
 
+from sparring.games.interface import Batch
 from sparring.kernels.launch import CPU
 from sparring.model.world_model import WorldModel
 from sparring.modes.context import Context
-from sparring.modes.machine import check_ppo_fits
+from sparring.modes.machine import check_ppo_fits, memory_bytes, ppo_bytes, seat_bytes
 from sparring.modes.schema import SIZES
-from sparring.training.ppo import SELF, fine_tune
+from sparring.training.ppo import SELF, PpoConfig, fine_tune
 
 REPEATS = 5
 SIMULATED_MATCHES = 1024
 ROLLOUTS = 2  # in each repeat
+# Enough to fill a large GPU. One with too little memory for them gets half as many, or fewer.
+GPU_SIMULATED_MATCHES, GPU_OBSERVED_MATCHES, GPU_PPO_MATCHES = 1 << 18, 1 << 16, 1 << 15
+GPU_MEMORY_SHARE = 0.5
 
 
 def run(context: Context) -> None:
-    seats, ppo = context.environment.max_ships, context.config.train.rl
-    check_ppo_fits(context.game.spec, seats, SIZES["small"], ppo, context.device)
+    spec, seats, model = context.game.spec, context.environment.max_ships, SIZES["small"]
+    ppo = replace(context.config.train.rl.ppo(), steps=10**12, opponents={SELF: 1.0})
+    check_ppo_fits(spec, seats, model, ppo, context.device)
     context.announce()
-    figures = {
-        "sim_ticks_per_s_per_core": _simulator(context, "random", observe=False),
-        "sim_expert_observed_ticks_per_s_per_core": _simulator(context, "expert", observe=True),
-        "ppo_steps_per_s": _ppo(context),
-    }
-    for name, rates in figures.items():
-        context.report[name] = median = statistics.median(rates)
-        context.say(
-            f"{name}: {median:,.0f} (median of {REPEATS}; {min(rates):,.0f} to {max(rates):,.0f})"
-        )
+    core = replace(context.batch("evaluate", SIMULATED_MATCHES), backend=CPU)
+    _report(context, "sim_ticks_per_s_per_core", _simulator(context, core, "random", observe=False))
+    observed = _simulator(context, core, "expert", observe=True)
+    _report(context, "sim_expert_observed_ticks_per_s_per_core", observed)
+    _report(context, "ppo_steps_per_s", _ppo(context, ppo))
+    if context.device.type == "cuda":
+        _fill_gpu(context, ppo)
 
 
-def _simulator(context: Context, player: str, observe: bool) -> list[float]:
-    """Whole matches on one CPU thread, restarts included."""
-    game, threads = context.game, torch.get_num_threads()
-    batch = replace(context.batch("evaluate", SIMULATED_MATCHES), observe=observe, backend=CPU)
+def _fill_gpu(context: Context, ppo: PpoConfig) -> None:
+    spec, seats = context.game.spec, context.environment.max_ships
+    for name, most, player, observe in (
+        ("sim_ticks_per_s", GPU_SIMULATED_MATCHES, "random", False),
+        ("sim_expert_observed_ticks_per_s", GPU_OBSERVED_MATCHES, "expert", True),
+    ):
+        # A match holds two observations, and state that is smaller than two more.
+        matches = _fitting(context, most, lambda n: 4 * n * seats * seat_bytes(spec, seats))
+        rates = _simulator(context, context.batch("evaluate", matches), player, observe)
+        _report(context, name, rates, f"{matches:,} matches; ")
+
+    def needed(matches: int) -> int:
+        return ppo_bytes(spec, seats, SIZES["small"], replace(ppo, matches=matches), context.device)
+
+    matches = max(ppo.matches, _fitting(context, GPU_PPO_MATCHES, needed))
+    rates = _ppo(context, replace(ppo, matches=matches))
+    _report(context, "ppo_large_batch_steps_per_s", rates, f"{matches:,} matches; ")
+
+
+def _report(context: Context, name: str, rates: list[float], note: str = "") -> None:
+    context.report[name] = median = statistics.median(rates)
+    spread = f"median of {REPEATS}; {min(rates):,.0f} to {max(rates):,.0f}"
+    context.say(f"{name}: {median:,.0f} ({note}{spread})")
+
+
+def _fitting(context: Context, matches: int, needed: Callable[[int], int]) -> int:
+    while matches > 1 and needed(matches) > GPU_MEMORY_SHARE * memory_bytes(context.device):
+        matches //= 2
+    return matches
+
+
+def _simulator(context: Context, batch: Batch, player: str, observe: bool) -> list[float]:
+    """Whole matches, restarts included, on one CPU thread or on the GPU."""
+    game, threads, batch = context.game, torch.get_num_threads(), replace(batch, observe=observe)
     simulator = game.simulator(context.environment, context.training_maps, batch)
     simulator.drivers.fill_(game.spec.scripted.index(player))
     decisions, rates = game.match_decisions(context.environment), []
@@ -47,19 +80,21 @@ def _simulator(context: Context, player: str, observe: bool) -> list[float]:
         started = time.perf_counter()
         for _ in range(decisions):
             simulator.step()
+        if batch.backend.cuda:
+            torch.cuda.synchronize()
         ticks = batch.matches * decisions * game.spec.decision_ticks
         rates.append(ticks / (time.perf_counter() - started))
     torch.set_num_threads(threads)
     return rates
 
 
-def _ppo(context: Context) -> list[float]:
+def _ppo(context: Context, config: PpoConfig) -> list[float]:
     """Playing and learning together, in self-play, with the small world model."""
-    config = replace(context.config.train.rl.ppo(), steps=10**12, opponents={SELF: 1.0})
     policy = WorldModel(context.game.spec, SIZES["small"]).to(context.device)
     maps, batch = context.training_maps, context.batch("ppo", config.matches)
     stage = fine_tune(policy, context.game, context.environment, maps, batch, config, False)
     with closing(stage):
+        next(stage)  # compiles kernels; the next one captures the last of the graphs
         done, rates = next(stage).done, []
         for _ in range(REPEATS):
             started, before = time.perf_counter(), done
