@@ -70,7 +70,7 @@ def files(folder):
         ("mode=verify traces=~no_such_user.gz", "cannot read ~no_such_user.gz"),
         (f"mode=evaluate team1={'x' * 300}", "name too long"),
         ("world_model.data=absent.h5", "there is no data set at absent.h5"),
-        ("world_model.data=[]x", "there is no data set at []x"),
+        ("world_model.data=[]x", "no .h5 or .hdf5 file matches []x"),
         ("world_model.optimizer=sgd", "world_model.optimizer=sgd is unknown"),
         ("world_model.scheduler.type=linear_range_test", "run it with mode=train_wm"),
         ("mode=eval_wm", "eval_wm.model=most_recent_world_model: there is no model"),

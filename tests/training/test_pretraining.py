@@ -34,7 +34,7 @@ def test_imitation_and_prediction_improve_on_held_out_matches(game, train, model
     assert [report.done for report in epochs] == [9000, 18000, after.total]
     for name in ("action_loss", "state_loss", "error_move", "error_aim"):
         assert after.metrics[f"val_{name}"] < 0.6 * before.metrics[f"val_{name}"]
-    for name in ("value_loss", "rollout_mse_state", "action_error_on_change"):
+    for name in ("value_loss", "rollout_error_px", "action_error_on_change"):
         assert after.metrics[f"val_{name}"] < before.metrics[f"val_{name}"]
     # An untrained model chooses evenly, and its latents are layer-normalised.
     assert before.metrics["prob_aim"] == pytest.approx(1 / 24, rel=0.1)

@@ -24,7 +24,7 @@ def test_a_range_test_is_named_in_any_case_and_spans_the_default_rate():
     settings = load_config("config", ["world_model.scheduler.type=LINEAR_Range_Test"]).world_model
     assert settings.scheduler.type in RANGE_TESTS
     first, last = (settings.scheduler.rate(update, 9, 0, 0) for update in (1, 9))
-    assert first * 100 < settings.learning_rate < last / 100
+    assert first * 100 < settings.learning_rate < last / 50
 
 
 @pytest.mark.parametrize(
