@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
+import torch
+
 from sparring.agents.agent import FINE_TUNED, Agent, model_path
 from sparring.analysis.ablation import plot_ablation, tabulate
 from sparring.analysis.pictures import save_png
@@ -83,6 +85,7 @@ def _compile(context: Context) -> None:
     game.observe(snapshot, maps)
     transitions.player_features(snapshot.players, snapshot.map_ids)
     transitions.flights(snapshot, simulator.outcome.actions)
+    torch.optim.Adam([torch.zeros(1)])  # the first optimiser takes seconds over its imports
 
 
 @contextmanager
