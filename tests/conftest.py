@@ -69,6 +69,9 @@ def cuda_checks(request, tmp_path_factory):
         for task, variables in (("simulate", simulated), ("compile", {})):
             command = [sys.executable, script, task, folder]
             running.append(subprocess.Popen(command, env=os.environ | variables))
+    if wanted and importlib.util.find_spec("mamba_ssm"):
+        script = Path(__file__).parent / "model" / "interpret_kernels.py"
+        running.append(subprocess.Popen([sys.executable, script, folder]))
     yield folder, running
     for process in running:
         process.kill()
@@ -78,13 +81,15 @@ def cuda_checks(request, tmp_path_factory):
 @pytest.fixture(scope="session")
 def cuda_results(cuda_checks):
     folder, running = cuda_checks
-    assert [process.wait() for process in running] == [0, 0]
+    assert [process.wait() for process in running] == [0] * len(running)
     return folder
 
 
 def pytest_configure():
     # Without cached bytecode, each of the many subprocesses would take seconds to import torch.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    # Torch's threads wait for each other, and the background checks hold the second core.
+    torch.set_num_threads(1)
 
 
 def pytest_collection_modifyitems(items):

@@ -12,6 +12,7 @@ from sparring.games.interface import DEMONSTRATOR, EXTERNAL, Batch
 from sparring.games.registry import load_game
 from sparring.games.towerfall.match import STEP
 from sparring.games.towerfall.observation import OBSERVE
+from sparring.games.towerfall.surroundings import DESCRIBE_PLAYERS, DESCRIBE_SHOTS
 from sparring.games.towerfall.ticker import TICK, Ticker
 from sparring.kernels import cubin
 from sparring.kernels.launch import CPU, Backend, map_tensors
@@ -45,10 +46,13 @@ def compile_ptx():
     with mock.patch.object(TICK, "bind"):
         ticker = Ticker(maps, 8, 4, 16, WITH_CUDA_STRIDES)
     tables = maps.tables(CPU.device)
+    players, actions = simulator.snapshot.players.contiguous(), simulator.outcome.actions
     kernels = {
         "step": (STEP, simulator.arguments),
         "observe": (OBSERVE, (simulator.snapshot, tables, simulator.observation)),
         "tick": (TICK, (ticker.world, tables, ticker.timing)),
+        "players": (DESCRIBE_PLAYERS, (players, simulator.snapshot.map_ids, tables, players)),
+        "shots": (DESCRIBE_SHOTS, (players, actions.contiguous(), players)),
     }
     for name, (kernel, arguments) in kernels.items():
         ptx = cubin.compile_ptx(kernel.cuda_loop(), (8, arguments), (9, 0))

@@ -23,7 +23,7 @@ def test_the_cuda_simulator_stays_in_bounds_and_equals_the_cpu(cuda_results):
         assert torch.equal(ours, theirs)
 
 
-@pytest.mark.parametrize("kernel", ["step", "observe", "tick"])
+@pytest.mark.parametrize("kernel", ["step", "observe", "tick", "players", "shots"])
 def test_kernels_compile_for_sm_90_without_64_bit_floats_or_allocation(cuda_results, kernel):
     ptx = (cuda_results / f"{kernel}.ptx").read_text()
     assert ".target sm_90" in ptx and ".entry" in ptx and "sqrt.rn.f32" in ptx

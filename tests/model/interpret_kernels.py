@@ -7,6 +7,7 @@ import contextlib
 import json
 import os
 import sys
+from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
@@ -85,6 +86,7 @@ def compare_steps():
 
 
 def main():
+    os.nice(19)  # the other tests come first, and some of them run in real time
     # Deterministic mode picks one configuration per kernel; autotuning would need a GPU to time.
     os.environ.update(TRITON_INTERPRET="1", MAMBA_DETERMINISTIC="1", TRITON_CACHE_AUTOTUNING="0")
     torch.set_num_threads(1)
@@ -96,7 +98,7 @@ def main():
     ):
         report = {"scan": compare_scans(), "layer": compare_layers(), "step": compare_steps()}
     report["imported"] = sorted({"mamba_ssm", "transformers", "triton"} & sys.modules.keys())
-    print(json.dumps(report))
+    (Path(sys.argv[1]) / "interpreted.json").write_text(json.dumps(report))
 
 
 if __name__ == "__main__":

@@ -4,7 +4,6 @@ import importlib.util
 import json
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -34,10 +33,10 @@ def run_python(*arguments):
 
 
 @pytest.fixture(scope="module")
-def interpreted():
+def interpreted(cuda_results):
     if importlib.util.find_spec("mamba_ssm") is None:
         pytest.skip("mamba-ssm is not installed: it comes with the `gpu` extra")
-    return json.loads(run_python(Path(__file__).with_name("interpret_kernels.py")))
+    return json.loads((cuda_results / "interpreted.json").read_text())
 
 
 @pytest.mark.parametrize(("case", "tensors"), [("scan", 9), ("layer", 10), ("step", 2)])
