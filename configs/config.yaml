@@ -57,7 +57,7 @@ world_model:
   state_weight: 1.0  # 0 is imitation alone
   value_weight: 0.5
   threat_weight: 6.0  # how many times a choice counts if its seat sees a projectile
-  two_step: true  # every other prediction starts from the model's own last one
+  two_step: true  # every other time, the player head's features are of its own last prediction
   validation_share: 0.03
 
 eval_wm:
@@ -137,6 +137,8 @@ train:
 ablation:
   arms: [scratch, imitation, dynamics, mlp]
   seeds: [0, 1, 2]
+  # Of PPO. On two cores, these give the arms about the same time.
+  steps: {scratch: 3000000, imitation: 2000000, dynamics: 2000000, mlp: 7000000}
   opponent: expert
   matches: 300  # for each point of a curve
 

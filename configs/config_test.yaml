@@ -26,6 +26,7 @@ train:
 
 ablation:
   seeds: [0]
+  steps: {scratch: 10000, imitation: 10000, dynamics: 10000, mlp: 10000}
   matches: 16
 
 live:

@@ -26,7 +26,9 @@ def test_a_rollout_is_given_nothing_of_the_future_but_its_actions(
 
     def imagined(**changed):
         rollouts = roll_out(model, game, segment.maps, segment.rows | changed, CONTEXT)
-        return (rollouts.errors[MODEL] + rollouts.truth[:, 1:])[..., 2:]
+        players = rollouts.errors[MODEL] + rollouts.truth[:, 1:]
+        turns = players[..., :2] * math.tau / torch.tensor([880, 680])  # the same across the wrap
+        return torch.cat((turns.sin(), turns.cos(), players[..., 2:]), dim=-1)
 
     def rolled(name, rows):
         values = segment.rows[name].clone()

@@ -120,7 +120,8 @@ def test_a_nan_in_the_last_row_is_refused_before_training(data_file, tmp_path, c
 
 
 def test_the_ablation_trains_every_arm_and_charges_pretraining(game, tmp_path):
-    small = ("collect.rows=2000", "train.rl.steps=3000", "environment.match_seconds=2")
+    small = ("collect.rows=2000", "environment.match_seconds=2")
+    small += ("ablation.steps={scratch:3000,imitation:3000,dynamics:3000,mlp:3000}",)
     report = report_of(tmp_path, "mode=ablation", "ablation.matches=4", *small)
     curves = {curve["arm"]: curve for curve in report["curves"]}
     assert list(curves) == ["scratch", "imitation", "dynamics", "mlp"]
@@ -140,9 +141,18 @@ def test_the_ablation_trains_every_arm_and_charges_pretraining(game, tmp_path):
     assert not list(tmp_path.rglob("*.h5")) and not (tmp_path / "models").exists()
 
 
-def test_each_start_has_its_own_defaults_and_a_changed_setting_applies_to_all():
-    rl = load_config("config", ["train.rl.steps=7"]).train.rl
-    for recipe, override in (("scratch", "start=scratch"), ("mlp", "policy_type=mlp")):
-        alone = load_config("config", ["train.rl.steps=7", f"train.rl.{override}"]).train.rl
+@pytest.mark.parametrize("change", ["epochs=1", "epochs=3", "opponents.chaser=0.1"])
+def test_each_start_has_its_own_defaults_and_a_given_setting_applies_to_all(change):
+    rl = load_config("config", [f"train.rl.{change}"]).train.rl
+    for recipe, start in (("scratch", "start=scratch"), ("mlp", "policy_type=mlp")):
+        alone = load_config("config", [f"train.rl.{change}", f"train.rl.{start}"]).train.rl
         assert rl.following(recipe).ppo() == alone.ppo() != rl.ppo()
-        assert alone.steps == 7 and alone.opponents == rl.tuned[recipe].opponents
+        assert alone.opponents["self"] != rl.opponents["self"]
+
+
+def test_settings_from_before_there_were_recipes_mean_what_they_did():
+    overrides = ["train.rl.start=scratch", "train.rl.tuned.world_model.steps=7"]
+    assert load_config("config", overrides).train.rl.steps == 7
+    config = load_config(str(Path(__file__).parents[1] / "fixtures/first-config.yaml"), [])
+    assert (config.train.rl.optimizer, config.train.rl.learning_rate) == ("adam", 0.001)
+    assert (config.world_model.optimizer, config.world_model.threat_weight) == ("adam", 1)

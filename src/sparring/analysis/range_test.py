@@ -27,7 +27,7 @@ Floats = NDArray[np.float64]
 class RangeTest:
     folder: Path
     type: str
-    rates: Floats  # rising, one for each update
+    rates: Floats  # rising, one for each logged update
     losses: Floats  # NaN where the loss was not finite
 
 

@@ -34,7 +34,8 @@ def rollout_page(
 <p><code>{escape(weights)}</code></p>
 <p>After {context} decisions of context, the model ran {steps} decisions
 ({steps * spec.decision_seconds:.3g} s) on its own predictions, given only the recorded actions and
-the map. Its players were <b>{result.errors[MODEL][WHOLE]:.1f} px</b> from the true ones, on
+the map. A new projectile starts as its action aims it. The model's players were
+<b>{result.errors[MODEL][WHOLE]:.1f} px</b> from the true ones, on
 average, and the better baseline's were <b>{result.baseline(WHOLE):.1f} px</b>. That is over
 {result.rows:,} rows of {result.windows:,} windows, on {escape(which_maps)}. A window stops counting
 at a respawn or at the end of its match.</p>

@@ -41,7 +41,7 @@ class Flights(NamedTuple):
 
 
 class Transitions(ABC):
-    """For one set of maps, on one device. Nothing here plays the game's rules."""
+    """For one set of maps, on one device. Nothing here steps the simulator."""
 
     periods: Tensor  # (maps, 2): the distances after which each world repeats
     motion_units: Tensor  # (4,): what a motion of 1 adds to x, y, vx and vy

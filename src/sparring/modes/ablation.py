@@ -11,8 +11,6 @@ from contextlib import contextmanager
 from dataclasses import asdict, replace
 from pathlib import Path
 
-import torch
-
 from sparring.agents.agent import FINE_TUNED, Agent, model_path
 from sparring.analysis.ablation import plot_ablation, tabulate
 from sparring.analysis.pictures import save_png
@@ -30,17 +28,19 @@ from sparring.modes.machine import check_ppo_fits
 from sparring.modes.schema import PRETRAINED_ARMS, SCRATCH, Config
 from sparring.modes.train import model_size, ppo_stage, starting_policy
 from sparring.modes.train_wm import pretrain_model
-from sparring.progress import Progress
+from sparring.progress import Progress, finish
+from sparring.training.ppo import fine_tune
 
 MEASURED_AT = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)  # shares of an arm's steps
 
 
 def run(context: Context) -> None:
     config, settings = context.config, context.config.ablation
+    opponent = context.agent(settings.opponent, "ablation.opponent")
     _check_ahead(context)
     context.announce()
     _compile(context)
-    folder, curves = context.log.folder, []
+    folder, curves = context.make_folder(), []
     for seed in settings.seeds:
         seeded = replace(config, seed=seed)
         needed = any(arm in PRETRAINED_ARMS for arm in settings.arms)
@@ -48,7 +48,7 @@ def run(context: Context) -> None:
             for arm in settings.arms:
                 context.say(f"\n{arm}, seed {seed}")
                 with Context(_arm_config(seeded, arm, folder / f"{arm}-{seed}")) as own:
-                    curves.append(_measure(own, arm, data, collect_seconds))
+                    curves.append(_measure(own, arm, opponent, data, collect_seconds))
                 # After every arm, so that an interrupted ablation keeps what it has measured.
                 plot = folder / "ablation.png"
                 save_png(plot_ablation(curves, settings.opponent, settings.matches), plot)
@@ -59,7 +59,6 @@ def run(context: Context) -> None:
 
 def _check_ahead(context: Context) -> None:
     config, seats = context.config, context.environment.max_ships
-    context.agent(config.ablation.opponent, "ablation.opponent")
     if config.world_model.data or config.train.rl.start:
         raise SparringError(
             "mode=ablation makes its own data and weights, to time them: "
@@ -85,7 +84,9 @@ def _compile(context: Context) -> None:
     game.observe(snapshot, maps)
     transitions.player_features(snapshot.players, snapshot.map_ids)
     transitions.flights(snapshot, simulator.outcome.actions)
-    torch.optim.Adam([torch.zeros(1)])  # the first optimiser takes seconds over its imports
+    policy = WorldModel(game.spec, context.config.world_model.model(context.device.type == "cuda"))
+    rl, batch = replace(context.config.train.rl.ppo(), steps=1), context.batch("ppo", 2)
+    finish(fine_tune(policy.to(context.device), game, context.environment, maps, batch, rl, False))
 
 
 @contextmanager
@@ -95,9 +96,9 @@ def _data(config: Config, out: Path, needed: bool) -> Iterator[tuple[Path | None
         yield None, 0.0
         return
     try:
-        with Context(replace(config, out=str(out))) as context:
-            _ = context.training_maps  # every arm needs them, so no arm is charged
-            started = time.perf_counter()
+        untracked = replace(config.logging, wandb=False, tensorboard=False)
+        with Context(replace(config, out=str(out), logging=untracked)) as context:
+            started = _start_clock(context)
             path = collect_data(context, config.collect.massive)
             seconds = time.perf_counter() - started
         yield path, seconds
@@ -105,10 +106,17 @@ def _data(config: Config, out: Path, needed: bool) -> Iterator[tuple[Path | None
         shutil.rmtree(out, ignore_errors=True)
 
 
+def _start_clock(context: Context) -> float:
+    """Every arm builds the maps, checks a GPU and opens its logs, so no arm is charged for it."""
+    _ = context.training_maps, context.batch("ppo", 1), context.log
+    return time.perf_counter()
+
+
 def _arm_config(config: Config, arm: str, out: Path) -> Config:
     recipe = WorldModel.kind if arm in PRETRAINED_ARMS else arm
     rl = replace(
         config.train.rl.following(recipe),
+        steps=config.ablation.steps[arm],
         policy_type=Mlp.kind if arm == Mlp.kind else WorldModel.kind,
         start=None if arm in PRETRAINED_ARMS else SCRATCH,
     )
@@ -119,11 +127,12 @@ def _arm_config(config: Config, arm: str, out: Path) -> Config:
     return replace(config, mode="train", out=str(out), world_model=world_model, train=train)
 
 
-def _measure(context: Context, arm: str, data: Path | None, collect_seconds: float) -> Curve:
+def _measure(
+    context: Context, arm: str, opponent: Agent, data: Path | None, collect_seconds: float
+) -> Curve:
     """Train one arm on the clock, and only then play its checkpoints."""
-    config, _ = context.config, context.training_maps
+    config, started = context.config, _start_clock(context)
     collect_seconds *= arm in PRETRAINED_ARMS
-    started = time.perf_counter()
     pretrained = pretrain_model(context, data) if arm in PRETRAINED_ARMS else None
     pretrain_seconds = time.perf_counter() - started
     policy, from_weights = starting_policy(context, pretrained)
@@ -142,7 +151,7 @@ def _measure(context: Context, arm: str, data: Path | None, collect_seconds: flo
     keep(0)
     weights = model_path(context.out, config.game, FINE_TUNED, context.run_name)
     context.follow("ppo", "steps", ppo_stage(context, policy, from_weights, weights), watch)
-    opponent, points = context.agent(config.ablation.opponent, "ablation.opponent"), []
+    points = []
     for steps, seconds, checkpoint in checkpoints:
         teams = Agent(arm, EXTERNAL, checkpoint), opponent
         summary = evaluate(context, teams, config.ablation.matches)

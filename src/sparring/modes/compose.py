@@ -11,7 +11,7 @@ from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
 from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
-from omegaconf import OmegaConf
+from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 import sparring
@@ -63,6 +63,7 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
     """`name` is a config that ships with Sparring, or a YAML file of changes to the defaults."""
     store, folder = ConfigStore.instance(), config_folder()
     store.store(name="schema", node=Config)
+    given = [override.lstrip("+").partition("=")[0] for override in overrides]
     shipped = sorted(path.stem for path in folder.glob("*.yaml"))
     try:
         with initialize_config_dir(str(folder), version_base="1.3"):
@@ -75,15 +76,13 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
                     f"--config-name {name} is no file, and not one of {', '.join(shipped)}"
                 )
             merged = compose(name, [_prepare(override, known) for override in overrides])
-            whole_mix_given = bool(compose(name).train.rl.opponents) or any(
-                override.lstrip("+").startswith(f"{OPEN_KEY}=") for override in overrides
-            )
+            whole_mix_given = bool(compose(name).train.rl.opponents) or OPEN_KEY in given
         for key in NAME_KEYS:
             OmegaConf.update(merged, key, OmegaConf.select(merged, key).strip().lower())
         # Other defaults are looked up under this one.
         check_choice("train.rl.policy_type", merged.train.rl.policy_type, POLICIES)
         if merged.train.rl.recipe == "auto":
-            merged.train.rl.recipe = _recipe(merged.train.rl.policy_type, merged.train.rl.start)
+            merged.train.rl.recipe = _recipe(merged.train.rl, given)
         check_choice("train.rl.recipe", merged.train.rl.recipe, ("auto", *merged.train.rl.tuned))
         for key in known:  # one at a time, so that a failed ${reference} names its key
             try:
@@ -94,9 +93,7 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
     except (HydraException, OmegaConfBaseException) as error:
         raise SparringError(_explain(error)) from error
     assert isinstance(config, Config)
-    if not whole_mix_given:
-        rl = config.train.rl
-        rl.opponents = rl.tuned[rl.recipe].opponents | rl.opponents
+    config.train.rl.share_changes([key.removeprefix("train.rl.") for key in given], whole_mix_given)
     config.check(load_game(config.game))
     return config
 
@@ -105,8 +102,11 @@ def to_yaml(config: Config) -> str:
     return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
 
 
-def _recipe(policy_type: str, start: str | None) -> str:
-    return SCRATCH if (policy_type, start) == (WorldModel.kind, SCRATCH) else policy_type
+def _recipe(rl: DictConfig, given: list[str]) -> str:
+    """Whoever tunes the recipe named for the policy's type means to use it, from any start."""
+    tuned = any(key.startswith(f"train.rl.tuned.{rl.policy_type}.") for key in given)
+    from_scratch = (rl.policy_type, rl.start) == (WorldModel.kind, SCRATCH)
+    return SCRATCH if from_scratch and not tuned else str(rl.policy_type)
 
 
 def _keys(node: Any, prefix: str = "") -> Iterator[str]:
@@ -133,9 +133,20 @@ def _read_changes(path: Path, known: list[str]) -> dict[str, Any]:
     defaults = changes.pop("defaults", ["config", "_self_"])
     if not isinstance(defaults, list) or not all(isinstance(item, str) for item in defaults):
         raise SparringError(f"{path}: defaults must list config names, as in [config_test, _self_]")
-    for key in _keys(changes):
+    keys = list(_keys(changes))
+    for key in keys:
         _check_key(key, known, f"{path}: ")
+    if {"live.rooms", "world_model.warmup_updates", "train.rl.tuned.mlp.steps"} <= set(keys):
+        _keep_as_it_ran(changes)
     return {"defaults": defaults, **changes}
+
+
+def _keep_as_it_ran(saved: dict[str, Any]) -> None:
+    """A run's saved config that predates a setting gets the value that then went without saying."""
+    world_model, rl = saved["world_model"], saved["train"]["rl"]
+    if "optimizer" not in world_model and "optimizer" not in rl:
+        then = {"optimizer": "adam", "averaged_updates": 1, "threat_weight": 1, "two_step": False}
+        saved["world_model"], rl["optimizer"] = then | world_model, "adam"
 
 
 def _prepare(override: str, known: list[str]) -> str:

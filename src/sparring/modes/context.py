@@ -66,11 +66,15 @@ class Context:
     def announce(self) -> None:
         self.say(f"{self.config.game}, seed {self.config.seed}, on {self._device_words}")
 
-    @functools.cached_property
-    def log(self) -> MetricLog:
-        """Makes the run's folder, which only the modes that produce files need."""
+    def make_folder(self) -> Path:
+        """The run's own, which only the modes that produce files need."""
         folder = self.out / "runs" / self.run_name
         write_text(folder / "config.yaml", to_yaml(self.config))
+        return folder
+
+    @functools.cached_property
+    def log(self) -> MetricLog:
+        folder = self.make_folder()
         # The trackers are imported late, since they are extras, and slow to load.
         logging, trackers = self.config.logging, []
         if logging.tensorboard:

@@ -5,7 +5,7 @@ from dataclasses import replace
 from sparring.agents.agent import find_weights
 from sparring.analysis.rollout_page import rollout_page
 from sparring.errors import SparringError
-from sparring.evaluation.closed_loop import Rollouts, roll_out, score
+from sparring.evaluation.closed_loop import MODEL, WHOLE, Rollouts, roll_out, score
 from sparring.files import check_writable, user_path, write_json, write_text
 from sparring.kernels.launch import CPU
 from sparring.model.weights import load_policy
@@ -38,19 +38,25 @@ def run(context: Context) -> None:
     if not rollouts.counted.any():
         raise SparringError("every window ended at its first step: raise eval_wm.windows")
     result, maps = score(rollouts), describe_maps(context)
-    page = chosen or context.log.folder / "eval_wm.html"
+    folder = context.make_folder()
+    page = chosen or folder / "eval_wm.html"
     write_text(
         page,
         rollout_page(rollouts, spec, context.held_out_maps, str(weights), maps, settings.context),
     )
     context.report.update(result.fields(), weights=str(weights), page=str(page.absolute()))
-    write_json(context.log.folder / "summary.json", context.report)
+    write_json(folder / "summary.json", context.report)
 
     context.say(f"{weights}, on {maps}; mean distance from the true position, in pixels:")
     context.say(f"  {'':18}" + "".join(f"{span:>11}" for span in result.spans))
     for name, errors in result.errors.items():
         cells = (f"{errors[span]:11.1f}" for span in result.spans)
         context.say(f"  {name.replace('_', ' '):18}{''.join(cells)}")
+    if result.errors[MODEL][WHOLE] >= result.baseline(WHOLE):
+        context.say(
+            "the model is no better than a baseline: only pretraining, with enough data and a "
+            "world_model.state_weight above 0, teaches it to roll forward"
+        )
     context.say(f"page: {page}")
 
 

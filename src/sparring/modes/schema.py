@@ -1,5 +1,7 @@
 """The typed shape of the configuration, and its checks. Defaults are in configs/config.yaml."""
 
+import copy
+from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -110,6 +112,7 @@ class RolloutSettings:
 class AblationSettings:
     arms: list[str]
     seeds: list[int]
+    steps: dict[str, int]  # of PPO, by arm
     opponent: str
     matches: int
 
@@ -119,6 +122,8 @@ class AblationSettings:
                 raise SparringError(f"ablation.{key} must list one or more, with no repeat")
         for arm in self.arms:
             check_choice("ablation.arms", arm, ARMS)
+        for arm, steps in self.steps.items():
+            check_range(f"ablation.steps.{arm}", steps, 1, 10**12)
         for seed in self.seeds:
             if not isinstance(seed, int):
                 raise SparringError(f"ablation.seeds holds {seed}: list whole numbers")
@@ -151,10 +156,19 @@ class RlSettings(PpoConfig):
     tuned: dict[str, TunedSettings]
 
     def following(self, recipe: str) -> "RlSettings":
-        """With another recipe's defaults. A setting that was changed by hand stays changed."""
-        own, other = vars(self.tuned[self.recipe]), vars(self.tuned[recipe])
-        changes = {name: other[name] for name in own if getattr(self, name) == own[name]}
-        return replace(self, recipe=recipe, **changes)
+        return replace(self, recipe=recipe, **vars(self.tuned[recipe]))
+
+    def share_changes(self, given: Collection[str], whole_mix: bool) -> None:
+        """Write into every recipe the settings that were `given`, or that differ from its own."""
+        own = replace(self.tuned[self.recipe])
+        for recipe in self.tuned.values():
+            for name, default in vars(own).items():
+                value = getattr(self, name)
+                if name == "opponents" and not whole_mix:
+                    recipe.opponents = recipe.opponents | value
+                elif name in given or value != default:
+                    setattr(recipe, name, copy.copy(value))
+        self.opponents = dict(self.tuned[self.recipe].opponents)
 
     def ppo(self) -> PpoConfig:
         return PpoConfig(**{field.name: getattr(self, field.name) for field in fields(PpoConfig)})

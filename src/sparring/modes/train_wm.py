@@ -22,7 +22,10 @@ def run(context: Context) -> None:
         _sweep(context)
     else:
         pretrain_model(context, None)
-        context.suggest("mode=eval_wm")
+        if context.config.world_model.state_weight:
+            context.suggest("mode=eval_wm")
+        else:
+            context.suggest("mode=evaluate", "team1=most_recent_bc", "team2=chaser")
 
 
 def pretrain_model(context: Context, collected: Path | None) -> Path:

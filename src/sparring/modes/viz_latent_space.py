@@ -21,8 +21,8 @@ def viz_latent_space(arguments: Sequence[str]) -> None:
     from sparring.analysis.latents import default_features, feature_names, sample_latents
     from sparring.analysis.pictures import check_png_path, save_png
     from sparring.analysis.projections import pacmap, pca
-    from sparring.data.layout import data_path
     from sparring.data.reader import DataSet
+    from sparring.data.sources import find_data_sets
     from sparring.games.registry import load_game
     from sparring.model.weights import load_policy
     from sparring.modes.compose import load_config
@@ -44,7 +44,7 @@ def viz_latent_space(arguments: Sequence[str]) -> None:
     weights = find_weights(flags.weights or "most_recent_bc", game.spec, flags.out, "WEIGHTS")
     model = load_policy(weights, game.spec)
     output = flags.output or flags.out / "runs" / weights.stem / "latent_space.png"
-    source = flags.data or data_path(flags.out)
+    source = flags.data or find_data_sets([], flags.out)[0]
     with DataSet(source, game) as data:
         check_png_path(output)
         latents = sample_latents(model, game, data, names, flags.points, flags.seed)

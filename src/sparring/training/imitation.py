@@ -27,7 +27,7 @@ class LossConfig:
     state_weight: float  # 0 leaves the next-state heads untrained, and saves their time
     value_weight: float
     threat_weight: float  # how many times a choice counts if its seat sees a projectile
-    two_step: bool  # every other prediction starts from the one before it, not from the truth
+    two_step: bool  # every other time, the player head's features are of its own last prediction
 
 
 def segment_loss(

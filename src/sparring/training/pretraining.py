@@ -22,7 +22,7 @@ from sparring.training.optimizer import OPTIMIZERS, Gradients, Means, Optimizer
 from sparring.training.schedule import SchedulerConfig
 
 UPDATES_PER_REPORT = 20
-RANGE_TEST_REPORTS = 500  # at most
+RANGE_TEST_REPORTS = 2000  # about, at most
 DIVERGED = 4  # a range test ends once its loss is this many times its first
 VALIDATION_LANES, VALIDATION_WINDOWS = 64, 256
 
@@ -83,7 +83,7 @@ def pretrain(
                     )
                     optimizer.descend(crew.map(gradients, shares, batch), rate)
                     _average(model, learner, min(config.averaged_updates, 1 + update // 8))
-                    if index % every and index < feed.count:
+                    if index % every and index < feed.count and not (sweeping and update == 1):
                         continue
                     done = training.rows * epoch + training.rows * index // feed.count
                     metrics = means.take() | {"learning_rate": rate}

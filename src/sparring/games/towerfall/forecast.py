@@ -1,7 +1,7 @@
 """Turns predicted motion and events into the next state.
 
-This is bookkeeping: counters follow events, and timers run. Where anything goes, and whether it
-meets a wall, a player or an arrow, is the model's word alone.
+This is bookkeeping: counters follow events, and timers run. How anything moves, and whether it
+meets a wall, a player or an arrow, is predicted. A new arrow's motion is a change from its aim.
 
 Shapes: N rows, S seats, A arrow slots, Q arrows in flight, F fields.
 """
