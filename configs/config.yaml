@@ -40,7 +40,7 @@ collect:
 
 world_model:
   data: null  # files, folders or globs; by default the latest data set under `out`
-  size: auto  # small on a CPU, large on a GPU
+  size: small  # or tiny or large; auto is large on a GPU and small on a CPU
   width: null  # these two override the size
   blocks: null
   epochs: 1
@@ -80,7 +80,7 @@ train:
     recipe: auto  # which defaults below; auto goes by policy_type and start
     tuned:
       world_model:
-        steps: 3500000
+        steps: 2000000
         minibatches: 4
         epochs: 1
         optimizer: muon  # or adam
@@ -100,7 +100,7 @@ train:
         state_weight: 0.0
         opponents: {self: 0.3, expert: 0.45, chaser: 0.25}
       mlp:
-        steps: 11000000
+        steps: 7000000
         minibatches: 4
         epochs: 2
         optimizer: muon
@@ -131,7 +131,7 @@ train:
     matches: 400
   validation:  # on the live server
     opponent: chaser
-    every_steps: 2000000  # 0 turns live play off
+    every_steps: 1000000  # 0 turns live play off
     rooms: 6  # while training goes on; the finished bot plays in live.rooms
 
 ablation:

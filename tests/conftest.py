@@ -58,42 +58,41 @@ def model(game):
     return WorldModel(game.spec, ModelConfig(width=32, blocks=2))
 
 
-@pytest.fixture(scope="session", autouse=True)
-def cuda_checks(request, tmp_path_factory):
-    """They spend a minute compiling, so they start first, in the background, and are read last."""
-    folder, running = tmp_path_factory.mktemp("cuda"), []
-    wanted = any("cuda_results" in item.fixturenames for item in request.session.items)
-    if wanted and importlib.util.find_spec("numba_cuda"):
-        script = Path(__file__).parent / "kernels" / "cuda_checks.py"
-        simulated = {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_BOUNDSCHECK": "1"}
-        for task, variables in (("simulate", simulated), ("compile", {})):
-            command = [sys.executable, script, task, folder]
-            running.append(subprocess.Popen(command, env=os.environ | variables))
-    if wanted and importlib.util.find_spec("mamba_ssm"):
-        script = Path(__file__).parent / "model" / "interpret_kernels.py"
-        running.append(subprocess.Popen([sys.executable, script, folder]))
-    yield folder, running
-    for process in running:
-        process.kill()
-        process.wait()
-
-
 @pytest.fixture(scope="session")
-def cuda_results(cuda_checks):
-    folder, running = cuda_checks
-    assert [process.wait() for process in running] == [0] * len(running)
+def cuda_results(tmp_path_factory):
+    """The CUDA simulator, the PTX compiler and Triton's interpreter each need a process."""
+    if not all(importlib.util.find_spec(name) for name in ("numba_cuda", "mamba_ssm")):
+        pytest.skip("needs the gpu extra")
+    folder, tests = tmp_path_factory.mktemp("cuda"), Path(__file__).parent
+    simulated = {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_BOUNDSCHECK": "1"}
+    checks = (
+        ([tests / "kernels/cuda_checks.py", "simulate"], simulated),
+        ([tests / "kernels/cuda_checks.py", "compile"], {}),
+        ([tests / "model/interpret_kernels.py"], {}),
+    )
+    running = [
+        subprocess.Popen([sys.executable, *command, folder], env=os.environ | variables)
+        for command, variables in checks
+    ]
+    assert [process.wait() for process in running] == [0, 0, 0]
     return folder
 
 
 def pytest_configure():
     # Without cached bytecode, each of the many subprocesses would take seconds to import torch.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
-    # Torch's threads wait for each other, and the background checks hold the second core.
+    # Torch's threads wait for each other, and another worker holds the second core.
     torch.set_num_threads(1)
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: "cuda_results" in item.fixturenames)
+    """One worker compiles the kernels in the main job, while the other runs what needs none."""
+    simulating = {item.path for item in items if "maps" in item.fixturenames}
+    items.sort(key=lambda item: (item.path.name != "test_main_job.py", item.path in simulating))
+    for item in items:
+        if "cuda_results" in item.fixturenames:
+            item.add_marker(pytest.mark.emulated)
 
 
 def pytest_runtest_setup(item):

@@ -1,6 +1,5 @@
 """What test_cuda.py runs. The CUDA simulator and the PTX compiler each need a process."""
 
-import os
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -63,7 +62,6 @@ def compile_ptx():
 
 
 if __name__ == "__main__":
-    os.nice(19)  # the other tests come first, and some of them run in real time
     task, folder = sys.argv[1], Path(sys.argv[2])
     if task == "simulate":
         torch.save(play(WITH_CUDA_STRIDES), folder / "simulated.pt")

@@ -1,6 +1,5 @@
 """The bridge to mamba-ssm's Triton kernels, checked without a GPU."""
 
-import importlib.util
 import json
 import subprocess
 import sys
@@ -34,8 +33,6 @@ def run_python(*arguments):
 
 @pytest.fixture(scope="module")
 def interpreted(cuda_results):
-    if importlib.util.find_spec("mamba_ssm") is None:
-        pytest.skip("mamba-ssm is not installed: it comes with the `gpu` extra")
     return json.loads((cuda_results / "interpreted.json").read_text())
 
 

@@ -1,6 +1,7 @@
 """Turns a config's name and key=value overrides into a checked Config, through Hydra."""
 
 import difflib
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -50,7 +51,8 @@ NAME_KEYS = (  # in any case
     "train.rl.recipe",
     "logging.wandb_mode",
 )
-OPEN_KEY = "train.rl.opponents"  # a mapping that takes new keys
+MIX_KEY = "train.rl.opponents"
+OPEN_KEYS = r"train\.rl\.(tuned\.(world_model|scratch|mlp)\.)?opponents"  # they take new keys
 
 
 def config_folder() -> Path:
@@ -76,7 +78,7 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
                     f"--config-name {name} is no file, and not one of {', '.join(shipped)}"
                 )
             merged = compose(name, [_prepare(override, known) for override in overrides])
-            whole_mix_given = bool(compose(name).train.rl.opponents) or OPEN_KEY in given
+            whole_mix_given = bool(compose(name).train.rl.opponents) or MIX_KEY in given
         for key in NAME_KEYS:
             OmegaConf.update(merged, key, OmegaConf.select(merged, key).strip().lower())
         # Other defaults are looked up under this one.
@@ -116,7 +118,7 @@ def _keys(node: Any, prefix: str = "") -> Iterator[str]:
 
 
 def _check_key(key: str, known: list[str], source: str = "") -> None:
-    if key not in known and not key.startswith(f"{OPEN_KEY}."):
+    if key not in known and not re.match(rf"({OPEN_KEYS})\.", key):
         close = difflib.get_close_matches(key, known, n=1)
         close += [each for each in known if each.endswith(f".{key}")]
         hint = f"did you mean {close[-1]}?" if close else "--cfg job lists them"
@@ -160,7 +162,7 @@ def _prepare(override: str, known: list[str]) -> str:
         value = f"[{','.join(_quoted(item.strip()) for item in items if item.strip())}]"
     elif key in TEXT_KEYS and value != "null":
         value = _quoted(value)
-    return f"{'++' if key.startswith(OPEN_KEY) else ''}{key}={value}"
+    return f"{'++' if re.match(OPEN_KEYS, key) else ''}{key}={value}"
 
 
 def _quoted(text: str) -> str:
