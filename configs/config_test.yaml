@@ -20,7 +20,7 @@ eval_wm:
   windows: 64
 
 train:
-  rl: {steps: 40000, matches: 32, minibatches: 2}
+  rl: {steps: 24000, matches: 64, minibatches: 2}
   evaluation: {matches: 32}
   validation: {every_steps: 10000, rooms: 2}
 

@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import gzip
 import json
 import threading
@@ -22,6 +23,7 @@ def recording():
 @pytest.fixture
 def server():
     """The embedded server on a thread, where a test can see its rooms and meddle with requests."""
+    gc.freeze()  # as the modes do: after a compile, one collection can outlast a short match
     ready, stop = threading.Event(), asyncio.Event()
     held = SimpleNamespace(arena=Arena(), meddle=None)
 

@@ -107,7 +107,7 @@ def test_a_dropped_connection_voids_the_match_and_strangers_count(server, opened
         return await handler(request)
 
     server.meddle = meddle
-    stage = under_way(play(server.url, seconds=1.5))
+    stage = under_way(play(server.url, seconds=3))
     server.loop.call_soon_threadsafe(drop)
     report = finish(stage)
     assert (report.voided, report.results[0].result) == (1, -1)

@@ -1,6 +1,7 @@
 """Turns a config's name and key=value overrides into a checked Config, through Hydra."""
 
 import difflib
+import functools
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict
@@ -69,7 +70,7 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
     shipped = sorted(path.stem for path in folder.glob("*.yaml"))
     try:
         with initialize_config_dir(str(folder), version_base="1.3"):
-            known = list(_keys(OmegaConf.to_container(compose("config"))))
+            known = _known_keys()
             if name not in shipped and Path(name).is_file():
                 store.store(name="from_file", node=_read_changes(Path(name), known))
                 name = "from_file"
@@ -78,7 +79,8 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
                     f"--config-name {name} is no file, and not one of {', '.join(shipped)}"
                 )
             merged = compose(name, [_prepare(override, known) for override in overrides])
-            whole_mix_given = bool(compose(name).train.rl.opponents) or MIX_KEY in given
+            in_file = name == "from_file" and bool(compose(name).train.rl.opponents)
+            whole_mix_given = in_file or MIX_KEY in given
         for key in NAME_KEYS:
             OmegaConf.update(merged, key, OmegaConf.select(merged, key).strip().lower())
         # Other defaults are looked up under this one.
@@ -109,6 +111,12 @@ def _recipe(rl: DictConfig, given: list[str]) -> str:
     tuned = any(key.startswith(f"train.rl.tuned.{rl.policy_type}.") for key in given)
     from_scratch = (rl.policy_type, rl.start) == (WorldModel.kind, SCRATCH)
     return SCRATCH if from_scratch and not tuned else str(rl.policy_type)
+
+
+@functools.cache
+def _known_keys() -> list[str]:
+    """Hydra must have been initialised."""
+    return list(_keys(OmegaConf.to_container(compose("config"))))
 
 
 def _keys(node: Any, prefix: str = "") -> Iterator[str]:
