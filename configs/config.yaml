@@ -1,7 +1,9 @@
 # Every setting, with its default. Override any of them as key=value: see docs/command_line.md.
+# A game changes some in a defaults.yaml of its own. `--cfg job` prints the result.
 defaults:
   - schema
   - _self_
+  - game_defaults
 
 mode: train
 game: towerfall
@@ -88,8 +90,8 @@ train:
         value_weight: 4.0
         entropy_weight: 0.01
         state_weight: 0.2
-        opponents: {self: 0.5, expert: 0.45, chaser: 0.05}
-      scratch:  # the world model, not pretrained, which needs more of an easy opponent
+        opponents: {self: 0.5, expert: 0.45}
+      scratch:  # the world model, not pretrained
         steps: 5500000
         minibatches: 4
         epochs: 1
@@ -98,7 +100,7 @@ train:
         value_weight: 4.0
         entropy_weight: 0.01
         state_weight: 0.0
-        opponents: {self: 0.3, expert: 0.45, chaser: 0.25}
+        opponents: {self: 0.3, expert: 0.45}
       mlp:
         steps: 7000000
         minibatches: 4
@@ -108,7 +110,7 @@ train:
         value_weight: 4.0
         entropy_weight: 0.01
         state_weight: 0.0
-        opponents: {self: 0.3, expert: 0.45, chaser: 0.25}
+        opponents: {self: 0.3, expert: 0.45}
     steps: ${.tuned.${.recipe}.steps}
     matches: 512
     segment: 32
@@ -127,10 +129,10 @@ train:
     anchor_share: 0.2
     opponents: {}  # shares of the matches. One key changes the tuned mix; a mapping replaces it.
   evaluation:  # of the finished bot, in the simulator, on held-out maps
-    opponents: [chaser, expert]
+    opponents: [expert]
     matches: 400
   validation:  # on the live server
-    opponent: chaser
+    opponent: expert
     every_steps: 1000000  # 0 turns live play off
     rooms: 6  # while training goes on; the finished bot plays in live.rooms
 

@@ -10,7 +10,7 @@ import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
 from sparring.errors import SparringError
 
@@ -88,6 +88,11 @@ def read_text(path: Path, limit_bytes: int) -> str:
         return raw.decode("utf-16" if wide else "utf-8-sig")
     except UnicodeDecodeError as error:
         raise SparringError(f"{path} is not UTF-8 text (byte {error.start})") from error
+
+
+def is_number(value: object) -> TypeGuard[float]:
+    """Whether a JSON value is a number that float32 can hold."""
+    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e30
 
 
 def read_json_values(path: Path, limit_bytes: int) -> Iterator[tuple[int, Any]]:

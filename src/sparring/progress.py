@@ -1,10 +1,13 @@
 """What a stage yields as it runs. Its mode shows and logs it."""
 
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 Result = TypeVar("Result")
+
+# All that a stage needs to carry on: tensors and JSON values, in lists and string-keyed dicts.
+State: TypeAlias = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -13,6 +16,8 @@ class Progress:
     total: int
     metrics: Mapping[str, float] = field(default_factory=dict)
     curves: Mapping[str, Sequence[float]] = field(default_factory=dict)  # each a heat map's row
+    # Where the stage can be resumed from this point. The state is good until the stage goes on.
+    state: Callable[[], State] | None = None
 
 
 Stage: TypeAlias = Generator[Progress, None, Result]

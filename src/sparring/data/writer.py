@@ -28,8 +28,9 @@ class DataWriter:
                 name,
                 (0, *shape),
                 dtype,
-                maxshape=(None, *shape),
-                chunks=(CHUNK_ROWS, *shape),
+                # A game may have no columns of some kind, and a chunk cannot be empty.
+                maxshape=(None, *(size or None for size in shape)),
+                chunks=(CHUNK_ROWS, *(size or 1 for size in shape)),
                 compression=None if name == "tokens" else "lzf",  # tokens hardly shrink
                 fletcher32=True,
             )

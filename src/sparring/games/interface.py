@@ -1,16 +1,18 @@
 """What a game gives the rest of Sparring.
 
 Shapes: M matches, S seats, A projectile slots, K projectiles that a seat sees, H action heads,
-F features of whichever kind.
+R reward terms, F features of whichever kind.
 """
 
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
+import yaml
 from torch import Tensor
 
 from sparring.errors import check_range
@@ -62,6 +64,7 @@ class GameSpec:
     projectile_features: tuple[str, ...]
     projectile_motion: tuple[str, ...]
     projectile_events: tuple[str, ...]
+    reward_terms: tuple[str, ...] = ()  # what PPO may add to the game's own reward
 
 
 @dataclass
@@ -117,11 +120,12 @@ class Outcome(NamedTuple):
 
     actions: Tensor  # (M, S, H) int32, as played by EXTERNAL and DEMONSTRATOR seats
     expert_actions: Tensor  # (M, S, H) int32, for DEMONSTRATOR seats
-    rewards: Tensor  # (M, S)
+    rewards: Tensor  # (M, S), by the game's own rules
     ended: Tensor  # (M,) int32
     results: Tensor  # (M, S) int32: 1 ahead, 0 level, -1 behind
     kills: Tensor  # (M, S) int32, in the match so far
     players: Tensor  # (M, S, F): the raw state after the step, before any restart
+    terms: Tensor  # (M, S, R): how much of each reward term a seat had, unweighted
 
     @classmethod
     def zeros(cls, spec: GameSpec, matches: int, seats: int, backend: Backend) -> "Outcome":
@@ -136,6 +140,7 @@ class Outcome(NamedTuple):
             whole(seats),
             whole(seats),
             backend.zeros(matches, seats, len(spec.player_fields)),
+            backend.zeros(matches, seats, len(spec.reward_terms)),
         )
 
 
@@ -168,6 +173,10 @@ class Maps(ABC):
     @abstractmethod
     def scenery(self, index: int) -> Scenery: ...
 
+    def describe_held_out(self) -> str:
+        """What to call these maps, if `Game.maps` gave them as held out."""
+        return "held-out maps"
+
 
 class Simulator(ABC):
     """Matches that step together. Every tensor is updated in place."""
@@ -188,6 +197,10 @@ class Simulator(ABC):
     def lost_projectiles(self) -> int:
         """How many projectiles found no free slot, since the start."""
 
+    @abstractmethod
+    def tensors(self) -> list[Tensor]:
+        """All that steps change. Copied into a simulator made alike, it plays on the same."""
+
 
 @dataclass(frozen=True)
 class Replay:
@@ -196,6 +209,7 @@ class Replay:
     ticks: int
     ticks_matched: int
     differences: list[str]  # the first few
+    required_share: float = 1.0  # of the ticks, for the simulator to pass
 
 
 class Game(ABC):
@@ -233,6 +247,11 @@ class Game(ABC):
 
     @abstractmethod
     def replay(self, traces_path: Path, backend: Backend) -> Replay: ...
+
+    def defaults(self) -> dict[str, Any]:
+        """Changes to Sparring's default settings: `defaults.yaml`, beside the game's class."""
+        path = Path(inspect.getfile(type(self))).with_name("defaults.yaml")
+        return (yaml.safe_load(path.read_bytes()) or {}) if path.is_file() else {}
 
     def match_decisions(self, environment: EnvironmentConfig) -> int:
         """The length of a match that reaches the time limit."""

@@ -1,10 +1,12 @@
 """Counter-based chance: a draw depends on its key alone, never on threads or batch size."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from sparring.kernels.rule import f32, inline_rule
+from sparring.kernels.scalar import ONE, TAU, TWO, cos, log, sin
 
 Key: TypeAlias = Any  # 64 unsigned bits
 
@@ -24,6 +26,12 @@ def fork(key: Key, counter: int) -> Key:
 
 
 @inline_rule
+def decision_key(seed: int, match: int, clock: int) -> Key:
+    """The key of one decision. `clock` counts a match's decisions, on through its restarts."""
+    return fork(fork(fork(0, seed), match), clock)
+
+
+@inline_rule
 def uniform(key: Key, counter: int) -> float:
     """From 0 up to, but never, 1."""
     return f32(np.int32(fork(key, counter) >> np.uint64(40))) * f32(1 / 16777216)
@@ -33,3 +41,10 @@ def uniform(key: Key, counter: int) -> float:
 def below(key: Key, counter: int, bound: int) -> int:
     """A whole number from 0 to `bound` - 1."""
     return int((np.int64(fork(key, counter) >> np.uint64(40)) * bound) >> 24)
+
+
+@inline_rule
+def normal_pair(key: Key) -> tuple[float, float]:
+    """Two independent draws of mean 0 and standard deviation 1."""
+    radius, angle = math.sqrt(-TWO * log(ONE - uniform(key, 0))), TAU * uniform(key, 1)
+    return radius * cos(angle), radius * sin(angle)

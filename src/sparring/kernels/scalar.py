@@ -1,6 +1,6 @@
 """Float32 mathematics for rules.
 
-The trigonometry is written out, because the libraries' versions widen to 64 bits on CUDA and
+Trigonometry and the logarithm are written out, because the libraries' versions widen to 64 bits on CUDA and
 differ in the last bit from one platform to the next. Errors are below 1e-6.
 """
 
@@ -12,6 +12,7 @@ ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
 TINY, HUGE = f32(1e-12), f32(1e9)
 PI, HALF_PI, QUARTER_PI, TAU = f32(math.pi), f32(math.pi / 2), f32(math.pi / 4), f32(math.tau)
 _TAN_EIGHTH_PI = f32(math.tan(math.pi / 8))
+_ROOT_TWO, _LOG_TWO = f32(math.sqrt(2)), f32(math.log(2))
 
 
 @inline_rule
@@ -45,6 +46,30 @@ def squash(value: float, scale: float) -> float:
 def nearest_image(offset: float, period: float) -> float:
     """The equivalent offset closest to zero, on an axis that repeats every `period`."""
     return offset - period * f32(floor(offset / period + HALF))
+
+
+@inline_rule
+def wrap(value: float, period: float) -> float:
+    """The equivalent value from 0 up to, but never, `period`."""
+    if value < ZERO or value >= period:
+        value -= period * f32(floor(value / period))
+        if not ZERO <= value < period:  # rounding
+            return ZERO
+    return value
+
+
+@inline_rule
+def log(value: float) -> float:
+    """The natural logarithm, of a value from TINY to HUGE."""
+    value, doublings = clamp(value, TINY, HUGE), ZERO
+    while value > _ROOT_TWO:
+        value, doublings = value * HALF, doublings + ONE
+    while value < HALF * _ROOT_TWO:
+        value, doublings = value * TWO, doublings - ONE
+    ratio = (value - ONE) / (value + ONE)
+    square = ratio * ratio
+    series = ONE + square * (f32(1 / 3) + square * (f32(1 / 5) + square * f32(1 / 7)))
+    return doublings * _LOG_TWO + TWO * ratio * series
 
 
 @inline_rule

@@ -59,9 +59,12 @@ class Wire(ABC):
         """
 
 
+def has_wire(game: str) -> bool:
+    return game in entry_points(group="sparring.live").names
+
+
 def load_wire(game: str) -> Wire:
-    wires = entry_points(group="sparring.live")
-    if game not in wires.names:
+    if not has_wire(game):
         raise SparringError(f"game={game} has no live server: use mode=evaluate")
-    wire: Wire = wires[game].load()()
+    wire: Wire = entry_points(group="sparring.live")[game].load()()
     return wire

@@ -8,7 +8,7 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from sparring.games.interface import EDGE_DISTANCE, GameSpec, Observation
+from sparring.games.interface import EDGE_DISTANCE, EDGE_PRESENT, GameSpec, Observation
 from sparring.model.policy import Memory, ModelConfig, Policy, quiet
 
 
@@ -48,7 +48,8 @@ def _flatten(observation_N: Observation) -> Tensor:
     tokens_NSF, edges_NSJF = observation_N.tokens, observation_N.edges
     moments, seats, _ = tokens_NSF.shape
     itself_SS = torch.eye(seats, dtype=torch.bool, device=tokens_NSF.device)
-    distances_NSS = edges_NSJF[:, :, :seats, EDGE_DISTANCE].masked_fill(itself_SS, torch.inf)
+    unseen_NSS = itself_SS | (edges_NSJF[:, :, :seats, EDGE_PRESENT] == 0)
+    distances_NSS = edges_NSJF[:, :, :seats, EDGE_DISTANCE].masked_fill(unseen_NSS, torch.inf)
     nearest_NS = distances_NSS.min(dim=2).indices
     rows_NS = torch.arange(moments * seats, device=tokens_NSF.device).view(moments, seats)
     their_tokens_B = (rows_NS[:, :1] + nearest_NS).flatten()

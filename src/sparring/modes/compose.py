@@ -19,6 +19,7 @@ from omegaconf.errors import OmegaConfBaseException
 import sparring
 from sparring.errors import SparringError, check_choice
 from sparring.files import read_text
+from sparring.games.interface import Game
 from sparring.games.registry import load_game
 from sparring.model.weights import POLICIES
 from sparring.model.world_model import WorldModel
@@ -66,6 +67,7 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
     """`name` is a config that ships with Sparring, or a YAML file of changes to the defaults."""
     store, folder = ConfigStore.instance(), config_folder()
     store.store(name="schema", node=Config)
+    store.store(name="game_defaults", node={})
     given = [override.lstrip("+").partition("=")[0] for override in overrides]
     shipped = sorted(path.stem for path in folder.glob("*.yaml"))
     try:
@@ -78,7 +80,10 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
                 raise SparringError(
                     f"--config-name {name} is no file, and not one of {', '.join(shipped)}"
                 )
-            merged = compose(name, [_prepare(override, known) for override in overrides])
+            prepared = [_prepare(override, known) for override in overrides]
+            game = load_game(compose(name, prepared).game.strip().lower())
+            store.store(name="game_defaults", node=_game_defaults(game, known))
+            merged = compose(name, prepared)
             in_file = name == "from_file" and bool(compose(name).train.rl.opponents)
             whole_mix_given = in_file or MIX_KEY in given
         for key in NAME_KEYS:
@@ -98,8 +103,13 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
         raise SparringError(_explain(error)) from error
     assert isinstance(config, Config)
     config.train.rl.share_changes([key.removeprefix("train.rl.") for key in given], whole_mix_given)
-    config.check(load_game(config.game))
+    config.check(game)
     return config
+
+
+@functools.cache
+def default_game() -> str:
+    return str(yaml.safe_load((config_folder() / "config.yaml").read_bytes())["game"])
 
 
 def to_yaml(config: Config) -> str:
@@ -131,6 +141,17 @@ def _check_key(key: str, known: list[str], source: str = "") -> None:
         close += [each for each in known if each.endswith(f".{key}")]
         hint = f"did you mean {close[-1]}?" if close else "--cfg job lists them"
         raise SparringError(f"{source}{key} is not a setting: {hint}")
+
+
+def _game_defaults(game: Game, known: list[str]) -> dict[str, Any]:
+    source = f"the defaults of game={game.spec.name}"
+    try:
+        changes = game.defaults()
+    except yaml.YAMLError as error:
+        raise SparringError(f"{source} are not YAML: {error}") from error
+    for key in _keys(changes):
+        _check_key(key, known, f"{source}: ")
+    return changes
 
 
 def _read_changes(path: Path, known: list[str]) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from sparring.files import user_path, write_text
 from sparring.games.interface import Batch, Maps
 from sparring.games.registry import load_game
 from sparring.kernels.launch import Backend
-from sparring.modes.compose import to_yaml
+from sparring.modes.compose import default_game, to_yaml
 from sparring.modes.display import Display
 from sparring.modes.extras import require_extra
 from sparring.modes.machine import choose_device, tune_process
@@ -141,5 +141,6 @@ class Context:
     def suggest(self, *overrides: str) -> None:
         """Name the next command to try, for the same game and the same `out`."""
         program = "sparring" if Path(sys.argv[0]).stem == "sparring" else "uv run main.py"
-        kept = [f"out={self.config.out}"] * (self.config.out != ".")
+        kept = [f"game={self.config.game}"] * (self.config.game != default_game())
+        kept += [f"out={self.config.out}"] * (self.config.out != ".")
         self.say(f"next: {program} {shlex.join([*overrides, *kept])}")

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from sparring.agents.agent import Agent
 from sparring.evaluation.matches import play_matches
 from sparring.evaluation.results import Summary, summarize
+from sparring.live.interface import has_wire
 from sparring.modes.context import Context
 
 DEFAULT_MATCHES = 1000
@@ -18,7 +19,8 @@ def run(context: Context) -> None:
     context.say(f"{teams[0].name} against {teams[1].name}, on {describe_maps(context)}:")
     context.say(str(summary))
     context.report.update(team1=teams[0].name, team2=teams[1].name, **asdict(summary))
-    context.suggest("mode=validate", f"team1={config.team1}", f"team2={config.team2}")
+    if has_wire(config.game):
+        context.suggest("mode=validate", f"team1={config.team1}", f"team2={config.team2}")
 
 
 def evaluate(context: Context, teams: tuple[Agent, Agent], matches: int) -> Summary:
@@ -28,4 +30,5 @@ def evaluate(context: Context, teams: tuple[Agent, Agent], matches: int) -> Summ
 
 
 def describe_maps(context: Context) -> str:
-    return "the maps of environment.maps" if context.environment.maps else "held-out maps"
+    given = context.environment.maps
+    return "the maps of environment.maps" if given else context.held_out_maps.describe_held_out()

@@ -10,7 +10,7 @@ from sparring.agents.agent import FINE_TUNED, find_weights, model_path
 from sparring.data.sources import find_data_sets
 from sparring.errors import SparringError
 from sparring.files import write_json
-from sparring.live.interface import load_wire
+from sparring.live.interface import has_wire, load_wire
 from sparring.live.validator import Validation, Validator
 from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig, Policy
@@ -53,6 +53,8 @@ def run(context: Context) -> None:
         context.say(
             "pretraining will read world_model.data: train.run_collect=false skips collection"
         )
+    if tuning and not has_wire(config.game):
+        context.say(f"{config.game} has no live server, so the bot is validated in the simulator")
     data = collect_data(context, config.collect.massive) if collecting else None
     pretrained = pretrain_model(context, data) if pretraining else None
     if not tuning:
@@ -63,7 +65,7 @@ def run(context: Context) -> None:
     weights = model_path(context.out, config.game, FINE_TUNED, context.run_name)
     with ExitStack() as stack:
         url = None
-        if config.train.validation.every_steps:
+        if config.train.validation.every_steps and has_wire(config.game):
             url = stack.enter_context(validate.server(context, load_wire(config.game)))
         _tune(context, policy, from_weights, weights, url)
         context.report.update(weights=str(weights.absolute()))
@@ -75,7 +77,7 @@ def _check_ahead(context: Context, pretraining: bool) -> None:
     config, train = context.config, context.config.train
     for name in train.evaluation.opponents:
         context.agent(name, "train.evaluation.opponents")
-    if train.validation.every_steps:
+    if train.validation.every_steps and (has_wire(config.game) or config.live.url):
         wire = load_wire(config.game)
         validate.live_opponent(context, train.validation.opponent, "train.validation.opponent")
         if config.live.url:

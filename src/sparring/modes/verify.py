@@ -7,8 +7,6 @@ from sparring.files import user_path
 from sparring.kernels.launch import Backend
 from sparring.modes.context import Context
 
-REQUIRED_SHARE = 0.999
-
 
 def run(context: Context) -> None:
     traces = context.config.traces
@@ -21,5 +19,5 @@ def run(context: Context) -> None:
     share = replay.ticks_matched / replay.ticks
     context.say(f"{replay.ticks_matched:,} of {replay.ticks:,} ticks matched ({share:.4%})")
     context.report.update(asdict(replay))
-    if share < REQUIRED_SHARE:
-        raise SparringError(f"{traces}: {share:.3%} of ticks matched, under {REQUIRED_SHARE:.1%}")
+    if share < (required := replay.required_share):
+        raise SparringError(f"{traces}: {share:.3%} of ticks matched, under {required:.1%}")

@@ -3,13 +3,13 @@
 import json
 import math
 from dataclasses import dataclass
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sparring.errors import SparringError
-from sparring.files import read_json_values, user_path
+from sparring.files import is_number, read_json_values, user_path
 
 MIN_SIZE, MAX_SIZE = 200, 4000  # of the view, in pixels
 MAX_CELLS = 210  # on either side of the grid
@@ -36,11 +36,6 @@ class Map:
 
 def rows_of(solid: NDArray[np.bool_]) -> tuple[str, ...]:
     return tuple("".join(row) for row in np.where(solid, "B", "."))
-
-
-def is_number(value: object) -> TypeGuard[float]:
-    """Whether a JSON value is a number that float32 can hold."""
-    return isinstance(value, int | float) and not isinstance(value, bool) and abs(value) < 1e30
 
 
 def parse_map(value: Any, source: str) -> Map:

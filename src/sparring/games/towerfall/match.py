@@ -1,4 +1,4 @@
-"""A match from start to end: one decision's ticks, the score and the restart."""
+"""A match from start to end: one decision's ticks, and the restart."""
 
 from typing import NamedTuple
 
@@ -7,9 +7,10 @@ from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Tables
 from sparring.games.towerfall.observation import observe_match
 from sparring.games.towerfall.rules import respawn, tick
+from sparring.games.towerfall.score import close_score, open_score
 from sparring.games.towerfall.seats import Seats, decide
 from sparring.games.towerfall.state import World
-from sparring.kernels.chance import Key, below, fork, uniform
+from sparring.kernels.chance import Key, below, decision_key, fork, uniform
 from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import Array, f32, inline_rule
 from sparring.kernels.scalar import ZERO
@@ -40,11 +41,6 @@ class Table(NamedTuple):
     outcome: Outcome
     observation: Observation
     last_observation: Observation
-
-
-@inline_rule
-def decision_key(seed: int, match: int, clock: int) -> Key:
-    return fork(fork(fork(0, seed), match), clock)
 
 
 @inline_rule
@@ -94,32 +90,6 @@ def _play_tick(m: int, table: Table, tables: Tables, number: int, key: Key) -> N
 
 
 @inline_rule
-def _net_kills(kills: Array, seat: int) -> float:
-    net = 0
-    for other in range(kills.shape[0]):
-        net += kills[seat, other] - kills[other, seat]
-    return f32(net)
-
-
-@inline_rule
-def _score(m: int, world: World, outcome: Outcome) -> None:
-    seats = world.players.shape[1]
-    totals: Array = outcome.kills[m]
-    for seat in range(seats):
-        outcome.rewards[m, seat] += _net_kills(world.kills[m], seat)
-        totals[seat] = 0
-        for victim in range(seats):
-            totals[seat] += world.kills[m, seat, victim]
-        for column in range(world.players.shape[2]):
-            outcome.players[m, seat, column] = world.players[m, seat, column]
-    for seat in range(seats):
-        rival = 0
-        for other in range(seats):
-            rival = max(rival, totals[other] if other != seat else 0)
-        outcome.results[m, seat] = min(max(totals[seat] - rival, -1), 1)
-
-
-@inline_rule
 def step_match(m: int, table: Table, tables: Tables, setup: Setup) -> None:
     """The first call only starts the match. That keeps all of this in one compiled kernel."""
     world, outcome, counters = table.world, table.outcome, table.world.counters[m]
@@ -127,11 +97,10 @@ def step_match(m: int, table: Table, tables: Tables, setup: Setup) -> None:
     ended = False
     if counters[s.CLOCK] > 0:
         decide(m, table.snapshot, tables, table.seats, outcome, fork(key, DECIDE))
-        for seat in range(world.players.shape[1]):
-            outcome.rewards[m, seat] = -_net_kills(world.kills[m], seat)
+        open_score(m, world, outcome)
         for number in range(s.TICKS_PER_DECISION):
             _play_tick(m, table, tables, number, fork(key, FIRST_TICK + number))
-        _score(m, world, outcome)
+        close_score(m, world, outcome)
         counters[s.DECISION] += 1
         ended = counters[s.DECISION] >= setup.decisions
         outcome.ended[m] = TIME_LIMIT if ended else RUNNING

@@ -8,10 +8,10 @@ from sparring.games.interface import Observation, Outcome, Snapshot
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas, Tables
 from sparring.games.towerfall.maps import Map
-from sparring.games.towerfall.match import decision_key
 from sparring.games.towerfall.observation import OBSERVE
 from sparring.games.towerfall.seats import Seats, decide
 from sparring.games.towerfall.spec import SPEC
+from sparring.kernels.chance import decision_key
 from sparring.kernels.launch import CPU, Kernel
 from sparring.kernels.rule import Array, rule
 

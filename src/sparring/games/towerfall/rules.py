@@ -92,6 +92,7 @@ def take_input(m: int, world: World, seat: int, dt: float) -> None:
         player[s.DRAWING] = player[s.CHARGE] = ZERO
         if event[s.BOW] == s.RELEASE:
             player[s.ARROWS] -= ONE
+            world.tallies[m, seat, s.SHOTS] += ONE
             dx, dy = event[s.TARGET_X] - player[X], event[s.TARGET_Y] - player[Y]
             scale = launch_speed(held) / max(length(dx, dy), TINY)
             append_arrow(m, world, seat, s.LOOSED, dx * scale, dy * scale)
@@ -166,6 +167,7 @@ def meet_arrows(
         if arrow[s.KIND] == s.GROUNDED:
             if player[s.ARROWS] < s.QUIVER and length(dx, dy) <= s.PICKUP_REACH:
                 player[s.ARROWS] += ONE
+                world.tallies[m, seat, s.PICKUPS] += ONE
                 arrow[s.SPENT] = max(arrow[s.SPENT], ONE)
         elif arrow[s.KIND] == s.DROPPED or owner == seat:
             continue

@@ -3,6 +3,7 @@
 from sparring.games.interface import GameSpec
 from sparring.games.towerfall import forecast, observation, state, surroundings, transitions
 from sparring.games.towerfall.controller import HEADS
+from sparring.games.towerfall.score import REWARD_TERMS
 from sparring.games.towerfall.seats import SCRIPTED
 
 SPEC = GameSpec(
@@ -25,4 +26,5 @@ SPEC = GameSpec(
     projectile_features=transitions.ARROW_FEATURES,
     projectile_motion=forecast.MOTION,
     projectile_events=forecast.ARROW_EVENTS,
+    reward_terms=REWARD_TERMS,
 )

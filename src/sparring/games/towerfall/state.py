@@ -54,6 +54,8 @@ SINCE_SHOT, CLOSEST, STALLED, WANDER = range(3, 7)
 # A match's counters. CLOCK counts decisions and, unlike DECISION, runs on through restarts.
 ARROW_COUNT, LOST_ARROWS, DECISION, CLOCK = range(4)
 
+SHOTS, PICKUPS = range(2)  # a player's tallies
+
 MAX_CONTACTS = 12  # two on each of a cell's edges, and its corners
 
 
@@ -68,6 +70,7 @@ class World(NamedTuple):
     kills: Array  # (M, S, S) int32, by killer and victim
     inputs: Array  # (M, S, 7)
     contacts: Array  # (M, MAX_CONTACTS, 2) scratch
+    tallies: Array  # (M, S, 2), which only ever grow: whoever reads them clears them
 
     @classmethod
     def zeros(cls, backend: Backend, matches: int, seats: int, slots: int) -> "World":
@@ -80,6 +83,7 @@ class World(NamedTuple):
             backend.zeros(matches, seats, seats, dtype=torch.int32),
             backend.zeros(matches, seats, SPAWN + 1),
             backend.zeros(matches, MAX_CONTACTS, 2),
+            backend.zeros(matches, seats, PICKUPS + 1),
         )
 
 

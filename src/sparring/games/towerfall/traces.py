@@ -10,11 +10,11 @@ import torch
 from numpy.typing import NDArray
 
 from sparring.errors import SparringError
-from sparring.files import read_json_values
+from sparring.files import is_number, read_json_values
 from sparring.games.interface import Replay
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas
-from sparring.games.towerfall.maps import MAX_FILE_BYTES, Map, is_number, parse_map
+from sparring.games.towerfall.maps import MAX_FILE_BYTES, Map, parse_map
 from sparring.games.towerfall.ticker import Ticker
 from sparring.kernels.launch import Backend
 
@@ -23,6 +23,7 @@ SECONDS = 1e-4
 MAX_ARROWS = 256
 MAX_TICKS = 200_000  # in one match
 DIFFERENCES_SHOWN = 5
+REQUIRED_SHARE = 0.999  # the server computes in 64 bits, so rounding decides a rare contact
 
 PLAYER_KEYS = ("x", "y", "dx", "dy", *s.PLAYER_FIELDS[s.DEAD :])
 ARROW_KEYS = ("x", "y", "dx", "dy", "grounded", "owner", "spent")
@@ -79,7 +80,7 @@ def replay(path: Path, backend: Backend) -> Replay:
             )
     if ticks == 0:
         raise SparringError(f"{path} holds no recorded ticks")
-    return Replay(ticks, matched, differences)
+    return Replay(ticks, matched, differences, REQUIRED_SHARE)
 
 
 def _play(trace: Trace, backend: Backend) -> tuple[Table, Table, Table]:

@@ -1,0 +1,44 @@
+"""A simulator whose whole step is one launch of one kernel."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from sparring.games.interface import Batch, GameSpec, Observation, Outcome, Simulator, Snapshot
+from sparring.kernels.launch import Kernel, map_tensors
+
+
+class KernelSimulator(Simulator):
+    """A game's subclass sets `drivers` and `skills`, and ends its `__init__` with `start`."""
+
+    def __init__(self, spec: GameSpec, snapshot: Snapshot, batch: Batch, decisions: int) -> None:
+        backend, (matches, seats, _) = batch.backend, snapshot.players.shape
+        self.snapshot, self.decisions, self._batch = snapshot, decisions, batch
+        self.outcome = Outcome.zeros(spec, matches, seats, backend)
+        shapes = Observation.zeros(spec, matches, seats, torch.device("meta"))
+        self.observation, self.last_observation = (
+            shapes.map(lambda like: backend.zeros(*like.shape, dtype=like.dtype)) for _ in range(2)
+        )
+
+    def start(self, kernel: Kernel, table: Any, *constants: Any) -> None:
+        """`table` holds all that the kernel writes. Its first launch only starts the matches."""
+        self.table, self.arguments = table, (table, *constants)
+        self._launch = kernel.bind(self._batch.backend, self._batch.matches, *self.arguments)
+        self._launch()
+
+    def step(self, actions_MSH: Tensor | None = None) -> None:
+        if actions_MSH is not None:
+            if actions_MSH.shape != self.outcome.actions.shape:
+                expected = tuple(self.outcome.actions.shape)
+                raise ValueError(f"actions have shape {tuple(actions_MSH.shape)}, not {expected}")
+            self.outcome.actions.copy_(actions_MSH)
+        self._launch()
+
+    def lost_projectiles(self) -> int:
+        return 0
+
+    def tensors(self) -> list[Tensor]:
+        found: dict[int, Tensor] = {}  # a table may name a tensor twice
+        map_tensors(self.table, lambda tensor: found.setdefault(id(tensor), tensor))
+        return list(found.values())
