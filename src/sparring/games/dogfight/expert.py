@@ -1,0 +1,100 @@
+"""The scripted expert, and the spells in which a pilot of less skill does not follow it."""
+
+import math
+
+from sparring.games.dogfight import state as s
+from sparring.games.dogfight.rules import Torus, towards
+from sparring.games.dogfight.state import VX, VY, X, Y
+from sparring.kernels.chance import Key, below, fork, uniform
+from sparring.kernels.rule import Array, f32, inline_rule
+from sparring.kernels.scalar import HUGE, ONE, ZERO, floor, length, nearest_image
+
+SKILLS = {
+    "random": 0.0,
+    "chaser": 0.2,
+    "beginner": 0.4,
+    "intermediate": 0.6,
+    "advanced": 0.8,
+    "expert": 1.0,
+}
+NOBODY = -1
+
+RANGE, TOO_CLOSE, TARGET_RADIUS, TOO_SLOW = f32(600), f32(40), f32(20), f32(30)
+# Angles are compared by their tangents, which takes no trigonometry.
+STRAIGHT_WITHIN, GENTLE_WITHIN = (f32(math.tan(math.radians(angle))) for angle in (10, 15))
+
+SPELL_LEFT, SPELL_VALUE = range(2)
+FOLLOW = -1  # a spell's value while the head follows the expert
+LONGEST_SPELL = f32(64)  # ticks
+
+
+@inline_rule
+def nearest_enemy(ships: Array, torus: Torus, seat: int) -> tuple[int, float]:
+    """The living one, and how far it is."""
+    found, least = NOBODY, HUGE
+    for other in range(ships.shape[0]):
+        if ships[other, s.TEAM] != ships[seat, s.TEAM] and ships[other, s.HEALTH] > ZERO:
+            dx, dy = towards(torus, ships[seat], ships[other])
+            if dx * dx + dy * dy < least:
+                found, least = other, dx * dx + dy * dy
+    return found, math.sqrt(least)
+
+
+@inline_rule
+def expert_aim(ship: Array, target: Array, torus: Torus, distance: float) -> tuple[float, float]:
+    """Where the expert expects its target, ahead of the heading and to the right of it."""
+    seconds = distance / s.BULLET_SPEED
+    qx = nearest_image(target[X] + target[VX] * seconds - ship[X], torus.width)
+    qy = nearest_image(target[Y] + target[VY] * seconds - ship[Y], torus.height)
+    return ship[s.HX] * qx + ship[s.HY] * qy, ship[s.HX] * qy - ship[s.HY] * qx
+
+
+@inline_rule
+def expert_choice(ships: Array, torus: Torus, seat: int, out: Array) -> None:
+    ship = ships[seat]
+    out[s.THROTTLE] = out[s.STEER] = out[s.FIRE] = 0
+    if ship[s.HEALTH] <= ZERO:
+        return
+    enemy, distance = nearest_enemy(ships, torus, seat)
+    if enemy == NOBODY:
+        return
+    ahead, right = expert_aim(ship, ships[enemy], torus, distance)
+    aside, charge = abs(right), ship[s.POWER] / s.FULL
+    if aside > STRAIGHT_WITHIN * ahead:
+        to_the_left = s.LEFT if aside <= GENTLE_WITHIN * ahead else s.SHARP_LEFT
+        out[s.STEER] = to_the_left + (1 if right >= ZERO else 0)
+    if distance < TOO_CLOSE:
+        out[s.THROTTLE] = s.REVERSE
+    elif charge > f32(0.9) * (ONE - distance / RANGE) or length(ship[VX], ship[VY]) < TOO_SLOW:
+        out[s.THROTTLE] = s.BOOST
+    # The cone is twice the target's angle, and 45 degrees at most. In range it is over 1 degree.
+    rise, run = (TARGET_RADIUS + TARGET_RADIUS) * distance, distance * distance
+    in_cone = aside < ahead and aside * (run - TARGET_RADIUS * TARGET_RADIUS) < ahead * rise
+    if in_cone and run < RANGE * RANGE * charge:
+        out[s.FIRE] = 1
+
+
+@inline_rule
+def _spell_ticks(key: Key) -> int:
+    """The second least of seven uniform draws is distributed as Beta(2, 6)."""
+    least = second = ONE
+    for counter in range(7):
+        draw = uniform(key, counter)
+        least, second = min(least, draw), min(second, max(least, draw))
+    return max(1, floor(LONGEST_SPELL * second))
+
+
+@inline_rule
+def lapse(spells: Array, skill: float, key: Key, ticks: int, choice: Array) -> None:
+    """Turn the expert's `choice` into that of a pilot of this skill, for the next `ticks`."""
+    for head in range(len(s.HEAD_SIZES)):
+        spell = spells[head]
+        if spell[SPELL_LEFT] <= 0:
+            head_key = fork(key, head)
+            spell[SPELL_LEFT] += _spell_ticks(head_key)
+            spell[SPELL_VALUE] = FOLLOW
+            if uniform(head_key, 7) >= skill:
+                spell[SPELL_VALUE] = below(head_key, 8, s.HEAD_SIZES[head])
+        spell[SPELL_LEFT] -= ticks
+        if spell[SPELL_VALUE] != FOLLOW:
+            choice[head] = spell[SPELL_VALUE]

@@ -1,0 +1,53 @@
+"""Dogfight behind the Game interface."""
+
+from pathlib import Path
+
+import torch
+
+from sparring.games.dogfight import state, traces
+from sparring.games.dogfight.observation import OBSERVE
+from sparring.games.dogfight.simulator import DogfightSimulator
+from sparring.games.dogfight.spec import SPEC
+from sparring.games.dogfight.transitions import DogfightTransitions
+from sparring.games.interface import (
+    Batch,
+    EnvironmentConfig,
+    Maps,
+    Observation,
+    Replay,
+    Simulator,
+    Snapshot,
+)
+from sparring.games.open_world import OpenWorldGame, world_sizes
+from sparring.games.transitions import Transitions
+from sparring.kernels.launch import Backend
+
+
+class Dogfight(OpenWorldGame):
+    spec = SPEC
+    max_seats = state.MAX_SHIPS
+
+    def default_environment(self) -> EnvironmentConfig:
+        return EnvironmentConfig(max_ships=8, world_size=[state.WORLD_SIDE] * 2, match_seconds=60)
+
+    def teams(self, seats: int) -> list[int]:
+        return [int(seat >= seats // 2) for seat in range(seats)]
+
+    def simulator(self, environment: EnvironmentConfig, maps: Maps, batch: Batch) -> Simulator:
+        sizes, decisions = (
+            world_sizes(maps, batch.backend.device),
+            self.match_decisions(environment),
+        )
+        return DogfightSimulator(environment.max_ships, sizes, batch, decisions)
+
+    def observe(self, snapshot: Snapshot, maps: Maps) -> Observation:
+        (rows, seats, _), device = snapshot.players.shape, snapshot.players.device
+        observation = Observation.zeros(SPEC, rows, seats, device)
+        OBSERVE.bind(Backend.on(device), rows, snapshot, world_sizes(maps, device), observation)()
+        return observation
+
+    def transitions(self, maps: Maps, device: torch.device) -> Transitions:
+        return DogfightTransitions(world_sizes(maps, device))
+
+    def replay(self, traces_path: Path, backend: Backend) -> Replay:
+        return traces.replay(traces_path, backend)

@@ -1,0 +1,167 @@
+"""A match from start to end: who flies each ship, one decision's ticks, and the restart."""
+
+from typing import NamedTuple
+
+from sparring.games.dogfight import state as s
+from sparring.games.dogfight.expert import SKILLS, expert_choice, lapse
+from sparring.games.dogfight.observation import AIMS, AIMS_AT, observe_match
+from sparring.games.dogfight.rules import Torus, clear_score, tick
+from sparring.games.dogfight.state import World
+from sparring.games.interface import (
+    DEMONSTRATOR,
+    FINISHED,
+    RUNNING,
+    TIME_LIMIT,
+    Observation,
+    Outcome,
+    Snapshot,
+)
+from sparring.kernels.chance import Key, below, decision_key, fork, normal_pair, uniform
+from sparring.kernels.launch import Kernel
+from sparring.kernels.rule import Array, f32, inline_rule
+from sparring.kernels.scalar import HALF, ONE, TAU, ZERO, cos, flag, sin, wrap
+
+LEVEL_SKILLS = tuple(map(f32, SKILLS.values()))
+DECISION, CLOCK = range(2)  # a match's counters; CLOCK runs on through restarts
+DECIDE, START, FIRST_TICK = range(3)  # the streams of one decision
+SECONDS = f32(s.DECISION_SECONDS)
+
+
+class Setup(NamedTuple):
+    seed: int
+    first_match: int
+    decisions: int  # in a match
+    observe: bool
+    stagger: bool
+
+
+class Table(NamedTuple):
+    """All that a step touches. `snapshot` shares its public tensors with `world`."""
+
+    world: World
+    snapshot: Snapshot
+    drivers: Array  # (M, S) int32
+    skills: Array  # (M, S)
+    spells: Array  # (M, S, H, 2) int32; they run on from one match to the next
+    counters: Array  # (M, 2) int32
+    outcome: Outcome
+    observation: Observation
+    last_observation: Observation
+
+
+@inline_rule
+def _draw_noise(noise: Array, key: Key) -> None:
+    x, y = normal_pair(key)
+    noise[0], noise[1] = s.SPREAD * x, s.SPREAD * y
+
+
+@inline_rule
+def _start(m: int, table: Table, torus: Torus, setup: Setup, key: Key) -> None:
+    world, seats = table.world, table.world.ships.shape[1]
+    cut_short = setup.stagger and table.counters[m, CLOCK] == 0
+    table.counters[m, DECISION] = below(key, seats, setup.decisions) if cut_short else 0
+    for slot in range(world.bullets.shape[1]):
+        for column in range(len(s.BULLET_FIELDS)):
+            world.bullets[m, slot, column] = ZERO
+    for seat in range(seats):
+        ship, ship_key = world.ships[m, seat], fork(key, seat)
+        angle = TAU * uniform(ship_key, 0)
+        ship[s.X] = wrap(torus.width * uniform(ship_key, 1), torus.width)
+        ship[s.Y] = wrap(torus.height * uniform(ship_key, 2), torus.height)
+        ship[s.HX], ship[s.HY] = cos(angle), sin(angle)
+        ship[s.VX], ship[s.VY] = s.START_SPEED * ship[s.HX], s.START_SPEED * ship[s.HY]
+        ship[s.HEALTH] = ship[s.POWER] = s.FULL
+        ship[s.TURN_RATE] = ship[s.FIRED] = ship[s.RELOAD] = ZERO
+        ship[s.TEAM] = flag(seat >= seats // 2)
+        _draw_noise(world.noise[m, seat], fork(ship_key, 3))
+
+
+@inline_rule
+def _hold_actions(m: int, table: Table, torus: Torus, key: Key) -> None:
+    """Set the inputs of the seats that choose once in a decision."""
+    world, outcome = table.world, table.outcome
+    for seat in range(world.ships.shape[1]):
+        driver = table.drivers[m, seat]
+        played: Array = outcome.actions[m, seat]
+        if driver == DEMONSTRATOR:
+            expert_choice(world.ships[m], torus, seat, played)
+            for head in range(len(s.HEAD_SIZES)):
+                outcome.expert_actions[m, seat, head] = played[head]
+            spells, skill = table.spells[m, seat], table.skills[m, seat]
+            lapse(spells, skill, fork(key, seat), s.TICKS_PER_DECISION, played)
+        for head in range(len(s.HEAD_SIZES)):
+            known = 0 <= played[head] < s.HEAD_SIZES[head]
+            world.inputs[m, seat, head] = played[head] if known else 0
+
+
+@inline_rule
+def _play_tick(m: int, table: Table, torus: Torus, key: Key) -> bool:
+    """Scripted seats choose anew on every tick. Returns whether the match is done."""
+    world, seats = table.world, table.world.ships.shape[1]
+    for seat in range(seats):
+        driver = table.drivers[m, seat]
+        if 0 <= driver < len(LEVEL_SKILLS):
+            inputs, spells = world.inputs[m, seat], table.spells[m, seat]
+            expert_choice(world.ships[m], torus, seat, inputs)
+            if LEVEL_SKILLS[driver] < ONE:
+                lapse(spells, LEVEL_SKILLS[driver], fork(key, seat), 1, inputs)
+    done = tick(m, world, torus, table.outcome)
+    for seat in range(seats):
+        if world.ships[m, seat, s.FIRED] != ZERO:
+            _draw_noise(world.noise[m, seat], fork(key, seats + seat))
+    return done
+
+
+@inline_rule
+def _close_score(m: int, table: Table) -> None:
+    """The aim of a shot is the chance that its seat was shown, so it needs observations."""
+    ships, outcome = table.world.ships[m], table.outcome
+    for seat in range(ships.shape[0]):
+        terms: Array = outcome.terms[m, seat]
+        steer = table.world.inputs[m, seat, s.STEER]
+        shown: Array = table.observation.tokens[m, seat]
+        chance = HALF * shown[AIMS_AT + (steer if steer < len(AIMS) else s.STRAIGHT)]
+        terms[s.AIM] = terms[s.SHOT] * chance
+        terms[s.SURVIVAL] = SECONDS * flag(ships[seat, s.HEALTH] > ZERO)
+        for column in range(len(s.SHIP_FIELDS)):
+            outcome.players[m, seat, column] = ships[seat, column]
+
+
+@inline_rule
+def _decide(m: int, table: Table, torus: Torus, setup: Setup, key: Key) -> int:
+    """Play one decision, or as much of it as the match lasts. Returns how the match stands."""
+    outcome = table.outcome
+    if outcome.ended[m] != RUNNING:
+        for seat in range(outcome.kills.shape[1]):
+            outcome.kills[m, seat] = 0
+    clear_score(m, outcome)
+    _hold_actions(m, table, torus, fork(key, DECIDE))
+    number, done = 0, False
+    while number < s.TICKS_PER_DECISION and not done:
+        done = _play_tick(m, table, torus, fork(key, FIRST_TICK + number))
+        number += 1
+    _close_score(m, table)
+    table.counters[m, DECISION] += 1
+    if done:
+        return FINISHED
+    return TIME_LIMIT if table.counters[m, DECISION] >= setup.decisions else RUNNING
+
+
+@inline_rule
+def step_match(m: int, table: Table, sizes: Array, setup: Setup) -> None:
+    """The first call only starts the match. That keeps all of this in one compiled kernel."""
+    clock, torus = table.counters[m, CLOCK], Torus(sizes[0, 0], sizes[0, 1])
+    key, ended = decision_key(setup.seed, setup.first_match + m, clock), RUNNING
+    if clock > 0:
+        ended = _decide(m, table, torus, setup, key)
+        table.outcome.ended[m] = ended
+    if ended != RUNNING and setup.observe:
+        observe_match(m, table.snapshot, sizes, table.last_observation)
+    if ended != RUNNING or clock == 0:
+        _start(m, table, torus, setup, fork(key, START))
+    table.counters[m, CLOCK] += 1
+    if setup.observe:
+        observe_match(m, table.snapshot, sizes, table.observation)
+
+
+STEP = Kernel(step_match)

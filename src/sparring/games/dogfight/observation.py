@@ -1,0 +1,193 @@
+"""The one encoder. Every direction is taken from a ship's own course, and no side is special."""
+
+from sparring.games.dogfight import state as s
+from sparring.games.dogfight.expert import NOBODY, expert_aim, nearest_enemy
+from sparring.games.dogfight.rules import Torus, course, towards
+from sparring.games.dogfight.senses import approach, in_frame, lead, shot_chance, threat
+from sparring.games.dogfight.state import VX, VY
+from sparring.games.interface import EDGE_DISTANCE, EDGE_PRESENT, Observation, Snapshot
+from sparring.kernels.launch import Kernel
+from sparring.kernels.rule import Array, f32, inline_rule, rule
+from sparring.kernels.scalar import ONE, TINY, TWO, ZERO, atan2, flag, length, squash
+
+BODY = ("alive", "health", "power", "low_power", "can_fire", "reload", "speed", "slip")
+SIDES = ("allies_alive", "enemies_alive", "health_lead")
+TARGET = (
+    *("target_nearness", "target_distance", "lead_cos", "lead_sin", "lead_fine"),
+    *("expert_error", "target_ahead_speed", "target_right_speed", "target_health", "target_facing"),
+)
+AIMS = ("straight", "left", "right", "sharp_left", "sharp_right")  # the steers that differ in aim
+TOKEN_FEATURES = (
+    *BODY,
+    *SIDES,
+    *TARGET,
+    *(f"hit_chance_{aim}" for aim in AIMS),
+    *("hits_coming", "hurts_coming"),
+)
+SIDES_AT = len(BODY)
+TARGET_AT = SIDES_AT + len(SIDES)
+AIMS_AT = TARGET_AT + len(TARGET)
+HITS_COMING, HURTS_COMING = AIMS_AT + len(AIMS), AIMS_AT + len(AIMS) + 1
+
+EDGE_FEATURES = (
+    *("present", "distance", "nearness", "bearing_cos", "bearing_sin", "ahead_speed"),
+    *("right_speed", "closest_in", "miss_right", "danger", "enemy", "bullet"),
+)
+DANGER, ENEMY, BULLET = range(9, 12)
+SEEN_BULLETS = 2  # the likeliest to hit
+LEAST_THREAT = f32(0.01)  # of a bullet that is seen
+
+FAR, NEAR = f32(300), f32(60)  # pixels
+FAST = f32(150)  # pixels a second
+FINE_ANGLE = f32(0.2)  # radians
+
+
+@inline_rule
+def _clear(features: Array) -> None:
+    for index in range(features.shape[0]):
+        features[index] = ZERO
+
+
+@inline_rule
+def _write_body(token: Array, ship: Array, speed: float) -> None:
+    token[0], token[1], token[2] = ONE, ship[s.HEALTH] / s.FULL, TWO * ship[s.POWER] / s.FULL - ONE
+    token[3] = ONE - squash(ship[s.POWER], f32(10))
+    reloaded = ship[s.RELOAD] < f32(s.TICKS_PER_DECISION)
+    token[4] = flag(reloaded and ship[s.POWER] >= s.SHOT_COST)
+    token[5], token[6] = ship[s.RELOAD] / s.RELOAD_TICKS, TWO * (speed / FAST) - ONE
+    token[7] = f32(4) * ship[s.TURN_RATE] * s.DT
+
+
+@inline_rule
+def _write_sides(token: Array, ships: Array, seat: int) -> None:
+    """Shares, not counts, so that they mean the same for teams of any size."""
+    allies = enemies = living_allies = living_enemies = ours = theirs = ZERO
+    for other in range(ships.shape[0]):
+        health = ships[other, s.HEALTH]
+        if ships[other, s.TEAM] == ships[seat, s.TEAM]:
+            allies, living_allies = allies + ONE, living_allies + flag(health > ZERO)
+            ours += health
+        else:
+            enemies, living_enemies = enemies + ONE, living_enemies + flag(health > ZERO)
+            theirs += health
+    token[SIDES_AT] = living_allies / allies
+    token[SIDES_AT + 1] = living_enemies / max(enemies, ONE)
+    token[SIDES_AT + 2] = TWO * (ours - theirs) / max(ours + theirs, ONE)
+
+
+@inline_rule
+def _write_target(
+    token: Array, torus: Torus, ship: Array, ux: float, uy: float, target: Array, distance: float
+) -> None:
+    aim = lead(torus, ship, ux, uy, target)
+    reach = max(length(aim.ahead, aim.right), TINY)
+    token[TARGET_AT] = TWO - TWO * squash(distance, NEAR)
+    token[TARGET_AT + 1] = TWO * squash(distance, FAR)
+    token[TARGET_AT + 2], token[TARGET_AT + 3] = aim.ahead / reach, aim.right / reach
+    token[TARGET_AT + 4] = TWO * squash(atan2(aim.right, aim.ahead), FINE_ANGLE)
+    ahead, right = expert_aim(ship, target, torus, distance)
+    token[TARGET_AT + 5] = TWO * squash(atan2(right, ahead), FINE_ANGLE)
+    ahead, right = in_frame(target[VX], target[VY], ux, uy)
+    token[TARGET_AT + 6], token[TARGET_AT + 7] = ahead / FAST, right / FAST
+    token[TARGET_AT + 8] = target[s.HEALTH] / s.FULL
+    dx, dy = towards(torus, target, ship)
+    token[TARGET_AT + 9] = (target[s.HX] * dx + target[s.HY] * dy) / max(distance, ONE)
+
+
+@inline_rule
+def _write_edge(edge: Array, torus: Torus, ship: Array, ux: float, uy: float, other: Array) -> None:
+    dx, dy = towards(torus, ship, other)
+    distance, closest = length(dx, dy), approach(torus, ship, other)
+    edge[EDGE_PRESENT], edge[EDGE_DISTANCE] = ONE, TWO * squash(distance, FAR)
+    edge[2] = TWO - TWO * squash(distance, NEAR)
+    ahead, right = in_frame(dx, dy, ux, uy)
+    edge[3], edge[4] = ahead / max(distance, ONE), right / max(distance, ONE)
+    ahead, right = in_frame(other[VX], other[VY], ux, uy)
+    edge[5], edge[6] = TWO * squash(ahead, FAST), TWO * squash(right, FAST)
+    edge[7] = TWO * closest.seconds
+    edge[8] = TWO * squash(in_frame(closest.dx, closest.dy, ux, uy)[1], TWO * s.HIT_RADIUS)
+
+
+@inline_rule
+def _see_ships(
+    tokens: Array, edges: Array, torus: Torus, ships: Array, seat: int, ux: float, uy: float
+) -> None:
+    """A seat's edges to the ships, its chances of a hit, and the danger that it is to others."""
+    ship = ships[seat]
+    for other in range(ships.shape[0]):
+        if other == seat or ships[other, s.HEALTH] <= ZERO:
+            continue
+        edge, enemy = edges[seat, other], ships[other, s.TEAM] != ship[s.TEAM]
+        _write_edge(edge, torus, ship, ux, uy, ships[other])
+        edge[ENEMY] = flag(enemy)
+        if edge[3] > ZERO:  # a ship behind is not worth the solving
+            aim = lead(torus, ship, ux, uy, ships[other])
+            for steer in range(len(AIMS)):
+                chance = TWO * shot_chance(aim, s.OFFSET_COS[steer], s.OFFSET_SIN[steer])
+                tokens[seat, AIMS_AT + steer] += chance if enemy else -chance
+                edges[other, seat, DANGER] = max(edges[other, seat, DANGER], chance * flag(enemy))
+
+
+@inline_rule
+def _see_bullets(
+    tokens: Array,
+    edges: Array,
+    torus: Torus,
+    ships: Array,
+    bullets: Array,
+    seat: int,
+    ux: float,
+    uy: float,
+) -> None:
+    """A seat's edges to bullets, and what those bullets promise it and their owners."""
+    ship, first, second = ships[seat], NOBODY, NOBODY
+    most = next_most = LEAST_THREAT
+    for slot in range(bullets.shape[0]):
+        owner = slot // s.BULLETS_PER_SHIP
+        if bullets[slot, s.TICKS_LEFT] == ZERO or owner == seat:
+            continue
+        chance = threat(torus, ship, bullets[slot])
+        if chance > LEAST_THREAT:
+            tokens[seat, HURTS_COMING] += chance
+            enemy = ships[owner, s.TEAM] != ship[s.TEAM]
+            tokens[owner, HITS_COMING] += chance if enemy else -chance
+            if chance > most:
+                first, most, second, next_most = slot, chance, first, most
+            elif chance > next_most:
+                second, next_most = slot, chance
+    for place in range(SEEN_BULLETS):
+        slot, edge = first if place == 0 else second, edges[seat, ships.shape[0] + place]
+        if slot != NOBODY:
+            _write_edge(edge, torus, ship, ux, uy, bullets[slot])
+            edge[DANGER], edge[BULLET] = TWO * (most if place == 0 else next_most), ONE
+
+
+@rule
+def observe_match(m: int, snapshot: Snapshot, sizes: Array, out: Observation) -> None:
+    ships: Array = snapshot.players[m]
+    tokens: Array = out.tokens[m]
+    edges: Array = out.edges[m]
+    index, seats = int(snapshot.map_ids[m]), ships.shape[0]
+    torus = Torus(sizes[index, 0], sizes[index, 1])
+    for seat in range(seats):  # all are cleared first, since seats write to each other's
+        _clear(tokens[seat])
+        for other in range(edges.shape[1]):
+            _clear(edges[seat, other])
+        edges[seat, seat, EDGE_PRESENT] = ONE
+        for head in range(len(s.HEAD_SIZES)):
+            out.masks[m, seat, head] = ships[seat, s.HEALTH] > ZERO
+    for seat in range(seats):
+        ship = ships[seat]
+        _write_sides(tokens[seat], ships, seat)  # a wreck too shares its team's fate
+        if ship[s.HEALTH] <= ZERO:
+            continue
+        speed, ux, uy = course(ship)
+        _write_body(tokens[seat], ship, speed)
+        enemy, distance = nearest_enemy(ships, torus, seat)
+        if enemy != NOBODY:
+            _write_target(tokens[seat], torus, ship, ux, uy, ships[enemy], distance)
+        _see_ships(tokens, edges, torus, ships, seat, ux, uy)
+        _see_bullets(tokens, edges, torus, ships, snapshot.projectiles[m], seat, ux, uy)
+
+
+OBSERVE = Kernel(observe_match)

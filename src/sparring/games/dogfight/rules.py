@@ -1,0 +1,162 @@
+"""One tick of one match, a function to each step. The rules themselves draw no chance."""
+
+from typing import NamedTuple
+
+from sparring.games.dogfight import state as s
+from sparring.games.dogfight.state import VX, VY, World, X, Y
+from sparring.games.interface import Outcome
+from sparring.kernels.rule import Array, inline_rule, rule
+from sparring.kernels.scalar import HALF, ONE, ZERO, clamp, length, wrap
+
+
+class Torus(NamedTuple):
+    width: float
+    height: float
+
+
+@inline_rule
+def near(offset: float, side: float) -> float:
+    """The shortest way round, for an offset of less than one and a half sides."""
+    if offset >= HALF * side:
+        return offset - side
+    return offset + side if offset < -HALF * side else offset
+
+
+@inline_rule
+def towards(torus: Torus, here: Array, there: Array) -> tuple[float, float]:
+    return near(there[X] - here[X], torus.width), near(there[Y] - here[Y], torus.height)
+
+
+@inline_rule
+def course(ship: Array) -> tuple[float, float, float]:
+    """The speed, and the direction from which steering offsets the heading."""
+    speed = length(ship[VX], ship[VY])
+    if speed < s.AT_REST:
+        return speed, ship[s.HX], ship[s.HY]
+    return speed, ship[VX] / speed, ship[VY] / speed
+
+
+@inline_rule
+def _spend_power(ship: Array, throttle: int) -> float:
+    """Returns the thrust."""
+    ship[s.POWER] = clamp(ship[s.POWER] + s.POWER_GAIN[throttle], ZERO, s.FULL)
+    return s.THRUST[throttle] if ship[s.POWER] > ZERO else ZERO
+
+
+@inline_rule
+def _fly(ship: Array, torus: Torus, thrust: float, steer: int) -> None:
+    speed, ux, uy = course(ship)
+    hx = ux * s.OFFSET_COS[steer] - uy * s.OFFSET_SIN[steer]
+    hy = ux * s.OFFSET_SIN[steer] + uy * s.OFFSET_COS[steer]
+    drag, lift = s.DRAG[steer] * speed, s.LIFT[steer] * speed
+    vx = ship[VX] + (thrust * hx - drag * ship[VX] - lift * ship[VY]) * s.DT
+    vy = ship[VY] + (thrust * hy - drag * ship[VY] + lift * ship[VX]) * s.DT
+    ship[X] = wrap(ship[X] + vx * s.DT, torus.width)
+    ship[Y] = wrap(ship[Y] + vy * s.DT, torus.height)
+    if vx * vx + vy * vy < s.AT_REST * s.AT_REST:
+        vx, vy = s.AT_REST * hx, s.AT_REST * hy
+    ship[VX], ship[VY], ship[s.HX], ship[s.HY] = vx, vy, hx, hy
+    ship[s.TURN_RATE] = s.OFFSET[steer] / s.DT
+
+
+@inline_rule
+def _work_gun(m: int, world: World, seat: int, outcome: Outcome) -> None:
+    ship, bullets = world.ships[m, seat], world.bullets[m]
+    ready = ship[s.RELOAD] == ZERO and ship[s.POWER] >= s.SHOT_COST and ship[s.HEALTH] > ZERO
+    if not (ready and world.inputs[m, seat, s.FIRE] == 1):
+        ship[s.FIRED], ship[s.RELOAD] = ZERO, max(ship[s.RELOAD] - ONE, ZERO)
+        return
+    ship[s.FIRED], ship[s.RELOAD] = ONE, s.RELOAD_TICKS
+    ship[s.POWER] -= s.SHOT_COST
+    outcome.terms[m, seat, s.SHOT] += ONE
+    slot = seat * s.BULLETS_PER_SHIP
+    last = slot + s.BULLETS_PER_SHIP - 1
+    while slot < last and bullets[slot, s.TICKS_LEFT] != ZERO:
+        slot += 1
+    bullet = bullets[slot]
+    bullet[X], bullet[Y], bullet[s.TICKS_LEFT] = ship[X], ship[Y], s.BULLET_TICKS + ONE
+    bullet[VX] = ship[VX] + s.BULLET_SPEED * ship[s.HX] + world.noise[m, seat, 0]
+    bullet[VY] = ship[VY] + s.BULLET_SPEED * ship[s.HY] + world.noise[m, seat, 1]
+
+
+@inline_rule
+def _hit(m: int, world: World, owner: int, victim: int, outcome: Outcome) -> None:
+    """Health falls only once every bullet has moved, since all hits are simultaneous."""
+    ships, damage = world.ships[m], world.damage[m]
+    lethal = damage[victim] < ships[victim, s.HEALTH] <= damage[victim] + s.DAMAGE
+    damage[victim] += s.DAMAGE
+    outcome.terms[m, victim, s.HURT] += ONE
+    if ships[owner, s.TEAM] == ships[victim, s.TEAM]:
+        outcome.rewards[m, owner] -= s.HIT_REWARD
+        outcome.terms[m, owner, s.FRIENDLY_HIT] += ONE
+    else:
+        outcome.rewards[m, owner] += s.HIT_REWARD
+        outcome.terms[m, owner, s.HIT] += ONE
+        if lethal:
+            outcome.kills[m, owner] += 1
+            outcome.terms[m, owner, s.KILL] += ONE
+
+
+@inline_rule
+def _move_bullet(m: int, world: World, slot: int, torus: Torus, outcome: Outcome) -> bool:
+    """Returns whether it flies on."""
+    ships, bullet, owner = world.ships[m], world.bullets[m, slot], slot // s.BULLETS_PER_SHIP
+    bullet[s.TICKS_LEFT] -= ONE
+    if bullet[s.TICKS_LEFT] == ZERO:
+        return False
+    x = bullet[X] = wrap(bullet[X] + bullet[VX] * s.DT, torus.width)
+    y = bullet[Y] = wrap(bullet[Y] + bullet[VY] * s.DT, torus.height)
+    missed = True
+    for seat in range(ships.shape[0]):
+        dx, dy = abs(ships[seat, X] - x), abs(ships[seat, Y] - y)
+        dx, dy = min(dx, torus.width - dx), min(dy, torus.height - dy)
+        touches = dx * dx + dy * dy < s.HIT_RADIUS * s.HIT_RADIUS
+        if touches and seat != owner and ships[seat, s.HEALTH] > ZERO:
+            _hit(m, world, owner, seat, outcome)
+            missed = False
+    return missed
+
+
+@inline_rule
+def _judge(m: int, world: World, outcome: Outcome) -> bool:
+    """Take the damage. Returns whether the match is done."""
+    ships, first, second = world.ships[m], 0, 0
+    for seat in range(ships.shape[0]):
+        ship = ships[seat]
+        if world.damage[m, seat] > ZERO:
+            ship[s.HEALTH] = max(ship[s.HEALTH] - world.damage[m, seat], ZERO)
+            world.damage[m, seat] = ZERO
+            if ship[s.HEALTH] == ZERO:
+                outcome.terms[m, seat, s.DEATH] += ONE
+        if ship[s.HEALTH] > ZERO:
+            first, second = (1, second) if ship[s.TEAM] == ZERO else (first, 1)
+    if first != second:
+        for seat in range(ships.shape[0]):
+            won = (ships[seat, s.TEAM] == ZERO) == (first == 1)
+            outcome.results[m, seat] = 1 if won else -1
+            outcome.rewards[m, seat] += ONE if won else -ONE
+    return first + second < 2
+
+
+@inline_rule
+def clear_score(m: int, outcome: Outcome) -> None:
+    """Kills run on, until the match starts again."""
+    for seat in range(outcome.terms.shape[1]):
+        outcome.rewards[m, seat], outcome.results[m, seat] = ZERO, 0
+        for term in range(len(s.REWARD_TERMS)):
+            outcome.terms[m, seat, term] = ZERO
+
+
+@rule
+def tick(m: int, world: World, torus: Torus, outcome: Outcome) -> bool:
+    """Adds to the rewards, terms and kills of `outcome`. Returns whether the match is done."""
+    for seat in range(world.ships.shape[1]):
+        ship, inputs = world.ships[m, seat], world.inputs[m, seat]
+        _fly(ship, torus, _spend_power(ship, inputs[s.THROTTLE]), inputs[s.STEER])
+        _work_gun(m, world, seat, outcome)
+    bullets = world.bullets[m]
+    for slot in range(bullets.shape[0]):
+        if bullets[slot, s.TICKS_LEFT] != ZERO and not _move_bullet(m, world, slot, torus, outcome):
+            for column in range(len(s.BULLET_FIELDS)):
+                bullets[slot, column] = ZERO
+    return _judge(m, world, outcome)

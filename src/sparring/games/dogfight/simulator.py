@@ -1,0 +1,37 @@
+"""Holds the tensors of many matches."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparring.games.dogfight.match import CLOCK, STEP, Setup, Table
+from sparring.games.dogfight.spec import SPEC
+from sparring.games.dogfight.state import World
+from sparring.games.interface import EXTERNAL, Batch, Snapshot
+from sparring.games.simulator import KernelSimulator
+
+
+class DogfightSimulator(KernelSimulator):
+    def __init__(self, seats: int, sizes: Tensor, batch: Batch, decisions: int) -> None:
+        backend, matches = batch.backend, batch.matches
+        world, map_ids = (
+            World.zeros(backend, matches, seats),
+            backend.zeros(matches, dtype=torch.int32),
+        )
+        snapshot = Snapshot(world.ships, world.bullets, backend.zeros(matches, seats, 0), map_ids)
+        super().__init__(SPEC, snapshot, batch, decisions)
+        self.drivers = backend.zeros(matches, seats, dtype=torch.int32).fill_(EXTERNAL)
+        self.skills = backend.zeros(matches, seats).fill_(1)
+        table = Table(
+            world,
+            snapshot,
+            self.drivers,
+            self.skills,
+            backend.zeros(matches, seats, len(SPEC.heads), 2, dtype=torch.int32),
+            backend.zeros(matches, CLOCK + 1, dtype=torch.int32),
+            self.outcome,
+            self.observation,
+            self.last_observation,
+        )
+        counts = np.array([batch.seed, batch.first_match, decisions], np.int64)
+        self.start(STEP, table, sizes, Setup._make((*counts, batch.observe, batch.stagger)))
