@@ -17,12 +17,12 @@ _ADAM_STEP = 0.2  # the usual size of an entry of Adam's update, so that one rat
 
 class Muon:
     def __init__(self, matrices: Sequence[Tensor]) -> None:
-        self._momenta = {matrix: torch.zeros_like(matrix) for matrix in matrices}
+        self.momenta = {matrix: torch.zeros_like(matrix) for matrix in matrices}
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
         by_shape: dict[torch.Size, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-        for matrix, momentum in self._momenta.items():
+        for matrix, momentum in self.momenta.items():
             if matrix.grad is not None:
                 direction = matrix.grad.lerp(momentum.lerp_(matrix.grad, 1 - MOMENTUM), MOMENTUM)
                 by_shape[_wide(matrix).shape].append((_wide(matrix), _wide(direction)))

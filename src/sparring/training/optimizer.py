@@ -1,5 +1,6 @@
 """The optimiser that both training stages use, and the averaging of their metrics."""
 
+import copy
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,6 +10,7 @@ from torch import Tensor, nn
 
 from sparring.model.dynamics import masked_mean
 from sparring.model.policy import Policy
+from sparring.progress import State
 from sparring.training.muon import Muon
 
 OPTIMIZERS = ("adam", "muon")
@@ -43,6 +45,21 @@ class Optimizer:
         self._adam.param_groups[0]["lr"] = learning_rate
         self._adam.step()
         self._muon.step(learning_rate)
+
+    def state(self) -> State:
+        """Its own tensors, not copies. Adam has none for a parameter that has had no step."""
+        moments = self._adam.state_dict()["state"]
+        return {
+            "adam": {str(number): dict(each) for number, each in moments.items()},
+            "muon": list(self._muon.momenta.values()),
+        }
+
+    def load(self, state: State) -> None:
+        """Takes copies, on the parameters' device."""
+        moments = {int(number): copy.deepcopy(each) for number, each in state["adam"].items()}
+        self._adam.load_state_dict(self._adam.state_dict() | {"state": moments})
+        for momentum, saved in zip(self._muon.momenta.values(), state["muon"], strict=True):
+            momentum.copy_(saved)
 
     def _learning(self) -> list[nn.Parameter]:
         return [parameter for parameter in self._parameters if parameter.requires_grad]
