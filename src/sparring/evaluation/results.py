@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-Z = 1.96  # 95% confidence
+from sparring.agents.ratings import Z
 
 
 @dataclass(frozen=True)
