@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from sparring.kernels.chance import below, fork, uniform
-from sparring.kernels.launch import CPU, Kernel, source_digest
+from sparring.kernels.launch import CPU, Kernel
 from sparring.kernels.rule import rule
 from sparring.kernels.scalar import atan2, cos, floor, sin
 
@@ -46,12 +46,3 @@ def test_chance_is_even_and_its_streams_are_independent():
 def test_python_is_told_that_it_cannot_call_a_rule():
     with pytest.raises(TypeError, match="sin is a rule"):
         sin(1.0)
-
-
-def test_the_cache_key_follows_every_source_in_a_games_folder(tmp_path):
-    (tmp_path / "rules.py").write_text("from constants import GRAVITY")
-    (tmp_path / "constants.py").write_text("GRAVITY = 400")
-    before = source_digest.__wrapped__(tmp_path)
-    assert source_digest.__wrapped__(tmp_path) == before
-    (tmp_path / "constants.py").write_text("GRAVITY = 420")
-    assert source_digest.__wrapped__(tmp_path) != before

@@ -248,9 +248,12 @@ class Game(ABC):
     @abstractmethod
     def replay(self, traces_path: Path, backend: Backend) -> Replay: ...
 
+    def folder(self) -> Path:
+        return Path(inspect.getfile(type(self))).parent
+
     def defaults(self) -> dict[str, Any]:
-        """Changes to Sparring's default settings: `defaults.yaml`, beside the game's class."""
-        path = Path(inspect.getfile(type(self))).with_name("defaults.yaml")
+        """Changes to Sparring's default settings: `defaults.yaml`, in the game's folder."""
+        path = self.folder() / "defaults.yaml"
         return (yaml.safe_load(path.read_bytes()) or {}) if path.is_file() else {}
 
     def match_decisions(self, environment: EnvironmentConfig) -> int:

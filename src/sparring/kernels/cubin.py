@@ -14,6 +14,7 @@ from unittest import mock
 
 from sparring.errors import SparringError
 from sparring.files import replacing
+from sparring.kernels.faults import explaining
 from sparring.kernels.parameters import kinds, numba_type
 
 Capability = tuple[int, int]
@@ -47,6 +48,7 @@ def compile_ptx(loop: Any, arguments: tuple[Any, ...], capability: Capability) -
     # Unfused, multiplies and adds round as on a CPU, and a match goes the same way on both.
     nvvm = importlib.import_module("numba.cuda.cudadrv.nvvm")
     with (
+        explaining(loop.__globals__["_rule"], "CUDA"),
         mock.patch.object(cuda.dispatcher, "get_current_device", return_value=target),
         mock.patch.object(nvvm, "compile_ir", functools.partial(nvvm.compile_ir, fma=False)),
     ):

@@ -1,22 +1,22 @@
 """Runs a per-match rule over every match, on CPU threads or on CUDA, in place on tensors."""
 
 import functools
-import hashlib
-import inspect
 import types
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
-from pathlib import Path
 from typing import Any
 
-import numba
 import torch
+from numba.core.registry import CPUDispatcher
 
+from sparring.errors import SparringError
 from sparring.kernels import cubin, driver
+from sparring.kernels.faults import explaining
 from sparring.kernels.parameters import kinds
 from sparring.kernels.rule import OPTIONS
+from sparring.kernels.sources import rule_digest
 
 MATCHES_PER_THREAD = 128  # fewer finish before a second thread would have woken
 
@@ -59,6 +59,12 @@ class Backend:
 
 
 CPU = Backend.on("cpu")
+
+
+class _CpuLoop(CPUDispatcher):  # type: ignore[misc]
+    def compile(self, signature: Any) -> Any:
+        with explaining(self.py_func.__globals__["_rule"], "the CPU"):
+            return super().compile(signature)
 
 
 class Kernel:
@@ -115,7 +121,14 @@ class Kernel:
 
     @functools.cached_property
     def cpu(self) -> Any:
-        return numba.njit(cache=True, **OPTIONS)(self._copy(_cpu_loop))
+        loop = _CpuLoop(self._copy(_cpu_loop), targetoptions=OPTIONS | {"nopython": True})
+        try:
+            loop.enable_caching()  # beside this file or, if that is read-only, in the user's cache
+        except RuntimeError as error:
+            raise SparringError(
+                "there is no folder to keep compiled kernels in: set NUMBA_CACHE_DIR to one"
+            ) from error
+        return loop
 
     def cuda_loop(self) -> types.FunctionType:
         return self._copy(_cuda_loop, cuda=cubin.import_cuda())
@@ -124,8 +137,7 @@ class Kernel:
     def name(self) -> str:
         # numba's cache is keyed on a function's name and its own file, so it would not notice a
         # change in the rules. A digest of them in the name does.
-        source = inspect.unwrap(self.rule)
-        return f"{source.__name__}_{source_digest(Path(inspect.getfile(source)).parent)}"
+        return f"{self.rule.__name__}_{rule_digest(self.rule)}"
 
     def _copy(self, template: Any, **names: Any) -> types.FunctionType:
         scope = {"__name__": __name__, "_rule": self.rule, **names}
@@ -141,17 +153,6 @@ def map_tensors(value: Any, convert: Callable[[torch.Tensor], Any]) -> Any:
     if isinstance(value, tuple):
         return getattr(type(value), "_make", tuple)(map_tensors(item, convert) for item in value)
     return value
-
-
-@functools.cache
-def source_digest(folder: Path) -> str:
-    """Names the sources in a game's folder and in this one, the games' interface, and the flags."""
-    digest = hashlib.sha256(f"boundscheck={numba.config.BOUNDSCHECK}".encode())
-    here = Path(__file__).parent
-    interface = here.parent / "games" / "interface.py"  # rules compile its constants in
-    for path in [*sorted(folder.glob("*.py")), *sorted(here.glob("*.py")), interface]:
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:12]
 
 
 @functools.cache

@@ -1,7 +1,7 @@
 """Float32 mathematics for rules.
 
-Trigonometry and the logarithm are written out, because the libraries' versions widen to 64 bits on CUDA and
-differ in the last bit from one platform to the next. Errors are below 1e-6.
+Trigonometry and the logarithm are written out, because the libraries' versions widen to 64 bits on
+CUDA and differ in the last bit from one platform to the next. Errors are below 1e-6.
 """
 
 import math

@@ -5,12 +5,13 @@ from typing import NamedTuple
 import torch
 
 from sparring.games.interface import DEMONSTRATOR, EXTERNAL, Outcome, Snapshot
+from sparring.games.lapses import lapse
 from sparring.games.towerfall import controller as c
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.archer import LEVELS, archer_wish
 from sparring.games.towerfall.atlas import Tables, terrain_of
 from sparring.games.towerfall.baselines import chaser_wish, random_wish
-from sparring.kernels.chance import Key, below, fork, uniform
+from sparring.kernels.chance import Key, fork
 from sparring.kernels.launch import Backend
 from sparring.kernels.rule import Array, inline_rule
 
@@ -18,9 +19,6 @@ SCRIPTED = ("random", "chaser", *LEVELS)
 RANDOM, CHASER, FIRST_LEVEL, EXPERT = 0, 1, 2, SCRIPTED.index("expert")
 
 HEAD_SIZES = tuple(head.size for head in c.HEADS)
-LONGEST_SPELL = 8  # decisions
-SPELL_LEFT, SPELL_VALUE = range(2)
-FOLLOW = -1  # a spell's value while the head follows the expert
 
 
 class Seats(NamedTuple):
@@ -39,20 +37,6 @@ class Seats(NamedTuple):
             backend.zeros(matches, seats, s.TARGET_Y + 1),
             torch.tensor(list(LEVELS.values()), device=backend.device),
         )
-
-
-@inline_rule
-def _lapse(spells: Array, skill: float, key: Key, expert: Array, played: Array) -> None:
-    """Each head runs in spells: with chance `skill` it follows the expert, or else it sticks."""
-    for head in range(len(HEAD_SIZES)):
-        if spells[head, SPELL_LEFT] == 0:
-            spells[head, SPELL_LEFT] = 1 + below(key, 3 * head, LONGEST_SPELL)
-            spells[head, SPELL_VALUE] = FOLLOW
-            if uniform(key, 3 * head + 1) >= skill:
-                spells[head, SPELL_VALUE] = below(key, 3 * head + 2, HEAD_SIZES[head])
-        spells[head, SPELL_LEFT] -= 1
-        value = spells[head, SPELL_VALUE]
-        played[head] = expert[head] if value == FOLLOW else value
 
 
 @inline_rule
@@ -79,7 +63,8 @@ def decide(
         if driver == DEMONSTRATOR:
             expert = outcome.expert_actions[m, seat]
             c.write_action(players, seat, wish, expert)
-            _lapse(seats.spells[m, seat], seats.skills[m, seat], fork(seat_key, 9), expert, played)
+            spells, skill = seats.spells[m, seat], seats.skills[m, seat]
+            lapse(spells, HEAD_SIZES, skill, fork(seat_key, 9), expert, played)
         if driver < RANDOM:
             wish = c.wish_of(players, seat, played)
         c.write_events(players[seat], private, wish, driver != CHASER, seats.events[m, seat])

@@ -1,0 +1,62 @@
+import runpy
+
+import pytest
+import torch
+
+from sparring.errors import SparringError
+from sparring.kernels import cubin
+from sparring.kernels.launch import CPU
+
+SOURCE = """\
+import numpy as np
+from sparring.kernels.launch import Kernel
+from sparring.kernels.rule import inline_rule, rule
+
+def plain():
+    return 1
+
+@rule
+def bounce(out):
+    speed = out[0]
+    {}
+    out[1] = speed
+
+@inline_rule
+def step(m, out):
+    bounce(out)
+
+STEP = Kernel(step)
+"""
+FAULTS = {
+    "out[0] = GRAVITY": "name 'GRAVITY' is not defined",
+    "out[0] = out.speed": "Unknown attribute 'speed'",
+    "out[0] = plain()": "Untyped global name 'plain'",
+    "out[0, 1] = speed": "setitem",
+    "out[0] = np.zeros(3)[0]": "zeros",
+    "out[0] = (speed, speed)": "setitem",
+    "import math": "IMPORT_NAME",
+}
+
+
+def on_cpu(kernel):
+    kernel.bind(CPU, 1, torch.zeros(2))()
+
+
+def on_cuda(kernel):
+    pytest.importorskip("numba_cuda")
+    cubin.compile_ptx(kernel.cuda_loop(), (1, (torch.zeros(2),)), (9, 0))
+
+
+@pytest.mark.parametrize("line", FAULTS)
+@pytest.mark.parametrize(
+    ("device", "build"),
+    [("the CPU", on_cpu), pytest.param("CUDA", on_cuda, marks=pytest.mark.emulated)],
+)
+def test_a_rule_that_will_not_compile_is_named_in_one_line(tmp_path, line, device, build):
+    path = tmp_path / "my rules.py"
+    path.write_text(SOURCE.format(line))
+    with pytest.raises(SparringError) as caught:
+        build(runpy.run_path(str(path))["STEP"])
+    message = str(caught.value)
+    assert message.startswith(f"the rule bounce ({path}, line 11) will not compile for {device}: ")
+    assert FAULTS[line] in message and message.isprintable()
