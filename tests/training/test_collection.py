@@ -1,16 +1,19 @@
+import json
+import shutil
 import signal
+from dataclasses import replace
 
 import h5py
 import numpy as np
 import pytest
 import torch
 
-from sparring.data import writer
-from sparring.data.layout import Field
+from sparring.data import new_file
 from sparring.games.interface import DEMONSTRATOR, Batch, Snapshot
+from sparring.games.registry import load_game
 from sparring.progress import finish
 from sparring.training import collection
-from sparring.training.collection import Shards, SkillConfig, collect
+from sparring.training.collection import SkillConfig, collect, draw_skills
 
 
 @pytest.fixture(scope="module")
@@ -51,6 +54,7 @@ def test_the_stored_actions_replay_the_stored_matches(game, environment, maps, d
     assert (simulator.drivers != DEMONSTRATOR).all()
     for t in range(50):
         assert np.array_equal(simulator.snapshot.players, data["players"][t::50])
+        assert np.array_equal(simulator.observation.tokens, data["tokens"][t::50])
         simulator.step(torch.from_numpy(data["actions"][t::50]))
         assert np.array_equal(simulator.outcome.rewards, data["rewards"][t::50])
 
@@ -62,10 +66,11 @@ def test_skill_is_how_often_a_player_follows_the_expert(data):
     assert aims.mean() == pytest.approx(skills[skills < 1].mean(), abs=0.05)
 
 
-def test_wave_and_shard_sizes_do_not_change_the_data(
+def test_wave_and_block_sizes_do_not_change_the_data(
     game, environment, maps, provenance, data, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(collection, "BUFFER_BYTES", 400_000)
+    monkeypatch.setattr(collection, "LANES_BYTES", 400_000)
+    monkeypatch.setattr(collection, "BLOCK_BYTES", 100_000)
     skill, path = SkillConfig(0.5, 0.3), tmp_path / "small_buffers.h5"
     finish(collect(game, environment, maps, Batch(30, 3), 2_480, skill, 0.9, path, provenance))
     with h5py.File(path) as file:
@@ -77,25 +82,81 @@ def test_wave_and_shard_sizes_do_not_change_the_data(
 def test_ctrl_c_inside_a_write_waits_for_it_and_leaves_no_file(
     game, environment, maps, provenance, tmp_path, monkeypatch
 ):
-    write, finished = writer._HeldErrors.write, []
+    write, finished = new_file.HeldErrors.write, []
 
     def interrupted(self, data):
         signal.raise_signal(signal.SIGINT)
         finished.append(write(self, data))
 
-    monkeypatch.setattr(writer._HeldErrors, "write", interrupted)
+    monkeypatch.setattr(new_file.HeldErrors, "write", interrupted)
     skill, path = SkillConfig(0.5, 0.3), tmp_path / "run" / "data.h5"
     with pytest.raises(KeyboardInterrupt):
         finish(collect(game, environment, maps, Batch(30, 3), 3000, skill, 0.9, path, provenance))
     assert finished and list(tmp_path.iterdir()) == []
 
 
-def test_shards_join_matches_of_any_length_and_drop_unfinished_ones(tmp_path):
-    fields = {name: Field((), np.int64) for name in ("value", "returns", "episode_ids")}
-    shards = Shards(tmp_path, fields, matches=2, decisions=5)
-    for t, ended in enumerate([(0, 0), (1, 0), (0, 0), (1, 0), (0, 2)]):
-        shards.record(
-            iter({"value": torch.tensor([t, 10 + t]), "ended": torch.tensor(ended)}.items())
-        )
-    [(rows, lengths)] = shards.join()
-    assert (rows["value"].tolist(), lengths) == ([0, 1, 2, 3, 10, 11, 12, 13, 14], [2, 2, 5])
+def everything(path):
+    with h5py.File(path) as file:
+        return {name: array[:].tolist() for name, array in file.items()}
+
+
+@pytest.fixture(scope="module")
+def duels(provenance):
+    """Collects dogfights, which end at any time. Its waves are short."""
+    game, skill = load_game("dogfight"), SkillConfig(0.5, 0.3)
+    small = replace(game.default_environment(), max_ships=2, world_size=[300, 300], match_seconds=8)
+    maps = game.maps(small, 0, held_out=False)
+
+    def stage(path, resumed=None):
+        return collect(game, small, maps, Batch(3, 5), 7000, skill, 0.9, path, provenance, resumed)
+
+    simulator = game.simulator(small, maps, Batch(3, 5))
+    simulator.drivers.fill_(DEMONSTRATOR)
+    simulator.skills.copy_(draw_skills(skill, Batch(3, 5), 2))
+    return stage, simulator
+
+
+def test_every_match_that_is_begun_is_stored_whole(duels, tmp_path):
+    stage, simulator = duels
+    first_wave = next(p.done for p in stage(tmp_path / "a.h5") if p.state)
+    finish(stage(tmp_path / "a.h5"))
+    lanes, ended, steps = {lane: [] for lane in range(3)}, [], 0
+    while lanes:
+        for lane, match in lanes.items():
+            match.append(simulator.observation.tokens[lane].tolist())
+        simulator.step()
+        steps += 1
+        for lane in [lane for lane in lanes if simulator.outcome.ended[lane]]:
+            ended.append(lanes[lane])
+            lanes[lane] = []
+            if steps >= collection.WAVE_TIME_LIMITS * simulator.decisions:
+                del lanes[lane]
+    data, lengths = everything(tmp_path / "a.h5"), [len(match) for match in ended]
+    assert min(lengths) < max(lengths) == simulator.decisions and sum(lengths) == first_wave
+    assert data["episode_lengths"][: len(ended)] == lengths
+    assert data["tokens"][:first_wave] == [row for match in ended for row in match]
+    assert 7000 <= len(data["tokens"]) < 7000 + 3 * simulator.decisions
+
+
+def test_a_resumed_collection_gives_the_same_progress_and_rows(duels, tmp_path):
+    stage, _ = duels
+    whole = finish(stage(tmp_path / "whole.h5"))
+    expected, done, stops = everything(tmp_path / "whole.h5"), [], []
+    for progress in stage(tmp_path / "run" / "a.h5"):
+        done.append(progress.done)
+        if progress.state:
+            stops.append((len(done), json.loads(json.dumps(progress.state()))))
+            # What a kill would leave: also the shards that are newer than an older state.
+            shutil.copytree(tmp_path / "run", tmp_path / "killed", dirs_exist_ok=True)
+    assert len(stops) > 2 and done == sorted(done)
+    assert everything(tmp_path / "run" / "a.h5") == expected
+    (tmp_path / "killed" / ".a.h5.1.tmp").write_text("another process's")
+    for at, state in stops[:2]:
+        folder = shutil.copytree(tmp_path / "killed", tmp_path / str(at))
+        assert [progress.done for progress in stage(folder / "a.h5", state)] == done[at:]
+        assert everything(folder / "a.h5") == expected
+        assert list(folder.iterdir()) == [folder / "a.h5"]
+
+    next((tmp_path / "killed").glob(".*/0-*")).write_text("cut short")
+    assert finish(stage(tmp_path / "killed" / "a.h5", stops[1][1])) == whole
+    assert everything(tmp_path / "killed" / "a.h5") == expected

@@ -93,7 +93,7 @@ class Archive:
 
     def slots(self) -> int:
         shape = self.array("projectiles").shape
-        if len(shape) != 3 or not shape[1]:
+        if len(shape) != 3:
             raise Damage(self.path, "projectiles", f"is {shape}, not (rows, slots, fields)")
         return int(shape[1])
 
@@ -140,14 +140,14 @@ class Archive:
         self, name: str, values: NDArray[Any], start: int, tops: NDArray[np.int64] | None
     ) -> None:
         """Floats must be finite. With `tops`, values must be from 0 to just under those."""
+        if values.dtype.kind == "f":
+            self._require(name, np.isfinite(values), start, "holds NaN or infinity")
         if tops is not None:
-            sound, cause = (values >= 0) & (values < tops), "is out of range"
-        elif values.dtype.kind == "f":
-            sound, cause = np.isfinite(values), "holds NaN or infinity"
-        else:
-            return
+            self._require(name, (values >= 0) & (values < tops), start, "is out of range")
+
+    def _require(self, name: str, sound: NDArray[np.bool_], start: int, cause: str) -> None:
         if not sound.all():
-            row = start + int(sound.reshape(len(values), -1).all(axis=1).argmin())
+            row = start + int(sound.reshape(len(sound), -1).all(axis=1).argmin())
             raise Damage(self.path, name, f"{cause} at row {row}")
 
     @contextmanager

@@ -1,41 +1,66 @@
-"""Appends whole matches to a new HDF5 data set."""
+"""Appends whole matches to a new HDF5 data set, and keeps them safe from a kill when asked.
 
-import signal
-import threading
+HDF5 cannot reopen a file that was being written. So `keep` closes it as a shard, and begins another
+in which the earlier rows are a hole. At the end, the shards' packed chunks are copied into it.
+"""
+
+import glob
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
+from itertools import pairwise
 from pathlib import Path
 
 import h5py
 import numpy as np
 
+from sparring.data.archive import Archive
 from sparring.data.layout import CHUNK_ROWS, FEATURE_LISTS, FORMAT_VERSION, Field, Rows
-from sparring.files import replacing
+from sparring.data.new_file import created, signals_held
+from sparring.errors import SparringError
+from sparring.files import replacing, writing
 from sparring.games.interface import GameSpec
 from sparring.provenance import Provenance
 
 
 class DataWriter:
+    """For one thread at a time."""
+
     def __init__(
-        self, file: h5py.File, target: "_HeldErrors", fields: Mapping[str, Field], gamma: float
+        self, path: Path, temporary: Path, fields: Mapping[str, Field], gamma: float
     ) -> None:
-        self._target = target
+        self._path, self._temporary, self._fields = path, temporary, fields
+        self._closing = ExitStack()
+        self._kept: list[int] = []  # the row at which each shard stops
         self.gamma, self.rows = gamma, 0
         self.lengths: list[int] = []
-        self._arrays = {
-            name: file.create_dataset(
-                name,
-                (0, *shape),
-                dtype,
-                # A game may have no columns of some kind, and a chunk cannot be empty.
-                maxshape=(None, *(size or None for size in shape)),
-                chunks=(CHUNK_ROWS, *(size or 1 for size in shape)),
-                compression=None if name == "tokens" else "lzf",  # tokens hardly shrink
-                fletcher32=True,
-            )
-            for name, (shape, dtype) in fields.items()
-        }
+
+    def begin(self, kept: Sequence[int]) -> None:
+        """Open a file that goes on from these shards."""
+        self._kept = list(kept)
+        self.file, self._target = self._closing.enter_context(created(self._temporary))
+        with signals_held():
+            self._arrays = {
+                name: self.file.create_dataset(
+                    name,
+                    (0, *shape),
+                    dtype,
+                    # A game may have no columns of some kind, and a chunk cannot be empty.
+                    maxshape=(None, *(size or None for size in shape)),
+                    chunks=(CHUNK_ROWS, *(size or 1 for size in shape)),
+                    compression=None if name == "tokens" else "lzf",  # tokens hardly shrink
+                    fletcher32=True,
+                )
+                for name, (shape, dtype) in self._fields.items()
+            }
+        if kept:
+            with closing(Archive(_shards(self._path, kept)[-1])) as shard:
+                self.lengths = shard.lengths(kept[-1]).tolist()
+                self.rows = start = _chunk_start(kept[-1])  # an unfilled chunk is written anew
+                self._extend(
+                    {n: shard.read(n, shard.array(n), start, kept[-1]) for n in self._arrays}
+                )
 
     def append(self, rows: Rows, lengths: Sequence[int]) -> None:
         """Add matches of these lengths, end to end. Returns and episode ids are made here."""
@@ -45,13 +70,50 @@ class DataWriter:
         for back in range(2, max(lengths) + 1):
             at = ends[sizes >= back] - back
             rows["returns"][at] += self.gamma * rows["returns"][at + 1]
-        with _signals_held():
+        self._extend(rows)
+        self.lengths += lengths
+
+    def keep(self) -> list[int]:
+        """Put the rows so far safely on disk. `new_data_set` carries on from the result."""
+        if self.rows > max(self._kept, default=0):
+            kept = [*self._kept, self.rows]
+            with replacing(_shards(self._path, kept)[-1]) as temporary:
+                self._write_lengths()
+                self.close()
+                self._temporary.replace(temporary)
+            with writing(self._path):
+                self.begin(kept)
+        return list(self._kept)
+
+    def finish(self) -> None:
+        spans = pairwise(map(_chunk_start, [0, *self._kept]))
+        for path, (start, stop) in zip(_shards(self._path, self._kept), spans, strict=True):
+            with closing(Archive(path)) as shard:
+                for name, array in self._arrays.items():
+                    source = shard.array(name)
+                    for row in range(start, stop, CHUNK_ROWS) if array.size else ():
+                        corner = row, *[0] * (array.ndim - 1)
+                        skipped_filters, packed = source.id.read_direct_chunk(corner)
+                        with signals_held():
+                            array.id.write_direct_chunk(corner, packed, skipped_filters)
+                    self._target.check()
+        self._write_lengths()
+
+    def close(self) -> None:
+        self._closing.close()
+
+    def _extend(self, rows: Rows) -> None:
+        count = len(rows["episode_ids"])
+        with signals_held():
             for name, array in self._arrays.items():
-                array.resize(self.rows + len(ids), axis=0)
+                array.resize(self.rows + count, axis=0)
                 array[self.rows :] = rows[name]
         self._target.check()
-        self.rows += len(ids)
-        self.lengths += lengths
+        self.rows += count
+
+    def _write_lengths(self) -> None:
+        with signals_held():
+            self.file["episode_lengths"] = np.array(self.lengths, np.int64)
 
 
 @contextmanager
@@ -62,90 +124,57 @@ def new_data_set(
     maps: Sequence[str],
     gamma: float,
     provenance: Provenance,
+    kept: Sequence[int] = (),
 ) -> Iterator[DataWriter]:
-    """The file appears at `path` only if the block finishes."""
-    with replacing(path) as temporary, _created(temporary) as (file, target):
-        writer = DataWriter(file, target, fields, gamma)
+    """The file appears at `path` only if the block finishes. Until then, shards stay."""
+    with writing(path):
+        leftovers = path.parent.glob(f".{glob.escape(path.name)}.*.tmp")
+        for leftover in {*leftovers, *_shard_folder(path).glob("*")} - {*_shards(path, kept)}:
+            leftover.unlink()
+    with (
+        replacing(path) as temporary,
+        closing(DataWriter(path, temporary, fields, gamma)) as writer,
+    ):
+        writer.begin(kept)
         yield writer
-        file["episode_lengths"] = np.array(writer.lengths, np.int64)
-        file.create_dataset("maps", data=list(maps), dtype=h5py.string_dtype())
-        file.attrs.update(
-            format="sparring data set",
-            format_version=FORMAT_VERSION,
-            **asdict(provenance),
-            num_episodes=len(writer.lengths),
-            total_timesteps=writer.rows,
-            total_sim_time=writer.rows * spec.decision_seconds,
-            max_ships=fields["tokens"].shape[0],
-            token_dim=len(spec.token_features),
-            num_actions=len(spec.heads),
-            gamma=gamma,
-            action_names=[head.name for head in spec.heads],
-            action_sizes=[head.size for head in spec.heads],
-            **{name: list(getattr(spec, name)) for name in FEATURE_LISTS},
-        )
+        writer.finish()
+        with signals_held():
+            writer.file.create_dataset("maps", data=list(maps), dtype=h5py.string_dtype())
+            writer.file.attrs.update(
+                format="sparring data set",
+                format_version=FORMAT_VERSION,
+                **asdict(provenance),
+                num_episodes=len(writer.lengths),
+                total_timesteps=writer.rows,
+                total_sim_time=writer.rows * spec.decision_seconds,
+                max_ships=fields["tokens"].shape[0],
+                token_dim=len(spec.token_features),
+                num_actions=len(spec.heads),
+                gamma=gamma,
+                action_names=[head.name for head in spec.heads],
+                action_sizes=[head.size for head in spec.heads],
+                **{name: list(getattr(spec, name)) for name in FEATURE_LISTS},
+            )
+    shutil.rmtree(_shard_folder(path), ignore_errors=True)
 
 
-class _HeldErrors:
-    """A file whose failed writes are raised later.
-
-    HDF5 cannot close a file after a write has failed, and then crashes the process as it exits.
-    """
-
-    def __init__(self, path: Path) -> None:
-        self.file = path.open("w+b", buffering=0)
-        self.read, self.readinto = self.file.read, self.file.readinto
-        self.seek, self.tell, self.flush = self.file.seek, self.file.tell, self.file.flush
-        self.error: OSError | None = None
-
-    def check(self) -> None:
-        if self.error is not None:
-            raise self.error
-
-    def write(self, data: memoryview) -> None:
-        try:
-            rest = memoryview(data)
-            while rest and self.error is None:
-                rest = rest[self.file.write(rest) :]
-        except OSError as error:
-            self.error = error
-
-    def truncate(self, size: int) -> None:
-        try:
-            self.file.truncate(size)
-        except OSError as error:
-            self.error = self.error or error
-
-
-@contextmanager
-def _created(path: Path) -> Iterator[tuple[h5py.File, _HeldErrors]]:
-    target = _HeldErrors(path)
+def still_kept(path: Path, kept: Sequence[int]) -> bool:
+    """Whether all that `DataWriter.keep` put on disk is there, and whole."""
     try:
-        with _signals_held():
-            file = h5py.File(target, "w")
-        try:
-            yield file, target
-        finally:
-            with _signals_held():
-                file.close()
-    finally:
-        target.file.close()
-        target.check()
+        for shard in _shards(path, kept):
+            Archive(shard).close()
+    except SparringError:
+        return False
+    return True
 
 
-@contextmanager
-def _signals_held() -> Iterator[None]:
-    """Delay Ctrl-C, which inside a call from HDF5 to its file would count as a failed write."""
-    on_main = threading.current_thread() is threading.main_thread()
-    caught: list[int] = []
-    handlers = {
-        number: signal.signal(number, lambda number, _: caught.append(number))
-        for number in ((signal.SIGINT, signal.SIGTERM) if on_main else ())
-    }
-    try:
-        yield
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
-        if caught:
-            signal.raise_signal(caught[0])
+def _shard_folder(path: Path) -> Path:
+    return path.with_name(f".{path.name}.shards")
+
+
+def _shards(path: Path, kept: Sequence[int]) -> list[Path]:
+    return [_shard_folder(path) / f"{start}-{stop}.shard" for start, stop in pairwise([0, *kept])]
+
+
+def _chunk_start(row: int) -> int:
+    return row - row % CHUNK_ROWS

@@ -19,6 +19,7 @@ from sparring.errors import check_range
 from sparring.kernels.launch import CPU, Backend
 
 if TYPE_CHECKING:
+    from sparring.games.foreign import ForeignLayout
     from sparring.games.transitions import Transitions
 
 # A seat's driver is an index into `GameSpec.scripted`, or one of these.
@@ -216,6 +217,7 @@ class Game(ABC):
     """Registered under the entry point group `sparring.games`."""
 
     spec: GameSpec
+    foreign_layout: "ForeignLayout | None" = None  # of another program's data sets of this game
 
     @abstractmethod
     def default_environment(self) -> EnvironmentConfig: ...

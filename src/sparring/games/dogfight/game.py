@@ -5,6 +5,7 @@ from pathlib import Path
 import torch
 
 from sparring.games.dogfight import state, traces
+from sparring.games.dogfight.boost_and_broadside import BoostAndBroadside
 from sparring.games.dogfight.observation import OBSERVE
 from sparring.games.dogfight.simulator import DogfightSimulator
 from sparring.games.dogfight.spec import SPEC
@@ -25,6 +26,7 @@ from sparring.kernels.launch import Backend
 
 class Dogfight(OpenWorldGame):
     spec = SPEC
+    foreign_layout = BoostAndBroadside()
     max_seats = state.MAX_SHIPS
 
     def default_environment(self) -> EnvironmentConfig:
