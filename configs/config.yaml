@@ -11,6 +11,7 @@ seed: 0
 device: auto  # cpu, cuda or cuda:N; auto takes CUDA where it works
 out: .  # where data/, runs/ and models/ go
 report: null  # a file, for the result as JSON
+resume: false  # true carries on the newest run of this mode and game, if any; or a run's name
 
 # evaluate and validate
 team1: most_recent_rl
@@ -147,6 +148,14 @@ ablation:
 live:
   url: null  # an embedded server
   rooms: 24
+
+checkpoints:
+  every_seconds: 30  # 0 is at every chance; when they are taken does not change the result
+  keep: 3
+
+runs:
+  stop: null  # a run's name, or `latest`, the newest that is running
+  wait_seconds: 60  # for it to stop; 0 only asks
 
 logging:  # besides metrics.jsonl and metrics.csv; each needs the extra of its name
   tensorboard: false

@@ -17,7 +17,7 @@ class Progress:
     metrics: Mapping[str, float] = field(default_factory=dict)
     curves: Mapping[str, Sequence[float]] = field(default_factory=dict)  # each a heat map's row
     # Where the stage can be resumed from this point. The state is good until the stage goes on.
-    state: Callable[[], State] | None = None
+    state: Callable[[], State] | None = field(default=None, compare=False)
 
 
 Stage: TypeAlias = Generator[Progress, None, Result]

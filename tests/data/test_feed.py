@@ -47,6 +47,11 @@ def rows_of(feed, length, whole):
     return seen
 
 
+def batches_after(skipped, *arguments):
+    with shuffled(*arguments, np.random.default_rng(0), skipped) as feed:
+        return [[segment.rows for segment in batch] for batch in feed]
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_any_files_arrive_once_each_on_their_own_maps(
     game, write_numbered, tmp_path, monkeypatch, seed
@@ -67,6 +72,10 @@ def test_any_files_arrive_once_each_on_their_own_maps(
         training, held_out = corpus.split(rng.uniform(0.01, 0.5))
         trained = rows_of(shuffled(training, lanes, length, shares, rng), length, whole=False)
         scored = rows_of(in_order(held_out, lanes, length, shares), length, whole=True)
+        whole = batches_after(0, training, lanes, length, shares)
+        for skipped in {1, len(whole) // 2, len(whole) - 1, len(whole)}:
+            rest = batches_after(skipped, training, lanes, length, shares)
+            torch.testing.assert_close(rest, whole[skipped:], atol=0, rtol=0)
     assert (len(trained), len(scored)) == (training.rows, held_out.rows)
     everything = [(n, row) for n, each in enumerate(lengths) for row in range(sum(each))]
     assert sorted(trained + scored) == everything

@@ -15,6 +15,7 @@ from sparring.modes.cli import run
 from sparring.modes.compose import load_config
 from sparring.modes.context import Context
 from sparring.progress import Progress
+from sparring.training.metrics import MetricLog
 
 CURVE = "val_rollout_mse_step"
 BLOCK_BYTES, HEADER_BYTES = 32768, 7  # of the LevelDB log that a .wandb file is
@@ -23,7 +24,7 @@ BLOCK_BYTES, HEADER_BYTES = 32768, 7  # of the LevelDB log that a .wandb file is
 def wandb_records(folder):
     from wandb.proto.wandb_internal_pb2 import Record
 
-    [path] = folder.glob("wandb/*/*.wandb")
+    path = max(folder.glob("wandb/*/*.wandb"), key=lambda each: each.stat().st_mtime_ns)
     assert path.parent.name.startswith("offline-")
     raw, at, pending, records = path.read_bytes(), HEADER_BYTES, b"", []
     while at < len(raw):
@@ -166,3 +167,40 @@ def test_a_missing_extra_is_refused_before_any_work(monkeypatch, tmp_path, capsy
     assert run([f"out={tmp_path}", f"logging.{name}=true"]) == 1
     assert f"uv sync --extra {name}" in capsys.readouterr().err
     assert not list(tmp_path.iterdir())
+
+
+def test_names_stay_text_in_the_csv(tmp_path):
+    plain = ["win_rate_vs_ppo_gen_003", 'a,"b"', "two\nlines"]
+    formulas = ["=1+1", "+1", "-1", "@SUM(A1,A2)", " =1"]
+    MetricLog(tmp_path).write("=x,y", 3, dict.fromkeys(plain + formulas, -0.5))
+    with (tmp_path / "metrics.csv").open(newline="") as file:
+        rows = list(csv.DictReader(file))
+    assert [row["metric"] for row in rows] == plain + [f"'{name}" for name in formulas]
+    assert {(row["stage"], row["step"], row["value"]) for row in rows} == {("'=x,y", "3", "-0.5")}
+
+
+@pytest.mark.slow
+def test_both_trackers_and_the_heat_map_carry_on_with_no_gap_and_no_repeat(server, tmp_path):
+    from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+    def epochs(resumed):
+        for step in range(2 if resumed else 1, 4):
+            state = (lambda: {"step": 1}) if step == 1 else None
+            yield Progress(step, 3, {"loss": step}, {CURVE: [step]}, state)
+            if step == 2 and not resumed:
+                raise KeyboardInterrupt
+
+    def attempt():
+        trackers = ("logging.wandb=true", "logging.tensorboard=true")
+        with context_for(tmp_path, "resume=true", "checkpoints.every_seconds=0", *trackers) as run:
+            stage = epochs(run.journal.resumed("pretrain"))
+            run.journal.once("pretrain", lambda: run.follow("pretrain", "rows", stage))
+        return run.log
+
+    with pytest.raises(KeyboardInterrupt):
+        attempt()
+    log = attempt()
+    events = EventAccumulator(str(log.folder / "tensorboard")).Reload()
+    assert [event.step for event in events.Scalars("pretrain/loss")] == [1, 2, 3]
+    assert [each["pretrain/loss"] for each in wandb_history(log.folder)] == [1, 2, 3]
+    assert log.state()["heat_maps"] == {CURVE: [[1], [2], [3]]}

@@ -6,9 +6,12 @@ import torch
 
 from sparring.data.corpus import Corpus
 from sparring.errors import SparringError
+from sparring.games.interface import Batch
 from sparring.model.weights import load_policy
 from sparring.modes.compose import load_config
 from sparring.progress import Progress, finish
+from sparring.training.checkpoints import load_checkpoint, save_checkpoint
+from sparring.training.collection import SkillConfig, collect
 from sparring.training.keeper import keep_weights
 from sparring.training.muon import orthogonalised
 from sparring.training.pretraining import pretrain
@@ -56,6 +59,38 @@ def test_a_seed_repeats_bit_for_bit(train, model):
     torch.testing.assert_close(model.state_dict(), twin.state_dict(), atol=0, rtol=0)
 
 
+@pytest.fixture(scope="module")
+def three_matches(tmp_path_factory, game, environment, maps, provenance):
+    path, skill = tmp_path_factory.mktemp("data") / "data.h5", SkillConfig(0.5, 0.3)
+    finish(collect(game, environment, maps, Batch(3, 3), 150, skill, 0.9, path, provenance))
+    return path
+
+
+@pytest.mark.parametrize("schedule", ["warmup_constant", "exponential_range_test"])
+def test_a_resumed_stage_repeats_the_unbroken_one(
+    game, three_matches, model, provenance, tmp_path, monkeypatch, schedule
+):
+    monkeypatch.setattr("sparring.training.pretraining.UPDATES_PER_REPORT", 2)
+    settings = ["lanes=3", "segment=6", "epochs=2", f"scheduler.type={schedule}", "state_weight=0"]
+    config = load_config("config", [f"world_model.{each}" for each in settings]).world_model
+
+    def reports(model, resumed=None):
+        with Corpus([three_matches], game) as corpus:
+            stage = pretrain(model, game, corpus, config, 0, resumed)
+            for report in keep_weights(stage, model, tmp_path / "kept", provenance, 0, resumed):
+                report.metrics.pop("data_wait_share")
+                if report.state and not resumed:
+                    save_checkpoint(tmp_path / str(report.done), report.state(), provenance)
+                yield report
+
+    twin, unbroken = copy.deepcopy(model), list(reports(model))
+    assert len(unbroken) >= 6 and unbroken[-1].state is None
+    for at in (0, len(unbroken) // 2 - 1, len(unbroken) // 2, len(unbroken) - 2):
+        state, _ = load_checkpoint(tmp_path / str(unbroken[at].done), provenance)
+        assert list(reports(twin, state)) == unbroken[at + 1 :]
+        torch.testing.assert_close(twin.state_dict(), model.state_dict(), atol=0, rtol=0)
+
+
 def test_imitation_alone_leaves_the_next_state_heads_alone(train, model):
     before = copy.deepcopy(model)
     metrics = train(model, lanes=128, state_weight=0)[-1].metrics
@@ -98,6 +133,17 @@ def test_a_stopped_run_keeps_the_last_weights_that_gave_a_finite_loss(
     path = tmp_path / "kept.safetensors"
     with pytest.raises(raised):
         finish(keep_weights(counting(model, [1, 1, 1, last]), model, path, provenance))
+    assert load_policy(path, game.spec).norm.bias[0] == 2
+
+
+def test_a_resumed_run_still_has_its_last_good_weights(game, model, provenance, tmp_path):
+    path = tmp_path / "kept.safetensors"
+    stage = (replace(report, state=dict) for report in counting(model, [1, 1, 1]))
+    *_, state = (
+        copy.deepcopy(each.state()) for each in keep_weights(stage, model, path, provenance)
+    )
+    with pytest.raises(SparringError, match="last good weights"):
+        finish(keep_weights(counting(model, [float("nan")]), model, path, provenance, 0, state))
     assert load_policy(path, game.spec).norm.bias[0] == 2
 
 

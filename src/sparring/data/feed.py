@@ -37,11 +37,13 @@ class Feed:
     """One pass. Each batch is a segment for each share, of `length` + 1 rows to a lane.
 
     The extra row is the next batch's first, except at the end of a group of files, where all
-    lanes end together and it is not `real`.
+    lanes end together and it is not `real`. The first `skipped` batches are not read.
     """
 
-    def __init__(self, corpus: Corpus, plan: Plan, length: int, shares: int) -> None:
-        self._corpus, self._plan, self._length = corpus, plan, length
+    def __init__(
+        self, corpus: Corpus, plan: Plan, length: int, shares: int, skipped: int = 0
+    ) -> None:
+        self._corpus, self._plan, self._length, self._skipped = corpus, plan, length, skipped
         lanes = len(plan[0][1])
         shares = min(shares, lanes)
         self.lanes = [len(range(share, lanes, shares)) for share in range(shares)]  # in each share
@@ -57,7 +59,7 @@ class Feed:
 
     def __enter__(self) -> Self:
         self._thread.start()
-        self._left = self.count
+        self._left = self.count - self._skipped
         return self
 
     def __exit__(
@@ -102,38 +104,48 @@ class Feed:
             self._ready.put(error)
 
     def _batches(self) -> Generator[list[Segment], None, None]:
+        if self._skipped == self.count:
+            return
+        first, skipped = 0, self._skipped
+        while skipped >= self._counts[first]:
+            first, skipped = first + 1, skipped - self._counts[first]
         # Maps take seconds to build, so the next group's are built while this one is read.
         # A build cannot be interrupted, and nobody who leaves early should wait for it.
         builder, shares = ThreadPoolExecutor(1, "maps"), len(self.lanes)
         try:
-            coming = builder.submit(self._corpus.maps, self._plan[0][0])
-            for index, (group, lanes) in enumerate(self._plan):
+            coming = builder.submit(self._corpus.maps, self._plan[first][0])
+            for index, (group, lanes) in enumerate(self._plan[first:], first):
                 while not coming.done():
                     if self._stopped.wait(0.002):
                         return
                 maps, read = coming.result(), functools.partial(self._corpus.read, group)
                 file, start, _ = next(spans[0] for spans in lanes if len(spans)).tolist()
                 filler = read(file, start, start + 1)
-                readers = [lane_segments(read, spans, self._length, filler) for spans in lanes]
+                readers = [
+                    lane_segments(read, spans, self._length, filler, skipped) for spans in lanes
+                ]
                 # By this batch the consumer has let go of the last group's maps.
-                build_at = min(PREFETCHED_BATCHES + 2, self._counts[index] - 1)
-                for batch in range(self._counts[index]):
+                build_at = min(skipped + PREFETCHED_BATCHES + 2, self._counts[index] - 1)
+                for batch in range(skipped, self._counts[index]):
                     if batch == build_at and index + 1 < len(self._plan):
                         coming = builder.submit(self._corpus.maps, self._plan[index + 1][0])
                     parts = [next(reader) for reader in readers]
                     yield [Segment(_stacked(parts[at::shares]), maps) for at in range(shares)]
+                skipped = 0
         finally:
             builder.shutdown(wait=False, cancel_futures=True)
 
 
-def shuffled(part: Part, lanes: int, length: int, shares: int, rng: np.random.Generator) -> Feed:
+def shuffled(
+    part: Part, lanes: int, length: int, shares: int, rng: np.random.Generator, skipped: int = 0
+) -> Feed:
     """One epoch: the groups in a random order, and the matches of each group's files mixed."""
     groups, lanes = list(part.matches), min(lanes, part.rows)
     plan = [
         (groups[at], cut_evenly(rng.permutation(part.matches[groups[at]]), lanes))
         for at in rng.permutation(len(groups))
     ]
-    return Feed(part.corpus, plan, length, shares)
+    return Feed(part.corpus, plan, length, shares, skipped)
 
 
 def in_order(part: Part, lanes: int, length: int, shares: int) -> Feed:

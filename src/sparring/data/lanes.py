@@ -33,14 +33,16 @@ def deal_whole(matches: Spans, lanes: int) -> list[Spans]:
     return [matches[lane::lanes] for lane in range(lanes)]
 
 
-def lane_segments(read: Read, spans: Spans, length: int, filler: Rows) -> Iterator[Rows]:
+def lane_segments(
+    read: Read, spans: Spans, length: int, filler: Rows, skipped: int = 0
+) -> Iterator[Rows]:
     """Endless segments of `length` + 1 rows, of which the last is the next one's first.
 
     `first` marks where a span begins. After the lane's end come copies of the one row of
-    `filler`, which are `first` and not `real`.
+    `filler`, which are `first` and not `real`. The first `skipped` segments are not read.
     """
     held: Rows = {}
-    for rows in _blocks(read, spans, length, filler):
+    for rows in _blocks(read, spans, length, filler, skipped * length):
         held = {name: np.concatenate((held[name], rows[name])) for name in held} or rows
         del rows  # every lane would keep a second block alive
         while len(held["first"]) > length:
@@ -48,10 +50,10 @@ def lane_segments(read: Read, spans: Spans, length: int, filler: Rows) -> Iterat
             held = {name: values[length:] for name, values in held.items()}
 
 
-def _blocks(read: Read, spans: Spans, length: int, filler: Rows) -> Iterator[Rows]:
+def _blocks(read: Read, spans: Spans, length: int, filler: Rows, skip: int) -> Iterator[Rows]:
     for span in spans:
         file, start, stop = span.tolist()
-        at = start
+        at, skip = start + skip, max(0, skip - (stop - start))
         while at < stop:
             # A block ends where a chunk does, so that no chunk is unpacked twice for one match.
             end = min(stop, at - at % CHUNK_ROWS + BLOCK_ROWS)

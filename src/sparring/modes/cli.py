@@ -22,10 +22,12 @@ modes:
   mode=evaluate         play team1 against team2 in the simulator
   mode=validate         play them on a live server
   mode=verify           replay recorded matches, given as traces=FILE
+  mode=runs             list the runs, or stop one with runs.stop=RUN
   mode=bench            time the simulator and PPO on this machine
 
 examples:
   %(prog)s --config-name config_test
+  %(prog)s resume=true
   %(prog)s mode=evaluate team1=most_recent_rl team2=expert matches=1000
 """
 
@@ -102,7 +104,8 @@ def _run_mode(arguments: Sequence[str]) -> None:
     context = Context(config)
     try:
         with context:
-            importlib.import_module(f"sparring.modes.{config.mode}").run(context)
+            if not context.journal.finished:
+                importlib.import_module(f"sparring.modes.{config.mode}").run(context)
     except (MemoryError, torch.OutOfMemoryError) as error:
         raise SparringError(
             f"mode={config.mode} ran out of memory on {context.device}: lower train.rl.matches, "

@@ -14,7 +14,8 @@ from sparring.training.collection import collect
 
 def run(context: Context, size: CollectionSize | None = None) -> None:
     context.announce()
-    collect_data(context, size or context.config.collect.small)
+    chosen = size or context.config.collect.small
+    context.journal.once("collect", lambda: collect_data(context, chosen))
     context.suggest("mode=train_wm")
 
 

@@ -30,6 +30,8 @@ MAX_CONFIG_BYTES = 1 << 20
 TEXT_KEYS = (
     "out",
     "report",
+    "resume",
+    "runs.stop",
     "traces",
     "team1",
     "team2",

@@ -9,6 +9,7 @@ from sparring.errors import SparringError, check_choice, check_range
 from sparring.games.interface import EnvironmentConfig, Game
 from sparring.live.interface import LiveConfig
 from sparring.model.policy import ModelConfig
+from sparring.training.checkpoints import CheckpointConfig
 from sparring.training.collection import SkillConfig
 from sparring.training.ppo import PpoConfig
 from sparring.training.pretraining import PretrainingConfig
@@ -24,8 +25,10 @@ MODES = (
     "evaluate",
     "validate",
     "verify",
+    "runs",
     "bench",
 )
+RESUMABLE_MODES = ("train", "train_wm", "collect", "collect_massive")
 SIZES = {
     "tiny": ModelConfig(32, 1),
     "small": ModelConfig(64, 2),
@@ -216,6 +219,12 @@ class TrainSettings:
 
 
 @dataclass
+class RunsSettings:
+    stop: str | None
+    wait_seconds: float
+
+
+@dataclass
 class Config:
     mode: str
     game: str
@@ -223,6 +232,7 @@ class Config:
     device: str
     out: str
     report: str | None
+    resume: Any  # true, false or a run's name
     team1: str
     team2: str
     matches: int | None
@@ -235,6 +245,14 @@ class Config:
     ablation: AblationSettings
     live: LiveConfig
     logging: LoggingConfig
+    checkpoints: CheckpointConfig
+    runs: RunsSettings
+
+    def stages(self) -> tuple[bool, bool, bool]:
+        """Whether a resumable mode collects, pretrains and runs PPO."""
+        if self.mode == "train":
+            return self.train.stages()
+        return self.mode != "train_wm", self.mode == "train_wm", False
 
     def check(self, game: Game) -> None:
         """Also fills in the game's defaults."""
@@ -258,3 +276,14 @@ class Config:
         self.ablation.check()
         self.live.check()
         self.logging.check()
+        self.checkpoints.check()
+        check_range("runs.wait_seconds", self.runs.wait_seconds, 0, 86_400)
+        if self.runs.stop and self.mode != "runs":
+            raise SparringError(f"runs.stop={self.runs.stop} needs mode=runs")
+        text = str(self.resume or False)
+        self.resume = {"true": True, "false": False}.get(text.strip().lower(), text)
+        if self.resume and self.mode not in RESUMABLE_MODES:
+            raise SparringError(
+                f"resume={text} does not apply to mode={self.mode}, which takes no checkpoints: "
+                f"only {', '.join(RESUMABLE_MODES)} do"
+            )

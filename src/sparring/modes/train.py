@@ -29,11 +29,11 @@ from sparring.training.ppo import fine_tune
 
 
 def run(context: Context) -> None:
-    config = context.config
+    config, journal = context.config, context.journal
     collecting, pretraining, tuning = config.train.stages()
     if tuning:
         _check_ahead(context, pretraining)
-    if pretraining and config.world_model.data:
+    if pretraining and config.world_model.data and not journal.is_done("pretrain"):
         find_data_sets(config.world_model.sources(), context.out)
     if pretraining and config.world_model.scheduler.is_range_test:
         raise SparringError(
@@ -55,19 +55,21 @@ def run(context: Context) -> None:
         )
     if tuning and not has_wire(config.game):
         context.say(f"{config.game} has no live server, so the bot is validated in the simulator")
-    data = collect_data(context, config.collect.massive) if collecting else None
-    pretrained = pretrain_model(context, data) if pretraining else None
+    data = pretrained = None
+    if collecting:
+        data = journal.once("collect", lambda: collect_data(context, config.collect.massive))
+    if pretraining:
+        pretrained = journal.once("pretrain", lambda: pretrain_model(context, data))
     if not tuning:
         context.suggest("train.run_rl=true" if pretraining else "mode=train_wm")
         return
 
-    policy, from_weights = starting_policy(context, pretrained)
     weights = model_path(context.out, config.game, FINE_TUNED, context.run_name)
     with ExitStack() as stack:
         url = None
         if config.train.validation.every_steps and has_wire(config.game):
             url = stack.enter_context(validate.server(context, load_wire(config.game)))
-        _tune(context, policy, from_weights, weights, url)
+        journal.once("ppo", lambda: _tune(context, pretrained, weights, url))
         context.report.update(weights=str(weights.absolute()))
         _judge(context, weights, url)
 
@@ -82,7 +84,7 @@ def _check_ahead(context: Context, pretraining: bool) -> None:
         validate.live_opponent(context, train.validation.opponent, "train.validation.opponent")
         if config.live.url:
             wire.reach(config.live.url)
-    if train.rl.start or not pretraining:
+    if (train.rl.start or not pretraining) and not context.journal.is_done("ppo"):
         starting_policy(context, None)
     seats, size = context.environment.max_ships, model_size(config, context.device)
     check_ppo_fits(context.game.spec, seats, size, train.rl, context.device)
@@ -103,7 +105,8 @@ def starting_policy(context: Context, pretrained: Path | None) -> tuple[Policy, 
     if start == SCRATCH:
         size = model_size(context.config, context.device)
         return (Mlp if is_mlp else WorldModel)(spec, size).to(context.device), False
-    path = find_weights(start, spec, context.out, "train.rl.start")
+    key = "train.rl.start"
+    [path] = context.journal.pinned(key, lambda: [find_weights(start, spec, context.out, key)])
     policy = load_policy(path, spec, context.device)
     if policy.kind != rl.policy_type:
         raise SparringError(
@@ -119,11 +122,9 @@ def ppo_stage(context: Context, policy: Policy, pretrained: bool, weights: Path)
     return keep_weights(stage, policy, weights, context.provenance, train.validation.every_steps)
 
 
-def _tune(
-    context: Context, policy: Policy, pretrained: bool, weights: Path, url: str | None
-) -> None:
+def _tune(context: Context, pretrained: Path | None, weights: Path, url: str | None) -> None:
     config, live = context.config, context.config.train.validation
-    stage = ppo_stage(context, policy, pretrained, weights)
+    stage = ppo_stage(context, *starting_policy(context, pretrained), weights)
     if url is None:
         context.follow("ppo", "steps", stage)
         return

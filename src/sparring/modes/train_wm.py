@@ -1,5 +1,6 @@
 """mode=train_wm: pretrain the world model, or sweep its learning rate."""
 
+import filecmp
 import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,9 +20,9 @@ from sparring.training.pretraining import pretrain
 def run(context: Context) -> None:
     context.announce()
     if context.config.world_model.scheduler.is_range_test:
-        _sweep(context)
+        context.journal.once("pretrain", lambda: _sweep(context))
     else:
-        pretrain_model(context, None)
+        context.journal.once("pretrain", lambda: pretrain_model(context, None))
         if context.config.world_model.state_weight:
             context.suggest("mode=eval_wm")
         else:
@@ -34,7 +35,8 @@ def pretrain_model(context: Context, collected: Path | None) -> Path:
     path = model_path(context.out, spec.name, PRETRAINED, context.run_name)
     metrics: dict[str, float] = {}
     with _pretraining(context, collected) as (model, stage):
-        stage = keep_weights(stage, model, path, context.provenance)
+        resumed = context.journal.resumed("pretrain")
+        stage = keep_weights(stage, model, path, context.provenance, resumed=resumed)
         context.follow("pretrain", "rows", stage, lambda progress: metrics.update(progress.metrics))
     matched = ", ".join(
         f"{head.name} {1 - metrics[f'val_error_{head.name}']:.0%}"
@@ -67,15 +69,27 @@ def _pretraining(
 ) -> Iterator[tuple[WorldModel, Stage[None]]]:
     """A new model, and the stage that trains it, once the data has been found sound."""
     settings, game = context.config.world_model, context.game
-    names = settings.sources()
-    paths = [collected] if collected and not names else find_data_sets(names, context.out)
+    names, resumed = settings.sources(), context.journal.resumed("pretrain")
+    own = [collected] if collected and not names else []
+    paths = context.journal.pinned(
+        "world_model.data", lambda: own or map(_lasting_name, find_data_sets(names, context.out))
+    )
     size = settings.model(on_gpu=context.device.type == "cuda")
     with Corpus(paths, game) as corpus:
         seats = corpus.seats
         needed = settings.lanes * settings.segment * seats * seat_bytes(game.spec, seats, size)
         check_fits("world_model.lanes, .segment, .width and .blocks", needed, context.device)
         corpus.split(settings.validation_share)
-        if paths != [collected]:
+        if not own and resumed is None:
             context.follow("check data", "rows", corpus.verify())
         model = WorldModel(game.spec, size).to(context.device)
-        yield model, pretrain(model, game, corpus, settings, context.config.seed)
+        yield model, pretrain(model, game, corpus, settings, context.config.seed, resumed)
+
+
+def _lasting_name(path: Path) -> Path:
+    """The next collection takes `latest` for itself, but its run's own file stays."""
+    if path.parent.name != "latest":
+        return path
+    others = sorted(set(path.parent.parent.glob(f"*/{path.name}")) - {path}, reverse=True)
+    twins = (each for each in others if each.samefile(path) or filecmp.cmp(each, path, False))
+    return next(twins, path)

@@ -1,28 +1,47 @@
 """Keeps the last weights that were known to be good, whatever stops training."""
 
 import copy
+import functools
 import math
+from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 
 from sparring.errors import SparringError
 from sparring.model.policy import Policy
 from sparring.model.weights import save_policy
-from sparring.progress import Stage
+from sparring.progress import Stage, State
 from sparring.provenance import Provenance
 
 SAVES = 20
 
 
 def keep_weights(
-    stage: Stage[None], policy: Policy, path: Path, provenance: Provenance, every: int = 0
+    stage: Stage[None],
+    policy: Policy,
+    path: Path,
+    provenance: Provenance,
+    every: int = 0,
+    resumed: State | None = None,
 ) -> Stage[None]:
     """Pass on a training stage's progress, and write its weights as it goes and at its end.
 
     They are written SAVES times, or each `every` steps if that is more often.
     A NaN stops it. Weights count as good once the updates that followed them had finite losses.
+    Its state is the stage's with one more key, so the same `resumed` goes to both.
     """
     good, good_steps, saved = copy.deepcopy(policy), 0, 0
     candidate, candidate_steps = copy.deepcopy(policy.state_dict()), 0
+    if resumed is not None:
+        good.load_state_dict(resumed["keeper"]["good"])
+        candidate = resumed["keeper"]["candidate"]
+        good_steps, candidate_steps, saved = resumed["keeper"]["steps"]
+
+    def state(of_stage: Callable[[], State]) -> State:
+        steps = [good_steps, candidate_steps, saved]
+        own = {"good": good.state_dict(), "candidate": candidate, "steps": steps}
+        return of_stage() | {"keeper": own}
+
     try:
         for progress in stage:
             if bad := [
@@ -39,6 +58,8 @@ def keep_weights(
             if good_steps - saved >= max(1, min(progress.total // SAVES, every or progress.total)):
                 saved = good_steps
                 save_policy(good, path, provenance, good_steps)
+            if progress.state is not None:
+                progress = replace(progress, state=functools.partial(state, progress.state))
             yield progress
         save_policy(policy, path, provenance, candidate_steps)
     except BaseException:

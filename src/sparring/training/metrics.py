@@ -2,18 +2,39 @@
 
 import json
 import math
+import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from sparring.files import writing
+from sparring.progress import State
 from sparring.training.trackers import Tracker
+
+JSONL, CSV = "metrics.jsonl", "metrics.csv"
+GROWING = (JSONL, CSV, "tensorboard/events.*")  # the files that are only ever appended to
+FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class MetricLog:
-    def __init__(self, folder: Path, trackers: Sequence[Tracker] = ()) -> None:
-        self.folder, self._trackers, self._started = folder, trackers, time.monotonic()
-        self._heat_maps: dict[str, list[list[float]]] = {}
+    def __init__(
+        self, folder: Path, trackers: Sequence[Tracker] = (), resumed: State | None = None
+    ) -> None:
+        """A resumed run's folder must have been given to `rewind`."""
+        self.folder, self._trackers = folder, trackers
+        self._started = time.monotonic() - (resumed["seconds"] if resumed else 0)
+        self._heat_maps: dict[str, list[list[float]]] = resumed["heat_maps"] if resumed else {}
+
+    def state(self) -> State:
+        """What has been written so far is made to outlast a power cut."""
+        sizes = {}
+        for name, path in _growing(self.folder).items():
+            with writing(path), path.open("ab") as file:
+                os.fsync(file.fileno())
+                sizes[name] = file.tell()
+        seconds = time.monotonic() - self._started
+        return {"seconds": seconds, "sizes": sizes, "heat_maps": self._heat_maps}
 
     def write(
         self,
@@ -28,7 +49,7 @@ class MetricLog:
         rows = {name: list(map(float, row)) for name, row in (curves or {}).items() if len(row)}
         lists = {name: [v if math.isfinite(v) else None for v in row] for name, row in rows.items()}
         record = {"stage": stage, "step": step, "seconds": seconds, **finite, **lists}
-        self._append("metrics.jsonl", "", json.dumps(record) + "\n")
+        self._append(JSONL, "", json.dumps(record) + "\n")
 
         # One value to a row, since each stage has metrics of its own.
         values = finite | {
@@ -37,8 +58,9 @@ class MetricLog:
             for number, value in enumerate(row, 1)
             if math.isfinite(value)
         }
-        lines = "".join(f"{stage},{step},{seconds},{n},{v:.7g}\n" for n, v in values.items())
-        self._append("metrics.csv", "stage,step,seconds,metric,value\n", lines)
+        start = f"{csv_text(stage)},{step},{seconds}"
+        lines = "".join(f"{start},{csv_text(n)},{v:.7g}\n" for n, v in values.items())
+        self._append(CSV, "stage,step,seconds,metric,value\n", lines)
 
         pictures = {name: self._extend_heat_map(name, row) for name, row in rows.items()}
         for tracker in self._trackers:
@@ -64,3 +86,42 @@ class MetricLog:
             except OSError:
                 file.truncate(size)  # no half line
                 raise
+
+
+def csv_text(text: str) -> str:
+    """A field that a spreadsheet takes for text, and never for a formula."""
+    if text.startswith(FORMULA_STARTS) or text.lstrip().startswith(FORMULA_STARTS):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if set(text) & set(',"\r\n') else text
+
+
+def rewind(folder: Path, state: State) -> list[Path]:
+    """Take back all that was written after `state`. Returns the files that hold less than then."""
+    sizes, found = state["sizes"], _growing(folder)
+    short = [folder / name for name in sizes if name not in found]
+    for name, path in found.items():
+        with writing(path):
+            if name not in sizes:
+                path.unlink()
+            elif path.stat().st_size >= sizes[name]:
+                os.truncate(path, sizes[name])
+            else:
+                short.append(path)
+                if name in (JSONL, CSV):
+                    os.truncate(path, path.read_bytes().rfind(b"\n") + 1)
+    return short
+
+
+def read_records(folder: Path) -> Iterator[tuple[str, int, dict[str, float]]]:
+    """The stage, the step and the metrics of each record so far, without its curves."""
+    with suppress(FileNotFoundError), (folder / JSONL).open("rb") as file:
+        for line in file:
+            with suppress(ValueError):
+                record = json.loads(line)
+                stage, step, _ = (record.pop(key) for key in ("stage", "step", "seconds"))
+                yield stage, step, {n: v for n, v in record.items() if not isinstance(v, list)}
+
+
+def _growing(folder: Path) -> dict[str, Path]:
+    paths = (path for pattern in GROWING for path in sorted(folder.glob(pattern)))
+    return {path.relative_to(folder).as_posix(): path for path in paths}

@@ -1,6 +1,7 @@
 """Pretrains the world model on a corpus, and scores it on held-out matches after each epoch."""
 
 import copy
+import functools
 import math
 import time
 from dataclasses import dataclass
@@ -15,7 +16,7 @@ from sparring.errors import check_choice, check_range
 from sparring.evaluation.closed_loop import CONTEXT, MODEL, STEPS, roll_out
 from sparring.games.interface import Game
 from sparring.model.world_model import WorldModel
-from sparring.progress import Progress, Stage
+from sparring.progress import Progress, Stage, State
 from sparring.training.crew import Crew
 from sparring.training.imitation import LossConfig, segment_loss
 from sparring.training.optimizer import OPTIMIZERS, Gradients, Means, Optimizer
@@ -55,28 +56,55 @@ class PretrainingConfig(LossConfig):
 
 
 def pretrain(
-    model: WorldModel, game: Game, corpus: Corpus, config: PretrainingConfig, seed: int
+    model: WorldModel,
+    game: Game,
+    corpus: Corpus,
+    config: PretrainingConfig,
+    seed: int,
+    resumed: State | None = None,
 ) -> Stage[None]:
     """Progress counts rows. Each epoch's last report adds the held-out metrics.
 
     A range test reports more often, validates nothing, and ends early if the loss diverges.
+    The last report has no state, so a resumed stage always gives it.
     """
     training, held_out = corpus.split(config.validation_share)
     learner, means = copy.deepcopy(model), Means()
     optimizer, sweeping = Optimizer(learner, 1.0, config.optimizer), config.scheduler.is_range_test
     total, update, first_loss = training.rows * config.epochs, 0, math.inf
+    first_epoch, skipped, memories = 0, 0, []
+    if resumed is not None:
+        model.load_state_dict(resumed["averaged"])
+        learner.load_state_dict(resumed["learner"])
+        optimizer.load(resumed["optimizer"])
+        update, first_loss = resumed["update"], resumed["first_loss"]
+        first_epoch, skipped, memories = resumed["epoch"], resumed["batches"], resumed["memories"]
+
+    def state(epoch: int, batches: int, shares: list[Lanes]) -> State:
+        return {
+            "averaged": model.state_dict(),
+            "learner": learner.state_dict(),
+            "optimizer": optimizer.state(),
+            "update": update,
+            "first_loss": first_loss,
+            "epoch": epoch,
+            "batches": batches,
+            "memories": [list(lanes.memory) for lanes in shares],
+        }
 
     def gradients(lanes: Lanes, segment: Segment) -> Gradients:
         return optimizer.gradients(lanes.loss(segment, means))
 
     with Crew(model.device, config.lanes) as crew:
-        for epoch in range(config.epochs):
+        for epoch in range(first_epoch, config.epochs):
             rng = np.random.default_rng([seed, epoch])
-            with shuffled(training, config.lanes, config.segment, crew.size, rng) as feed:
+            with shuffled(training, config.lanes, config.segment, crew.size, rng, skipped) as feed:
                 shares = [Lanes(learner, game, count, corpus.seats, config) for count in feed.lanes]
+                for lanes, memory in zip(shares, memories, strict=False):
+                    lanes.memory = tuple(part.to(model.device, copy=True) for part in memory)
                 updates, started = feed.count * config.epochs, time.perf_counter()
                 every = -(-updates // RANGE_TEST_REPORTS) if sweeping else UPDATES_PER_REPORT
-                for index, batch in enumerate(feed, 1):
+                for index, batch in enumerate(feed, skipped + 1):
                     update += 1
                     rate = config.scheduler.rate(
                         update, updates, config.learning_rate, config.warmup_updates
@@ -95,10 +123,14 @@ def pretrain(
                         if config.state_weight:
                             found, curves = _validate_rollouts(model, game, held_out)
                             metrics |= found
-                    yield Progress(done, total, metrics, curves)
-                    if sweeping and not metrics["loss"] < DIVERGED * first_loss:
-                        return
+                    diverged = sweeping and not metrics["loss"] < DIVERGED * first_loss
                     first_loss = metrics["loss"] if first_loss == math.inf else first_loss
+                    if diverged or (epoch + 1, index) == (config.epochs, feed.count):
+                        yield Progress(done, total, metrics, curves)
+                        return
+                    now = functools.partial(state, epoch, index, shares)
+                    yield Progress(done, total, metrics, curves, now)
+            skipped, memories = 0, []
 
 
 class Lanes:
@@ -108,11 +140,11 @@ class Lanes:
         self, model: WorldModel, game: Game, count: int, seats: int, config: LossConfig
     ) -> None:
         self._model, self._game, self._config = model, game, config
-        self._memory = model.initial_memory(count, seats)
+        self.memory = model.initial_memory(count, seats)
 
     def loss(self, segment: Segment, means: Means, diagnose: bool = False) -> Tensor:
-        loss, self._memory = segment_loss(
-            self._model, self._game, segment, self._memory, self._config, means, diagnose
+        loss, self.memory = segment_loss(
+            self._model, self._game, segment, self.memory, self._config, means, diagnose
         )
         return loss
 

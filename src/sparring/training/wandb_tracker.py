@@ -129,6 +129,7 @@ class WandbTracker:
             project=self._config.wandb_project,
             entity=self._config.wandb_entity,
             name=self._folder.name,
+            group=self._folder.name,  # each resume is a run of its own there
             dir=self._folder,
             config=run_config,
             mode=mode,

@@ -1,0 +1,268 @@
+"""A run on disk: its folder, its state, its metrics, and the checkpoints that it resumes from."""
+
+import functools
+import json
+import shutil
+import time
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import psutil
+import torch
+
+from sparring.errors import SparringError
+from sparring.files import user_path, write_text
+from sparring.modes.compose import to_yaml
+from sparring.modes.resume import check_same_result, run_to_resume
+from sparring.modes.schema import Config
+from sparring.modes.signals import Signals
+from sparring.progress import Progress, State
+from sparring.provenance import Provenance
+from sparring.training.checkpoints import Checkpoints
+from sparring.training.metrics import MetricLog, read_records, rewind
+from sparring.training.pins import Pins
+from sparring.training.run_state import (
+    CONFIG,
+    FAILED,
+    FINISHED,
+    INTERRUPTED,
+    RunWriter,
+    new_run_name,
+)
+from sparring.training.trackers import Tracker
+
+STATUS_SECONDS = 2.0  # between updates of the progress that mode=runs shows
+KEPT_WHEN_FINISHED = 2  # the run's end and its last stage's, neither of which holds a stage's state
+
+Product = TypeVar("Product", bound=Path | None)
+
+
+class Stopped(KeyboardInterrupt):
+    """mode=runs asked for it."""
+
+
+class Journal:
+    """The folder is made when it is first needed. Only work given to `once` is checkpointed."""
+
+    def __init__(
+        self, config: Config, provenance: Provenance, device: str, say: Callable[[str], None]
+    ) -> None:
+        self._config, self._device, self._say = config, device, say
+        self._out = user_path(config.out)
+        self.name, self.provenance = new_run_name(), provenance
+        self.report: dict[str, Any] = {}
+        self._pins = Pins(self._out, {})
+        self.finished = False  # before this process began
+        self._writer: RunWriter | None = None
+        self._checkpoints: Checkpoints | None = None
+        self._products: dict[str, str | None] = {}  # of the finished stages
+        self._generator = torch.get_rng_state()  # as the last of them left it
+        self._resumed: State = {}
+        self._working: str | None = None
+        self._under_way = self._worth_keeping = False  # that stage has begun; any has
+        self._saved_at = self._recorded_at = time.monotonic()
+        self._signals, self._trackers = Signals(), ExitStack()
+
+    def resume(self) -> None:
+        """Take over the run that the config names, if there is one."""
+        config = self._config
+        if (folder := run_to_resume(config, self._out)) is None:
+            runs = self._out / "runs"
+            self._say(f"no mode={config.mode} run in {runs} has a checkpoint: starting afresh")
+            return
+        with ExitStack() as unless_taken:
+            writer, checkpoints = RunWriter(folder), Checkpoints(folder)
+            unless_taken.callback(writer.close)
+            if (found := checkpoints.load(self.provenance, self._say)) is None:
+                if config.resume is not True:
+                    raise SparringError(
+                        f"resume={config.resume}: that run has no sound checkpoint; "
+                        "leave out resume to start a new run"
+                    )
+                self._say(f"{folder.name} has no sound checkpoint: starting afresh, as a new run")
+                return
+            state, provenance = found
+            devices = state["device"], self._device
+            check_same_result(folder.name, json.loads(provenance.config), config, devices)
+            unless_taken.pop_all()
+        self._writer, self._checkpoints, self._resumed = writer, checkpoints, state
+        self.name, self.provenance, self._worth_keeping = folder.name, provenance, True
+        self.finished, self._pins.state = state["finished"], state["pins"]
+        self._products, self._generator = state["products"], state["generator"]
+        self.report.update(state["report"])
+        self._remove_temporaries()
+        writer.status = replace(writer.status, **state["position"])
+        if self.finished:
+            self._say(f"the run {self.name} has already finished: there is nothing to resume")
+            self._say(
+                f"its result: {self.report.get('weights') or self.report.get('path', folder)}"
+            )
+        else:
+            writer.record()
+            self._say(f"resuming {self.name} {self._position()}")
+
+    @property
+    def folder(self) -> Path:
+        return self._opened().folder
+
+    @functools.cached_property
+    def log(self) -> MetricLog:
+        folder, resumed = self.folder, self._resumed.get("metrics")
+        for path in rewind(folder, resumed) if resumed else ():
+            self._say(f"{path} has lost records since the checkpoint, and will have a gap")
+        # The trackers are imported late, since they are extras, and slow to load.
+        logging, trackers = self._config.logging, []
+        if logging.tensorboard:
+            from sparring.training.tensorboard_tracker import TensorBoardTracker
+
+            trackers.append(self._closed_at_exit(TensorBoardTracker(folder)))
+        if logging.wandb:
+            from sparring.training.wandb_tracker import WandbTracker
+
+            tracker = WandbTracker(folder, logging, asdict(self._config), self._say)
+            trackers.append(self._closed_at_exit(tracker))
+            # wandb cannot take records back, so each resume is a new run there, told the past.
+            for stage, step, metrics in read_records(folder):
+                tracker.write(stage, step, metrics, {})
+        return MetricLog(folder, trackers, resumed)
+
+    def is_done(self, stage: str) -> bool:
+        return stage in self._products
+
+    def once(self, stage: str, work: Callable[[], Product]) -> Product:
+        """Do a stage's work, unless the resumed run has. It may return the file that it made."""
+        if self.is_done(stage):
+            torch.set_rng_state(self._generator)  # a later stage may draw new weights from it
+            product = self._products[stage]
+            return cast(Product, product and self._out / product)
+        self._opened().record(**({} if self._holds(stage) else _starting(stage)))
+        if self._checkpoints is None:
+            self._save()
+        self._working, self._under_way, self._saved_at = stage, self._holds(stage), time.monotonic()
+        with self._signals.caught():
+            made = work()
+            self._products[stage] = None if made is None else self._pins.spell(made)
+            self._working, self._generator = None, torch.get_rng_state()
+            self._save()
+        return made
+
+    def pinned(self, key: str, find: Callable[[], Iterable[Path]]) -> list[Path]:
+        """The files that the setting `key` meant when the run first asked. They may not change."""
+        known, paths = key in self._pins.state, self._pins.files(key, find)
+        if paths and not known and self._working and not self._under_way:
+            self._save()
+        return paths
+
+    def resumed(self, stage: str) -> State | None:
+        """The state from which a stage within `once` should carry on."""
+        return self._resumed["state"] if self._holds(stage) else None
+
+    def note(self, stage: str, progress: Progress, resumable: bool) -> None:
+        """Record a stage's progress, which has been logged. Checkpoint or stop, if it is time."""
+        if (writer := self._writer) is None:
+            return
+        self._under_way, self._worth_keeping, now = True, True, time.monotonic()
+        position = {"stage": stage, "done": int(progress.done), "total": int(progress.total)}
+        if stage != writer.status.stage or now - self._recorded_at >= STATUS_SECONDS:
+            self._recorded_at = now
+            writer.record(**position)
+        writer.status = replace(writer.status, **cast(Any, position))
+        if self._checkpoints is None:
+            return
+        asked = writer.asked_to_stop
+        if progress.state and self._working:
+            self._signals.patient = True
+            self._resumed.pop("state", None)  # the stage has no more use for it
+            due = now - self._saved_at >= self._config.checkpoints.every_seconds
+            signalled = self._signals.received
+            if due or asked or signalled:
+                self._save(progress.state())
+            if signalled:
+                self._say_how_to_go_on()
+                raise KeyboardInterrupt
+        if asked and (progress.state or not resumable):
+            self._say_how_to_go_on()
+            raise Stopped
+
+    def close(self, error: BaseException | None) -> None:
+        """Record how the run ended. One that was refused before it did anything leaves nothing."""
+        if (writer := self._writer) is None:
+            return
+        with ExitStack() as stack:
+            if isinstance(error, SparringError) and self._checkpoints and not self._worth_keeping:
+                stack.callback(shutil.rmtree, writer.folder, ignore_errors=True)
+            stack.callback(writer.close)
+            stack.push(lambda _kind, later, _trace: self._record_end(later or error))
+            self._trackers.__exit__(None if error is None else type(error), error, None)
+            if error is None and self._checkpoints and not self.finished:
+                self._save(finished=True)
+
+    def _opened(self) -> RunWriter:
+        if self._writer is None:
+            self._writer = RunWriter(self._out / "runs" / self.name)
+            self._writer.record()
+            write_text(self._writer.folder / CONFIG, to_yaml(replace(self._config, resume=False)))
+        return self._writer
+
+    def _holds(self, stage: str) -> bool:
+        return self._resumed.get("stage") == stage and self._resumed.get("state") is not None
+
+    def _save(self, stage_state: State | None = None, finished: bool = False) -> None:
+        status, keep = self._opened().status, self._config.checkpoints.keep
+        state = {
+            "finished": finished,
+            "position": {"stage": status.stage, "done": status.done, "total": status.total},
+            "stage": self._working,
+            "state": stage_state,
+            "products": self._products,
+            "generator": self._generator,
+            "pins": self._pins.state,
+            "device": self._device,
+            "metrics": self.log.state(),
+            "report": self.report,
+        }
+        self._checkpoints = self._checkpoints or Checkpoints(self.folder)
+        keep = min(keep, KEPT_WHEN_FINISHED) if finished else keep
+        self._checkpoints.save(state, self.provenance, keep)
+        self._saved_at = time.monotonic()
+
+    def _record_end(self, error: BaseException | None) -> None:
+        writer = self._opened()
+        with suppress(SparringError):  # on a full disk, the run will be listed as interrupted
+            if error is None:
+                writer.record(state=FINISHED)
+            elif isinstance(error, KeyboardInterrupt | BrokenPipeError):
+                writer.record(state=INTERRUPTED)
+            else:
+                kind = "" if isinstance(error, SparringError) else f"{type(error).__name__}: "
+                writer.record(state=FAILED, error=" ".join(f"{kind}{error}".split()))
+
+    def _position(self) -> str:
+        status = self._opened().status
+        if self._resumed["state"] is not None:
+            return f"in {status.stage}, at {status.done:,} of {status.total:,}"
+        return f"after {list(self._products)[-1]}" if self._products else "from its start"
+
+    def _say_how_to_go_on(self) -> None:
+        self._say(f"stopped at a checkpoint: the same command with resume={self.name} carries on")
+
+    def _closed_at_exit(self, tracker: Tracker) -> Tracker:
+        self._trackers.push(lambda kind, *_: tracker.close(failed=kind is not None))
+        return tracker
+
+    def _remove_temporaries(self) -> None:
+        """Those of `files.replacing`, which are named .NAME.PID.tmp, that a kill left behind."""
+        folders = self.folder, self._out / "models", self._out / "data"
+        for path in (path for folder in folders for path in folder.rglob(".*.*.tmp")):
+            process = path.suffixes[-2][1:]
+            if process.isdecimal() and path.is_file():
+                ours = self.name in str(path.relative_to(self._out))
+                if ours or (path.parent.name == "latest" and not psutil.pid_exists(int(process))):
+                    path.unlink(missing_ok=True)
+
+
+def _starting(stage: str) -> dict[str, Any]:
+    return {"stage": stage, "done": 0, "total": 0}
