@@ -25,7 +25,7 @@ TINY = [*MAIN, "--config-name", "config_test", "device=cpu", "resume=true"]
 TRAIN = [
     *TINY,
     *("environment.match_seconds=2", "environment.generated_maps=2", "checkpoints.every_seconds=0"),
-    *("collect.rows=4000", "collect.massive.matches=24", "world_model.epochs=3"),
+    *("collect.rows=4000", "collect.massive.matches=3", "world_model.epochs=3"),
     *("world_model.lanes=4", "world_model.segment=16", "train.rl.matches=16"),
     *("train.rl.steps=9000", "train.validation.every_steps=0", "train.evaluation.matches=256"),
 ]

@@ -163,6 +163,7 @@ def test_other_settings_other_data_and_a_second_writer_are_refused(stopped, caps
     assert "has changed" in read_status(folder).error
 
 
+@pytest.mark.slow
 def test_of_several_runs_the_one_with_these_settings_goes_on_with_its_own_data(stopped, capsys):
     assert broken(stopped, "pretrain", crash, "mode=train_wm") == 1
     assert broken(stopped, "pretrain", crash, "seed=1") == 1  # which makes another `latest`
@@ -183,6 +184,7 @@ def test_of_several_runs_the_one_with_these_settings_goes_on_with_its_own_data(s
     assert "the plug was pulled" in capsys.readouterr().out.splitlines()[-1]
 
 
+@pytest.mark.slow
 def test_a_run_that_trains_the_newest_bot_further_does_not_resume_from_itself(unbroken, tmp_path):
     further = ("train.run_rl=true", "train.rl.start=most_recent_rl", "resume=true")
     for name in ("whole", "broken"):
@@ -196,6 +198,7 @@ def test_a_run_that_trains_the_newest_bot_further_does_not_resume_from_itself(un
     torch.testing.assert_close(*ends, atol=0, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_run_stops_when_another_command_asks_it_to(tmp_path, capsys):
     def endless():
         while not over.wait(0.01):

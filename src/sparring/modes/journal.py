@@ -52,6 +52,7 @@ class Journal:
     ) -> None:
         self._config, self._device, self._say = config, device, say
         self._out = user_path(config.out)
+        self._arithmetic = f"torch {torch.__version__} with {torch.get_num_threads()} threads"
         self.name, self.provenance = new_run_name(), provenance
         self.report: dict[str, Any] = {}
         self._pins = Pins(self._out, {})
@@ -103,6 +104,11 @@ class Journal:
         else:
             writer.record()
             self._say(f"resuming {self.name} {self._position()}")
+            if state["arithmetic"] != self._arithmetic:
+                self._say(
+                    f"it ran on {state['arithmetic']} and now has {self._arithmetic}, "
+                    "so it may round otherwise than an unbroken run"
+                )
 
     @property
     def folder(self) -> Path:
@@ -221,6 +227,7 @@ class Journal:
             "generator": self._generator,
             "pins": self._pins.state,
             "device": self._device,
+            "arithmetic": self._arithmetic,
             "metrics": self.log.state(),
             "report": self.report,
         }
