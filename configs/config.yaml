@@ -129,6 +129,13 @@ train:
     anchor_weight: 0.01
     anchor_share: 0.2
     opponents: {}  # shares of the matches. One key changes the tuned mix; a mapping replaces it.
+    rewards:  # the game's own, as `game`, plus its weighted terms: see docs/league.md
+      preset: sparse
+      presets: {sparse: {}}  # a game adds its own
+      weights: {}  # changes to the preset
+      fade_share: 1.0  # of the steps, over which the terms' weights fall in a line
+      fade_to: 0.0  # to this share of themselves
+      team_share: 0.5  # of a seat's reward, which is its team's mean and not its own
   evaluation:  # of the finished bot, in the simulator, on held-out maps
     opponents: [expert]
     matches: 400
@@ -136,6 +143,17 @@ train:
     opponent: expert
     every_steps: 1000000  # 0 turns live play off
     rooms: 6  # while training goes on; the finished bot plays in live.rooms
+
+league:  # generations that share train.rl.steps, with these opponents in place of train.rl.opponents
+  generations: 0  # 0 is plain PPO
+  pool_size: 8  # the newest promoted generations that are kept as opponents
+  at_once: 3  # of the scripted levels, and of the generations, that one generation meets
+  selection: hardest  # or random or in_turn
+  shares: {self: 0.4, scripted: 0.35, generations: 0.25}  # of the matches
+  curriculum: null  # scripted levels, easy to hard; null is all of them
+  advance_at: 0.6  # the win rate against the hardest level so far at which the next joins
+  enemies: null  # [fewest, most] in a training match; null is as environment.max_ships has it
+  matches: 400  # of a candidate against the best, and against the last level
 
 ablation:
   arms: [scratch, imitation, dynamics, mlp]

@@ -24,6 +24,9 @@ train:
   evaluation: {matches: 32}
   validation: {every_steps: 10000, rooms: 2}
 
+league:
+  matches: 32
+
 ablation:
   seeds: [0]
   steps: {scratch: 10000, imitation: 10000, dynamics: 10000, mlp: 10000}

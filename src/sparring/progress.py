@@ -18,6 +18,8 @@ class Progress:
     curves: Mapping[str, Sequence[float]] = field(default_factory=dict)  # each a heat map's row
     # Where the stage can be resumed from this point. The state is good until the stage goes on.
     state: Callable[[], State] | None = field(default=None, compare=False)
+    stage: str | None = None  # what to log the metrics under, if not the stage's own name
+    note: str | None = None  # a line for the user
 
 
 Stage: TypeAlias = Generator[Progress, None, Result]

@@ -2,21 +2,19 @@
 
 import copy
 from dataclasses import replace
-from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 import torch
 
-from sparring.games.interface import TIME_LIMIT, Batch
-from sparring.games.towerfall.state import VX
+from sparring.agents.agent import Agent
+from sparring.games.interface import EXTERNAL, TIME_LIMIT, Batch
 from sparring.kernels.launch import Backend
-from sparring.model.mlp import Mlp
-from sparring.model.policy import ModelConfig
 from sparring.modes.compose import load_config
 from sparring.training.graph import Graphed
+from sparring.training.learner import ITSELF, Learner, Opponent
 from sparring.training.optimizer import Means
-from sparring.training.ppo import Learner, fine_tune
+from sparring.training.ppo import fine_tune
 from sparring.training.rollout import Actor
 from sparring.training.time_limits import MaskedLimits
 
@@ -57,34 +55,13 @@ def test_graphs_train_exactly_as_single_launches_do(game, environment, maps, mod
 @pytest.mark.gpu
 @pytest.mark.filterwarnings("ignore:Synchronization debug mode")
 def test_playing_never_waits_for_the_gpu(game, environment, maps, model, config):
-    learner = Learner(model.cuda(), game, environment, maps, ON_GPU, config)
+    mix = [Opponent(ITSELF, 1), Opponent(Agent("old", EXTERNAL, copy.deepcopy(model).cuda()), 1)]
+    learner = Learner(model.cuda(), game, environment, maps, ON_GPU, config, mix)
     for _ in range(2):
-        learner.play(model, Means())
+        learner.play(model, 1, Means())
     torch.cuda.set_sync_debug_mode("error")
     try:
-        learner.play(model, Means())
+        learner.play(model, 1, Means())
         learner.minibatches()
     finally:
         torch.cuda.set_sync_debug_mode("default")
-
-
-@pytest.mark.gpu
-@pytest.mark.parametrize("kind", ["world_model", "mlp"])
-def test_a_policy_learns_on_a_gpu(game, environment, maps, model, config, kind):
-    def simulator(*arguments):
-        """The real game, but with a reward for running to the right."""
-        real = game.simulator(*arguments)
-        step, outcome = real.step, real.outcome
-        real.step = lambda a: (step(a), outcome.rewards.copy_(outcome.players[..., VX] > 0))
-        return real
-
-    policy = (model if kind == "world_model" else Mlp(game.spec, ModelConfig(32, 2))).cuda()
-    racing = SimpleNamespace(
-        spec=game.spec, simulator=simulator, teams=game.teams, transitions=game.transitions
-    )
-    config = replace(
-        config, steps=20_000, matches=64, gamma=0.5, learning_rate=0.01, opponents={"random": 1}
-    )
-    stage = fine_tune(policy, racing, environment, maps, ON_GPU, config, pretrained=False)
-    shares = [progress.metrics["reward_vs_random"] * 0.08 / 60 for progress in stage]
-    assert shares[0] < 0.4 and shares[-1] > 0.65

@@ -5,16 +5,21 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from sparring.agents.agent import Agent
 from sparring.games.interface import EXTERNAL, FINISHED, TIME_LIMIT, Batch
 from sparring.games.towerfall.state import VX
 from sparring.kernels.launch import Backend
 from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig
 from sparring.modes.compose import load_config
+from sparring.training.learner import ITSELF, Learner, Opponent, deal
 from sparring.training.objective import loss_terms
 from sparring.training.optimizer import Means
-from sparring.training.ppo import Learner, deal_opponents, fine_tune
+from sparring.training.ppo import fine_tune
 from sparring.training.rollout import Actor, advantages
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+MIX = [Opponent(ITSELF, 1), Opponent(Agent("expert", 5), 1)]
 
 
 @pytest.fixture(scope="module")
@@ -32,9 +37,9 @@ def test_the_first_minibatchs_ratio_is_one(
     with torch.no_grad():
         model.actor[-1].weight.mul_(100)  # so that a wrong latent shows in the logits
     batch = Batch(24, 0, stagger=True, backend=Backend.on(device))
-    learner = Learner(model.to(device), game, environment, maps, batch, config)
+    learner = Learner(model.to(device), game, environment, maps, batch, config, MIX)
     for _ in range(3):
-        lesson, rows = learner.play(None, Means()), learner.minibatches()[0]
+        lesson, rows = learner.play(None, 1, Means()), learner.minibatches()[0]
         terms = loss_terms(model, None, lesson, rows, clip=0.2)
         assert terms["approx_kl"].abs() < tolerance and terms["clipped_share"] == 0
     assert lesson.rollout.first[rows, 1:].any()
@@ -78,15 +83,29 @@ def test_advantages_stop_at_the_end_of_a_match():
 def test_opponents_get_their_shares_and_scripted_seats_teach_nothing(
     game, environment, maps, model, config
 ):
-    drivers = deal_opponents(
-        game.spec, {"self": 2, "random": 0, "chaser": 1, "expert": 1}, torch.arange(400)
-    )
-    values, counts = drivers.unique(return_counts=True)
-    assert values.tolist() == [EXTERNAL, 1, 5]
+    values, counts = deal([2, 0, 1, 1], torch.arange(400)).unique(return_counts=True)
+    assert values.tolist() == [0, 2, 3]
     assert counts.tolist() == pytest.approx([200, 100, 100], abs=2)
-    learner = Learner(model, game, environment, maps, Batch(24, 0), config)
-    rollout = learner.play(None, Means()).rollout
+    learner = Learner(model, game, environment, maps, Batch(24, 0), config, MIX)
+    rollout = learner.play(None, 1, Means()).rollout
     assert not rollout.learns.all()
+    assert torch.equal(rollout.counted.any(dim=3).any(dim=1), rollout.learns)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_frozen_opponent_plays_its_own_seats_and_teaches_nothing(
+    game, environment, maps, model, config, device
+):
+    runner = copy.deepcopy(model.to(device))
+    with torch.no_grad():
+        runner.actor[-1].bias[2] = 100  # of the first head
+    mix = [Opponent(ITSELF, 1), Opponent(Agent("runner", EXTERNAL, runner), 1)]
+    batch, means = Batch(24, 0, backend=Backend.on(device)), Means()
+    rollout = (
+        Learner(model, game, environment, maps, batch, config, mix).play(None, 1, means).rollout
+    )
+    assert torch.equal((rollout.actions[..., 0] == 2).all(dim=1), ~rollout.learns)
+    assert (~rollout.learns).sum() == 12 and "reward_vs_runner" in means.take()
     assert torch.equal(rollout.counted.any(dim=3).any(dim=1), rollout.learns)
 
 
@@ -115,8 +134,26 @@ def test_a_seed_repeats_bit_for_bit(game, environment, maps, model, config):
     torch.testing.assert_close(model.state_dict(), twin.state_dict(), atol=0, rtol=0)
 
 
+def test_a_resumed_run_ends_as_the_unbroken_one_does(game, environment, maps, model, config):
+    config = replace(config, anchor_share=0.9, value_warmup=0.1, opponents={"self": 1, "old": 1})
+    frozen, twin = {"old": Agent("old", EXTERNAL, copy.deepcopy(model))}, copy.deepcopy(model)
+
+    def run(policy, resumed):
+        stage = fine_tune(
+            policy, game, environment, maps, Batch(1, 4), config, True, resumed, frozen
+        )
+        return [(progress, copy.deepcopy(progress.state())) for progress in stage]
+
+    whole = run(model, None)
+    for stop in (0, 3):
+        rest = run(twin, whole[stop][1])
+        assert [progress for progress, _ in rest] == [progress for progress, _ in whole[stop + 1 :]]
+        torch.testing.assert_close(twin.state_dict(), model.state_dict(), atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", ["world_model", "mlp"])
-def test_a_policy_learns_what_is_rewarded(game, environment, maps, model, config, kind):
+def test_a_policy_learns_what_is_rewarded(game, environment, maps, model, config, kind, device):
     def simulator(*arguments):
         """The real game, but with a reward for running to the right."""
         real = game.simulator(*arguments)
@@ -131,6 +168,7 @@ def test_a_policy_learns_what_is_rewarded(game, environment, maps, model, config
     config = replace(
         config, steps=20_000, matches=64, gamma=0.5, learning_rate=0.01, opponents={"random": 1}
     )
-    stage = fine_tune(policy, racing, environment, maps, Batch(1, 0), config, pretrained=False)
+    batch = Batch(1, 0, backend=Backend.on(device))
+    stage = fine_tune(policy.to(device), racing, environment, maps, batch, config, pretrained=False)
     shares = [progress.metrics["reward_vs_random"] * 0.08 / 60 for progress in stage]
     assert shares[0] < 0.4 and shares[-1] > 0.65

@@ -1,4 +1,7 @@
-"""Two agents seated in a batch of matches, in the simulator or on a live server."""
+"""Agents seated in a batch of matches, in the simulator or on a live server.
+
+Shapes: M matches, R of them that a policy plays in, S seats, H action heads, L logits.
+"""
 
 import torch
 from torch import Tensor
@@ -6,9 +9,43 @@ from torch import Tensor
 from sparring.agents.agent import Agent
 from sparring.games.interface import GameSpec, Observation
 from sparring.model.choices import Choices
+from sparring.model.policy import Policy, memory_of
+
+
+class Seated:
+    """A policy that does not learn, in some seats of some matches, with its memory of them."""
+
+    def __init__(self, policy: Policy, seats_MS: Tensor) -> None:
+        self._policy, self._rows_R = policy, seats_MS.any(dim=1).nonzero()[:, 0]
+        self._seats_RS = seats_MS[self._rows_R]
+        self.memory = policy.initial_memory(*self._seats_RS.shape)
+
+    def keep(self, matches_M: Tensor) -> None:
+        """Leave the matches that are not marked, for good."""
+        kept = matches_M[self._rows_R].nonzero()[:, 0]
+        self._rows_R, self._seats_RS = self._rows_R[kept], self._seats_RS[kept]
+        self.memory = memory_of(self.memory, kept)
+
+    @torch.no_grad()
+    def act(
+        self, seen_M: Observation, first_M: Tensor, chance: torch.Generator, actions_MSH: Tensor
+    ) -> None:
+        """Sample as in training, into its own seats of `actions_MSH`."""
+        policy, rows_R = self._policy, self._rows_R
+        if not len(rows_R):
+            return
+        everywhere = len(rows_R) == len(first_M)
+        seen_R = seen_M if everywhere else seen_M.map(lambda part: part.index_select(0, rows_R))
+        latents_RSD = policy.step(seen_R, first_M[rows_R], self.memory)
+        logits_RSL, _ = policy.heads(latents_RSD, seen_R.private)
+        chosen_NH = Choices(logits_RSL.flatten(0, 1), policy.spec.heads).sample(chance)
+        chosen_RSH = chosen_NH.unflatten(0, self._seats_RS.shape).to(actions_MSH.dtype)
+        actions_MSH[rows_R] = chosen_RSH.where(self._seats_RS[..., None], actions_MSH[rows_R])
 
 
 class Lineup:
+    """Two agents."""
+
     def __init__(
         self, spec: GameSpec, team1: Agent, team2: Agent, is_team1_MS: Tensor, seed: int
     ) -> None:
@@ -16,7 +53,7 @@ class Lineup:
         self.drivers_MS = torch.where(is_team1_MS, team1.driver, team2.driver).int()
         self._generator = torch.Generator(is_team1_MS.device).manual_seed(seed)
         self._neural = [
-            (agent.policy, seats_MS, agent.policy.initial_memory(*self.shape))
+            Seated(agent.policy, seats_MS)
             for agent, seats_MS in ((team1, is_team1_MS), (team2, ~is_team1_MS))
             if agent.policy is not None
         ]
@@ -25,13 +62,14 @@ class Lineup:
     def needs_observations(self) -> bool:
         return bool(self._neural)
 
-    @torch.no_grad()
+    def keep(self, matches_M: Tensor) -> None:
+        """Spend no more thought on the matches that are not marked."""
+        for seated in self._neural:
+            seated.keep(matches_M)
+
     def act(self, observation_M: Observation, first_M: Tensor) -> Tensor:
-        """Actions MSH, sampled as in training. `first_M` wipes the memory of a new match."""
+        """Actions MSH. `first_M` wipes the memory of a new match."""
         actions_MSH = self.drivers_MS.new_zeros(*self.shape, len(self.spec.heads))
-        for policy, seats_MS, memory in self._neural:
-            latents_MSD = policy.step(observation_M, first_M, memory)
-            logits_MSL, _ = policy.heads(latents_MSD, observation_M.private)
-            chosen_NH = Choices(logits_MSL.flatten(0, 1), self.spec.heads).sample(self._generator)
-            actions_MSH = chosen_NH.view_as(actions_MSH).where(seats_MS[..., None], actions_MSH)
+        for seated in self._neural:
+            seated.act(observation_M, first_M, self._generator, actions_MSH)
         return actions_MSH

@@ -22,15 +22,23 @@ def team1_seats(game: Game, seats: int, numbers_M: Tensor) -> Tensor:
 
 
 def play_matches(
-    game: Game, environment: EnvironmentConfig, maps: Maps, teams: tuple[Agent, Agent], batch: Batch
+    game: Game,
+    environment: EnvironmentConfig,
+    maps: Maps,
+    teams: tuple[Agent, Agent],
+    batch: Batch,
+    swap: bool = False,
 ) -> Stage[list[MatchResult]]:
-    """Play `batch.matches` matches, in as many parts as fit. Progress counts matches."""
+    """Play `batch.matches` matches, in as many parts as fit. Progress counts matches.
+
+    With `swap`, each team has the seats that the other would have had.
+    """
     seats, device = environment.max_ships, batch.backend.device
     decisions, at_once = game.match_decisions(environment), SEATS_AT_ONCE[device.type] // seats
     results: list[MatchResult] = []
     for first in range(0, batch.matches, at_once):
         count = min(at_once, batch.matches - first)
-        ours_MS = team1_seats(game, seats, torch.arange(first, first + count, device=device))
+        ours_MS = team1_seats(game, seats, torch.arange(first, first + count, device=device)) ^ swap
         lineup = Lineup(game.spec, *teams, ours_MS, batch.seed + first)
         part = replace(batch, matches=count, first_match=first, observe=lineup.needs_observations)
         simulator = game.simulator(environment, maps, part)
@@ -45,6 +53,9 @@ def play_matches(
             kills_MS = outcome.kills.where(playing_M[:, None], kills_MS)
             playing_M &= outcome.ended == RUNNING
             if decision % 25 == 0:
+                if not playing_M.any():
+                    break
+                lineup.keep(playing_M)
                 yield Progress(first + count * decision // decisions, batch.matches)
         columns = (
             results_MS.masked_fill(~ours_MS, -1).amax(dim=1),

@@ -24,12 +24,13 @@ from sparring.model.world_model import WorldModel
 from sparring.modes.collect import collect_data
 from sparring.modes.context import Context
 from sparring.modes.evaluate import evaluate
-from sparring.modes.machine import check_ppo_fits
 from sparring.modes.schema import PRETRAINED_ARMS, SCRATCH, Config
-from sparring.modes.train import model_size, ppo_stage, starting_policy
+from sparring.modes.train import ppo_stage, starting_policy
 from sparring.modes.train_wm import pretrain_model
+from sparring.modes.tuning import check_tuning
 from sparring.progress import Progress, finish
 from sparring.training.ppo import fine_tune
+from sparring.training.ppo_config import SELF
 
 MEASURED_AT = (1 / 32, 1 / 16, 1 / 8, 1 / 4, 3 / 8, 1 / 2, 3 / 4, 1)  # shares of an arm's steps
 
@@ -58,12 +59,14 @@ def run(context: Context) -> None:
 
 
 def _check_ahead(context: Context) -> None:
-    config, seats = context.config, context.environment.max_ships
+    config = context.config
     if config.world_model.data or config.train.rl.start:
         raise SparringError(
             "mode=ablation makes its own data and weights, to time them: "
             "leave out world_model.data and train.rl.start"
         )
+    if config.league.generations:
+        raise SparringError("mode=ablation measures plain PPO: leave out league.generations")
     if config.world_model.scheduler.is_range_test:
         raise SparringError("mode=ablation needs world_model.scheduler.type=warmup_constant")
     if "dynamics" in config.ablation.arms and not config.world_model.state_weight:
@@ -71,8 +74,7 @@ def _check_ahead(context: Context) -> None:
     for arm in config.ablation.arms:
         own = _arm_config(config, arm, context.out)
         own.train.check(context.game)
-        size = model_size(own, context.device)
-        check_ppo_fits(context.game.spec, seats, size, own.train.rl, context.device)
+        check_tuning(context, own)
 
 
 def _compile(context: Context) -> None:
@@ -85,7 +87,8 @@ def _compile(context: Context) -> None:
     transitions.player_features(snapshot.players, snapshot.map_ids)
     transitions.flights(snapshot, simulator.outcome.actions)
     policy = WorldModel(game.spec, context.config.world_model.model(context.device.type == "cuda"))
-    rl, batch = replace(context.config.train.rl.ppo(), steps=1), context.batch("ppo", 2)
+    rl = replace(context.config.train.rl.ppo(), steps=1, opponents={SELF: 1})
+    batch = context.batch("ppo", 2)
     finish(fine_tune(policy.to(context.device), game, context.environment, maps, batch, rl, False))
 
 
@@ -135,7 +138,7 @@ def _measure(
     collect_seconds *= arm in PRETRAINED_ARMS
     pretrained = pretrain_model(context, data) if arm in PRETRAINED_ARMS else None
     pretrain_seconds = time.perf_counter() - started
-    policy, from_weights = starting_policy(context, pretrained)
+    policy, start = starting_policy(context, pretrained)
     checkpoints: list[tuple[int, float, Policy]] = []
     due = list(MEASURED_AT)
 
@@ -150,7 +153,7 @@ def _measure(
 
     keep(0)
     weights = model_path(context.out, config.game, FINE_TUNED, context.run_name)
-    context.follow("ppo", "steps", ppo_stage(context, policy, from_weights, weights), watch)
+    context.follow("ppo", "steps", ppo_stage(context, policy, start, weights), watch)
     points = []
     for steps, seconds, checkpoint in checkpoints:
         teams = Agent(arm, EXTERNAL, checkpoint), opponent

@@ -14,7 +14,8 @@ from sparring.model.world_model import WorldModel
 from sparring.modes.context import Context
 from sparring.modes.machine import check_ppo_fits, memory_bytes, ppo_bytes, seat_bytes
 from sparring.modes.schema import SIZES
-from sparring.training.ppo import SELF, PpoConfig, fine_tune
+from sparring.training.ppo import fine_tune
+from sparring.training.ppo_config import SELF, PpoConfig
 
 REPEATS = 5
 SIMULATED_MATCHES = 1024

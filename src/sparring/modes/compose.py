@@ -53,10 +53,13 @@ NAME_KEYS = (  # in any case
     "world_model.optimizer",
     "train.rl.policy_type",
     "train.rl.recipe",
+    "train.rl.rewards.preset",
+    "league.selection",
     "logging.wandb_mode",
 )
 MIX_KEY = "train.rl.opponents"
-OPEN_KEYS = r"train\.rl\.(tuned\.(world_model|scratch|mlp)\.)?opponents"  # they take new keys
+# These take new keys.
+OPEN_KEYS = r"train\.rl\.((tuned\.\w+\.)?opponents|rewards\.(presets|weights))"
 
 
 def config_folder() -> Path:

@@ -29,7 +29,7 @@ from sparring.provenance import Provenance
 from sparring.training.metrics import MetricLog
 
 # Each use of the seed gets a stream of its own, so that evaluation never replays training.
-STREAMS = ("collect", "ppo", "evaluate", "live")
+STREAMS = ("collect", "ppo", "evaluate", "live", "league")
 TRAINING_STAGES = ("collect", "pretrain", "ppo")
 
 
@@ -130,7 +130,10 @@ class Context:
                     return result
                 show(progress)
                 if progress.metrics or progress.curves:
-                    self.log.write(name, progress.done, progress.metrics, progress.curves)
+                    logged_as = progress.stage or name
+                    self.log.write(logged_as, progress.done, progress.metrics, progress.curves)
+                if progress.note:
+                    self.say(progress.note)
                 watch(progress)
                 self.journal.note(name, progress, resumable=name in TRAINING_STAGES)
 

@@ -12,7 +12,7 @@ import torch
 from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
 from sparring.model.policy import ModelConfig
-from sparring.training.ppo import PpoConfig
+from sparring.training.ppo_config import PpoConfig
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 

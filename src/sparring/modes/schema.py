@@ -11,7 +11,8 @@ from sparring.live.interface import LiveConfig
 from sparring.model.policy import ModelConfig
 from sparring.training.checkpoints import CheckpointConfig
 from sparring.training.collection import SkillConfig
-from sparring.training.ppo import PpoConfig
+from sparring.training.pool import LeagueConfig
+from sparring.training.ppo_config import PpoConfig
 from sparring.training.pretraining import PretrainingConfig
 from sparring.training.trackers import LoggingConfig
 
@@ -242,6 +243,7 @@ class Config:
     world_model: WorldModelSettings
     eval_wm: RolloutSettings
     train: TrainSettings
+    league: LeagueConfig
     ablation: AblationSettings
     live: LiveConfig
     logging: LoggingConfig
@@ -272,6 +274,7 @@ class Config:
             raise SparringError("world_model.data must be a file, a folder or a glob, or a list")
         self.world_model.model(on_gpu=False)
         self.train.check(game)
+        self.league.check(game, self.train.rl)
         self.eval_wm.check()
         self.ablation.check()
         self.live.check()

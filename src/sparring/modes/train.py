@@ -4,8 +4,6 @@ from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
-import torch
-
 from sparring.agents.agent import FINE_TUNED, find_weights, model_path
 from sparring.data.sources import find_data_sets
 from sparring.errors import SparringError
@@ -13,19 +11,18 @@ from sparring.files import write_json
 from sparring.live.interface import has_wire, load_wire
 from sparring.live.validator import Validation, Validator
 from sparring.model.mlp import Mlp
-from sparring.model.policy import ModelConfig, Policy
+from sparring.model.policy import Policy
 from sparring.model.weights import load_policy
 from sparring.model.world_model import WorldModel
 from sparring.modes import validate
 from sparring.modes.collect import collect_data
 from sparring.modes.context import Context
 from sparring.modes.evaluate import describe_maps, evaluate
-from sparring.modes.machine import check_ppo_fits
-from sparring.modes.schema import SCRATCH, Config
+from sparring.modes.schema import SCRATCH
 from sparring.modes.train_wm import pretrain_model
+from sparring.modes.tuning import check_tuning, model_size, tuning_stage
 from sparring.progress import Progress, Stage
 from sparring.training.keeper import keep_weights
-from sparring.training.ppo import fine_tune
 
 
 def run(context: Context) -> None:
@@ -86,25 +83,17 @@ def _check_ahead(context: Context, pretraining: bool) -> None:
             wire.reach(config.live.url)
     if (train.rl.start or not pretraining) and not context.journal.is_done("ppo"):
         starting_policy(context, None)
-    seats, size = context.environment.max_ships, model_size(config, context.device)
-    check_ppo_fits(context.game.spec, seats, size, train.rl, context.device)
+    check_tuning(context, config)
 
 
-def model_size(config: Config, device: torch.device) -> ModelConfig:
-    rl = config.train.rl
-    if rl.policy_type == Mlp.kind:
-        return ModelConfig(rl.mlp_width, rl.mlp_layers)
-    return config.world_model.model(on_gpu=device.type == "cuda")
-
-
-def starting_policy(context: Context, pretrained: Path | None) -> tuple[Policy, bool]:
-    """The policy, and whether it comes from weights."""
+def starting_policy(context: Context, pretrained: Path | None) -> tuple[Policy, Path | None]:
+    """The policy, and the weights that it comes from."""
     rl, spec = context.config.train.rl, context.game.spec
     is_mlp = rl.policy_type == Mlp.kind
     start = rl.start or (SCRATCH if is_mlp else str(pretrained or "most_recent_bc"))
     if start == SCRATCH:
         size = model_size(context.config, context.device)
-        return (Mlp if is_mlp else WorldModel)(spec, size).to(context.device), False
+        return (Mlp if is_mlp else WorldModel)(spec, size).to(context.device), None
     key = "train.rl.start"
     [path] = context.journal.pinned(key, lambda: [find_weights(start, spec, context.out, key)])
     policy = load_policy(path, spec, context.device)
@@ -112,14 +101,13 @@ def starting_policy(context: Context, pretrained: Path | None) -> tuple[Policy, 
         raise SparringError(
             f"{path} needs train.rl.policy_type={policy.kind}, not {rl.policy_type}"
         )
-    return policy, True
+    return policy, path
 
 
-def ppo_stage(context: Context, policy: Policy, pretrained: bool, weights: Path) -> Stage[None]:
-    train, game, maps = context.config.train, context.game, context.training_maps
-    batch = context.batch("ppo", train.rl.matches)
-    stage = fine_tune(policy, game, context.environment, maps, batch, train.rl.ppo(), pretrained)
-    return keep_weights(stage, policy, weights, context.provenance, train.validation.every_steps)
+def ppo_stage(context: Context, policy: Policy, start: Path | None, weights: Path) -> Stage[None]:
+    resumed, every = context.journal.resumed("ppo"), context.config.train.validation.every_steps
+    stage = tuning_stage(context, policy, start, resumed)
+    return keep_weights(stage, policy, weights, context.provenance, every, resumed)
 
 
 def _tune(context: Context, pretrained: Path | None, weights: Path, url: str | None) -> None:

@@ -56,13 +56,16 @@ def loss_terms(
     ratio_N, advantages_N = log_ratio_N.exp(), flat(lesson.advantages)
     clipped_N = ratio_N.clamp(1 - clip, 1 + clip)
     gain_N = torch.minimum(ratio_N * advantages_N, clipped_N * advantages_N)
+    entropy_NH = choices.entropy()
     terms = {
         "policy_loss": -masked_mean(gain_N, acted_N),
         "value_loss": masked_mean((values_BTS - pick(lesson.returns)).square(), learns_BTS),
-        "entropy": masked_mean(over_heads(choices.entropy()), acted_N),
+        "entropy": masked_mean(over_heads(entropy_NH), acted_N),
         "approx_kl": masked_mean(ratio_N - 1 - log_ratio_N, acted_N),
         "clipped_share": masked_mean(clipped_N != ratio_N, acted_N),
     }
+    by_head_H = (entropy_NH.detach() * counted_NH).sum(dim=0) / counted_NH.sum(dim=0).clamp(min=1)
+    terms |= {f"entropy_{head.name}": each for head, each in zip(heads, by_head_H, strict=True)}
     if lesson.anchor_logits is not None:
         divergence_NH = choices.divergence_from(Choices(flat(lesson.anchor_logits), heads))
         terms["anchor_kl"] = masked_mean(over_heads(divergence_NH), acted_N)

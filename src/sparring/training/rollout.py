@@ -3,11 +3,13 @@
 Shapes: M matches, T decisions, S seats, H action heads, L logits.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from sparring.agents.lineup import Seated
 from sparring.games.interface import EXTERNAL, RUNNING, Observation, Simulator
 from sparring.model.choices import Choices, effective
 from sparring.model.policy import Memory, Policy
@@ -31,6 +33,7 @@ class Rollout:
     log_probs: Tensor  # of each head's action
     values: Tensor
     rewards: Tensor
+    terms: Tensor
     ended: Tensor  # (M, T)
     results: Tensor
 
@@ -38,8 +41,17 @@ class Rollout:
 class Actor:
     """Holds the matches and the policy's memory of them, from one segment to the next."""
 
-    def __init__(self, policy: Policy, simulator: Simulator, length: int, seed: int) -> None:
-        self.policy, self.simulator, self.length = policy, simulator, length
+    def __init__(
+        self,
+        policy: Policy,
+        simulator: Simulator,
+        length: int,
+        seed: int,
+        learns_MS: Tensor | None = None,
+        rivals: Sequence[Seated] = (),
+    ) -> None:
+        """The policy plays `learns_MS`, which by default are all the EXTERNAL seats."""
+        self.policy, self.simulator, self.length, self._rivals = policy, simulator, length, rivals
         self.memory = policy.initial_memory(*simulator.drivers.shape)
         self.generator = torch.Generator(policy.device).manual_seed(seed)
         self._first_M = torch.ones_like(simulator.outcome.ended, dtype=torch.bool)
@@ -53,7 +65,7 @@ class Actor:
 
         self.rollout = Rollout(
             memory=tuple(map(torch.zeros_like, self.memory)),
-            learns=simulator.drivers == EXTERNAL,
+            learns=simulator.drivers == EXTERNAL if learns_MS is None else learns_MS,
             observation=simulator.observation.map(timed),
             first=timed(self._first_M),
             map_ids=timed(snapshot.map_ids),
@@ -64,6 +76,7 @@ class Actor:
             log_probs=timed(outcome.actions.float()),
             values=timed(outcome.rewards),
             rewards=timed(outcome.rewards),
+            terms=timed(outcome.terms),
             ended=timed(outcome.ended),
             results=timed(outcome.results),
         )
@@ -81,7 +94,7 @@ class Actor:
             out.first[:, t], out.map_ids[:, t] = self._first_M, simulator.snapshot.map_ids
             out.players[:, t] = simulator.snapshot.players
             out.values[:, t], out.log_probs[:, t] = self._decide()
-            out.actions[:, t] = outcome.actions
+            out.actions[:, t], out.terms[:, t] = outcome.actions, outcome.terms
             out.rewards[:, t], out.ended[:, t] = outcome.rewards, outcome.ended
             out.results[:, t], out.next_players[:, t] = outcome.results, outcome.players
             self.limits.note(t)
@@ -96,6 +109,11 @@ class Actor:
         self.limits.fill(next_values_MTS, out.ended)
         return next_values_MTS
 
+    def tensors(self) -> list[Tensor]:
+        """All that one segment hands on to the next, besides the generator."""
+        theirs = (part for rival in self._rivals for part in rival.memory)
+        return [*self.simulator.tensors(), self._first_M, *self.memory, *theirs]
+
     def _decide_once(self) -> tuple[Tensor, Tensor]:
         """Play one decision. Returns the values MS before it, and its log probabilities MSH."""
         policy, seen, outcome = self.policy, self.simulator.observation, self.simulator.outcome
@@ -103,7 +121,10 @@ class Actor:
         logits_MSL, values_MS = policy.heads(latents_MSD, seen.private)
         choices = Choices(logits_MSL.flatten(0, 1), policy.spec.heads)
         actions_NH = choices.sample(self.generator)
-        self.simulator.step(actions_NH.view(outcome.actions.shape))
+        actions_MSH = actions_NH.view(outcome.actions.shape)
+        for rival in self._rivals:
+            rival.act(seen, self._first_M, self.generator, actions_MSH)
+        self.simulator.step(actions_MSH)
         torch.ne(outcome.ended, RUNNING, out=self._first_M)
         return values_MS, choices.log_prob(actions_NH).unflatten(0, values_MS.shape)
 

@@ -84,7 +84,7 @@ class DogfightTransitions(Transitions):
         return Flights(rows_Q, slots_Q, seats_Q1[:, 0], bullets_QF, torch.cat(features, dim=1))
 
     def flight_changes(self, flights: Flights, before: Snapshot, after: Snapshot) -> Changes:
-        # A bullet is known by its owner and its age: a slot may be freed and filled in one decision.
+        # A bullet is known by its owner and its age: its slot may change hands in one decision.
         slots, due_Q = before.projectiles.shape[1], flights.states[:, s.TICKS_LEFT] - TICKS
         launching_Q = flights.slots >= slots
         owners_Q = torch.where(

@@ -1,0 +1,76 @@
+"""The PPO stage of a training run: a league, or one round against a fixed mix."""
+
+import functools
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+
+from sparring.agents.agent import Agent, find_weights
+from sparring.agents.registry import Registry
+from sparring.model.mlp import Mlp
+from sparring.model.policy import ModelConfig, Policy
+from sparring.modes.context import Context
+from sparring.modes.machine import check_ppo_fits
+from sparring.modes.schema import Config
+from sparring.progress import Stage, State
+from sparring.training.league import Arena, League
+from sparring.training.ppo import Trainer, fine_tune
+from sparring.training.ppo_config import SELF
+
+
+def model_size(config: Config, device: torch.device) -> ModelConfig:
+    rl = config.train.rl
+    if rl.policy_type == Mlp.kind:
+        return ModelConfig(rl.mlp_width, rl.mlp_layers)
+    return config.world_model.model(on_gpu=device.type == "cuda")
+
+
+def check_tuning(context: Context, config: Config) -> None:
+    """Refuse, before the first stage, opponents or sizes of match that PPO could not have."""
+    game, environment = context.game, context.environment
+    seats = environment.max_ships
+    if config.league.generations:
+        seats = max(config.league.seats(game, seats))
+        game.check(replace(environment, max_ships=seats))
+    else:
+        _named_opponents(context, config)
+    size = model_size(config, context.device)
+    check_ppo_fits(game.spec, seats, size, config.train.rl, context.device)
+
+
+def tuning_stage(
+    context: Context, policy: Policy, start: Path | None, resumed: State | None
+) -> Stage[None]:
+    """`start` is the file that the policy came from."""
+    config, game, maps = context.config, context.game, context.training_maps
+    ppo, batch = config.train.rl.ppo(), context.batch("ppo", config.train.rl.matches)
+    environment, pretrained = context.environment, start is not None
+    if not config.league.generations:
+        frozen = _named_opponents(context, config)
+        return fine_tune(policy, game, environment, maps, batch, ppo, pretrained, resumed, frozen)
+    registry = Registry(context.out, game.spec)
+    known = {registry.path(each.id).resolve(): each for each in registry.generations()}
+    league = League(
+        Trainer(policy, game, maps, batch, ppo, pretrained),
+        # Choosing among candidates is training too, so the held-out maps stay out of it.
+        Arena(game, environment, maps, context.batch("league", 1)),
+        config.league,
+        functools.partial(registry.add, provenance=context.provenance, run=context.run_name),
+        known.get(start.resolve(), str(start)) if start else None,
+    )
+    return league.run(ppo.steps, resumed)
+
+
+def _named_opponents(context: Context, config: Config) -> dict[str, Agent]:
+    """Each under the name that it was given, which its metrics then have."""
+    key, spec, agents = "train.rl.opponents", context.game.spec, {}
+    for name in config.train.rl.opponents:
+        if name != SELF:
+            agent = context.agent(name, key)
+            if agent.policy is not None:  # `best`, for one, may be another by the time of a resume
+                found = [find_weights(name, spec, context.out, key)]
+                [path] = context.journal.pinned(f"{key}.{name}", found.copy)
+                agent = context.agent(str(path), key)
+            agents[name] = replace(agent, name=name)
+    return agents
