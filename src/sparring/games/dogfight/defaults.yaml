@@ -1,6 +1,6 @@
 # What dogfight changes in configs/config.yaml. A row of 4v4 holds four times the seats of a 1v1.
 collect:
-  massive: {rows: 150000}
+  massive: {rows: 100000}
 
 world_model:
   lanes: 8
@@ -9,8 +9,8 @@ world_model:
 
 train:
   rl:
-    tuned:  # self-play teaches twice as much for its time, since every seat learns
-      world_model: {steps: 4000000, state_weight: 0.0, opponents: {self: 0.5, expert: 0.5}}
+    tuned:
+      world_model: {opponents: {self: 0.5, expert: 0.5}}
       scratch: {opponents: {self: 0.3, expert: 0.45, chaser: 0.25}}
       mlp: {opponents: {self: 0.3, expert: 0.45, chaser: 0.25}}
     matches: 128

@@ -17,8 +17,10 @@ from sparring.games.transitions import Changes, Flights, Forecast, Transitions
 MOTION = ("ahead", "right", "ahead_speed", "right_speed")
 SHIP_MOTION = (*MOTION, "power", "slip")
 SHIP_EVENTS, BULLET_EVENTS = ("fired", "hurt"), ("hit",)
-SHIP_FEATURES = ("speed", "speed_squared", "slow", "power", "low_power", "full_power", "alive")
-SHIP_FEATURES += tuple(f"reload_{ticks}" for ticks in range(s.TICKS_PER_DECISION))
+SHIP_FEATURES = (
+    *("speed", "speed_squared", "slow", "power", "low_power", "full_power", "alive"),
+    *(f"reload_{ticks}" for ticks in range(s.TICKS_PER_DECISION)),
+)
 BULLET_FEATURES = ("target_ahead", "target_aside", "target_near", "reach", "launching")
 
 # Motion's units: what a sharp turn does in a decision, about.
