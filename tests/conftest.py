@@ -1,5 +1,6 @@
 import importlib.util
 import os
+import shutil
 import subprocess
 import sys
 from dataclasses import replace
@@ -15,6 +16,8 @@ from sparring.model.world_model import WorldModel
 from sparring.progress import finish
 from sparring.provenance import Provenance
 from sparring.training.collection import SkillConfig, collect
+
+TESTS = Path(__file__).parent
 
 
 @pytest.fixture(scope="session")
@@ -60,22 +63,47 @@ def model(game):
 
 @pytest.fixture(scope="session")
 def cuda_results(tmp_path_factory):
-    """The CUDA simulator, the PTX compiler and Triton's interpreter each need a process."""
-    if not all(importlib.util.find_spec(name) for name in ("numba_cuda", "mamba_ssm")):
+    """Triton's interpreter needs a process."""
+    if not importlib.util.find_spec("mamba_ssm"):
         pytest.skip("needs the gpu extra")
-    folder, tests = tmp_path_factory.mktemp("cuda"), Path(__file__).parent
-    simulated = {"NUMBA_ENABLE_CUDASIM": "1", "NUMBA_BOUNDSCHECK": "1"}
-    checks = (
-        ([tests / "kernels/cuda_checks.py", "simulate"], simulated),
-        ([tests / "kernels/cuda_checks.py", "compile"], {}),
-        ([tests / "model/interpret_kernels.py"], {}),
-    )
-    running = [
-        subprocess.Popen([sys.executable, *command, folder], env=os.environ | variables)
-        for command, variables in checks
-    ]
-    assert [process.wait() for process in running] == [0, 0, 0]
+    folder, script = tmp_path_factory.mktemp("cuda"), TESTS / "model/interpret_kernels.py"
+    subprocess.run([sys.executable, script, folder], check=True)
     return folder
+
+
+@pytest.fixture(scope="session")
+def register():
+    def register(folder, package, games):
+        """Write what an installer would, for modules that are in `folder` already."""
+        info = folder / f"{package.replace('-', '_')}-1.dist-info"
+        info.mkdir()
+        (info / "METADATA").write_text(f"Name: {package}\nVersion: 1\n")
+        lines = [f"{name} = {value}" for name, value in games.items()]
+        (info / "entry_points.txt").write_text("\n".join(["[sparring.games]", *lines]))
+
+    return register
+
+
+@pytest.fixture(scope="session")
+def plugin_folder(tmp_path_factory, register):
+    """The example, built and installed, and the games of fixtures/dodgeball.py."""
+    source, folder = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("plugins")
+    shutil.copytree(TESTS.parent / "examples/sumo", source, dirs_exist_ok=True)  # builds litter
+    install = [os.environ.get("UV", "uv"), "pip", "install", "--offline", "--no-build-isolation"]
+    subprocess.run([*install, "--python", sys.executable, "--target", folder, source], check=True)
+    shutil.copy(TESTS / "fixtures/dodgeball.py", folder)
+    names = ("dodgeball", "overreach", "wide", "rounding", "mistyped")
+    register(folder, "dodgeball", {name: f"dodgeball:{name.upper()}" for name in names})
+    return folder
+
+
+@pytest.fixture(scope="module")
+def plugins(plugin_folder):
+    """Puts them on the path, here and in subprocesses."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(plugin_folder)
+        patch.setenv("PYTHONPATH", str(plugin_folder), prepend=os.pathsep)
+        yield
 
 
 def pytest_configure():

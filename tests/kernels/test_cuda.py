@@ -1,44 +1,67 @@
-import importlib.util
-import re
-import runpy
-from pathlib import Path
+"""The contract's CUDA checks, on every game."""
+
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
-import torch
 
-from sparring.kernels.launch import CPU, Backend
+from sparring.contract import cuda
+from sparring.contract.trial import Trial
+from sparring.games.registry import game_names, load_game
+from sparring.kernels.launch import Backend
 
-SCRIPT = Path(__file__).with_name("cuda_checks.py")
-play = runpy.run_path(str(SCRIPT))["play"]
+GAMES = sorted({*game_names(), "sumo", "dodgeball"})
+TRACES = {"towerfall": "traces-small.jsonl.gz", "dogfight": "dogfight-traces.jsonl.gz"}
+MORE_KERNELS = {"towerfall": 3, "dogfight": 1}  # besides the step and the observation
 
-pytestmark = pytest.mark.skipif(
-    importlib.util.find_spec("numba_cuda") is None, reason="needs the gpu extra"
-)
-
-
-def test_the_cuda_simulator_stays_in_bounds_and_equals_the_cpu(cuda_results):
-    simulated, expected = torch.load(cuda_results / "simulated.pt"), play(CPU)
-    assert len(simulated) == len(expected) > 20
-    for ours, theirs in zip(simulated, expected, strict=True):
-        assert torch.equal(ours, theirs)
+pytestmark = pytest.mark.skipif(not cuda.has_cuda_compiler(), reason="needs the gpu extra")
+each_game = pytest.mark.parametrize("name", GAMES)
 
 
-@pytest.mark.parametrize("kernel", ["step", "observe", "tick", "players", "shots"])
-def test_kernels_compile_for_sm_90_without_64_bit_floats_or_allocation(cuda_results, kernel):
-    ptx = (cuda_results / f"{kernel}.ptx").read_text()
-    assert ".target sm_90" in ptx and ".entry" in ptx and "sqrt.rn.f32" in ptx
-    assert set(re.findall(r"\S*\.f64\S*", ptx)) == set()
-    assert "fma." not in ptx and "mul.f32" not in ptx  # the assembler may fuse one without `.rn`
-    assert "malloc" not in ptx and "NRT_" not in ptx
+@pytest.fixture(scope="module")
+def trials(plugins):
+    games = {name: load_game(name) for name in GAMES}
+    return {
+        name: Trial(game, replace(game.default_environment(), max_ships=4))
+        for name, game in games.items()
+    }
+
+
+@pytest.fixture(scope="module")
+def simulated(trials):
+    """Played by other processes, one after another, while this one compiles."""
+    with ThreadPoolExecutor(1) as pool:
+        yield {name: pool.submit(cuda.play_checked, trial) for name, trial in trials.items()}
+
+
+@each_game
+@pytest.mark.emulated
+@pytest.mark.usefixtures("simulated")
+def test_kernels_compile_for_sm_90_without_64_bit_floats_or_allocation(trials, traces, name):
+    recordings = traces.with_name(TRACES[name]) if name in TRACES else None
+    compiled = cuda.compile_kernels(trials[name], recordings)
+    assert {"step_match", "observe_match"} <= set(compiled)
+    assert len(compiled) == 2 + MORE_KERNELS.get(name, 0)
+    for ptx in compiled.values():
+        assert ".target sm_90" in ptx and ".entry" in ptx and "sqrt.rn.f32" in ptx
+
+
+@each_game
+@pytest.mark.emulated
+def test_the_cuda_simulator_stays_in_bounds_and_equals_the_cpu(trials, simulated, name):
+    played = simulated[name].result()
+    assert sum(key.startswith("tensors") for key in played) > 20
+    cuda.require_as_on_cpu(trials[name], played)
+
+
+@each_game
+@pytest.mark.gpu
+def test_a_gpu_plays_like_the_cpu_bit_for_bit(trials, name):
+    cuda.gpu(trials[name], Backend.on("cuda"))
 
 
 @pytest.mark.gpu
-def test_a_gpu_plays_like_the_cpu_bit_for_bit():
-    for on_gpu, on_cpu in zip(play(Backend.on("cuda"), 200), play(CPU, 200), strict=True):
-        torch.testing.assert_close(on_gpu, on_cpu, atol=0, rtol=0)
-
-
-@pytest.mark.gpu
-def test_a_gpu_replays_the_recordings(game, traces):
-    replay = game.replay(traces, Backend.on("cuda"))
+@pytest.mark.parametrize("name", TRACES)
+def test_a_gpu_replays_the_recordings(traces, name):
+    replay = load_game(name).replay(traces.with_name(TRACES[name]), Backend.on("cuda"))
     assert replay.ticks_matched >= 0.999 * replay.ticks

@@ -20,3 +20,11 @@ def test_arguments_become_words():
 
 def test_no_matches_launch_nothing():
     OBSERVE.bind(Backend.on("cuda"), 0)()
+
+
+def test_an_empty_tensor_has_one_type_and_as_many_words_as_any_other():
+    strided = Backend(CPU.device, cuda=True)
+    for shape in ((2, 0), (0, 0), (0, 5)):
+        assert {kinds(strided.zeros(count, *shape)) for count in (1, 9)} == {("float32", 3, "A")}
+    packed = np.array(words(strided.zeros(9, 2, 0)), np.uint64).tolist()  # as the driver does
+    assert packed[:8] == [0, 0, 0, 4, 0, 9, 2, 0] and len(packed) == 11

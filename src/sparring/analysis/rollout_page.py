@@ -34,14 +34,14 @@ def rollout_page(
 <p><code>{escape(weights)}</code></p>
 <p>After {context} decisions of context, the model ran {steps} decisions
 ({steps * spec.decision_seconds:.3g} s) on its own predictions, given only the recorded actions and
-the map. A new projectile starts as its action aims it. The model's players were
-<b>{result.errors[MODEL][WHOLE]:.1f} px</b> from the true ones, on
+the map. The model's players were <b>{result.errors[MODEL][WHOLE]:.1f} px</b> from the true ones, on
 average, and the better baseline's were <b>{result.baseline(WHOLE):.1f} px</b>. That is over
 {result.rows:,} rows of {result.windows:,} windows, on {escape(which_maps)}. A window stops counting
 at a respawn or at the end of its match.</p>
 {_table(result)}
 <h2>Error by step</h2>
-<p>Distances are taken across the wrap. Constant velocity includes the game's gravity.</p>
+<p>Distances are taken across the wrap. Constant velocity includes any gravity that the game
+declares.</p>
 {_embedded(figures.error_by_step(result), "steps")}
 <h2>Error by feature</h2>
 <p>The mean absolute error of each field of a player, in its own units, by decisions predicted.</p>

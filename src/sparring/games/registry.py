@@ -1,15 +1,69 @@
-"""Finds games by entry point."""
+"""Finds games by entry point. Only the game that is asked for is imported."""
 
 import functools
-from importlib.metadata import entry_points
+import logging
+import traceback
+from importlib.metadata import EntryPoint, entry_points
 
-from sparring.errors import check_choice
+from sparring.errors import SparringError, check_choice
 from sparring.games.interface import Game
+from sparring.games.spec_check import check_spec
+
+GROUP = "sparring.games"
+
+
+def game_names() -> list[str]:
+    return sorted({name.lower() for name in entry_points(group=GROUP).names})
+
+
+def load_game(name: str) -> Game:
+    """By its name, in any letter case."""
+    return _load(name.lower())
 
 
 @functools.cache
-def load_game(name: str) -> Game:
-    games = entry_points(group="sparring.games")
-    check_choice("game", name, sorted(games.names))
-    game: Game = games[name].load()()
+def _load(name: str) -> Game:
+    entry = _entry(name)
+    try:
+        found = entry.load()
+        game = found() if isinstance(found, type) and issubclass(found, Game) else found
+        if not isinstance(game, Game):
+            raise SparringError(f"{entry.value} is not a Game")
+        check_spec(game.spec)
+        if game.spec.name != name:
+            raise SparringError(f"it calls itself {game.spec.name}, unlike its entry point")
+        game.check(game.default_environment())
+    except (Exception, SystemExit) as error:  # a plug-in's own code may raise anything
+        raise SparringError(
+            f"game={name}, of the package {_package(entry)}, failed to load: "
+            + describe_failure(error, entry.value)
+        ) from error
     return game
+
+
+def describe_failure(error: BaseException, module: str) -> str:
+    """One line, with the last place that the error passed in the package of `module`."""
+    text = str(error) if isinstance(error, SparringError) else f"{type(error).__name__}: {error}"
+    package, place = module.replace(":", ".").partition(".")[0], ""
+    for frame, line in traceback.walk_tb(error.__traceback__):
+        if frame.f_globals.get("__name__", "").partition(".")[0] == package:
+            place = f" ({frame.f_code.co_filename}, line {line})"
+    return " ".join(text.split()) + place
+
+
+def _entry(name: str) -> EntryPoint:
+    check_choice("game", name, game_names())
+    entries = [entry for entry in entry_points(group=GROUP) if entry.name.lower() == name]
+    if len(entries) == 1:
+        return entries[0]
+    packages = " and ".join(sorted(map(_package, entries)))
+    clash = f"game={name} is registered by the packages {packages}"
+    for entry in entries:
+        if _package(entry) == "sparring":
+            logging.getLogger(__name__).warning("%s: Sparring's own is used", clash)
+            return entry
+    raise SparringError(f"{clash}: uninstall one, or rename its game")
+
+
+def _package(entry: EntryPoint) -> str:
+    return entry.dist.name if entry.dist else entry.value

@@ -30,11 +30,9 @@ class Dynamics(nn.Module):
             2 * width,
             len(spec.player_motion + spec.player_events),
         )
-        self.projectile = _head(
-            len(spec.projectile_features) + self.joined,
-            2 * width,
-            len(spec.projectile_motion + spec.projectile_events),
-        )
+        inputs = len(spec.projectile_features) + self.joined
+        outputs = len(spec.projectile_motion + spec.projectile_events)
+        self.projectile = _head(inputs, 2 * width, outputs) if outputs else None
 
     def join(self, latents_NSD: Tensor, actions_NSH: Tensor) -> Tensor:
         """Each seat's latent, its action, and the mean of the other seats' actions."""
@@ -48,6 +46,8 @@ class Dynamics(nn.Module):
         return predicted_NSF
 
     def predict_flights(self, joined_NSF: Tensor, flights: Flights) -> Tensor:
+        if self.projectile is None:
+            return flights.features[:, :0]
         seats_Q = flights.rows * joined_NSF.shape[1] + flights.seats
         targets_QF = joined_NSF.flatten(0, 1).index_select(0, seats_Q)
         predicted_QF: Tensor = self.projectile(torch.cat((flights.features, targets_QF), dim=1))
@@ -68,11 +68,15 @@ def change_loss(predicted_F: Tensor, changes: Changes, counted: Tensor) -> Tenso
     """Huber loss on motion plus cross-entropy on events, over the `counted` valid entries."""
     sizes = [changes.motion.shape[-1], changes.events.shape[-1]]
     motion_F, events_F = predicted_F.split(sizes, dim=-1)
-    motion = F.smooth_l1_loss(motion_F, changes.motion, reduction="none", beta=HUBER_BETA).mean(-1)
-    events = F.binary_cross_entropy_with_logits(events_F, changes.events, reduction="none").mean(-1)
-    return masked_mean(motion, changes.motion_valid & counted) + masked_mean(
-        events, changes.events_valid & counted
-    )
+    motion_F = F.smooth_l1_loss(motion_F, changes.motion, reduction="none", beta=HUBER_BETA)
+    events_F = F.binary_cross_entropy_with_logits(events_F, changes.events, reduction="none")
+    motion = masked_mean(_mean_of_any(motion_F), changes.motion_valid & counted)
+    return motion + masked_mean(_mean_of_any(events_F), changes.events_valid & counted)
+
+
+def _mean_of_any(values_F: Tensor) -> Tensor:
+    """0 for a game that has no such features."""
+    return values_F.mean(-1) if values_F.shape[-1] else values_F.sum(-1)
 
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:

@@ -48,7 +48,7 @@ class WorldModel(Policy):
         self.dynamics = Dynamics(spec, width)
 
     def output_heads(self) -> list[nn.Module]:
-        return [*super().output_heads(), self.dynamics.player, self.dynamics.projectile]
+        return [*super().output_heads(), *self.dynamics.children()]
 
     def initial_memory(self, matches: int, seats: int) -> Memory:
         states = (block.time.initial_state(seats * matches) for block in self._blocks)

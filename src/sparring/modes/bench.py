@@ -31,7 +31,8 @@ def run(context: Context) -> None:
     check_ppo_fits(spec, seats, model, ppo, context.device)
     context.announce()
     core = replace(context.batch("evaluate", SIMULATED_MATCHES), backend=CPU)
-    _report(context, "sim_ticks_per_s_per_core", _simulator(context, core, "random", observe=False))
+    weakest = _simulator(context, core, spec.scripted[0], observe=False)
+    _report(context, "sim_ticks_per_s_per_core", weakest)
     observed = _simulator(context, core, "expert", observe=True)
     _report(context, "sim_expert_observed_ticks_per_s_per_core", observed)
     _report(context, "ppo_steps_per_s", _ppo(context, ppo))
@@ -42,7 +43,7 @@ def run(context: Context) -> None:
 def _fill_gpu(context: Context, ppo: PpoConfig) -> None:
     spec, seats = context.game.spec, context.environment.max_ships
     for name, most, player, observe in (
-        ("sim_ticks_per_s", GPU_SIMULATED_MATCHES, "random", False),
+        ("sim_ticks_per_s", GPU_SIMULATED_MATCHES, spec.scripted[0], False),
         ("sim_expert_observed_ticks_per_s", GPU_OBSERVED_MATCHES, "expert", True),
     ):
         # A match holds two observations, and state that is smaller than two more.

@@ -23,6 +23,7 @@ modes:
   mode=validate         play them on a live server
   mode=verify           replay recorded matches, given as traces=FILE
   mode=runs             list the runs, or stop one with runs.stop=RUN
+  mode=contract         test that a game keeps to what Sparring needs of it
   mode=bench            time the simulator and PPO on this machine
 
 examples:

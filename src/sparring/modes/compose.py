@@ -154,6 +154,8 @@ def _game_defaults(game: Game, known: list[str]) -> dict[str, Any]:
         changes = game.defaults()
     except yaml.YAMLError as error:
         raise SparringError(f"{source} are not YAML: {error}") from error
+    if not isinstance(changes, dict):
+        raise SparringError(f"{source} must hold settings, as key: value")
     for key in _keys(changes):
         _check_key(key, known, f"{source}: ")
     return changes

@@ -26,6 +26,7 @@ MODES = (
     "evaluate",
     "validate",
     "verify",
+    "contract",
     "runs",
     "bench",
 )

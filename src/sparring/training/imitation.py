@@ -54,7 +54,7 @@ def segment_loss(
     counted_NSH, real_NS = now["action_masks"] & real_N1[..., None], real_N1.expand_as(values_NS)
     surprise_NSH = -choices.log_prob(expert_NSH.flatten(0, 1)).view(expert_NSH.shape)
     # Dodges are a quarter of the choices, but they are what an imitator loses its matches by.
-    threatened_NS1 = observation.edges[:, :, values_NS.shape[1] :, EDGE_PRESENT].amax(2, True)
+    threatened_NS1 = observation.edges[:, :, values_NS.shape[1] :, EDGE_PRESENT].any(2, True)
     weights_NSH = counted_NSH * (1 + (config.threat_weight - 1) * threatened_NS1)
     losses = {
         "action_loss": masked_mean(surprise_NSH, weights_NSH) * len(heads),

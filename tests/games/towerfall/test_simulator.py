@@ -1,10 +1,9 @@
-import tracemalloc
 from dataclasses import replace
 
 import pytest
 import torch
 
-from sparring.games.interface import TIME_LIMIT, Batch
+from sparring.games.interface import Batch
 from sparring.games.towerfall import controller as c
 from sparring.games.towerfall import state as s
 
@@ -25,27 +24,9 @@ def same(ours, theirs):
     return all(torch.equal(one, other) for one, other in zip(ours, theirs, strict=True))
 
 
-def test_a_match_depends_on_neither_threads_nor_batch(game, environment, maps):
-    def run(threads, batch):
-        torch.set_num_threads(threads)
-        return played(start(game, environment, maps, batch, "advanced"), 70).observation
-
-    before = torch.get_num_threads()
-    try:
-        whole = run(1, Batch(400, seed=1))
-        assert same(run(3, Batch(400, seed=1)), whole)
-        assert same(run(1, Batch(5, seed=1, first_match=300)), whole.map(lambda t: t[300:305]))
-        assert not same(run(1, Batch(400, seed=2)), whole)
-    finally:
-        torch.set_num_threads(before)
-
-
-def test_a_restart_keeps_the_last_observation_and_the_score(game, environment, maps):
+def test_a_restart_fills_the_quivers_and_clears_the_arrows(game, environment, maps):
     ended = played(start(game, environment, maps, Batch(64, 0)), 50)
-    longer = played(start(game, replace(environment, match_seconds=9), maps, Batch(64, 0)), 50)
-    assert (ended.outcome.ended == TIME_LIMIT).all() and not longer.outcome.ended.any()
-    assert same(ended.last_observation, longer.observation)
-    assert torch.equal(ended.outcome.kills, longer.outcome.kills) and ended.outcome.kills.any()
+    assert ended.outcome.kills.any()
     fresh = ended.snapshot
     assert (fresh.players[..., s.ARROWS] == 4).all() and not fresh.players[
         ..., s.VX : s.ARROWS
@@ -96,22 +77,6 @@ def test_inputs_arrive_zero_to_three_ticks_late(game, environment, maps):
     assert delays.unique().tolist() == [0, 1, 2, 3]
     medians = [float(ticks_run[delays == delay].median()) for delay in range(4)]
     assert medians == pytest.approx([3.5, 2.5, 1.5, 0.5], abs=0.15)
-
-
-def test_a_step_allocates_nothing_that_grows_with_the_batch(game, environment, maps):
-    simulator = played(start(game, environment, maps, Batch(4096, 0)), 2)
-
-    class NoTorch(torch.overrides.TorchFunctionMode):
-        def __torch_function__(self, function, *_, **__):
-            pytest.fail(f"a step called {function}")
-
-    with NoTorch():
-        simulator.step()
-    tracemalloc.start()
-    simulator.step()
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 16_000
 
 
 def test_actions_of_another_shape_are_refused(game, environment, maps):

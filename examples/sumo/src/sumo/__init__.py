@@ -1,0 +1,1 @@
+"""Sumo on a shrinking ring: an example of a game for Sparring."""

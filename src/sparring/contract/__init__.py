@@ -1,0 +1,1 @@
+"""The test that every game must pass, which `mode=contract` runs."""

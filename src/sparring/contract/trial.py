@@ -1,0 +1,102 @@
+"""Seeded matches of any game, with every kind of driver, for the contract's checks to watch.
+
+Shapes: M matches, S seats, H action heads.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from sparring.errors import SparringError
+from sparring.games.interface import (
+    DEMONSTRATOR,
+    EXTERNAL,
+    Batch,
+    EnvironmentConfig,
+    Game,
+    Simulator,
+)
+from sparring.kernels.launch import MATCHES_PER_THREAD
+
+SEED, MAPS = 5, 4
+THREADS = 3
+MOST_MATCHES = THREADS * MATCHES_PER_THREAD + 16
+BRIEF, LONGEST = 30, 500  # decisions
+
+
+class Trial:
+    """A match's drivers and actions depend on its number alone, as its chance should."""
+
+    def __init__(self, game: Game, environment: EnvironmentConfig) -> None:
+        self.game, self.spec, self.seats = game, game.spec, environment.max_ships
+        self.environment = replace(environment, generated_maps=MAPS)
+        self.maps = game.maps(self.environment, SEED, held_out=False)
+        self.sizes_H = torch.tensor([head.size for head in self.spec.heads])
+        others = [DEMONSTRATOR, *range(len(self.spec.scripted))]
+        drivers = torch.tensor([EXTERNAL] * len(others) + others)
+        self._drivers_MS = drivers[self._draw(-1)[..., 0] % len(drivers)]
+
+    def start(self, batch: Batch, decisions: int = BRIEF) -> Simulator:
+        """Matches with about this time limit."""
+        seconds = max(1, decisions * self.spec.decision_seconds)
+        environment = replace(self.environment, match_seconds=seconds)
+        simulator = self.game.simulator(environment, self.maps, batch)
+        simulator.drivers.copy_(self._drivers_MS[batch.first_match :][: batch.matches])
+        simulator.skills.fill_(0.5)
+        return simulator
+
+    def start_long(self, batch: Batch) -> Simulator:
+        """Long enough, in most games, for players to fall and for matches to be won."""
+        return self.start(batch, min(LONGEST, self.game.match_decisions(self.environment)))
+
+    def actions(self, step: int, batch: Batch, hostile: bool = False) -> Tensor:
+        """MSH. If `hostile`, six in sixteen are out of range, some of them by far."""
+        draws_MSH = self._draw(step)[batch.first_match :][: batch.matches]
+        actions_MSH, kind_MSH = draws_MSH % self.sizes_H, draws_MSH >> 16 & 15
+        if hostile:
+            wrong = (-1, -self.sizes_H - 1, self.sizes_H, 255, -(2**31), 2**31 - 1)
+            for kind, value in enumerate(wrong):
+                actions_MSH = torch.as_tensor(value).where(kind_MSH == kind, actions_MSH)
+        return actions_MSH.int()
+
+    def play(self, batch: Batch, hostile: bool = False, decisions: int = BRIEF) -> Simulator:
+        """Through a restart."""
+        simulator = self.start(batch, decisions)
+        for step in range(simulator.decisions + 10):
+            simulator.step(self.actions(step, batch, hostile))
+        return simulator
+
+    def _draw(self, step: int) -> Tensor:
+        shape, generator = (MOST_MATCHES, self.seats, len(self.sizes_H)), torch.Generator()
+        return torch.randint(1 << 20, shape, generator=generator.manual_seed(step + 1))
+
+
+def visible(simulator: Simulator) -> dict[str, Tensor]:
+    """All that the rest of Sparring reads, by name."""
+    groups = ("snapshot", "observation", "last_observation", "outcome")
+    return {
+        f"{group}.{name}": tensor
+        for group in groups
+        for name, tensor in getattr(simulator, group)._asdict().items()
+    }
+
+
+def require(condition: object, breach: str) -> None:
+    if not condition:
+        raise SparringError(breach)
+
+
+def require_equal(ours: dict[str, Tensor], theirs: dict[str, Tensor], when: str) -> None:
+    """Exactly, for each of `ours`. A NaN is a fault for another check to find."""
+    for name, tensor in ours.items():
+        one, other = tensor.cpu(), theirs[name].cpu()
+        same = torch.equal(one, other) or torch.equal(one.nan_to_num(1e30), other.nan_to_num(1e30))
+        require(same, f"{name} differs {when}")
+
+
+def require_finite(tensors: Iterable[tuple[str, Tensor]]) -> None:
+    for name, tensor in tensors:
+        # A sum is NaN or infinite if any of its terms is, and is quicker to find.
+        require(not tensor.is_floating_point() or tensor.sum().isfinite(), f"{name} is not finite")

@@ -1,0 +1,1 @@
+"""Makes a whole game from four rules and a few names."""

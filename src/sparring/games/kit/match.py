@@ -1,0 +1,216 @@
+"""The kernels around a game's four rules: who plays each seat, the clock, and the restart.
+
+Shapes: M matches, S seats, A projectile slots, K projectiles that a seat sees, H action heads,
+R reward terms, F fields or features.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from sparring.games.interface import (
+    DEMONSTRATOR,
+    EDGE_PRESENT,
+    FINISHED,
+    RUNNING,
+    TIME_LIMIT,
+    Observation,
+    Outcome,
+    Snapshot,
+)
+from sparring.games.lapses import lapse
+from sparring.kernels.chance import Key, below, decision_key, fork
+from sparring.kernels.launch import Kernel
+from sparring.kernels.rule import Array, inline_rule
+from sparring.kernels.scalar import ONE
+
+DECISION, CLOCK = range(2)  # a match's counters; CLOCK runs on through restarts
+EXPERT, LAPSE, START, FIRST_TICK = range(4)  # the streams of one decision
+
+
+class Match(NamedTuple):
+    """All the state of one match."""
+
+    players: Array  # (S, F)
+    projectiles: Array  # (A, F); an empty slot is all zeros
+    private: Array  # (S, F): what only that seat knows
+    teams: Array  # (S,) int32; never written
+    width: float
+    height: float
+
+
+class Score(NamedTuple):
+    """What `play` adds to."""
+
+    rewards: Array  # (S,), in this decision
+    points: Array  # (S,) int32, in the match so far; the team with the most is ahead
+    terms: Array  # (S, R), in this decision
+
+
+class View(NamedTuple):
+    """What one seat sees. `look` finds the features at 0, and every mask true."""
+
+    token: Array  # (F,)
+    edges: Array  # (S + K, F)
+    private: Array  # (F,)
+    masks: Array  # (H,) bool
+
+
+class Rules(NamedTuple):
+    start: Callable[[Match, Key], None]
+    play: Callable[[Match, Array, Score, Key], bool]
+    look: Callable[[Match, int, View], None]
+    expert: Callable[[Match, int, Array, Key], None]
+
+
+class Venue(NamedTuple):
+    sizes: Array  # (maps, 2)
+    teams: Array  # (S,) int32
+
+
+class Setup(NamedTuple):
+    seed: int
+    first_match: int
+    decisions: int  # in a match
+    observe: bool
+    stagger: bool
+
+
+class Table(NamedTuple):
+    """All that a step writes."""
+
+    snapshot: Snapshot
+    drivers: Array  # (M, S) int32
+    skills: Array  # (M, S)
+    spells: Array  # (M, S, H, 2) int32; they run on from one match to the next
+    counters: Array  # (M, 2) int32
+    totals: Array  # (M, S) int32, scratch: each team's points
+    outcome: Outcome
+    observation: Observation
+    last_observation: Observation
+
+
+@inline_rule
+def _fill(values: Array, value: int) -> None:
+    for index in range(values.shape[0]):
+        values[index] = value
+
+
+@inline_rule
+def _clear(rows: Array) -> None:
+    for row in range(rows.shape[0]):
+        _fill(rows[row], 0)
+
+
+@inline_rule
+def _clamp(action: Array, sizes: tuple[int, ...]) -> None:
+    for head in range(len(sizes)):
+        action[head] = min(max(action[head], 0), sizes[head] - 1)
+
+
+@inline_rule
+def _match(m: int, snapshot: Snapshot, venue: Venue) -> Match:
+    size = venue.sizes[snapshot.map_ids[m]]
+    players, projectiles = snapshot.players[m], snapshot.projectiles[m]
+    return Match(players, projectiles, snapshot.private[m], venue.teams, size[0], size[1])
+
+
+@inline_rule
+def _close_score(m: int, match: Match, totals: Array, outcome: Outcome) -> None:
+    seats, fields = match.players.shape
+    _fill(totals, 0)
+    for seat in range(seats):
+        totals[match.teams[seat]] += outcome.kills[m, seat]
+    for seat in range(seats):
+        ours, result = match.teams[seat], 1
+        for other in range(seats):
+            theirs = match.teams[other]
+            if theirs != ours and totals[theirs] >= totals[ours]:
+                result = min(result, 0 if totals[theirs] == totals[ours] else -1)
+        outcome.results[m, seat] = result
+        for column in range(fields):
+            outcome.players[m, seat, column] = match.players[seat, column]
+
+
+def make_kernels(
+    rules: Rules, sizes: tuple[int, ...], skills: tuple[float, ...], ticks: int
+) -> tuple[Kernel, Kernel]:
+    """The step and the observation. `sizes` are the heads', and `skills` the scripted levels'.
+
+    Every game's copies of the rules below have the same names, so they must be inlined: of two
+    cached kernels in one process, the second could otherwise call the first one's.
+    """
+    start, play, look, expert = rules
+
+    @inline_rule
+    def observe_match(m: int, snapshot: Snapshot, venue: Venue, out: Observation) -> None:
+        match = _match(m, snapshot, venue)
+        for seat in range(match.players.shape[0]):
+            edges: Array = out.edges[m, seat]
+            view = View(out.tokens[m, seat], edges, out.private[m, seat], out.masks[m, seat])
+            _fill(view.token, 0)
+            _clear(edges)
+            _fill(view.private, 0)
+            _fill(view.masks, 1)
+            edges[seat, EDGE_PRESENT] = ONE
+            look(match, seat, view)
+
+    @inline_rule
+    def choose(m: int, match: Match, table: Table, key: Key) -> None:
+        for seat in range(match.players.shape[0]):
+            driver = table.drivers[m, seat]
+            played: Array = table.outcome.actions[m, seat]
+            if driver == DEMONSTRATOR or 0 <= driver < len(skills):
+                best: Array = table.outcome.expert_actions[m, seat]
+                _fill(best, 0)
+                expert(match, seat, best, fork(fork(key, EXPERT), seat))
+                _clamp(best, sizes)
+                skill = table.skills[m, seat] if driver == DEMONSTRATOR else skills[driver]
+                seat_key = fork(fork(key, LAPSE), seat)
+                lapse(table.spells[m, seat], sizes, skill, seat_key, best, played)
+            _clamp(played, sizes)
+
+    @inline_rule
+    def decide(m: int, match: Match, table: Table, key: Key) -> bool:
+        """Play one decision, or as much of it as the match lasts. Returns whether it is over."""
+        outcome = table.outcome
+        score = Score(outcome.rewards[m], outcome.kills[m], outcome.terms[m])
+        _fill(score.rewards, 0)
+        _clear(score.terms)
+        if outcome.ended[m] != RUNNING:
+            _fill(score.points, 0)
+        choose(m, match, table, key)
+        over = False
+        for number in range(ticks):
+            if play(match, outcome.actions[m], score, fork(key, FIRST_TICK + number)):
+                over = True
+                break
+        _close_score(m, match, table.totals[m], outcome)
+        return over
+
+    @inline_rule
+    def step_match(m: int, table: Table, venue: Venue, setup: Setup) -> None:
+        """The first call only starts the match. That keeps all of this in one compiled kernel."""
+        match, counters = _match(m, table.snapshot, venue), table.counters[m]
+        key = decision_key(setup.seed, setup.first_match + m, counters[CLOCK])
+        first, ended = counters[CLOCK] == 0, RUNNING
+        if not first:
+            counters[DECISION] += 1
+            if decide(m, match, table, key):
+                ended = FINISHED
+            elif counters[DECISION] >= setup.decisions:
+                ended = TIME_LIMIT
+            table.outcome.ended[m] = ended
+        if ended != RUNNING and setup.observe:
+            observe_match(m, table.snapshot, venue, table.last_observation)
+        if ended != RUNNING or first:
+            cut_short = first and setup.stagger
+            counters[DECISION] = below(key, FIRST_TICK, setup.decisions) if cut_short else 0
+            _clear(match.players)
+            _clear(match.projectiles)
+            _clear(match.private)
+            start(match, fork(key, START))
+        counters[CLOCK] += 1
+        if setup.observe:
+            observe_match(m, table.snapshot, venue, table.observation)
+
+    return Kernel(step_match), Kernel(observe_match)

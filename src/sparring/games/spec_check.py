@@ -1,0 +1,53 @@
+"""Refuses a spec that networks and files could not be built from."""
+
+import re
+
+from sparring.errors import SparringError, check_range
+from sparring.games.interface import GameSpec, Head
+
+NAME = r"[a-z0-9][a-z0-9_-]*"  # such names become folders and settings
+MAX_CHOICES = 256  # a data set holds an action in a byte
+BEGINNINGS = {"player_fields": ("x", "y", "vx", "vy"), "edge_features": ("present", "distance")}
+
+
+def check_spec(spec: GameSpec) -> None:
+    if not isinstance(spec, GameSpec):
+        raise SparringError("its spec is not a GameSpec")
+    heads = spec.heads
+    if not (heads and isinstance(heads, tuple) and all(isinstance(h, Head) for h in heads)):
+        raise SparringError("heads must be a tuple of one Head or more")
+    for key, names in (vars(spec) | {"heads": tuple(head.name for head in heads)}).items():
+        if key.endswith(("heads", "scripted", "fields", "features", "motion", "events", "terms")):
+            _check_names(key, names)
+    for name in (spec.name, *spec.scripted, *spec.reward_terms):
+        if not re.fullmatch(NAME, name):
+            raise SparringError(f"the name {name!r} may hold only a-z, 0-9, _ and -")
+    if "expert" not in spec.scripted or {"self", "scripted"} & set(spec.scripted):
+        raise SparringError("the scripted levels must include expert, but not self or scripted")
+    if not spec.token_features:
+        raise SparringError("token_features must name one or more")
+    for key, first in BEGINNINGS.items():
+        if getattr(spec, key)[: len(first)] != first:
+            raise SparringError(f"{key} must begin with {', '.join(first)}")
+    check_range("decision_seconds", spec.decision_seconds, 0.001, 60)
+    _check_count("decision_ticks", spec.decision_ticks, 1, 1000)
+    _check_count("rules_version", spec.rules_version, 1, 10**6)
+    _check_count("seen_projectiles", spec.seen_projectiles, 0, 1000)
+    for head in heads:
+        _check_count(f"the size of the head {head.name}", head.size, 1, MAX_CHOICES)
+        if head.only_when is not None:
+            other, value = head.only_when
+            if other not in range(len(heads)) or value not in range(heads[other].size):
+                raise SparringError(f"only_when of the head {head.name} names no head's choice")
+
+
+def _check_names(key: str, names: object) -> None:
+    if not isinstance(names, tuple) or not all(isinstance(name, str) for name in names):
+        raise SparringError(f"{key} must be a tuple of names")
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise SparringError(f"{key} has {repeated[0]} twice")
+
+
+def _check_count(key: str, value: object, low: int, high: int) -> None:
+    if not isinstance(value, int) or not low <= value <= high:
+        raise SparringError(f"{key} is {value!r}: use a whole number from {low} to {high:,}")
