@@ -16,6 +16,7 @@ resume: false  # true carries on the newest run of this mode and game, if any; o
 # evaluate and validate
 team1: most_recent_rl
 team2: expert
+agents: null  # for evaluate: a list plays a round robin, in place of the two teams
 matches: null  # 1,000 in the simulator; live.rooms on a live server
 
 # verify
@@ -162,6 +163,14 @@ ablation:
   steps: {scratch: 3000000, imitation: 2000000, dynamics: 2000000, mlp: 7000000}
   opponent: expert
   matches: 300  # for each point of a curve
+
+models:  # with neither, mode=models lists the registry
+  show: null  # an id, or best
+  compare: null  # a list of them
+
+dashboard:
+  runs: null  # a list of runs, or all; by default the game's newest training run
+  page: null  # by default dashboard.html in the run's folder, or in runs/ for several
 
 live:
   url: null  # an embedded server

@@ -1,4 +1,5 @@
 import importlib.util
+import json
 import os
 import shutil
 import subprocess
@@ -9,8 +10,10 @@ from pathlib import Path
 import pytest
 import torch
 
+from sparring.agents.registry import PROMOTED, Registry
 from sparring.games.interface import Batch
 from sparring.games.registry import load_game
+from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig
 from sparring.model.world_model import WorldModel
 from sparring.progress import finish
@@ -59,6 +62,22 @@ def data_file(tmp_path_factory, game, environment, maps, provenance):
 def model(game):
     torch.manual_seed(0)
     return WorldModel(game.spec, ModelConfig(width=32, blocks=2))
+
+
+@pytest.fixture
+def register(tmp_path, game, provenance):
+    """Adds to the registry under `tmp_path` a small MLP whose every weight is `number`."""
+
+    def register(run="a", number=0, seats=2, seconds=60, seed=7, config=None, **changes):
+        policy = Mlp(game.spec, ModelConfig(16, 1))
+        for parameter in policy.parameters():
+            parameter.data.fill_(number)
+        config = config or {"environment": {"max_ships": seats, "match_seconds": seconds}}
+        stamp = replace(provenance, config=json.dumps(config), seed=seed)
+        facts = {"parent": None, "steps": 100, "verdict": PROMOTED, "results": ()} | changes
+        return Registry(tmp_path, game.spec).add(policy, stamp, run=run, number=number, **facts)
+
+    return register
 
 
 @pytest.fixture(scope="session")

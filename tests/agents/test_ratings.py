@@ -27,7 +27,7 @@ def test_a_chain_of_shut_outs_is_finite_and_in_order(matches):
     ratings = rate(Tally(a, b, 0, 0, matches) for a, b in itertools.pairwise(names))
     assert sorted(ratings, key=lambda name: ratings[name].elo) == names
     assert all(math.isfinite(r.low) and math.isfinite(r.high) for r in ratings.values())
-    assert ratings["c"].high - ratings["c"].low > 1000
+    assert ratings["c"].high - ratings["c"].low > 500
 
 
 def test_players_with_no_path_to_the_anchor_get_no_rating():

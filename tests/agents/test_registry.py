@@ -1,18 +1,14 @@
-import json
 import multiprocessing
 import os
 import resource
 import signal
-from dataclasses import replace
 
 import pytest
 import torch
 
 from sparring.agents.ratings import Tally
-from sparring.agents.registry import PROMOTED, Conditions, Registry
+from sparring.agents.registry import Conditions, Registry
 from sparring.errors import SparringError
-from sparring.model.mlp import Mlp
-from sparring.model.policy import ModelConfig
 from sparring.model.weights import load_policy
 
 LADDER = Tally("chaser", "expert", 1, 0, 9)
@@ -21,22 +17,6 @@ LADDER = Tally("chaser", "expert", 1, 0, 9)
 @pytest.fixture
 def registry(tmp_path, game):
     return Registry(tmp_path, game.spec)
-
-
-@pytest.fixture
-def add(tmp_path, game, provenance):
-    """Registers a small MLP whose every weight is `number`, as a process new to the folder does."""
-
-    def add(run="a", number=0, verdict=PROMOTED, results=(), seats=2, seconds=60, seed=7):
-        policy = Mlp(game.spec, ModelConfig(16, 1))
-        for parameter in policy.parameters():
-            parameter.data.fill_(number)
-        config = json.dumps({"environment": {"max_ships": seats, "match_seconds": seconds}})
-        stamp = replace(provenance, config=config, seed=seed)
-        facts = {"run": run, "number": number, "verdict": verdict, "results": results}
-        return Registry(tmp_path, game.spec).add(policy, stamp, parent=None, steps=100, **facts)
-
-    return add
 
 
 def in_processes(*jobs):
@@ -55,10 +35,10 @@ def assert_whole(registry, game):
     assert not registry.damaged
 
 
-def test_a_generation_comes_back_as_it_was_added_and_only_once(add, registry, game):
-    first = add(results=[Tally("", "expert", 3, 2, 1, 9, 4), LADDER])
-    second = add(number=1)
-    assert add() == first
+def test_a_generation_comes_back_as_it_was_added_and_only_once(register, registry, game):
+    first = register(results=[Tally("", "expert", 3, 2, 1, 9, 4), LADDER])
+    second = register(number=1)
+    assert register() == first
     assert registry.generations() == [first, second]
     assert (first.id, second.id, first.seed, first.steps) == ("ppo_gen_000", "ppo_gen_001", 7, 100)
     assert registry.tallies() == [Tally("ppo_gen_000", "expert", 3, 2, 1, 9, 4), LADDER]
@@ -67,18 +47,18 @@ def test_a_generation_comes_back_as_it_was_added_and_only_once(add, registry, ga
         registry.path("ppo_gen_002")
 
 
-def test_ids_go_on_past_999(add, registry):
-    add()
+def test_ids_go_on_past_999(register, registry):
+    register()
     record = (registry.folder / "ppo_gen_000.json").read_text().replace("gen_000", "gen_999")
     (registry.folder / "ppo_gen_999.json").write_text(record)
-    assert [add(number=n).id for n in (1, 2)] == ["ppo_gen_1000", "ppo_gen_1001"]
+    assert [register(number=n).id for n in (1, 2)] == ["ppo_gen_1000", "ppo_gen_1001"]
     assert registry.generations()[-1].id == "ppo_gen_1001"
 
 
-def test_results_pool_only_under_the_same_conditions_and_a_replayed_ladder_once(add, registry):
+def test_results_pool_only_under_the_same_conditions_and_a_replayed_ladder_once(register, registry):
     for run, seed in (("a", 1), ("b", 1), ("c", 2)):
-        add(run, results=[LADDER], seed=seed)
-    add("d", results=[LADDER.reversed()], seats=4)
+        register(run, results=[LADDER], seed=seed)
+    register("d", results=[LADDER.reversed()], seats=4)
     assert registry.tallies(Conditions(2, 60)) == [LADDER, LADDER]
     assert registry.tallies() == [LADDER.reversed()]
 
@@ -94,47 +74,47 @@ def test_results_pool_only_under_the_same_conditions_and_a_replayed_ladder_once(
         ("gen_001", "gen_000"),
     ],
 )
-def test_a_damaged_record_is_named_and_keeps_its_id(add, registry, capsys, old, new):
-    add(), add(number=1, results=[LADDER])
+def test_a_damaged_record_is_named_and_keeps_its_id(register, registry, capsys, old, new):
+    register(), register(number=1, results=[LADDER])
     path = registry.folder / "ppo_gen_001.json"
     path.write_text(path.read_text().replace(old, new))
-    assert add(number=2).id == "ppo_gen_002"
+    assert register(number=2).id == "ppo_gen_002"
     assert [generation.number for generation in registry.generations()] == [0, 2]
     assert str(path) in registry.damaged["ppo_gen_001"] in capsys.readouterr().err
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 class TestInProcesses:
-    def test_two_runs_share_a_registry(self, add, registry, game):
-        jobs = [lambda run=run: [add(run, number) for number in range(8)] for run in "ab"]
+    def test_two_runs_share_a_registry(self, register, registry, game):
+        jobs = [lambda run=run: [register(run, number) for number in range(8)] for run in "ab"]
         assert in_processes(*jobs) == [0, 0]
         assert len({(g.run, g.number) for g in registry.generations()}) == 16
         assert_whole(registry, game)
 
     @pytest.mark.parametrize("files_written", [0, 1])
     def test_a_writer_killed_under_the_lock_leaves_no_trace(
-        self, add, registry, game, files_written
+        self, register, registry, game, files_written
     ):
         def killed():
             signals = iter([0] * files_written + [signal.SIGKILL])
             os.fsync = lambda _: os.kill(os.getpid(), next(signals))
-            add(number=1)
+            register(number=1)
 
-        add()
+        register()
         assert in_processes(killed) == [-signal.SIGKILL]
         assert len(registry.generations()) == 1
-        assert add("b", 2).id == "ppo_gen_001"
+        assert register("b", 2).id == "ppo_gen_001"
         assert not list(registry.folder.glob("*.tmp"))
         assert_whole(registry, game)
 
-    def test_a_failed_write_loses_nothing(self, add, registry, game):
+    def test_a_failed_write_loses_nothing(self, register, registry, game):
         def cramped():
             resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
             with pytest.raises(SparringError, match=r"cannot write .*ppo_gen_001"):
-                add(number=1)
+                register(number=1)
 
-        first = add()
+        first = register()
         assert in_processes(cramped) == [0]
         assert registry.generations() == [first]
-        assert add(number=1).id == "ppo_gen_001"
+        assert register(number=1).id == "ppo_gen_001"
         assert_whole(registry, game)

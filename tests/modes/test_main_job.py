@@ -66,8 +66,22 @@ def test_the_models_can_be_evaluated_and_validated_by_name(trained):
     for mode, matches in (("evaluate", 20), ("validate", 2)):
         report = report_of(trained[0], f"mode={mode}", f"matches={matches}", *teams)
         assert report["wins"] + report["draws"] + report["losses"] == report["matches"] == matches
-        assert Path(report["team1"]).parent.name == "rl"
+        assert report["team1"] == "ppo_gen_000"
         assert Path(report["team2"]).parent.name == "world_model"
+
+
+def test_the_run_is_registered_and_has_a_dashboard(trained):
+    folder, output = trained
+    report = json.loads((folder / "report.json").read_text())
+    [generation] = report_of(folder, "mode=models")["generations"]
+    assert generation["id"] == report["generation"] and generation["best"]
+    assert 24_000 <= generation["steps"] < 30_000 and "world_model" in generation["parent"]
+    wins = {each["second"]: each["wins"] for each in generation["results"]}
+    assert wins == {name: each["wins"] for name, each in report["simulated"].items()}
+    assert f"mode=dashboard dashboard.runs={generation['run']}" in output
+    page = Path(report_of(folder, "mode=dashboard")["page"]).read_text(encoding="utf-8")
+    for figure in ("learning", "pretraining", "ratings-0", "matrix-0", "live", "behaviour"):
+        assert f'<div id="{figure}"' in page
 
 
 def test_the_mlp_trains_through_the_same_command(game, tmp_path):

@@ -1,13 +1,17 @@
-"""An agent by name: a scripted player, the newest model of a kind, or a weights file."""
+"""An agent by name: a scripted player, a generation, the newest model of a kind, or a file."""
 
+import inspect
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
+from sparring.agents.registry import ID, Registry
+from sparring.agents.standings import best_of, outcome_of
 from sparring.errors import SparringError
 from sparring.files import user_path
 from sparring.games.interface import EXTERNAL, GameSpec
+from sparring.games.registry import load_game
 from sparring.model.policy import Policy
 from sparring.model.weights import load_policy
 
@@ -18,6 +22,7 @@ NEWEST = {
     "most_recent_rl": FINE_TUNED,
 }
 MADE_BY = {PRETRAINED: "mode=train_wm", FINE_TUNED: "mode=train"}
+BEST, CHAMPION = "best", "champion"
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,11 @@ def model_path(out: Path, game: str, stage: str, run: str) -> Path:
     return out / "models" / game / stage / f"{run}.safetensors"
 
 
+def champion_path(spec: GameSpec) -> Path:
+    """Beside the game's class, so that a game in another package can ship one."""
+    return Path(inspect.getfile(type(load_game(spec.name)))).with_name(f"{CHAMPION}.safetensors")
+
+
 def load_agent(
     name: str, spec: GameSpec, out: Path, device: torch.device | str = "cpu", key: str = "agent"
 ) -> Agent:
@@ -39,20 +49,64 @@ def load_agent(
     if scripted in spec.scripted:
         return Agent(scripted, spec.scripted.index(scripted))
     path = find_weights(name, spec, out, key)
-    return Agent(str(path), EXTERNAL, load_policy(path, spec, device))
+    return Agent(name_of(path, spec, out), EXTERNAL, load_policy(path, spec, device))
+
+
+def name_of(path: Path, spec: GameSpec, out: Path) -> str:
+    """What results call these weights: an id, `champion`, or else the path."""
+    if ID.fullmatch(path.stem) and path.resolve().parent == Registry(out, spec).folder.resolve():
+        return path.stem
+    if path.stem == CHAMPION and path.resolve() == champion_path(spec).resolve():
+        return CHAMPION
+    return str(path)
 
 
 def find_weights(name: str, spec: GameSpec, out: Path, key: str) -> Path:
-    if stage := NEWEST.get(name.lower()):
-        pattern = model_path(out, spec.name, stage, "*")
-        if found := list(pattern.parent.glob(pattern.name)):
-            return max(found)  # a run's name begins with its time
-        raise SparringError(
-            f"{key}={name}: there is no model in {pattern.parent}; make one with {MADE_BY[stage]}"
-        )
-    if (path := user_path(name)).is_file():
+    try:
+        found = _by_name(name.lower(), spec, out)
+    except SparringError as error:
+        raise SparringError(f"{key}={name}: {error}") from error
+    if (path := found or user_path(name)).is_file():
         return path
-    known = ", ".join((*spec.scripted, "scripted", *NEWEST))
+    if found:
+        raise SparringError(f"{key}={name}: its weights, {found}, are gone")
+    known = ", ".join((*spec.scripted, "scripted", *NEWEST, BEST, CHAMPION))
     raise SparringError(
-        f"{key}={name} is no agent and no file: use a weights file or one of {known}"
+        f"{key}={name} is no agent and no file: use a weights file, an id from mode=models, "
+        f"or one of {known}"
     )
+
+
+def _by_name(name: str, spec: GameSpec, out: Path) -> Path | None:
+    registry = Registry(out, spec)
+    if name in NEWEST:
+        return _newest(NEWEST[name], spec, out)
+    if ID.fullmatch(name):
+        return registry.path(name)
+    if name == BEST:
+        if best := best_of(registry):
+            return registry.path(best.id)
+        raise SparringError(
+            f"there is no promoted generation in {registry.folder}; make one with mode=train"
+        )
+    if name == CHAMPION:
+        if (path := champion_path(spec)).is_file():
+            return path
+        raise SparringError(
+            f"{spec.name} ships no champion, which would be {path}; train a bot with mode=train"
+        )
+    return None
+
+
+def _newest(stage: str, spec: GameSpec, out: Path) -> Path:
+    """The registry speaks for the runs that it knows. A run's name begins with its time."""
+    registry, pattern = Registry(out, spec), model_path(out, spec.name, stage, "*")
+    by_run = {path.stem: path for path in pattern.parent.glob(pattern.name)}
+    generations = registry.generations() if stage == FINE_TUNED else []
+    runs = {*by_run, *(generation.run for generation in generations)}
+    if not runs:
+        raise SparringError(
+            f"there is no model in {pattern.parent}; make one with {MADE_BY[stage]}"
+        )
+    outcome = outcome_of(max(runs), generations)
+    return registry.path(outcome.id) if outcome else by_run[max(runs)]

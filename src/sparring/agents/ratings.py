@@ -106,8 +106,9 @@ def _fit(points_PP: Array) -> tuple[Array, Array]:
     matches_PP, precision = points_PP + points_PP.T, (ELO_PER_LOGIT / PRIOR_ELO) ** 2
     logits_P, step_P, variances_P = np.zeros((3, len(points_PP)))
     while True:
-        chances_PP = (1 + np.tanh((logits_P[:, None] - logits_P) / 2)) / 2
-        slope_P = (points_PP - matches_PP * chances_PP).sum(axis=1) - precision * logits_P
+        chances_PP = np.exp(-np.logaddexp(0, logits_P - logits_P[:, None]))
+        surprises_PP = points_PP * chances_PP.T
+        slope_P = (surprises_PP - surprises_PP.T).sum(axis=1) - precision * logits_P
         weights_PP = matches_PP * chances_PP * chances_PP.T
         curvature = (np.diag(weights_PP.sum(axis=1) + precision) - weights_PP)[1:, 1:]
         step_P[1:] = np.linalg.solve(curvature, slope_P[1:])

@@ -126,9 +126,9 @@ class Registry:
 
     def path(self, name: str) -> Path:
         """The weights of the generation with this id."""
-        names = [known for _, known in sorted(self._ids().items())]
-        if name not in names:
-            held = f"its newest is {names[-1]}" if names else "it is empty"
+        if not (ID.fullmatch(name) and (self.folder / f"{name}.json").exists()):
+            ids = self._ids()
+            held = f"its newest is {ids[max(ids)]}" if ids else "it is empty"
             raise SparringError(f"{name} is not in {self.folder}: {held}")
         return self.folder / f"{name}.safetensors"
 

@@ -10,6 +10,7 @@ import torch
 from plotly.subplots import make_subplots
 from torch import Tensor
 
+from sparring.analysis.page import styled
 from sparring.evaluation.closed_loop import COASTING, MODEL, STILL, Rollouts, Score
 from sparring.games.interface import GameSpec, Maps, Scenery
 
@@ -28,7 +29,7 @@ def error_by_step(score: Score) -> go.Figure:
     figure = go.Figure([_curve(name, errors, True) for name, errors in score.by_step.items()])
     figure.update_xaxes(title="decisions predicted")
     figure.update_yaxes(title="mean distance, px", rangemode="tozero")
-    return _styled(figure, 400).update_layout(hovermode="x unified")
+    return styled(figure, 400).update_layout(hovermode="x unified")
 
 
 def error_by_feature(rollouts: Rollouts, spec: GameSpec) -> go.Figure:
@@ -41,7 +42,7 @@ def error_by_feature(rollouts: Rollouts, spec: GameSpec) -> go.Figure:
             row, column = divmod(index, FEATURE_COLUMNS)
             curve = _curve(name, rollouts.by_step(errors_WT), index == 0)
             figure.add_trace(curve, row + 1, column + 1)
-    return _styled(figure.update_yaxes(rangemode="tozero"), 70 + 210 * rows)
+    return styled(figure.update_yaxes(rangemode="tozero"), 70 + 210 * rows)
 
 
 def paths(rollouts: Rollouts, maps: Maps) -> go.Figure:
@@ -75,7 +76,7 @@ def paths(rollouts: Rollouts, maps: Maps) -> go.Figure:
         figure.update_yaxes(range=(top + height, top), scaleanchor=f"x{index + 1}", **place)
     hidden = {"visible": False, "constrain": "domain"}
     figure.update_xaxes(**hidden).update_yaxes(**hidden)
-    return _styled(figure, 70 + 430 * rows).update_layout(plot_bgcolor="#f4f6f8")
+    return styled(figure, 70 + 430 * rows).update_layout(plot_bgcolor="#f4f6f8")
 
 
 def _examples(rollouts: Rollouts) -> tuple[list[int], list[str]]:
@@ -130,12 +131,3 @@ def _walls(scenery: Scenery) -> go.Scatter:
         y += [top, top, top + height, top + height, top, None]
     look = {"fill": "toself", "fillcolor": "#c5ccd3", "line": {"width": 0}, "mode": "lines"}
     return go.Scatter(x=x, y=y, hoverinfo="skip", showlegend=False, **look)
-
-
-def _styled(figure: go.Figure, height: int) -> go.Figure:
-    legend = {"orientation": "h", "x": 0, "y": 1, "yref": "container", "yanchor": "top"}
-    margin = {"l": 10, "r": 10, "t": 60, "b": 10}
-    figure.update_annotations(font_size=13)
-    return figure.update_layout(
-        template="plotly_white", height=height, legend=legend, margin=margin
-    )

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from sparring.agents.ratings import Z
+from sparring.agents.ratings import Tally, Z
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,9 @@ class MatchResult:
     result: int  # 1 a win, 0 a draw, -1 a loss
     kills: int
     other_kills: int
+
+    def reversed(self) -> "MatchResult":
+        return MatchResult(-self.result, self.other_kills, self.kills)
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,11 @@ class Summary:
     other_kills: int
     kill_share: float | None  # None if nobody was killed
     kill_share_interval: tuple[float, float] | None
+
+    def tally(self, first: str, second: str) -> Tally:
+        return Tally(
+            first, second, self.wins, self.draws, self.losses, self.kills, self.other_kills
+        )
 
     def __str__(self) -> str:
         text = (

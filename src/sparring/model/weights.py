@@ -66,6 +66,12 @@ def load_policy(path: Path, spec: GameSpec, device: torch.device | str = "cpu") 
     return policy.to(device)
 
 
+def trained_steps(path: Path) -> int:
+    """Of a file that `load_policy` has accepted."""
+    with safe_open(path, framework="pt") as file:
+        return int(file.metadata()["steps"])
+
+
 def _signature(spec: GameSpec) -> dict[str, Any]:
     return {
         "token_features": list(spec.token_features),

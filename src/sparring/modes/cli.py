@@ -19,8 +19,10 @@ modes:
   mode=train_wm         pretrain the world model on the latest data set
   mode=eval_wm          roll the world model forward, and write an HTML report
   mode=ablation         measure what pretraining is worth to PPO, and plot it
-  mode=evaluate         play team1 against team2 in the simulator
+  mode=evaluate         play team1 against team2 in the simulator, or a tournament of agents=[A,B,C]
   mode=validate         play them on a live server
+  mode=models           list, show and compare the trained generations
+  mode=dashboard        write an HTML page of one training run or several
   mode=verify           replay recorded matches, given as traces=FILE
   mode=runs             list the runs, or stop one with runs.stop=RUN
   mode=contract         test that a game keeps to what Sparring needs of it

@@ -41,9 +41,13 @@ TEXT_KEYS = (
     "eval_wm.page",
     "train.rl.start",
     "ablation.opponent",
+    "models.show",
+    "dashboard.page",
     "logging.wandb_project",
     "logging.wandb_entity",
 )
+TEXT_LIST_KEYS = ("environment.maps", "agents", "models.compare", "dashboard.runs")
+LIST_ITEM = r"""\s*('[^']*'|"[^"]*"|[^,]*?)\s*(?:,|$)"""  # in quotes, it may hold a comma
 NAME_KEYS = (  # in any case
     "mode",
     "game",
@@ -193,9 +197,9 @@ def _prepare(override: str, known: list[str]) -> str:
         raise SparringError(f"{override!r} is not key=value, as in mode=evaluate")
     _check_key(key, known)
     bracketed = value.strip().startswith("[") and value.strip().endswith("]")
-    if key == "environment.maps" or (key == "world_model.data" and bracketed):
-        items = value.strip().removeprefix("[").removesuffix("]").split(",")
-        value = f"[{','.join(_quoted(item.strip()) for item in items if item.strip())}]"
+    if (key in TEXT_LIST_KEYS and value != "null") or (key == "world_model.data" and bracketed):
+        items = re.findall(LIST_ITEM, value.strip()[1:-1] if bracketed else value)
+        value = f"[{','.join(_quoted(item) for item in items if item)}]"
     elif key in TEXT_KEYS and value != "null":
         value = _quoted(value)
     return f"{'++' if re.match(OPEN_KEYS, key) else ''}{key}={value}"

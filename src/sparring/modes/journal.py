@@ -162,6 +162,10 @@ class Journal:
             self._save()
         return paths
 
+    def began_with(self, key: str) -> list[Path]:
+        """The files that were pinned for `key`, whatever has become of them since."""
+        return [self._out / pin["path"] for pin in self._pins.state.get(key, ())]
+
     def resumed(self, stage: str) -> State | None:
         """The state from which a stage within `once` should carry on."""
         return self._resumed["state"] if self._holds(stage) else None

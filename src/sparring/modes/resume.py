@@ -15,7 +15,8 @@ from sparring.training.run_state import find_run, run_folders, saved_config
 NEVER_COUNT = (
     *("resume", "out", "report", "checkpoints", "logging", "live"),
     *("train.validation", "train.evaluation"),
-    *("team1", "team2", "matches", "traces", "eval_wm", "ablation", "runs", "models", "dashboard"),
+    *("team1", "team2", "agents", "matches", "traces"),
+    *("eval_wm", "ablation", "runs", "models", "dashboard"),
     "device",  # what it resolved to is compared in its place
     *("train.rl.tuned", "train.rl.recipe"),  # and here, the settings that they gave
 )

@@ -25,6 +25,8 @@ MODES = (
     "ablation",
     "evaluate",
     "validate",
+    "models",
+    "dashboard",
     "verify",
     "contract",
     "runs",
@@ -37,6 +39,7 @@ SIZES = {
     "large": ModelConfig(256, 6, 64, 8, 64),
 }
 MAX_ROWS, MAX_MATCHES = 10**10, 10**7
+MAX_AGENTS, MAX_COMPARED, MAX_RUNS = 32, 8, 32
 SCRATCH = "scratch"
 PRETRAINED_ARMS = ("imitation", "dynamics")
 ARMS = (SCRATCH, *PRETRAINED_ARMS, "mlp")
@@ -134,6 +137,26 @@ class AblationSettings:
                 raise SparringError(f"ablation.seeds holds {seed}: list whole numbers")
             check_range("ablation.seeds", seed, 0, 2**32 - 1)
         check_range("ablation.matches", self.matches, 1, MAX_MATCHES)
+
+
+@dataclass
+class ModelsSettings:
+    show: str | None
+    compare: list[str] | None
+
+    def check(self) -> None:
+        _check_names("models.compare", self.compare, 2, MAX_COMPARED)
+        if self.show and self.compare:
+            raise SparringError("models.show and models.compare are both set: choose one")
+
+
+@dataclass
+class DashboardSettings:
+    runs: list[str] | None
+    page: str | None
+
+    def check(self) -> None:
+        _check_names("dashboard.runs", self.runs, 1, MAX_RUNS)
 
 
 @dataclass
@@ -237,6 +260,7 @@ class Config:
     resume: Any  # true, false or a run's name
     team1: str
     team2: str
+    agents: list[str] | None
     matches: int | None
     traces: str | None
     environment: EnvironmentSettings
@@ -246,6 +270,8 @@ class Config:
     train: TrainSettings
     league: LeagueConfig
     ablation: AblationSettings
+    models: ModelsSettings
+    dashboard: DashboardSettings
     live: LiveConfig
     logging: LoggingConfig
     checkpoints: CheckpointConfig
@@ -278,6 +304,9 @@ class Config:
         self.league.check(game, self.train.rl)
         self.eval_wm.check()
         self.ablation.check()
+        _check_names("agents", self.agents, 2, MAX_AGENTS)
+        self.models.check()
+        self.dashboard.check()
         self.live.check()
         self.logging.check()
         self.checkpoints.check()
@@ -291,3 +320,12 @@ class Config:
                 f"resume={text} does not apply to mode={self.mode}, which takes no checkpoints: "
                 f"only {', '.join(RESUMABLE_MODES)} do"
             )
+
+
+def _check_names(key: str, names: list[str] | None, fewest: int, most: int) -> None:
+    if names is None:
+        return
+    if not all(isinstance(name, str) for name in names):
+        raise SparringError(f"{key} must be a list of names, as in {key}=[A,B]")
+    if not fewest <= len(names) <= most:
+        raise SparringError(f"{key} lists {len(names)}: give {fewest} to {most}, as in {key}=[A,B]")

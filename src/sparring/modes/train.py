@@ -18,6 +18,7 @@ from sparring.modes import validate
 from sparring.modes.collect import collect_data
 from sparring.modes.context import Context
 from sparring.modes.evaluate import describe_maps, evaluate
+from sparring.modes.registering import register_run
 from sparring.modes.schema import SCRATCH
 from sparring.modes.train_wm import pretrain_model
 from sparring.modes.tuning import check_tuning, model_size, tuning_stage
@@ -147,13 +148,15 @@ def _judge(context: Context, weights: Path, url: str | None) -> None:
     """The closing summary. It is given even if the live server is lost."""
     train, lines = context.config.train, []
     try:
-        bot, simulated = context.agent(str(weights), "weights"), {}
+        bot, simulated, tallies = context.agent(str(weights), "weights"), {}, []
         for name in train.evaluation.opponents:
             opponent = context.agent(name, "train.evaluation.opponents")
             summary = evaluate(context, (bot, opponent), train.evaluation.matches)
             simulated[name] = asdict(summary)
+            tallies.append(summary.tally("", opponent.name))
             lines += [f"against {name}, simulated on {describe_maps(context)}:", f"  {summary}"]
         context.report.update(simulated=simulated)
+        context.report.update(generation=register_run(context, bot, weights, tallies))
         if url is not None:
             name, wire = train.validation.opponent, load_wire(context.config.game)
             teams = bot, validate.live_opponent(context, name, "train.validation.opponent")
@@ -162,10 +165,13 @@ def _judge(context: Context, weights: Path, url: str | None) -> None:
             _log_result(context, "live", train.rl.steps, context.report["live"])
             lines += [f"against {name}, live on {report.server}:", f"  {validate.describe(report)}"]
     finally:
+        if generation := context.report.get("generation"):
+            lines.append(f"generation: {generation}")
         context.say(
             "\n".join(["", *lines, f"weights: {weights}", f"metrics: {context.log.folder}"])
         )
         write_json(context.log.folder / "summary.json", context.report)
+    context.suggest("mode=dashboard", f"dashboard.runs={context.run_name}")
     context.suggest("mode=evaluate", "team1=most_recent_rl", "team2=expert", "matches=1000")
 
 

@@ -1,0 +1,51 @@
+"""What a registry's results add up to: ratings, lineage, and which generation is the best."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from sparring.agents.ratings import Rating, rate
+from sparring.agents.registry import PROMOTED, Conditions, Generation, Registry
+
+
+def ratings_of(registry: Registry) -> dict[str, Rating]:
+    """Of each generation that can be rated, under the conditions that it was judged in."""
+    generations = registry.generations()
+    fits = {each: rate(registry.tallies(each)) for each in {g.conditions for g in generations}}
+    return {g.id: fits[g.conditions][g.id] for g in generations if g.id in fits[g.conditions]}
+
+
+def best_of(registry: Registry) -> Generation | None:
+    """Of each run's last promoted generation, the highest rated; on a tie, the newest.
+
+    Ratings under different conditions cannot be compared. Those that have had the most training
+    count, so that a quick trial with short matches never takes the title.
+    """
+    last = {g.run: g for g in registry.generations() if g.verdict == PROMOTED}.values()
+    training: Counter[Conditions] = Counter()
+    for generation in last:
+        training[generation.conditions] += generation.steps
+    elos = {name: rating.elo for name, rating in ratings_of(registry).items()}
+    return max(
+        reversed(last),
+        key=lambda g: (training[g.conditions], g.conditions, elos.get(g.id, -math.inf)),
+        default=None,
+    )
+
+
+def outcome_of(run: str, generations: Sequence[Generation]) -> Generation | None:
+    """A run's last promoted generation, or else the one that it started from and did not beat."""
+    own = [g for g in generations if g.run == run]
+    if not own:
+        return None
+    holders = [g for g in generations if g.id == own[0].parent]
+    holders += [g for g in own if g.verdict == PROMOTED]
+    return (holders or own)[-1]
+
+
+def lineage_of(generation: Generation, generations: Sequence[Generation]) -> list[str]:
+    """Its parent first, and so on back."""
+    parents, line = {g.id: g.parent for g in generations}, [generation.id]
+    while parent := parents.pop(line[-1], None):
+        line.append(parent)
+    return line[1:]

@@ -1,0 +1,131 @@
+"""What a training run has left in its folder so far. Whatever cannot be read is named."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparring.agents.registry import ID
+from sparring.errors import SparringError
+from sparring.evaluation.results import Summary
+from sparring.files import is_number, read_text
+from sparring.training.run_state import read_status, saved_config
+
+MAX_SUMMARY_BYTES = 16 << 20
+WIN_RATE = "win_rate_vs_"
+GENERATIONS = "earlier generations"  # stands for them all, as an opponent
+WHOLE_STAGES = ("league", "live")  # they report seldom, and each record matters
+
+
+class Curve(NamedTuple):
+    steps: NDArray[np.float64]
+    values: NDArray[np.float64]
+
+
+class Thinned:
+    """Means over runs of points that double in length, so that any number of points fits."""
+
+    def __init__(self, most: int) -> None:
+        self._most, self._width = most, 1
+        self._sums: list[list[float]] = []  # of steps, of values, and their count
+
+    def add(self, step: float, value: float) -> None:
+        if not self._sums or self._sums[-1][2] == self._width:
+            if len(self._sums) == self._most:
+                self._sums = np.reshape(self._sums, (-1, 2, 3)).sum(axis=1).tolist()
+                self._width *= 2
+            self._sums.append([0, 0, 0])
+        last = self._sums[-1]
+        last[:] = last[0] + step, last[1] + value, last[2] + 1
+
+    def curve(self) -> Curve:
+        steps, values, counts = np.transpose(self._sums)
+        return Curve(steps / counts, values / counts)
+
+
+@dataclass
+class History:
+    name: str
+    state: str
+    config: dict[str, Any]
+    steps: int = 0  # of PPO
+    curves: dict[str, dict[str, Curve]] = field(default_factory=dict)  # by stage and metric
+    records: dict[str, list[dict[str, float]]] = field(default_factory=dict)  # of WHOLE_STAGES
+    simulated: dict[str, Summary] = field(default_factory=dict)  # the closing results, by opponent
+    live: tuple[str, Summary] | None = None  # the closing round, and its server
+    problems: list[str] = field(default_factory=list)
+
+    def setting(self, key: str) -> str:
+        node: Any = self.config
+        for name in key.split("."):
+            node = node.get(name) if isinstance(node, dict) else None
+        return "" if node is None else str(node)
+
+
+def read_history(folder: Path, points: int) -> History:
+    """No curve has more than `points`, an even number."""
+    history = History(folder.name, read_status(folder).state, saved_config(folder))
+    if (folder / "metrics.jsonl").exists():
+        _read_metrics(folder / "metrics.jsonl", history, points)
+    if (folder / "summary.json").exists():
+        _read_summary(folder / "summary.json", history)
+    return history
+
+
+def _read_metrics(path: Path, history: History, points: int) -> None:
+    curves: dict[tuple[str, str], Thinned] = defaultdict(lambda: Thinned(points))
+    damaged = []
+    with path.open("rb") as file:
+        for number, line in enumerate(file, 1):
+            try:
+                record = json.loads(line)
+                metrics = {name: value for name, value in record.items() if is_number(value)}
+                stage, step = str(record["stage"]), metrics["step"]
+            except (AttributeError, KeyError, RecursionError, ValueError):
+                if line.strip() and line.endswith(b"\n"):  # or else it is being written
+                    damaged.append(number)
+                continue
+            if stage in WHOLE_STAGES:
+                history.records.setdefault(stage, []).append(metrics)
+                continue
+            if stage == "ppo":
+                history.steps = int(step)
+            for name, value in _with_generations_joined(metrics).items():
+                curves[stage, name].add(step, value)
+    for (stage, name), thinned in curves.items():
+        history.curves.setdefault(stage, {})[name] = thinned.curve()
+    if damaged:
+        history.problems.append(
+            f"{path}: damaged lines are left out ({len(damaged)}, from line {damaged[0]})"
+        )
+
+
+def _with_generations_joined(metrics: dict[str, float]) -> dict[str, float]:
+    """A long league meets hundreds of them, each for a short while."""
+    kept = {name: v for name, v in metrics.items() if not ID.search(name)}
+    rates = [v for name, v in metrics.items() if name not in kept and name.startswith(WIN_RATE)]
+    return kept | {WIN_RATE + GENERATIONS: fmean(rates)} if rates else kept
+
+
+def _read_summary(path: Path, history: History) -> None:
+    try:
+        report = json.loads(read_text(path, MAX_SUMMARY_BYTES))
+        history.simulated = {name: _summary(s) for name, s in report.get("simulated", {}).items()}
+        if live := report.get("live"):
+            history.live = str(live["server"]), _summary(live)
+    except (SparringError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
+        history.problems.append(f"{path} is damaged, so its results are left out")
+
+
+def _summary(stored: dict[str, Any]) -> Summary:
+    s = Summary(**{each.name: stored[each.name] for each in fields(Summary)})
+    (low, high), (least, most) = s.win_rate_interval, s.kill_share_interval or (0, 0)
+    counts = s.matches, s.wins, s.draws, s.losses, s.kills, s.other_kills
+    if not all(map(is_number, (*counts, s.win_rate, low, high, s.kill_share or 0, least, most))):
+        raise TypeError("a result is not a number")
+    return s

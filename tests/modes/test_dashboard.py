@@ -1,0 +1,128 @@
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from sparring.agents.ratings import Tally
+from sparring.agents.registry import KEPT, ROLLED_BACK
+from sparring.analysis.run_history import read_history
+from sparring.evaluation.results import MatchResult, summarize
+from sparring.modes.cli import run
+
+OLD_CONFIG = Path(__file__).parents[1] / "fixtures/first-config.yaml"
+MARKUP = "<b>x<img src=x>&amp;"
+CLOSING = asdict(summarize([MatchResult(1, 3, 1)] * 3 + [MatchResult(-1, 0, 2)]))
+ROUND = {"stage": "live", "step": 20, "wins": 1, "losses": 3, "kills": 2, "other_kills": 3}
+
+
+@pytest.fixture
+def make_run(tmp_path):
+    def make_run(name, records=(), summary=None, old="", new=""):
+        folder = tmp_path / "runs" / name
+        folder.mkdir(parents=True)
+        (folder / "config.yaml").write_text(OLD_CONFIG.read_text().replace(old, new))
+        if records:
+            (folder / "metrics.jsonl").write_text("".join(f"{json.dumps(r)}\n" for r in records))
+        if summary:
+            (folder / "summary.json").write_text(json.dumps(summary))
+        return folder
+
+    return make_run
+
+
+@pytest.fixture
+def dashboard(tmp_path, capsys):
+    def dashboard(*settings):
+        if run(["mode=dashboard", f"out={tmp_path}", f"report={tmp_path}/r.json", *settings]):
+            return capsys.readouterr().err
+        return json.loads((tmp_path / "r.json").read_text())
+
+    return dashboard
+
+
+def ppo(count, **metrics):
+    return [{"stage": "ppo", "step": step, "entropy": 2 * step, **metrics} for step in range(count)]
+
+
+def test_a_long_curve_is_thinned_to_means_and_generations_are_joined(make_run):
+    folder = make_run("1", ppo(1000, win_rate_vs_ppo_gen_000=0.2, win_rate_vs_ppo_gen_001=0.6))
+    history = read_history(folder, points=100)
+    steps, values = history.curves["ppo"]["entropy"]
+    assert steps.tolist() == [7.5 + 16 * n for n in range(62)] + [995.5]
+    assert values.tolist() == (2 * steps).tolist() and history.steps == 999
+    assert history.curves["ppo"]["win_rate_vs_earlier generations"].values == pytest.approx(0.4)
+
+
+def test_damage_is_named_but_a_line_being_written_is_not(make_run):
+    folder = make_run("1", ppo(2), {"simulated": {"expert": CLOSING | {"wins": "3"}}})
+    with (folder / "metrics.jsonl").open("ab") as file:
+        file.write(b'\xff\n[]\n{"stage": "ppo", "step": 5, "entropy": NaN}\n{"stage": "pp')
+    history = read_history(folder, points=100)
+    assert history.curves["ppo"]["entropy"].values.tolist() == [0, 2]
+    assert "(2, from line 3)" in history.problems[0] and "summary.json" in history.problems[1]
+
+
+def test_which_runs_are_shown(make_run, dashboard, tmp_path):
+    make_run("3", old="game: towerfall", new="game: dogfight")
+    make_run("4", old="mode: train", new="mode: collect")
+    assert "no training run of towerfall" in (error := dashboard()) and "game=dogfight" in error
+    make_run("1"), make_run("2")
+    page = tmp_path / "runs/2/dashboard.html"
+    assert dashboard() == {"page": str(page), "runs": ["2"], "problems": []}
+    assert "PPO has logged nothing" in page.read_text(encoding="utf-8")
+    assert dashboard("dashboard.runs=all")["runs"] == ["1", "2"]
+    assert "add game=dogfight" in dashboard("dashboard.runs=[1,3]")
+    assert "no such run" in dashboard("dashboard.runs=[9]")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_the_page_draws_old_and_new_runs_loads_nothing_and_keeps_names_as_text(
+    make_run, register, dashboard, tmp_path
+):
+    from playwright.sync_api import sync_playwright
+
+    closing = {"simulated": {"chaser": CLOSING}, "live": CLOSING | {"server": f"</script>{MARKUP}"}}
+    make_run("1", [*ppo(20, win_rate_vs_chaser=0.5), ROUND], closing)
+    make_run(MARKUP, ppo(20, accuracy=0.25, term_kill=3, entropy_aim=1, win_rate_vs_chaser=0.1))
+    ladder, other = Tally("chaser", "expert", 10, 0, 90), "</script><i>"
+    register(MARKUP, 0, results=[Tally("", "expert", 75, 0, 25), Tally("", other, 1, 0, 1), ladder])
+    register(MARKUP, 1, results=[Tally("", "ppo_gen_000", 50, 10, 40)], verdict=KEPT)
+    register(MARKUP, 2, results=[Tally("", "ppo_gen_000", 10, 0, 90)], verdict=ROLLED_BACK)
+    report = dashboard(f"dashboard.runs=[1,{MARKUP}]", f"dashboard.page={tmp_path}/a [page].html")
+
+    address, requests, errors = Path(report["page"]).as_uri(), [], []
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(offline=True)
+        page.on("request", lambda request: requests.append(request.url))
+        page.on("pageerror", lambda error: errors.append(error))
+        page.goto(address)
+        page.wait_for_selector("#behaviour .js-line", state="attached")
+
+        def texts(selector):
+            return page.locator(selector).all_text_contents()
+
+        def plotted(name):
+            return page.evaluate(
+                "name => document.getElementById(name)._fullData.filter(t => t.mode == 'markers')"
+                ".flatMap(t => Array.from(t.y ?? [])).filter(y => y !== null)",
+                name,
+            )
+
+        assert texts("#learning .legendtext") == ["1", MARKUP]
+        assert texts("#behaviour .annotation-text") == [
+            *("accuracy", "kills a minute", "entropy of a whole action", "entropy of aim")
+        ]
+        assert plotted("ratings-0") == pytest.approx([1691, 1726, 1309], abs=3)
+        assert page.locator("#ratings-0 .yerror").count() == 3
+        assert texts("#ratings-0 .annotation-text") == ["chaser 1120", "expert 1500"]
+        assert texts("#matrix-0 .xtick")[:2] == ["expert", other]
+        cells = [cell for cell in texts("#matrix-0 .heatmap-label") if cell]
+        assert cells == ["75%", "50%", "40%", "90%", "50%", "10%"]
+        assert texts("#matrix-1 .heatmap-label") == ["75%"]
+        assert plotted("live") == pytest.approx([1 / 4, 2 / 5, 3 / 4, 9 / 14])
+        assert f"</script>{MARKUP}" in page.inner_text("body") and not page.locator("img").count()
+    assert (len(requests), errors) == (1, [])
