@@ -65,10 +65,10 @@ def model(game):
 
 
 @pytest.fixture
-def register(tmp_path, game, provenance):
+def add_generation(tmp_path, game, provenance):
     """Adds to the registry under `tmp_path` a small MLP whose every weight is `number`."""
 
-    def register(run="a", number=0, seats=2, seconds=60, seed=7, config=None, **changes):
+    def add_generation(run="a", number=0, seats=2, seconds=60, seed=7, config=None, **changes):
         policy = Mlp(game.spec, ModelConfig(16, 1))
         for parameter in policy.parameters():
             parameter.data.fill_(number)
@@ -77,7 +77,7 @@ def register(tmp_path, game, provenance):
         facts = {"parent": None, "steps": 100, "verdict": PROMOTED, "results": ()} | changes
         return Registry(tmp_path, game.spec).add(policy, stamp, run=run, number=number, **facts)
 
-    return register
+    return add_generation
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,6 @@
-import sys
-
 import pytest
 
-from sparring.agents import agent
-from sparring.agents.agent import load_agent, model_path
+from sparring.agents.agent import champion_path, load_agent, model_path
 from sparring.agents.ratings import Tally
 from sparring.agents.registry import KEPT, ROLLED_BACK
 from sparring.errors import SparringError
@@ -19,8 +16,8 @@ def wins(count):
     return [Tally("", "expert", count, 0, 100 - count)]
 
 
-def test_an_id_may_be_in_any_case_or_be_given_as_its_file(register, named, tmp_path):
-    register()
+def test_an_id_may_be_in_any_case_or_be_given_as_its_file(add_generation, named, tmp_path):
+    add_generation()
     weights = tmp_path / "models/towerfall/registry/ppo_gen_000.safetensors"
     assert named("PPO_Gen_000") == named(str(weights)) == "ppo_gen_000"
     copy = weights.rename(tmp_path / weights.name)
@@ -31,44 +28,49 @@ def test_an_id_may_be_in_any_case_or_be_given_as_its_file(register, named, tmp_p
         named("ppo_gen_007")
 
 
-def test_best_is_the_highest_rated_of_each_runs_last_promoted(register, named):
+def test_best_is_the_highest_rated_of_each_runs_last_promoted(add_generation, named):
     with pytest.raises(SparringError, match="team1=best: there is no promoted generation"):
         named("best")
-    register("unrated")
+    add_generation("unrated")
     assert named("best") == "ppo_gen_000"
-    register("a", 0, results=wins(95))
-    register("a", 1, results=wins(80))
-    register("a", 2, results=wins(99), verdict=KEPT)
-    register("b", 0, results=wins(70))
-    register("short trial", results=wins(100), seconds=4)
+    add_generation("a", 0, results=wins(95))
+    add_generation("a", 1, results=wins(80))
+    add_generation("a", 2, results=wins(99), verdict=KEPT)
+    add_generation("b", 0, results=wins(70))
+    add_generation("short trial", results=wins(100), seconds=4)
     assert named("Best") == "ppo_gen_002"
-    register("c", results=wins(85))
+    add_generation("c", results=wins(85))
     assert named("best") == "ppo_gen_006"
 
 
-def test_the_newest_run_gives_its_best_or_its_file(register, named, tmp_path, model, provenance):
+def test_the_newest_run_gives_its_best_or_its_file(
+    add_generation, named, tmp_path, model, provenance
+):
     def save(run):
         save_policy(model, path := model_path(tmp_path, "towerfall", "rl", run), provenance, 0)
         return str(path)
 
     from_before = save("1")
     assert named("most_recent_rl") == from_before
-    save("2"), register("2", 0), register("2", 1), register("2", 2, verdict=ROLLED_BACK)
+    (
+        save("2"),
+        add_generation("2", 0),
+        add_generation("2", 1),
+        add_generation("2", 2, verdict=ROLLED_BACK),
+    )
     assert named("most_recent_rl") == "ppo_gen_001"
-    register("3", parent="ppo_gen_000", verdict=ROLLED_BACK)
+    add_generation("3", parent="ppo_gen_000", verdict=ROLLED_BACK)
     assert named("most_recent_rl") == "ppo_gen_000"
     interrupted = save("4")
-    register("2", 3)
+    add_generation("2", 3)
     assert named("most_recent_rl") == interrupted
 
 
-def test_a_champion_is_found_beside_its_games_class(
-    named, tmp_path, monkeypatch, model, provenance
+def test_a_champion_is_found_in_its_games_folder(
+    named, game, tmp_path, monkeypatch, model, provenance
 ):
-    (tmp_path / "elsewhere.py").write_text("class Game: ...")
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.delitem(sys.modules, "elsewhere", raising=False)
-    monkeypatch.setattr(agent, "load_game", lambda _: __import__("elsewhere").Game())
+    assert champion_path(game.spec).parts[-3:] == ("games", "towerfall", "champion.safetensors")
+    monkeypatch.setattr(type(game), "folder", lambda _: tmp_path)
     with pytest.raises(SparringError, match="team1=champion: towerfall ships no champion"):
         named("champion")
     save_policy(model, tmp_path / "champion.safetensors", provenance, 0)

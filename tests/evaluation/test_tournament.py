@@ -33,8 +33,8 @@ def test_progress_counts_every_match_of_an_odd_number(game, environment, maps, t
     assert reports[-1].done == reports[-1].total == 3 * matches
 
 
-def test_a_tournament_ranks_its_agents_and_takes_any_path(register, tmp_path, capsys, maps):
-    register()
+def test_a_tournament_ranks_its_agents_and_takes_any_path(add_generation, tmp_path, capsys, maps):
+    add_generation()
     odd = tmp_path / "a [b], c.st"
     shutil.copy(tmp_path / "models/towerfall/registry/ppo_gen_000.safetensors", odd)
     line = ["-cn", "config_test", "mode=evaluate", "device=cpu", f"out={tmp_path}", "matches=40"]
@@ -69,8 +69,8 @@ def test_a_tournament_ranks_its_agents_and_takes_any_path(register, tmp_path, ca
         ("[expert,nobody]", "agents=nobody is no agent"),
     ],
 )
-def test_a_bad_list_is_refused_before_any_play(register, tmp_path, capsys, agents, cause):
-    register()
+def test_a_bad_list_is_refused_before_any_play(add_generation, tmp_path, capsys, agents, cause):
+    add_generation()
     assert run(["mode=evaluate", "device=cpu", f"out={tmp_path}", f"agents={agents}"]) == 1
     output = capsys.readouterr()
     assert cause in output.err and not output.out

@@ -80,7 +80,7 @@ def test_which_runs_are_shown(make_run, dashboard, tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_the_page_draws_old_and_new_runs_loads_nothing_and_keeps_names_as_text(
-    make_run, register, dashboard, tmp_path
+    make_run, add_generation, dashboard, tmp_path
 ):
     from playwright.sync_api import sync_playwright
 
@@ -88,9 +88,11 @@ def test_the_page_draws_old_and_new_runs_loads_nothing_and_keeps_names_as_text(
     make_run("1", [*ppo(20, win_rate_vs_chaser=0.5), ROUND], closing)
     make_run(MARKUP, ppo(20, accuracy=0.25, term_kill=3, entropy_aim=1, win_rate_vs_chaser=0.1))
     ladder, other = Tally("chaser", "expert", 10, 0, 90), "</script><i>"
-    register(MARKUP, 0, results=[Tally("", "expert", 75, 0, 25), Tally("", other, 1, 0, 1), ladder])
-    register(MARKUP, 1, results=[Tally("", "ppo_gen_000", 50, 10, 40)], verdict=KEPT)
-    register(MARKUP, 2, results=[Tally("", "ppo_gen_000", 10, 0, 90)], verdict=ROLLED_BACK)
+    add_generation(
+        MARKUP, 0, results=[Tally("", "expert", 75, 0, 25), Tally("", other, 1, 0, 1), ladder]
+    )
+    add_generation(MARKUP, 1, results=[Tally("", "ppo_gen_000", 50, 10, 40)], verdict=KEPT)
+    add_generation(MARKUP, 2, results=[Tally("", "ppo_gen_000", 10, 0, 90)], verdict=ROLLED_BACK)
     report = dashboard(f"dashboard.runs=[1,{MARKUP}]", f"dashboard.page={tmp_path}/a [page].html")
 
     address, requests, errors = Path(report["page"]).as_uri(), [], []

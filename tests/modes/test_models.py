@@ -21,10 +21,12 @@ def models(tmp_path, capsys):
 
 
 @pytest.fixture
-def league(register):
-    register(parent="start\x1b[2J.st", results=[Tally("", "expert", 500, 0, 500)])
-    register(number=1, parent="ppo_gen_000", results=[Tally("", "ppo_gen_000", 700, 100, 200)])
-    register(number=2, parent="ppo_gen_001", verdict=ROLLED_BACK, seats=4)
+def league(add_generation):
+    add_generation(parent="start\x1b[2J.st", results=[Tally("", "expert", 500, 0, 500)])
+    add_generation(
+        number=1, parent="ppo_gen_000", results=[Tally("", "ppo_gen_000", 700, 100, 200)]
+    )
+    add_generation(number=2, parent="ppo_gen_001", verdict=ROLLED_BACK, seats=4)
 
 
 def test_an_empty_registry_says_so(models):
@@ -53,11 +55,11 @@ def test_show_gives_lineage_and_the_results_of_later_generations_too(league, mod
     assert "ppo_gen_001 200-100-700 20.0% 0-0" in models("models.show=PPO_GEN_000")[1]
 
 
-def test_the_settings_shown_give_the_config_back(register, models):
+def test_the_settings_shown_give_the_config_back(add_generation, models):
     given = ["seed=3", "environment.maps=[a b.json]", "train.rl.policy_type=mlp"]
     given += ["train.rl.steps=2000000", "train.rl.opponents.chaser=0.7"]
     config = load_config("config", [*given, "out=elsewhere"])
-    register(config=asdict(config))
+    add_generation(config=asdict(config))
     overrides = models("models.show=ppo_gen_000")[0]["overrides"]
     again = load_config("config", overrides)
     assert len(overrides) == len(given) + 1  # the recipe

@@ -6,10 +6,10 @@ from unittest import mock
 
 import pytest
 import torch
-from sparring.agents.ratings import Tally
-from sparring.agents.registry import KEPT, PROMOTED, ROLLED_BACK, Registry
 
 from sparring.agents.agent import Agent
+from sparring.agents.ratings import Tally
+from sparring.agents.registry import KEPT, PROMOTED, ROLLED_BACK, Registry
 from sparring.games.interface import EXTERNAL, Batch
 from sparring.games.registry import load_game
 from sparring.model.mlp import Mlp

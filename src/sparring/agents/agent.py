@@ -1,6 +1,5 @@
 """An agent by name: a scripted player, a generation, the newest model of a kind, or a file."""
 
-import inspect
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,8 +36,8 @@ def model_path(out: Path, game: str, stage: str, run: str) -> Path:
 
 
 def champion_path(spec: GameSpec) -> Path:
-    """Beside the game's class, so that a game in another package can ship one."""
-    return Path(inspect.getfile(type(load_game(spec.name)))).with_name(f"{CHAMPION}.safetensors")
+    """In the game's own folder, so that a game in another package can ship one."""
+    return load_game(spec.name).folder() / f"{CHAMPION}.safetensors"
 
 
 def load_agent(
