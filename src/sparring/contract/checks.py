@@ -152,9 +152,14 @@ def masks(trial: Trial) -> None:
     names = [f"observation.{name}" for name in ("tokens", "edges", "masks")]
     names += [f"outcome.{name}" for name in ("rewards", "terms", "ended", "results", "kills")]
     ours, theirs = {name: visible(changed)[name] for name in names}, visible(plain)
+    teams_S = torch.tensor(trial.game.teams(trial.seats))
     for step in range(plain.decisions):
         actions_MSH = trial.actions(step, FEW)
         counted_MSH = effective(trial.spec.heads, plain.observation.masks, actions_MSH)
+        # With no rival in play, a mask may also hide a choice that has nothing to aim at.
+        in_play_MS = plain.observation.masks.any(dim=2)
+        opposed_MS = (in_play_MS[:, None] & (teams_S[:, None] != teams_S)).any(dim=2)
+        counted_MSH |= (in_play_MS & ~opposed_MS)[..., None]
         plain.step(actions_MSH)
         changed.step(actions_MSH.where(counted_MSH, (actions_MSH + 1) % trial.sizes_H).int())
         require_equal(ours, theirs, "with the value of a head that is masked")
