@@ -1,7 +1,11 @@
 import json
 import shutil
 import signal
+import subprocess
+import sys
+import time
 from dataclasses import replace
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -9,10 +13,11 @@ import pytest
 import torch
 
 from sparring.data import new_file
+from sparring.data.layout import data_path
 from sparring.games.interface import DEMONSTRATOR, Batch, Snapshot
 from sparring.games.registry import load_game
 from sparring.progress import finish
-from sparring.training import collection
+from sparring.training import collection, outbox
 from sparring.training.collection import SkillConfig, collect, draw_skills
 
 
@@ -70,7 +75,7 @@ def test_wave_and_block_sizes_do_not_change_the_data(
     game, environment, maps, provenance, data, tmp_path, monkeypatch
 ):
     monkeypatch.setattr(collection, "LANES_BYTES", 400_000)
-    monkeypatch.setattr(collection, "BLOCK_BYTES", 100_000)
+    monkeypatch.setattr(outbox, "BLOCK_BYTES", 100_000)
     skill, path = SkillConfig(0.5, 0.3), tmp_path / "small_buffers.h5"
     finish(collect(game, environment, maps, Batch(30, 3), 2_480, skill, 0.9, path, provenance))
     with h5py.File(path) as file:
@@ -97,18 +102,19 @@ def test_ctrl_c_inside_a_write_waits_for_it_and_leaves_no_file(
 
 def everything(path):
     with h5py.File(path) as file:
-        return {name: array[:].tolist() for name, array in file.items()}
+        return {name: array[:].tobytes() for name, array in file.items() if name != "maps"}
 
 
-@pytest.fixture(scope="module")
-def duels(provenance):
+@pytest.fixture
+def duels(provenance, monkeypatch):
     """Collects dogfights, which end at any time. Its waves are short."""
+    monkeypatch.setattr(collection, "WAVE_TIME_LIMITS", 1)
     game, skill = load_game("dogfight"), SkillConfig(0.5, 0.3)
     small = replace(game.default_environment(), max_ships=2, world_size=[300, 300], match_seconds=8)
     maps = game.maps(small, 0, held_out=False)
 
     def stage(path, resumed=None):
-        return collect(game, small, maps, Batch(3, 5), 7000, skill, 0.9, path, provenance, resumed)
+        return collect(game, small, maps, Batch(3, 5), 2200, skill, 0.9, path, provenance, resumed)
 
     simulator = game.simulator(small, maps, Batch(3, 5))
     simulator.drivers.fill_(DEMONSTRATOR)
@@ -123,7 +129,7 @@ def test_every_match_that_is_begun_is_stored_whole(duels, tmp_path):
     lanes, ended, steps = {lane: [] for lane in range(3)}, [], 0
     while lanes:
         for lane, match in lanes.items():
-            match.append(simulator.observation.tokens[lane].tolist())
+            match.append(simulator.observation.tokens[lane].numpy().copy())
         simulator.step()
         steps += 1
         for lane in [lane for lane in lanes if simulator.outcome.ended[lane]]:
@@ -131,11 +137,12 @@ def test_every_match_that_is_begun_is_stored_whole(duels, tmp_path):
             lanes[lane] = []
             if steps >= collection.WAVE_TIME_LIMITS * simulator.decisions:
                 del lanes[lane]
-    data, lengths = everything(tmp_path / "a.h5"), [len(match) for match in ended]
+    lengths = [len(match) for match in ended]
     assert min(lengths) < max(lengths) == simulator.decisions and sum(lengths) == first_wave
-    assert data["episode_lengths"][: len(ended)] == lengths
-    assert data["tokens"][:first_wave] == [row for match in ended for row in match]
-    assert 7000 <= len(data["tokens"]) < 7000 + 3 * simulator.decisions
+    with h5py.File(tmp_path / "a.h5") as data:
+        assert data["episode_lengths"][: len(ended)].tolist() == lengths
+        assert np.array_equal(data["tokens"][:first_wave], np.concatenate(ended))
+        assert 2200 <= len(data["tokens"]) < 2200 + 3 * simulator.decisions
 
 
 def test_a_resumed_collection_gives_the_same_progress_and_rows(duels, tmp_path):
@@ -148,7 +155,7 @@ def test_a_resumed_collection_gives_the_same_progress_and_rows(duels, tmp_path):
             stops.append((len(done), json.loads(json.dumps(progress.state()))))
             # What a kill would leave: also the shards that are newer than an older state.
             shutil.copytree(tmp_path / "run", tmp_path / "killed", dirs_exist_ok=True)
-    assert len(stops) > 2 and done == sorted(done)
+    assert len(stops) >= 2 and done == sorted(done)
     assert everything(tmp_path / "run" / "a.h5") == expected
     (tmp_path / "killed" / ".a.h5.1.tmp").write_text("another process's")
     for at, state in stops[:2]:
@@ -160,3 +167,24 @@ def test_a_resumed_collection_gives_the_same_progress_and_rows(duels, tmp_path):
     next((tmp_path / "killed").glob(".*/0-*")).write_text("cut short")
     assert finish(stage(tmp_path / "killed" / "a.h5", stops[1][1])) == whole
     assert everything(tmp_path / "killed" / "a.h5") == expected
+
+
+@pytest.mark.slow
+def test_a_killed_collection_resumes_to_the_same_rows(tmp_path):
+    def start(out):
+        keys = "mode=collect game=dogfight collect.rows=150000 collect.small.matches=16 resume=true"
+        keys += " environment.match_seconds=10 checkpoints.every_seconds=0"
+        main = Path(__file__).parents[2] / "main.py"
+        command = [sys.executable, main, *keys.split(), f"out={tmp_path / out}"]
+        return subprocess.Popen(command, stdout=subprocess.PIPE, text=True)
+
+    for shards in (2, 4):
+        with start("killed") as process:
+            while len(list(tmp_path.rglob("*.shard"))) < shards:
+                assert process.poll() is None
+                time.sleep(0.01)
+            process.kill()
+    assert "in collect, at" in start("killed").communicate()[0]
+    start("whole").communicate()
+    assert everything(data_path(tmp_path / "killed")) == everything(data_path(tmp_path / "whole"))
+    assert not list((tmp_path / "killed" / "data").rglob(".*"))

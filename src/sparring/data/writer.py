@@ -11,17 +11,23 @@ from contextlib import ExitStack, closing, contextmanager
 from dataclasses import asdict
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import h5py
+import numba
 import numpy as np
+from numpy.typing import NDArray
 
 from sparring.data.archive import Archive
+from sparring.data.chunks import pack
 from sparring.data.layout import CHUNK_ROWS, FEATURE_LISTS, FORMAT_VERSION, Field, Rows
 from sparring.data.new_file import created, signals_held
 from sparring.errors import SparringError
 from sparring.files import replacing, writing
 from sparring.games.interface import GameSpec
 from sparring.provenance import Provenance
+
+UNPACKED = "tokens"  # they hardly shrink
 
 
 class DataWriter:
@@ -33,6 +39,9 @@ class DataWriter:
         self._path, self._temporary, self._fields = path, temporary, fields
         self._closing = ExitStack()
         self._kept: list[int] = []  # the row at which each shard stops
+        self._last: Rows = {  # the chunk that is being filled
+            name: np.zeros((CHUNK_ROWS, *shape), dtype) for name, (shape, dtype) in fields.items()
+        }
         self.gamma, self.rows = gamma, 0
         self.lengths: list[int] = []
 
@@ -49,7 +58,7 @@ class DataWriter:
                     # A game may have no columns of some kind, and a chunk cannot be empty.
                     maxshape=(None, *(size or None for size in shape)),
                     chunks=(CHUNK_ROWS, *(size or 1 for size in shape)),
-                    compression=None if name == "tokens" else "lzf",  # tokens hardly shrink
+                    compression=None if name == UNPACKED else "lzf",
                     fletcher32=True,
                 )
                 for name, (shape, dtype) in self._fields.items()
@@ -65,12 +74,8 @@ class DataWriter:
     def append(self, rows: Rows, lengths: Sequence[int]) -> None:
         """Add matches of these lengths, end to end. Returns and episode ids are made here."""
         ids = np.repeat(np.arange(len(lengths)) + len(self.lengths), lengths)
-        rows = {**rows, "episode_ids": ids, "returns": rows["rewards"].copy()}
-        ends, sizes = np.cumsum(lengths), np.asarray(lengths)
-        for back in range(2, max(lengths) + 1):
-            at = ends[sizes >= back] - back
-            rows["returns"][at] += self.gamma * rows["returns"][at + 1]
-        self._extend(rows)
+        returns = _discounted(rows["rewards"], ids, np.float32(self.gamma))
+        self._extend({**rows, "episode_ids": ids, "returns": returns})
         self.lengths += lengths
 
     def keep(self) -> list[int]:
@@ -78,7 +83,7 @@ class DataWriter:
         if self.rows > max(self._kept, default=0):
             kept = [*self._kept, self.rows]
             with replacing(_shards(self._path, kept)[-1]) as temporary:
-                self._write_lengths()
+                self._write_ending()
                 self.close()
                 self._temporary.replace(temporary)
             with writing(self._path):
@@ -88,32 +93,49 @@ class DataWriter:
     def finish(self) -> None:
         spans = pairwise(map(_chunk_start, [0, *self._kept]))
         for path, (start, stop) in zip(_shards(self._path, self._kept), spans, strict=True):
-            with closing(Archive(path)) as shard:
+            with closing(Archive(path)) as shard, signals_held():
                 for name, array in self._arrays.items():
                     source = shard.array(name)
                     for row in range(start, stop, CHUNK_ROWS) if array.size else ():
-                        corner = row, *[0] * (array.ndim - 1)
-                        skipped_filters, packed = source.id.read_direct_chunk(corner)
-                        with signals_held():
-                            array.id.write_direct_chunk(corner, packed, skipped_filters)
-                    self._target.check()
-        self._write_lengths()
+                        skipped, packed = source.id.read_direct_chunk(
+                            (row, *[0] * (array.ndim - 1))
+                        )
+                        self._put_packed(name, row, packed, skipped)
+        self._write_ending()
 
     def close(self) -> None:
         self._closing.close()
 
+    @signals_held()
     def _extend(self, rows: Rows) -> None:
-        count = len(rows["episode_ids"])
-        with signals_held():
-            for name, array in self._arrays.items():
-                array.resize(self.rows + count, axis=0)
-                array[self.rows :] = rows[name]
-        self._target.check()
+        count, held = len(rows["episode_ids"]), self.rows % CHUNK_ROWS
+        for name, array in self._arrays.items():
+            array.resize(self.rows + count, axis=0)
+            for at in range(-held, count, CHUNK_ROWS):
+                chunk = rows[name][max(at, 0) : at + CHUNK_ROWS]
+                if len(chunk) < CHUNK_ROWS:
+                    self._last[name][max(-at, 0) :][: len(chunk)] = chunk
+                    chunk = self._last[name]
+                if at + CHUNK_ROWS <= count:
+                    self._put(name, self.rows + at, chunk)
         self.rows += count
 
-    def _write_lengths(self) -> None:
-        with signals_held():
-            self.file["episode_lengths"] = np.array(self.lengths, np.int64)
+    def _put(self, name: str, row: int, chunk: NDArray[Any]) -> None:
+        if chunk.size:
+            self._put_packed(name, row, *pack(chunk, name != UNPACKED))
+
+    def _put_packed(self, name: str, row: int, packed: NDArray[np.uint8], skipped: int) -> None:
+        corner = row, *[0] * len(self._fields[name].shape)
+        self._arrays[name].id.write_direct_chunk(corner, packed, skipped)
+        self._target.check()
+
+    @signals_held()
+    def _write_ending(self) -> None:
+        if held := self.rows % CHUNK_ROWS:
+            for name, chunk in self._last.items():
+                chunk[held:] = 0
+                self._put(name, self.rows - held, chunk)
+        self.file["episode_lengths"] = np.array(self.lengths, np.int64)
 
 
 @contextmanager
@@ -166,6 +188,18 @@ def still_kept(path: Path, kept: Sequence[int]) -> bool:
     except SparringError:
         return False
     return True
+
+
+@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+def _discounted(
+    rewards: NDArray[np.float32], ids: NDArray[np.int64], gamma: np.float32
+) -> NDArray[np.float32]:
+    returns = rewards.copy()
+    for row in range(len(ids) - 2, -1, -1):
+        if ids[row] == ids[row + 1]:
+            for seat in range(returns.shape[1]):
+                returns[row, seat] += gamma * returns[row + 1, seat]
+    return returns
 
 
 def _shard_folder(path: Path) -> Path:

@@ -2,15 +2,14 @@
 
 A wave is one simulator, each of whose lanes plays match after match. A match's rows wait in memory
 until it ends, and every match that is begun is played out, so that long ones get their share.
-Ended matches are observed a block at a time, and a second thread packs and writes them.
+Other threads observe the ended matches, a block at a time, and write them.
 
 Shapes: M lanes, T decisions, S seats.
 """
 
 import shutil
-from collections import deque
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -19,27 +18,28 @@ import torch
 from torch import Tensor
 
 from sparring.data.layout import Field, Rows, row_bytes, row_fields
-from sparring.data.writer import DataWriter, new_data_set, still_kept
+from sparring.data.writer import new_data_set, still_kept
 from sparring.errors import SparringError, check_range
 from sparring.files import writing
 from sparring.games.interface import (
     DEMONSTRATOR,
+    EXTERNAL,
     RUNNING,
     Batch,
     EnvironmentConfig,
     Game,
     Maps,
-    Observation,
     Simulator,
     Snapshot,
 )
 from sparring.progress import Progress, Stage, State
 from sparring.provenance import Provenance
+from sparring.training.outbox import Outbox
 
-LANES_BYTES = 512 << 20  # for the matches under way, were all to reach the time limit
-BLOCK_BYTES = 16 << 20  # of the rows that are written at once, and of those observed at once
-WAITING_BLOCKS = 3
-WAVE_TIME_LIMITS = 4  # how long a wave begins new matches. A kill loses the wave under way.
+LANES_BYTES = 1 << 30  # for the matches under way, were all to reach the time limit
+CPU_LANES = 64  # more step no faster, and more of them idle while a wave's last matches end
+WAVE_TIME_LIMITS = 8  # how long a wave begins new matches. A kill loses the wave under way.
+STEPS_TO_A_REPORT = 16
 OUTCOME_FIELDS = ("actions", "expert_actions", "rewards")
 PLAYED_FIELDS = (*Snapshot._fields, *OUTCOME_FIELDS)
 
@@ -82,15 +82,16 @@ def collect(
     kept, lanes, lost = resumed["kept"], resumed["lanes"], resumed["lost"]
     decisions, seats = game.match_decisions(environment), environment.max_ships
     _check_space(path, rows, row_fields(game.spec, seats, slots=0))
-    slots = game.simulator(environment, maps, replace(batch, matches=1)).snapshot.projectiles
-    fields = row_fields(game.spec, seats, slots.shape[1])
+    sample = game.simulator(environment, maps, replace(batch, matches=1)).snapshot
+    game.observe(sample, maps)  # so that it compiles on this thread, where Ctrl-C can stop it
+    fields = row_fields(game.spec, seats, sample.projectiles.shape[1])
     played = {name: fields[name] for name in PLAYED_FIELDS}
     at_once = min(batch.matches, max(1, LANES_BYTES // (decisions * row_bytes(played))))
+    at_once = at_once if batch.backend.cuda else min(at_once, CPU_LANES)
     with (
         new_data_set(path, game.spec, fields, maps.documents(), gamma, provenance, kept) as writer,
-        ThreadPoolExecutor(1, "writer") as thread,
+        closing(Outbox(game, maps, batch.backend.device, fields, writer)) as outbox,
     ):
-        outbox = _Outbox(game, maps, batch.backend.device, fields, writer, thread)
 
         def state() -> State:
             return {"kept": writer.keep(), "lanes": lanes, "lost": lost}
@@ -130,7 +131,8 @@ def play_wave(
             held[name][lanes_M, lengths_M] = getattr(simulator.outcome, name).cpu().numpy()
         lengths_M += open_M
         steps += 1
-        yield rows + int(lengths_M.sum()) // 2
+        if steps % STEPS_TO_A_REPORT == 0:
+            yield rows + int(lengths_M.sum()) // 2
         ended_M = open_M & (simulator.outcome.ended.cpu().numpy() != RUNNING)
         if not ended_M.any():
             continue
@@ -144,56 +146,8 @@ def play_wave(
         expected = rows + lengths_M.sum() + (lengths_M > 0).sum() * rows / matches / 2
         if ended_M.all() or expected >= wanted or steps >= WAVE_TIME_LIMITS * decisions:
             open_M &= ~ended_M
-
-
-class _Outbox:
-    """Gathers ended matches into blocks, adds their observations, and queues them for writing."""
-
-    def __init__(
-        self,
-        game: Game,
-        maps: Maps,
-        device: torch.device,
-        fields: dict[str, Field],
-        writer: DataWriter,
-        thread: ThreadPoolExecutor,
-    ) -> None:
-        self._game, self._maps, self._device = game, maps, device
-        self._fields, self._writer, self._thread = fields, writer, thread
-        one = Observation.zeros(game.spec, 1, fields["tokens"].shape[0], torch.device("meta"))
-        self._observed_rows = max(1, BLOCK_BYTES // sum(part.nbytes for part in one))
-        self._block_rows = BLOCK_BYTES // row_bytes(fields)
-        self._matches: list[Rows] = []
-        self._lengths: list[int] = []
-        self._writes: deque[Future[None]] = deque()
-
-    def add(self, match: Rows) -> None:
-        self._matches.append(match)
-        self._lengths.append(len(match["rewards"]))
-        if sum(self._lengths) >= self._block_rows:
-            self._send()
-
-    def drain(self) -> None:
-        if self._matches:
-            self._send()
-        while self._writes:
-            self._writes.popleft().result()
-
-    def _send(self) -> None:
-        matches, lengths, self._matches, self._lengths = self._matches, self._lengths, [], []
-        rows = {name: np.concatenate([match[name] for match in matches]) for name in matches[0]}
-        for name in ("tokens", "action_masks"):
-            shape, dtype = self._fields[name]
-            rows[name] = np.empty((sum(lengths), *shape), dtype)
-        for start in range(0, sum(lengths), self._observed_rows):
-            part = slice(start, start + self._observed_rows)
-            tensors = (torch.from_numpy(rows[name][part]) for name in Snapshot._fields)
-            seen = self._game.observe(Snapshot(*(t.to(self._device) for t in tensors)), self._maps)
-            rows["tokens"][part] = seen.tokens.cpu().numpy()
-            rows["action_masks"][part] = seen.masks.cpu().numpy()
-        if len(self._writes) == WAITING_BLOCKS:
-            self._writes.popleft().result()
-        self._writes.append(self._thread.submit(self._writer.append, rows, lengths))
+            closed = np.flatnonzero(ended_M).tolist()  # they step on, and idle players cost least
+            simulator.drivers[closed], simulator.outcome.actions[closed] = EXTERNAL, 0
 
 
 def draw_skills(skill: SkillConfig, wave: Batch, seats: int) -> Tensor:

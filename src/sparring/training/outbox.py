@@ -1,0 +1,79 @@
+"""Takes ended matches from collection. Threads add their observations, and write them in order."""
+
+from collections import deque
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import numpy as np
+import torch
+
+from sparring.data.layout import Field, Rows, row_bytes
+from sparring.data.writer import DataWriter
+from sparring.games.interface import Game, Maps, Observation, Snapshot
+
+BLOCK_BYTES = 8 << 20  # of the rows that are handed on at once
+OBSERVED_BYTES = {"cpu": 1 << 20, "cuda": 64 << 20}  # at once; a CPU's stay in its cache
+OBSERVERS = 2  # threads, which keep up with the one that plays
+WAITING_BLOCKS = 8
+
+
+class Outbox:
+    def __init__(
+        self,
+        game: Game,
+        maps: Maps,
+        device: torch.device,
+        fields: dict[str, Field],
+        writer: DataWriter,
+    ) -> None:
+        self._game, self._maps, self._device = game, maps, device
+        self._fields, self._writer = fields, writer
+        one = Observation.zeros(game.spec, 1, fields["tokens"].shape[0], torch.device("meta"))
+        self._observed_rows = max(1, OBSERVED_BYTES[device.type] // sum(p.nbytes for p in one))
+        self._block_rows = BLOCK_BYTES // row_bytes(fields)
+        self._matches: list[Rows] = []
+        self._lengths: list[int] = []
+        self._writes: deque[Future[None]] = deque()
+        # Torch's own threads would spin on the cores that these need.
+        self._torch_threads = torch.get_num_threads()
+        self._observers = ThreadPoolExecutor(OBSERVERS, "observer", torch.set_num_threads, (1,))
+        self._writing = ThreadPoolExecutor(1, "writer")
+
+    def add(self, match: Rows) -> None:
+        self._matches.append(match)
+        self._lengths.append(len(match["rewards"]))
+        if sum(self._lengths) >= self._block_rows:
+            self._send()
+
+    def drain(self) -> None:
+        """Afterwards the writer has every match, and no thread is using it."""
+        if self._matches:
+            self._send()
+        while self._writes:
+            self._writes.popleft().result()
+
+    def close(self) -> None:
+        self._writing.shutdown(cancel_futures=True)
+        self._observers.shutdown(cancel_futures=True)
+        torch.set_num_threads(self._torch_threads)
+
+    def _send(self) -> None:
+        if len(self._writes) == WAITING_BLOCKS:
+            self._writes.popleft().result()
+        rows, lengths = self._observers.submit(self._observed, self._matches), self._lengths
+        self._writes.append(
+            self._writing.submit(lambda: self._writer.append(rows.result(), lengths))
+        )
+        self._matches, self._lengths = [], []
+
+    def _observed(self, matches: list[Rows]) -> Rows:
+        rows = {name: np.concatenate([match[name] for match in matches]) for name in matches[0]}
+        count = len(rows["rewards"])
+        for name in ("tokens", "action_masks"):
+            rows[name] = np.empty((count, *self._fields[name].shape), self._fields[name].dtype)
+        for start in range(0, count, self._observed_rows):
+            part = slice(start, start + self._observed_rows)
+            tensors = (torch.from_numpy(rows[name][part]) for name in Snapshot._fields)
+            seen = self._game.observe(Snapshot(*(t.to(self._device) for t in tensors)), self._maps)
+            rows["tokens"][part] = seen.tokens.cpu().numpy()
+            rows["action_masks"][part] = seen.masks.cpu().numpy()
+        return rows
