@@ -23,7 +23,8 @@ def record_windows(
 ) -> dict[str, Tensor]:
     """A Snapshot's fields, `actions` and `first`, (M, R, ...), each from a random start.
 
-    The players are those of a collection. A time limit too short for one window is raised.
+    The players are those of a collection. A time limit too short for one window is raised. A window
+    in which its match ends is drawn again, from the time that is left, while any is.
     """
     seconds = max(environment.match_seconds, length * game.spec.decision_seconds)
     environment, device = replace(environment, match_seconds=seconds), batch.backend.device
@@ -31,8 +32,8 @@ def record_windows(
     simulator.drivers.fill_(DEMONSTRATOR)
     simulator.skills.copy_(draw_skills(skill, batch, environment.max_ships))
     rng = np.random.default_rng([batch.seed, batch.first_match, length])
-    starts = rng.integers(game.match_decisions(environment) - length + 1, size=batch.matches)
-    starts_M = torch.from_numpy(starts).to(device)
+    stop = game.match_decisions(environment) - length + 1
+    starts = rng.integers(stop, size=batch.matches)
 
     first_M = torch.ones(batch.matches, dtype=torch.bool, device=device)
     before = simulator.snapshot._asdict() | {"first": first_M}
@@ -40,12 +41,17 @@ def record_windows(
         name: like.new_zeros(len(like), length, *like.shape[1:])
         for name, like in (before | {"actions": simulator.outcome.actions}).items()
     }
-    for decision in range(int(starts.max()) + length):
-        places_M = decision - starts_M
+    decision = 0
+    while decision < starts.max() + length:
+        places_M = decision - torch.from_numpy(starts).to(device)
         matches = ((places_M >= 0) & (places_M < length)).nonzero()[:, 0]
         for name, values in before.items():
             rows[name][matches, places_M[matches]] = values[matches]
         simulator.step()
         rows["actions"][matches, places_M[matches]] = simulator.outcome.actions[matches]
         first_M.copy_(simulator.outcome.ended != RUNNING)
+        decision += 1
+        if decision < stop:
+            cut_M = (first_M & (places_M >= 0) & (places_M < length - 1)).cpu().numpy()
+            starts[cut_M] = rng.integers(decision, stop, size=cut_M.sum())
     return rows
