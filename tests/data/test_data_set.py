@@ -4,6 +4,7 @@ import h5py
 import numpy as np
 import pytest
 
+from sparring.analysis.inspection import describe
 from sparring.data.reader import DataSet
 from sparring.errors import SparringError
 
@@ -38,3 +39,10 @@ def test_a_truncated_file_is_refused(game, data_file, tmp_path):
     (tmp_path / "cut.h5").write_bytes(data_file.read_bytes()[:100_000])
     with pytest.raises(SparringError, match=r"cut\.h5 is not a whole HDF5 file"):
         DataSet(tmp_path / "cut.h5", game)
+
+
+def test_a_game_may_have_no_projectile_slots(game, write_numbered, tmp_path):
+    path = write_numbered(tmp_path / "bare.h5", 0, [200, 100], slots=0)
+    with DataSet(path, game) as data:
+        assert data.read(10, 290)["projectiles"].shape == (280, 0, len(game.spec.projectile_fields))
+    assert list(describe(path))[-1] == "  none"

@@ -3,27 +3,29 @@
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sparring.analysis.columns import Columns
 from sparring.data.archive import SEATED_FIELDS, Archive, Damage
+from sparring.data.foreign import block_rows, stored_fields, stored_tops
 from sparring.data.layout import (
     CHUNK_ROWS,
     FEATURE_LISTS,
     FORMAT_VERSION,
+    Field,
     Rows,
     index_tops,
     row_fields,
 )
-from sparring.data.reader import stamped_game
+from sparring.data.opening import foreign_layout, game_of
 from sparring.errors import SparringError
+from sparring.games.foreign import ForeignLayout
 from sparring.games.interface import Game
 from sparring.provenance import check_stamp
 
-BLOCK_ROWS = 8 * CHUNK_ROWS
+BLOCK_ROWS = 8 * CHUNK_ROWS  # or one chunk, where they are longer
 SHOWN_CHARACTERS = 72  # of an attribute
 CHOICES_TO_A_LINE = 12
 ACTIONS = {"actions": "played", "expert_actions": "expert"}
@@ -34,10 +36,13 @@ def describe(path: Path) -> Iterator[str]:
     with closing(Archive(path)) as archive:
         yield f"{path}: {path.stat().st_size / 2**20:,.1f} MiB"
         yield from _layout(archive)
-        game = stamped_game(path)
+        game = game_of(path)
         name, rules = game.spec.name, game.spec.rules_version
-        check_stamp(path, archive.attributes(), "data set", FORMAT_VERSION, name, rules)
-        inspection = _Inspection(archive, game)
+        if layout := foreign_layout(archive, game):
+            yield f"\na {layout.program} data set, for game={name}; a row is one tick"
+        else:
+            check_stamp(path, archive.attributes(), "data set", FORMAT_VERSION, name, rules)
+        inspection = _Inspection(archive, game, layout)
         yield from inspection.report()
     if inspection.damage:
         fields = ", ".join(f"`{field}`" for field in inspection.damage)
@@ -61,34 +66,31 @@ def _layout(archive: Archive) -> Iterator[str]:
 
 
 class _Inspection:
-    def __init__(self, archive: Archive, game: Game) -> None:
-        self._archive, self._game, self._spec = archive, game, game.spec
+    def __init__(self, archive: Archive, game: Game, foreign: ForeignLayout | None) -> None:
+        self._archive, self._game, self._spec, self._foreign = archive, game, game.spec, foreign
         self.damage: dict[str, str] = {}  # the first that was found in each field
-        self._rows = archive.commonest(row_fields(game.spec, 0, 0), axis=0)
-        self._seats = archive.commonest(SEATED_FIELDS, axis=1)
-        self._arrays = self._sound_arrays()
-        self._tops = index_tops(game.spec, self._count_maps())
-        heads = [head.name for head in game.spec.heads]
-        self._labels: dict[str, Sequence[str]] = {
-            "tokens": game.spec.token_features,
-            "action_masks": heads,
-            "players": game.spec.player_fields,
-            "projectiles": game.spec.projectile_fields,
-            "private": game.spec.private_fields,
-        }
+        self._labels: dict[str, Sequence[str]] = {}
+        fields = self._foreign_fields(foreign) if foreign else self._own_fields()
+        self._rows, self._arrays = archive.commonest(fields, axis=0), {}
+        for name, field in fields.items():
+            with self._noting():
+                self._arrays[name] = archive.shaped(name, self._rows, field)
+        sound = {name: fields[name] for name in self._arrays}
+        self._block_rows = max(BLOCK_ROWS, block_rows(archive, sound) if sound else 0)
         self._columns = {
-            name: Columns(len(self._labels.get(name, [name])))
+            name: Columns(len(labels))
             for name in self._arrays
-            if name not in ACTIONS
+            if name not in ACTIONS and (labels := self._labels.get(name, [name]))
         }
         self._choices = {
             name: [np.zeros(head.size, np.int64) for head in game.spec.heads] for name in ACTIONS
         }
 
     def report(self) -> Iterator[str]:
-        self._check_attributes()
+        if not self._foreign:
+            self._check_attributes()
         yield from self._matches()
-        for start in range(0, self._rows, BLOCK_ROWS):
+        for start in range(0, self._rows, self._block_rows):
             self._tally(self._read(start))
         yield from self._statistics()
         yield from self._balance()
@@ -102,14 +104,29 @@ class _Inspection:
         except Damage as damage:
             self.damage.setdefault(damage.field, damage.cause)
 
-    def _sound_arrays(self) -> dict[str, Any]:
-        arrays, slots = {}, 0
+    def _own_fields(self) -> dict[str, Field]:
+        spec, slots = self._spec, 0
+        self._tops = index_tops(spec, self._count_maps())
+        self._labels.update(
+            tokens=spec.token_features,
+            action_masks=[head.name for head in spec.heads],
+            players=spec.player_fields,
+            projectiles=spec.projectile_fields,
+            private=spec.private_fields,
+        )
         with self._noting():
             slots = self._archive.slots()
-        for name, field in row_fields(self._spec, self._seats, slots).items():
-            with self._noting():
-                arrays[name] = self._archive.shaped(name, self._rows, field)
-        return arrays
+        return row_fields(spec, self._archive.commonest(SEATED_FIELDS, axis=1), slots)
+
+    def _foreign_fields(self, layout: ForeignLayout) -> dict[str, Field]:
+        with self._noting():
+            self._archive.seats(layout.arrays(0))
+        fields = stored_fields(layout, self._archive.commonest(layout.arrays(0), axis=1))
+        self._tops = stored_tops(layout)
+        for name, (shape, _) in fields.items():
+            if len(shape) == 2:
+                self._labels[name] = list(map(str, range(shape[1])))
+        return fields
 
     def _count_maps(self) -> int:
         with self._noting():
@@ -141,8 +158,11 @@ class _Inspection:
     def _matches(self) -> Iterator[str]:
         with self._noting():
             lengths = self._archive.lengths(self._rows)
-            self._expect("num_episodes", [len(lengths)])
             hours = self._rows * self._spec.decision_seconds / 3600
+            if self._foreign:
+                hours /= self._spec.decision_ticks
+            else:
+                self._expect("num_episodes", [len(lengths)])
             yield (
                 f"\n{self._rows:,} rows, {hours:,.1f} hours of play, in {len(lengths):,} matches "
                 f"of {lengths.min():,} to {lengths.max():,} rows"
@@ -152,7 +172,7 @@ class _Inspection:
         rows = {}
         for name, array in self._arrays.items():
             with self._noting():
-                rows[name] = self._archive.read(name, array, start, start + BLOCK_ROWS)
+                rows[name] = self._archive.read(name, array, start, start + self._block_rows)
                 self._archive.check_values(name, rows[name], start, self._tops.get(name))
         return rows
 
@@ -160,9 +180,11 @@ class _Inspection:
         for name, values in rows.items():
             if name in self._columns:
                 self._columns[name].add(values)
-            elif "action_masks" in rows:
+            elif name in ACTIONS and "action_masks" in rows:
+                # Another program may keep one mask for all heads.
+                masks = np.broadcast_to(np.atleast_3d(rows["action_masks"]), values.shape)
                 for head, counts in enumerate(self._choices[name]):
-                    chosen = values[..., head][rows["action_masks"][..., head]]
+                    chosen = values[..., head][masks[..., head]]
                     counts += np.bincount(chosen, minlength=len(counts))[: len(counts)]
 
     def _statistics(self) -> Iterator[str]:

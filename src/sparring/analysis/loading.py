@@ -2,6 +2,7 @@
 
 A feed does not say where a row came from. So each row is known by a 64-bit hash, and each side
 adds up its hashes: the sums agree, in whatever order, only if the rows do. Memory stays bounded.
+Another program's file is the exception: both sides turn its ticks into decisions with one reader.
 Shapes: B lanes, T decisions, N rows.
 """
 
@@ -20,7 +21,9 @@ import torch
 from numpy.typing import NDArray
 
 from sparring.data.feed import Feed, Segment
+from sparring.data.foreign import ForeignDataSet
 from sparring.data.layout import Rows
+from sparring.data.opening import open_data_set
 from sparring.data.reader import TRAINING_FIELDS
 from sparring.games.interface import Game, Maps, Snapshot
 
@@ -45,14 +48,18 @@ class Loading:
 
 def check_loading(paths: Sequence[Path], game: Game, new_feed: Callable[[], Feed]) -> Loading:
     """`new_feed` must give the same pass each time, over all the rows of files that are sound."""
-    faults: dict[str, str | None] = dict.fromkeys((ONCE, ORDER, JOIN, FIRST, TOKENS))
+    faults: dict[str, str | None] = dict.fromkeys((ONCE, ORDER, JOIN, FIRST))
     rate, peak, lane_starts = _run_alone(new_feed())
     fed, stored = _Sums(lane_starts), _Sums(lane_starts)
     for check, fault in _follow(new_feed(), fed):
         faults[check] = faults[check] or fault
     for path in paths:
-        for fault in _read_directly(path, game, stored):
-            faults[TOKENS] = faults[TOKENS] or fault
+        with open_data_set(path, game) as data:
+            if isinstance(data, ForeignDataSet):  # which stores no tokens
+                _add_rows(data.read, data.lengths, data.maps, stored)
+            else:
+                fault = _read_directly(path, game, stored)
+                faults[TOKENS] = faults.get(TOKENS) or fault
     for check in (ONCE, ORDER, FIRST):
         if fed.counts[check] != stored.counts[check]:
             fault = f"the feed has {fed.counts[check]:,} such rows, not {stored.counts[check]:,}"
@@ -122,24 +129,36 @@ def _follow(feed: Feed, sums: _Sums) -> Iterator[tuple[str, str]]:
         yield ONCE, f"the feed promised {feed.count:,} batches and gave {number:,}"
 
 
-def _read_directly(path: Path, game: Game, sums: _Sums) -> Iterator[str]:
-    """Add a file to `sums`, and yield where its tokens differ from those rebuilt."""
+def _read_directly(path: Path, game: Game, sums: _Sums) -> str | None:
+    """Add a file to `sums`, and say where its tokens first differ from those rebuilt."""
+    faults: list[str] = []
+
+    def read(start: int, stop: int) -> Rows:
+        rows = {name: file[name][start:stop] for name in TRAINING_FIELDS}
+        snapshot = Snapshot(*(torch.from_numpy(rows[name]) for name in Snapshot._fields))
+        gaps = np.abs(game.observe(snapshot, maps).tokens.numpy() - file["tokens"][start:stop])
+        for row, _, column in np.argwhere(~(gaps <= TOKEN_TOLERANCE))[:1]:
+            faults.append(
+                f"{path}: {game.spec.token_features[column]} differs at row {start + row}"
+            )
+        return rows
+
     with h5py.File(path, "r", rdcc_nbytes=0) as file:
         maps = game.read_maps(list(file["maps"].asstr()[:]), str(path))
-        stops = np.cumsum(file["episode_lengths"][:], dtype=np.int64)
-        last = np.zeros(1, np.uint64)
-        for start in range(0, int(stops[-1]), BLOCK_ROWS):
-            block = slice(start, start + BLOCK_ROWS)
-            rows = {name: file[name][block] for name in TRAINING_FIELDS}
-            rows_N = _hashes(rows, maps)
-            numbers_N = start + np.arange(len(rows_N))
-            first_N = (numbers_N == 0) | (stops[np.searchsorted(stops, numbers_N)] == numbers_N)
-            sums.add(rows_N, np.concatenate((last, rows_N[:-1])), first_N)
-            last = rows_N[-1:]
-            snapshot = Snapshot(*(torch.from_numpy(rows[name]) for name in Snapshot._fields))
-            gaps = np.abs(game.observe(snapshot, maps).tokens.numpy() - file["tokens"][block])
-            for row, _, column in np.argwhere(~(gaps <= TOKEN_TOLERANCE))[:1]:
-                yield f"{path}: {game.spec.token_features[column]} differs at row {start + row}"
+        _add_rows(read, file["episode_lengths"][:], maps, sums)
+    return faults[0] if faults else None
+
+
+def _add_rows(
+    read: Callable[[int, int], Rows], lengths: NDArray[np.int64], maps: Maps, sums: _Sums
+) -> None:
+    stops, last = np.cumsum(lengths, dtype=np.int64), np.zeros(1, np.uint64)
+    for start in range(0, int(stops[-1]), BLOCK_ROWS):
+        rows_N = _hashes(read(start, min(start + BLOCK_ROWS, int(stops[-1]))), maps)
+        numbers_N = start + np.arange(len(rows_N))
+        first_N = (numbers_N == 0) | (stops[np.searchsorted(stops, numbers_N)] == numbers_N)
+        sums.add(rows_N, np.concatenate((last, rows_N[:-1])), first_N)
+        last = rows_N[-1:]
 
 
 def _segment_hashes(segment: Segment) -> Hashes:

@@ -83,11 +83,11 @@ class Archive:
         if tuple(np.ravel(self.attribute(name)).tolist()) != expected:
             raise Damage(self.path, name, "does not list the game's columns")
 
-    def seats(self) -> int:
+    def seats(self, seated: Iterable[str] = SEATED_FIELDS) -> int:
         seats = self.attribute("max_ships")
         if not isinstance(seats, np.integer) or seats < 1:
             raise Damage(self.path, "max_ships", "must be a positive whole number")
-        if (stored := self.commonest(SEATED_FIELDS, axis=1)) not in (0, seats):
+        if (stored := self.commonest(seated, axis=1)) not in (0, seats):
             raise Damage(self.path, "max_ships", f"is {seats}, but the rows have {stored} seats")
         return int(seats)
 

@@ -1,7 +1,4 @@
-"""One or more data sets, read as one.
-
-Of a data set, it uses only `seats`, `slots`, `lengths`, `documents`, `read`, `check` and `close`.
-"""
+"""One or more data sets, read as one."""
 
 import threading
 from collections.abc import Sequence
@@ -49,6 +46,7 @@ class Corpus:
         self._built: tuple[Group, Maps] | None = None
         self._building = threading.Lock()
         self._matches: list[Spans] = []  # of each file
+        self._block_rows: list[int] = []
         try:
             self.groups = group_files([self._add(path) for path in self.paths])
         except BaseException:
@@ -109,6 +107,13 @@ class Corpus:
             self._part([spans[kept:] for spans, kept in cuts]),
         )
 
+    def gathered(self, matches: Spans) -> Spans:
+        """Each match moves up to the first that is in the same block of its file, if any is."""
+        blocks = matches[:, 1] // np.array(self._block_rows)[matches[:, 0]]
+        keys = blocks * len(self.paths) + matches[:, 0]
+        _, firsts, which = np.unique(keys, return_index=True, return_inverse=True)
+        return matches[np.argsort(firsts[which], kind="stable")]
+
     def read(self, group: Group, file: int, start: int, stop: int) -> Rows:
         """Rows of one of a group's files, whose `map_ids` index `maps(group)`."""
         with self._shelf.borrow(self.paths[file]) as data:
@@ -136,6 +141,7 @@ class Corpus:
                         f"{path} has {theirs} {what}, but {self.paths[0]} has {ours}: "
                         "train on them separately"
                     )
+            self._block_rows.append(data.block_rows)
             stops = np.cumsum(data.lengths)
             files = np.full_like(stops, len(self._matches))
             self._matches.append(np.stack((files, stops - data.lengths, stops), axis=1))

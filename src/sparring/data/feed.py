@@ -140,9 +140,9 @@ def shuffled(
     part: Part, lanes: int, length: int, shares: int, rng: np.random.Generator, skipped: int = 0
 ) -> Feed:
     """One epoch: the groups in a random order, and the matches of each group's files mixed."""
-    groups, lanes = list(part.matches), min(lanes, part.rows)
+    groups, lanes, gathered = list(part.matches), min(lanes, part.rows), part.corpus.gathered
     plan = [
-        (groups[at], cut_evenly(rng.permutation(part.matches[groups[at]]), lanes))
+        (groups[at], cut_evenly(gathered(rng.permutation(part.matches[groups[at]])), lanes))
         for at in rng.permutation(len(groups))
     ]
     return Feed(part.corpus, plan, length, shares, skipped)

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Iterable
-from contextlib import closing
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -11,9 +10,7 @@ import numpy as np
 
 from sparring.data.archive import Archive
 from sparring.data.layout import FEATURE_LISTS, FORMAT_VERSION, Rows, index_tops, row_fields
-from sparring.errors import SparringError
 from sparring.games.interface import Game, Maps
-from sparring.games.registry import load_game
 from sparring.provenance import check_stamp
 
 # Observations are rebuilt from the raw state, so training does not read the stored tokens.
@@ -23,20 +20,10 @@ TRAINING_FIELDS = (
 )
 
 
-def stamped_game(path: Path) -> Game:
-    """The game that a data set says it is for."""
-    with closing(Archive(path)) as archive:
-        if str(archive.attributes().get("format")) != "sparring data set":
-            raise SparringError(f"{path} is not a Sparring data set file: see its `format`")
-        name = str(archive.attribute("game"))
-    try:
-        return load_game(name)
-    except SparringError as error:
-        raise SparringError(f"{path}: {error}") from error
-
-
 class DataSet:
     """Opening checks the layout. Values are checked when read, and maps when built."""
+
+    block_rows = 1  # reading any row of such a block costs as much as reading all
 
     def __init__(self, path: Path, game: Game) -> None:
         self.path, self.spec, self._game = path, game.spec, game

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sparring.data.opening import open_data_set
 from sparring.data.reader import DataSet
 from sparring.errors import SparringError
 from sparring.games.interface import Game
@@ -34,7 +35,7 @@ class Shelf:
     def _opened(self, path: Path) -> DataSet:
         if path in self._identities and self._identities[path] != _identity(path):
             raise SparringError(f"{path} was changed or removed while in use: start again")
-        data = DataSet(path, self._game)
+        data = open_data_set(path, self._game)
         self._identities[path] = _identity(path)
         return data
 

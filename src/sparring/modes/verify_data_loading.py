@@ -40,11 +40,11 @@ def _verify(names: Sequence[str], lanes: int, length: int, seed: int) -> None:
     from sparring.analysis.loading import check_loading
     from sparring.data.corpus import Corpus
     from sparring.data.feed import Feed, shuffled
-    from sparring.data.reader import stamped_game
+    from sparring.data.opening import game_of
     from sparring.data.sources import find_data_sets
 
     paths = find_data_sets(names, Path())
-    game = stamped_game(paths[0])
+    game = game_of(paths[0])
     with Corpus(paths, game) as corpus:
 
         def new_feed() -> Feed:

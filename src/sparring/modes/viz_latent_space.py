@@ -3,11 +3,15 @@
 import argparse
 import difflib
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from sparring.errors import SparringError, check_range
 from sparring.files import user_path
 from sparring.modes.extras import require_extra
 from sparring.modes.flags import ToolParser
+
+if TYPE_CHECKING:
+    from sparring.games.interface import Game
 
 METHODS = ("pca", "pacmap")
 FEWEST_POINTS, MOST_POINTS = 50, 200_000  # PaCMAP needs some 35 partners for each point
@@ -21,13 +25,11 @@ def viz_latent_space(arguments: Sequence[str]) -> None:
     from sparring.analysis.latents import default_features, feature_names, sample_latents
     from sparring.analysis.pictures import check_png_path, save_png
     from sparring.analysis.projections import pacmap, pca
-    from sparring.data.reader import DataSet
+    from sparring.data.opening import open_data_set
     from sparring.data.sources import find_data_sets
-    from sparring.games.registry import load_game
     from sparring.model.weights import load_policy
-    from sparring.modes.compose import load_config
 
-    game = load_game(flags.game or load_config("config", []).game)
+    game = _game(flags)
     known = feature_names(game.spec)
     if flags.list_features:
         print("\n".join(known))
@@ -45,7 +47,7 @@ def viz_latent_space(arguments: Sequence[str]) -> None:
     model = load_policy(weights, game.spec)
     output = flags.output or flags.out / "runs" / weights.stem / "latent_space.png"
     source = flags.data or find_data_sets([], flags.out)[0]
-    with DataSet(source, game) as data:
+    with open_data_set(source, game) as data:
         check_png_path(output)
         latents = sample_latents(model, game, data, names, flags.points, flags.seed)
     points_ND = latents.points_ND
@@ -68,6 +70,21 @@ def viz_latent_space(arguments: Sequence[str]) -> None:
     print(f"plot: {output}")
 
 
+def _game(flags: argparse.Namespace) -> "Game":
+    from sparring.data.opening import game_of
+    from sparring.data.sources import find_data_sets
+    from sparring.games.registry import load_game
+    from sparring.modes.compose import default_game
+
+    if flags.game:
+        return load_game(flags.game)
+    try:
+        source = flags.data or find_data_sets([], flags.out)[0]
+    except SparringError:  # --list-features needs no data set, and all else says so later
+        return load_game(default_game())
+    return game_of(source)
+
+
 def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = ToolParser(description=__doc__)
     add = parser.add_argument
@@ -85,7 +102,7 @@ def _parse(arguments: Sequence[str]) -> argparse.Namespace:
     add("--method", type=str.lower, choices=METHODS, help="only this projection (default: both)")
     add("--points", type=int, default=4000, help="how many latents (default 4000)")
     add("--seed", type=int, default=0, help="of the sample and of PaCMAP (default 0)")
-    add("--game", help="the model's game (default: that of the default config)")
+    add("--game", help="the model's game (default: that of the data set)")
     add("--out", type=user_path, default=".", metavar="DIR", help="where data/ and models/ are")
     add("--output", type=user_path, metavar="PNG", help="default: runs/RUN/latent_space.png")
     flags = parser.parse_args(arguments)
