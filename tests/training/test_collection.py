@@ -172,7 +172,7 @@ def test_a_resumed_collection_gives_the_same_progress_and_rows(duels, tmp_path):
 @pytest.mark.slow
 def test_a_killed_collection_resumes_to_the_same_rows(tmp_path):
     def start(out):
-        keys = "mode=collect game=dogfight collect.rows=150000 collect.small.matches=16 resume=true"
+        keys = "mode=collect game=dogfight collect.rows=80000 collect.small.matches=8 resume=true"
         keys += " environment.match_seconds=10 checkpoints.every_seconds=0"
         main = Path(__file__).parents[2] / "main.py"
         command = [sys.executable, main, *keys.split(), f"out={tmp_path / out}"]

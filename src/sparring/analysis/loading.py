@@ -58,8 +58,8 @@ def check_loading(paths: Sequence[Path], game: Game, new_feed: Callable[[], Feed
             if isinstance(data, ForeignDataSet):  # which stores no tokens
                 _add_rows(data.read, data.lengths, data.maps, stored)
             else:
-                fault = _read_directly(path, game, stored)
-                faults[TOKENS] = faults.get(TOKENS) or fault
+                difference = _read_directly(path, game, stored)
+                faults[TOKENS] = faults.get(TOKENS) or difference
     for check in (ONCE, ORDER, FIRST):
         if fed.counts[check] != stored.counts[check]:
             fault = f"the feed has {fed.counts[check]:,} such rows, not {stored.counts[check]:,}"

@@ -21,10 +21,6 @@ def load_game(name: str) -> Game:
     return _load(name.lower())
 
 
-def game_names() -> list[str]:
-    return sorted(entry_points(group="sparring.games").names)
-
-
 @functools.cache
 def _load(name: str) -> Game:
     entry = _entry(name)

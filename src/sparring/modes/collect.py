@@ -36,6 +36,7 @@ def collect_data(context: Context, size: CollectionSize) -> Path:
         config.train.rl.gamma,
         path,
         context.provenance,
+        context.journal.resumed("collect"),
     )
     collected = context.follow("collect", "rows", stage)
     with replacing(latest) as temporary:

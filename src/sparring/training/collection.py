@@ -117,7 +117,7 @@ def play_wave(
     """Yields the rows so far, of which those under way count half. Lanes close between matches."""
     skills_MS, decisions = simulator.skills.cpu().numpy(), simulator.decisions
     lanes_M = np.arange(len(skills_MS))
-    held = {
+    held: Rows = {
         name: np.empty((len(lanes_M), decisions, *shape), dtype)
         for name, (shape, dtype) in fields.items()
     }
