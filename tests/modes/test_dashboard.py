@@ -120,7 +120,7 @@ def test_the_page_draws_old_and_new_runs_loads_nothing_and_keeps_names_as_text(
         ]
         assert plotted("ratings-0") == pytest.approx([1691, 1726, 1309], abs=3)
         assert page.locator("#ratings-0 .yerror").count() == 3
-        assert texts("#ratings-0 .annotation-text") == ["chaser 1120", "expert 1500"]
+        assert texts("#ratings-0 .annotation-text") == ["expert 1500", "chaser 1120"]
         assert texts("#matrix-0 .xtick")[:2] == ["expert", other]
         cells = [cell for cell in texts("#matrix-0 .heatmap-label") if cell]
         assert cells == ["75%", "50%", "40%", "90%", "50%", "10%"]

@@ -1,5 +1,6 @@
 """The figures of the dashboard. A run has the same colour in all of them."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -79,12 +80,14 @@ def ratings(
     low = max(below, default=lowest)
     high = max(*(each.rating.high for each in everyone), *(each.elo for each in levels.values()))
     room, last = 0.06 * (high - low), max(each.number for each in everyone)
-    for name, level in levels.items():
+    label_y = math.inf
+    for name, level in sorted(levels.items(), key=lambda item: -item[1].elo):
+        label_y = min(level.elo, label_y - room)  # close levels must not overprint
         look = {"color": GREY, "width": 1, "dash": "solid" if name == ANCHOR else "dot"}
         figure.add_hline(level.elo, line=look, layer="below", opacity=1)
         label = {"text": f"{text(name)} {level.elo:.0f}", "font_color": "#47515c"}
         figure.add_annotation(
-            x=1, xref="paper", xanchor="left", y=level.elo, showarrow=False, **label
+            x=1, xref="paper", xanchor="left", y=label_y, showarrow=False, **label
         )
     figure.update_yaxes(
         title="Elo", range=(low - room, high + room), showgrid=False, zeroline=False
