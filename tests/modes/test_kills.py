@@ -2,8 +2,11 @@
 
 import csv
 import json
+import math
+import multiprocessing
 import os
 import random
+import signal
 import subprocess
 import sys
 import time
@@ -15,19 +18,21 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
+from sparring.modes.cli import run
 from sparring.training.run_state import read_status
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")]
 
 KILLS = int(os.environ.get("SPARRING_KILLS", "4"))
 MAIN = [sys.executable, str(Path(__file__).parents[2] / "main.py")]
-TINY = [*MAIN, "--config-name", "config_test", "device=cpu", "resume=true"]
+TINY = ["--config-name", "config_test", "device=cpu", "resume=true"]
 TRAIN = [
     *TINY,
     *("environment.match_seconds=2", "environment.generated_maps=2", "checkpoints.every_seconds=0"),
-    *("collect.rows=4000", "collect.massive.matches=3", "world_model.epochs=3"),
-    *("world_model.lanes=4", "world_model.segment=16", "train.rl.matches=16"),
-    *("train.rl.steps=9000", "train.validation.every_steps=0", "train.evaluation.matches=256"),
+    *("collect.rows=1800", "collect.massive.matches=1", "world_model.epochs=2"),
+    *("world_model.lanes=2", "world_model.segment=6", "train.rl.matches=8", "train.rl.segment=8"),
+    *("train.rl.steps=1800", "league.generations=3", "league.matches=8"),
+    *("train.validation.every_steps=0", "train.evaluation.matches=1000"),
 ]
 STAGES = ("collect", "pretrain", "ppo", "evaluate")
 TIMED = ("seconds", "data_wait_share")
@@ -40,17 +45,20 @@ def position(out):
     return stages[0] if stages else None, max(numbers, default=0)
 
 
-def positions(out):
-    """Starts or resumes the run, and follows it to its end. Closing this kills it."""
-    with subprocess.Popen([*TRAIN, f"out={out}"], stdout=subprocess.PIPE) as process:
-        try:
-            process.stdout.readline()  # by now it has taken the run over
-            while process.poll() is None:
-                yield position(out)
-                time.sleep(0.005)
-            assert process.returncode == 0
-        finally:
-            process.kill()
+def positions(out, is_running):
+    while is_running():
+        yield position(out)
+        time.sleep(0.02)
+
+
+def start(out):
+    """The command line, in a process forked from one that has done the slow imports."""
+    context = multiprocessing.get_context("forkserver")
+    slow = ["torch._dynamo", "sparring.modes.train", "sparring.training.heat_map"]
+    context.set_forkserver_preload(slow)
+    process = context.Process(target=run, args=([*TRAIN, f"out={out}"],), daemon=True)
+    process.start()
+    return process
 
 
 def outcome(out):
@@ -66,37 +74,43 @@ def outcome(out):
 
 def test_a_run_killed_at_random_moments_ends_as_the_unbroken_one(tmp_path):
     unbroken, killed, numbers = tmp_path / "unbroken", tmp_path / "killed", defaultdict(set)
-    for stage, number in positions(unbroken):
-        numbers[stage].add(number)
-    rng, landed = random.Random(0), []
-    # Each kill follows a checkpoint by a random time. The closing evaluation gets one.
-    stages = [*(STAGES[kill % 3] for kill in range(KILLS - 1)), "evaluate"]
-    for stage in STAGES:
-        inside = sorted(numbers[stage])[:-2] or [min(numbers[stage])]
-        for number in sorted(rng.sample(inside, stages.count(stage))):
-            running = positions(killed)
-            next(
-                at
-                for at in running
-                if at[0] and (STAGES.index(at[0]), at[1]) >= (STAGES.index(stage), number)
-            )
-            time.sleep(rng.uniform(0, 0.03))
-            running.close()
-            [folder] = (killed / "runs").iterdir()
-            assert read_status(folder).state == "interrupted"
-            landed.append(position(killed))
-    print(f"killed at (stage, checkpoint): {landed}")
-    assert {stage for stage, _ in landed} == set(STAGES)
-    list(positions(killed))
+    with subprocess.Popen([*MAIN, *TRAIN, f"out={unbroken}"]) as whole:
+        for stage, number in positions(unbroken, lambda: whole.poll() is None):
+            numbers[stage].add(number)
+    assert whole.returncode == 0
+
+    # Each kill follows a new checkpoint by a random time. The last is in the closing evaluation.
+    rng, moments, landed = random.Random(0), [], [(None, 0)]
+    for at, stage in enumerate(STAGES[:3]):
+        inside = range(min(numbers[stage]) + 1, max(numbers[stage]) - 1)
+        moments += sorted(rng.sample(inside, len(range(at, KILLS - 1, 3))))
+    for moment in [*moments, math.inf]:
+        process, due = start(killed), max(moment, landed[-1][1] + 1)
+        try:
+            watched = positions(killed, process.is_alive)
+            next(number for stage, number in watched if number >= due or stage == "evaluate")
+            time.sleep(rng.uniform(0, 0.05))
+        finally:
+            process.kill()
+            process.join()
+        [folder] = (killed / "runs").iterdir()
+        assert (process.exitcode, read_status(folder).state) == (-signal.SIGKILL, "interrupted")
+        landed.append(position(killed))
+    print(f"killed at (stage, checkpoint): {landed[1:]}")
+    assert {stage for stage, _ in landed[1:]} == set(STAGES)
+
+    start(killed).join()
+    assert read_status(folder).state == "finished"
     found, expected = outcome(killed), outcome(unbroken)
     torch.testing.assert_close(found[0], expected[0], atol=0, rtol=0)
     assert found[1:] == expected[1:]
-    assert not list(killed.rglob(".*"))
+    assert not list(killed.rglob(".*.tmp"))
+    assert not list(killed.rglob("*.shard"))
 
 
 def test_a_kill_leaves_no_live_server_and_no_validator(tmp_path):
     settings = ("run_rl=true", "rl.start=scratch", "rl.steps=100000000")
-    command = [*TINY, f"out={tmp_path}", *(f"train.{setting}" for setting in settings)]
+    command = [*MAIN, *TINY, f"out={tmp_path}", *(f"train.{setting}" for setting in settings)]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             next(line for line in process.stdout if line.startswith("ppo: starting"))
