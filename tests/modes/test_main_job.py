@@ -66,7 +66,7 @@ def test_the_models_can_be_evaluated_and_validated_by_name(trained):
     for mode, matches in (("evaluate", 20), ("validate", 2)):
         report = report_of(trained[0], f"mode={mode}", f"matches={matches}", *teams)
         assert report["wins"] + report["draws"] + report["losses"] == report["matches"] == matches
-        assert report["team1"] == "ppo_gen_000"
+        assert report["team1"].endswith("ppo_gen_000.safetensors")
         assert Path(report["team2"]).parent.name == "world_model"
 
 

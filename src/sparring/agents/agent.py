@@ -29,6 +29,12 @@ class Agent:
     name: str
     driver: int  # EXTERNAL for a neural agent
     policy: Policy | None = None
+    weights: Path | None = None  # the file that it came from
+
+    @property
+    def source(self) -> str:
+        """For a report, whose reader may open it: the weights file, or else the name."""
+        return str(self.weights or self.name)
 
 
 def model_path(out: Path, game: str, stage: str, run: str) -> Path:
@@ -48,7 +54,7 @@ def load_agent(
     if scripted in spec.scripted:
         return Agent(scripted, spec.scripted.index(scripted))
     path = find_weights(name, spec, out, key)
-    return Agent(name_of(path, spec, out), EXTERNAL, load_policy(path, spec, device))
+    return Agent(name_of(path, spec, out), EXTERNAL, load_policy(path, spec, device), path)
 
 
 def name_of(path: Path, spec: GameSpec, out: Path) -> str:

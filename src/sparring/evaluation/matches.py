@@ -22,23 +22,15 @@ def team1_seats(game: Game, seats: int, numbers_M: Tensor) -> Tensor:
 
 
 def play_matches(
-    game: Game,
-    environment: EnvironmentConfig,
-    maps: Maps,
-    teams: tuple[Agent, Agent],
-    batch: Batch,
-    swap: bool = False,
+    game: Game, environment: EnvironmentConfig, maps: Maps, teams: tuple[Agent, Agent], batch: Batch
 ) -> Stage[list[MatchResult]]:
-    """Play `batch.matches` matches, in as many parts as fit. Progress counts matches.
-
-    With `swap`, each team has the seats that the other would have had.
-    """
+    """Play `batch.matches` matches, in as many parts as fit. Progress counts matches."""
     seats, device = environment.max_ships, batch.backend.device
     decisions, at_once = game.match_decisions(environment), SEATS_AT_ONCE[device.type] // seats
     results: list[MatchResult] = []
     for first in range(0, batch.matches, at_once):
         count = min(at_once, batch.matches - first)
-        ours_MS = team1_seats(game, seats, torch.arange(first, first + count, device=device)) ^ swap
+        ours_MS = team1_seats(game, seats, torch.arange(first, first + count, device=device))
         lineup = Lineup(game.spec, *teams, ours_MS, batch.seed + first)
         part = replace(batch, matches=count, first_match=first, observe=lineup.needs_observations)
         simulator = game.simulator(environment, maps, part)

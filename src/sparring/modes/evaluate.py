@@ -27,7 +27,7 @@ def run(context: Context) -> None:
     summary = evaluate(context, teams, config.matches or DEFAULT_MATCHES)
     context.say(f"{teams[0].name} against {teams[1].name}, on {describe_maps(context)}:")
     context.say(str(summary))
-    context.report.update(team1=teams[0].name, team2=teams[1].name, **asdict(summary))
+    context.report.update(team1=teams[0].source, team2=teams[1].source, **asdict(summary))
     if has_wire(config.game):
         context.suggest("mode=validate", f"team1={config.team1}", f"team2={config.team2}")
 

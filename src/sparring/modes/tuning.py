@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from sparring.agents.agent import Agent, find_weights
+from sparring.agents.agent import Agent
 from sparring.agents.registry import Registry
 from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig, Policy
@@ -64,13 +64,12 @@ def tuning_stage(
 
 def _named_opponents(context: Context, config: Config) -> dict[str, Agent]:
     """Each under the name that it was given, which its metrics then have."""
-    key, spec, agents = "train.rl.opponents", context.game.spec, {}
+    key, agents = "train.rl.opponents", {}
     for name in config.train.rl.opponents:
         if name != SELF:
             agent = context.agent(name, key)
-            if agent.policy is not None:  # `best`, for one, may be another by the time of a resume
-                found = [find_weights(name, spec, context.out, key)]
-                [path] = context.journal.pinned(f"{key}.{name}", found.copy)
+            if agent.weights:  # `best`, for one, may be another by the time of a resume
+                [path] = context.journal.pinned(f"{key}.{name}", [agent.weights].copy)
                 agent = context.agent(str(path), key)
             agents[name] = replace(agent, name=name)
     return agents

@@ -26,7 +26,8 @@ def run(context: Context) -> None:
     opponent = teams[1].name if teams[1] else SERVER_BOT
     context.say(f"{teams[0].name} against {opponent}, on {report.server}:")
     context.say(describe(report))
-    context.report.update(team1=teams[0].name, team2=opponent, **report_fields(report))
+    team2 = teams[1].source if teams[1] else SERVER_BOT
+    context.report.update(team1=teams[0].source, team2=team2, **report_fields(report))
     context.suggest("mode=evaluate", f"team1={config.team1}", "team2=expert")
 
 
