@@ -37,7 +37,7 @@ collect:
     matches: 64
   massive:
     rows: 600000
-    matches: 2048  # stepped at once
+    matches: 2048  # stepped at once, at most: see docs/data.md
   skill:
     expert_share: 0.3
     lowest: 0.6

@@ -3,11 +3,11 @@
 import math
 
 from sparring.games.dogfight import state as s
-from sparring.games.dogfight.rules import Torus, towards
+from sparring.games.dogfight.rules import Torus, distance_squared, near
 from sparring.games.dogfight.state import VX, VY, X, Y
 from sparring.kernels.chance import Key, below, fork, uniform
 from sparring.kernels.rule import Array, f32, inline_rule
-from sparring.kernels.scalar import HUGE, ONE, ZERO, floor, length, nearest_image
+from sparring.kernels.scalar import HUGE, ONE, ZERO, floor, length, wrap
 
 SKILLS = {
     "random": 0.0,
@@ -31,12 +31,12 @@ LONGEST_SPELL = f32(64)  # ticks
 @inline_rule
 def nearest_enemy(ships: Array, torus: Torus, seat: int) -> tuple[int, float]:
     """The living one, and how far it is."""
-    found, least = NOBODY, HUGE
+    found, least, ship = NOBODY, HUGE, ships[seat]
     for other in range(ships.shape[0]):
-        if ships[other, s.TEAM] != ships[seat, s.TEAM] and ships[other, s.HEALTH] > ZERO:
-            dx, dy = towards(torus, ships[seat], ships[other])
-            if dx * dx + dy * dy < least:
-                found, least = other, dx * dx + dy * dy
+        if ships[other, s.TEAM] != ship[s.TEAM]:
+            gap = distance_squared(torus, ship, ships[other])
+            gap = gap if ships[other, s.HEALTH] > ZERO else HUGE
+            found, least = other if gap < least else found, min(gap, least)
     return found, math.sqrt(least)
 
 
@@ -44,8 +44,8 @@ def nearest_enemy(ships: Array, torus: Torus, seat: int) -> tuple[int, float]:
 def expert_aim(ship: Array, target: Array, torus: Torus, distance: float) -> tuple[float, float]:
     """Where the expert expects its target, ahead of the heading and to the right of it."""
     seconds = distance / s.BULLET_SPEED
-    qx = nearest_image(target[X] + target[VX] * seconds - ship[X], torus.width)
-    qy = nearest_image(target[Y] + target[VY] * seconds - ship[Y], torus.height)
+    qx = near(wrap(target[X] + target[VX] * seconds, torus.width) - ship[X], torus.width)
+    qy = near(wrap(target[Y] + target[VY] * seconds, torus.height) - ship[Y], torus.height)
     return ship[s.HX] * qx + ship[s.HY] * qy, ship[s.HX] * qy - ship[s.HY] * qx
 
 

@@ -33,18 +33,19 @@ EDGE_FEATURES = (
     *("present", "distance", "nearness", "bearing_cos", "bearing_sin", "ahead_speed"),
     *("right_speed", "closest_in", "miss_right", "danger", "enemy", "bullet"),
 )
-DANGER, ENEMY, BULLET = range(9, 12)
+BEARING_COS, DANGER, ENEMY, BULLET = 3, 9, 10, 11
 SEEN_BULLETS = 2  # the likeliest to hit
 LEAST_THREAT = f32(0.01)  # of a bullet that is seen
 
 FAR, NEAR = f32(300), f32(60)  # pixels
 FAST = f32(150)  # pixels a second
+WIDEST_SHOT = f32(0.5)  # the cosine of the bearing beyond which no aim and no lead can reach
 FINE_ANGLE = f32(0.2)  # radians
 
 
 @inline_rule
-def _clear(features: Array) -> None:
-    for index in range(features.shape[0]):
+def _clear(features: Array, count: int) -> None:
+    for index in range(count):
         features[index] = ZERO
 
 
@@ -59,20 +60,24 @@ def _write_body(token: Array, ship: Array, speed: float) -> None:
 
 
 @inline_rule
-def _write_sides(token: Array, ships: Array, seat: int) -> None:
-    """Shares, not counts, so that they mean the same for teams of any size."""
-    allies = enemies = living_allies = living_enemies = ours = theirs = ZERO
-    for other in range(ships.shape[0]):
-        health = ships[other, s.HEALTH]
-        if ships[other, s.TEAM] == ships[seat, s.TEAM]:
-            allies, living_allies = allies + ONE, living_allies + flag(health > ZERO)
-            ours += health
-        else:
-            enemies, living_enemies = enemies + ONE, living_enemies + flag(health > ZERO)
-            theirs += health
-    token[SIDES_AT] = living_allies / allies
-    token[SIDES_AT + 1] = living_enemies / max(enemies, ONE)
-    token[SIDES_AT + 2] = TWO * (ours - theirs) / max(ours + theirs, ONE)
+def _side(ships: Array, team: float) -> tuple[float, float]:
+    """The share of a team that lives, which means the same at any size, and its health."""
+    count = living = health = ZERO
+    for seat in range(ships.shape[0]):
+        ours = flag(ships[seat, s.TEAM] == team)
+        count, living = count + ours, living + ours * flag(ships[seat, s.HEALTH] > ZERO)
+        health += ours * ships[seat, s.HEALTH]
+    return living / max(count, ONE), health
+
+
+@inline_rule
+def _write_sides(tokens: Array, ships: Array) -> None:
+    """For wrecks too, which share their team's fate."""
+    first, second = _side(ships, ZERO), _side(ships, ONE)
+    for seat in range(ships.shape[0]):
+        ours, theirs = (first, second) if ships[seat, s.TEAM] == ZERO else (second, first)
+        tokens[seat, SIDES_AT], tokens[seat, SIDES_AT + 1] = ours[0], theirs[0]
+        tokens[seat, SIDES_AT + 2] = TWO * (ours[1] - theirs[1]) / max(ours[1] + theirs[1], ONE)
 
 
 @inline_rule
@@ -101,7 +106,8 @@ def _write_edge(edge: Array, torus: Torus, ship: Array, ux: float, uy: float, ot
     edge[EDGE_PRESENT], edge[EDGE_DISTANCE] = ONE, TWO * squash(distance, FAR)
     edge[2] = TWO - TWO * squash(distance, NEAR)
     ahead, right = in_frame(dx, dy, ux, uy)
-    edge[3], edge[4] = ahead / max(distance, ONE), right / max(distance, ONE)
+    inverse = ONE / max(distance, ONE)
+    edge[3], edge[4] = ahead * inverse, right * inverse
     ahead, right = in_frame(other[VX], other[VY], ux, uy)
     edge[5], edge[6] = TWO * squash(ahead, FAST), TWO * squash(right, FAST)
     edge[7] = TWO * closest.seconds
@@ -120,7 +126,7 @@ def _see_ships(
         edge, enemy = edges[seat, other], ships[other, s.TEAM] != ship[s.TEAM]
         _write_edge(edge, torus, ship, ux, uy, ships[other])
         edge[ENEMY] = flag(enemy)
-        if edge[3] > ZERO:  # a ship behind is not worth the solving
+        if edge[BEARING_COS] > WIDEST_SHOT:
             aim = lead(torus, ship, ux, uy, ships[other])
             for steer in range(len(AIMS)):
                 chance = TWO * shot_chance(aim, s.OFFSET_COS[steer], s.OFFSET_SIN[steer])
@@ -129,37 +135,37 @@ def _see_ships(
 
 
 @inline_rule
-def _see_bullets(
-    tokens: Array,
-    edges: Array,
-    torus: Torus,
-    ships: Array,
-    bullets: Array,
-    seat: int,
-    ux: float,
-    uy: float,
-) -> None:
-    """A seat's edges to bullets, and what those bullets promise it and their owners."""
-    ship, first, second = ships[seat], NOBODY, NOBODY
-    most = next_most = LEAST_THREAT
+def _rank_bullet(seen: Array, torus: Torus, ship: Array, bullet: Array, danger: float) -> None:
+    """Put it among a ship's edges to bullets, which are in order of their danger."""
+    place = SEEN_BULLETS
+    while place > 0 and danger > seen[place - 1, DANGER]:
+        place -= 1
+        if place + 1 < SEEN_BULLETS:
+            for column in range(len(EDGE_FEATURES)):
+                seen[place + 1, column] = seen[place, column]
+    if place < SEEN_BULLETS:
+        _, ux, uy = course(ship)
+        _write_edge(seen[place], torus, ship, ux, uy, bullet)
+        seen[place, DANGER], seen[place, BULLET] = danger, ONE
+
+
+@inline_rule
+def _see_bullets(tokens: Array, edges: Array, torus: Torus, ships: Array, bullets: Array) -> None:
+    """Every seat's edges to bullets, and what each bullet promises its owner and its victims."""
+    seats = ships.shape[0]
     for slot in range(bullets.shape[0]):
-        owner = slot // s.BULLETS_PER_SHIP
-        if bullets[slot, s.TICKS_LEFT] == ZERO or owner == seat:
+        if bullets[slot, s.TICKS_LEFT] == ZERO:
             continue
-        chance = threat(torus, ship, bullets[slot])
-        if chance > LEAST_THREAT:
-            tokens[seat, HURTS_COMING] += chance
-            enemy = ships[owner, s.TEAM] != ship[s.TEAM]
-            tokens[owner, HITS_COMING] += chance if enemy else -chance
-            if chance > most:
-                first, most, second, next_most = slot, chance, first, most
-            elif chance > next_most:
-                second, next_most = slot, chance
-    for place in range(SEEN_BULLETS):
-        slot, edge = first if place == 0 else second, edges[seat, ships.shape[0] + place]
-        if slot != NOBODY:
-            _write_edge(edge, torus, ship, ux, uy, bullets[slot])
-            edge[DANGER], edge[BULLET] = TWO * (most if place == 0 else next_most), ONE
+        owner = slot // s.BULLETS_PER_SHIP
+        for seat in range(seats):
+            if ships[seat, s.HEALTH] <= ZERO:
+                continue
+            chance = threat(torus, ships[seat], bullets[slot])
+            if chance > LEAST_THREAT and seat != owner:
+                enemy = ships[owner, s.TEAM] != ships[seat, s.TEAM]
+                tokens[seat, HURTS_COMING] += chance
+                tokens[owner, HITS_COMING] += chance if enemy else -chance
+                _rank_bullet(edges[seat, seats:], torus, ships[seat], bullets[slot], TWO * chance)
 
 
 @rule
@@ -170,15 +176,14 @@ def observe_match(m: int, snapshot: Snapshot, sizes: Array, out: Observation) ->
     index, seats = int(snapshot.map_ids[m]), ships.shape[0]
     torus = Torus(sizes[index, 0], sizes[index, 1])
     for seat in range(seats):  # all are cleared first, since seats write to each other's
-        _clear(tokens[seat])
+        _clear(tokens[seat], len(TOKEN_FEATURES))
         for other in range(edges.shape[1]):
-            _clear(edges[seat, other])
+            _clear(edges[seat, other], len(EDGE_FEATURES))
         edges[seat, seat, EDGE_PRESENT] = ONE
         for head in range(len(s.HEAD_SIZES)):
             out.masks[m, seat, head] = ships[seat, s.HEALTH] > ZERO
     for seat in range(seats):
         ship = ships[seat]
-        _write_sides(tokens[seat], ships, seat)  # a wreck too shares its team's fate
         if ship[s.HEALTH] <= ZERO:
             continue
         speed, ux, uy = course(ship)
@@ -187,7 +192,8 @@ def observe_match(m: int, snapshot: Snapshot, sizes: Array, out: Observation) ->
         if enemy != NOBODY:
             _write_target(tokens[seat], torus, ship, ux, uy, ships[enemy], distance)
         _see_ships(tokens, edges, torus, ships, seat, ux, uy)
-        _see_bullets(tokens, edges, torus, ships, snapshot.projectiles[m], seat, ux, uy)
+    _write_sides(tokens, ships)
+    _see_bullets(tokens, edges, torus, ships, snapshot.projectiles[m])
 
 
 OBSERVE = Kernel(observe_match)

@@ -1,12 +1,17 @@
 """One tick of one match, a function to each step. The rules themselves draw no chance."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from sparring.games.dogfight import state as s
 from sparring.games.dogfight.state import VX, VY, World, X, Y
 from sparring.games.interface import Outcome
-from sparring.kernels.rule import Array, inline_rule, rule
-from sparring.kernels.scalar import HALF, ONE, ZERO, clamp, length, wrap
+from sparring.kernels.rule import Array, f32, inline_rule, rule
+from sparring.kernels.scalar import HALF, ONE, ZERO, clamp, flag, length, wrap
+
+# Each axis is cut into 64 strips, a bit to each. Few bullets share both strips with a ship.
+STRIPS, _BIT, _TOP = f32(64), np.uint64(1), np.uint64(63)
 
 
 class Torus(NamedTuple):
@@ -17,9 +22,14 @@ class Torus(NamedTuple):
 @inline_rule
 def near(offset: float, side: float) -> float:
     """The shortest way round, for an offset of less than one and a half sides."""
-    if offset >= HALF * side:
-        return offset - side
-    return offset + side if offset < -HALF * side else offset
+    return offset - side * (flag(offset >= HALF * side) - flag(offset < -HALF * side))
+
+
+@inline_rule
+def distance_squared(torus: Torus, here: Array, there: Array) -> float:
+    dx, dy = abs(there[X] - here[X]), abs(there[Y] - here[Y])
+    dx, dy = min(dx, torus.width - dx), min(dy, torus.height - dy)
+    return dx * dx + dy * dy
 
 
 @inline_rule
@@ -56,7 +66,7 @@ def _fly(ship: Array, torus: Torus, thrust: float, steer: int) -> None:
     if vx * vx + vy * vy < s.AT_REST * s.AT_REST:
         vx, vy = s.AT_REST * hx, s.AT_REST * hy
     ship[VX], ship[VY], ship[s.HX], ship[s.HY] = vx, vy, hx, hy
-    ship[s.TURN_RATE] = s.OFFSET[steer] / s.DT
+    ship[s.TURN_RATE] = s.OFFSET_RATE[steer]
 
 
 @inline_rule
@@ -69,11 +79,11 @@ def _work_gun(m: int, world: World, seat: int, outcome: Outcome) -> None:
     ship[s.FIRED], ship[s.RELOAD] = ONE, s.RELOAD_TICKS
     ship[s.POWER] -= s.SHOT_COST
     outcome.terms[m, seat, s.SHOT] += ONE
-    slot = seat * s.BULLETS_PER_SHIP
-    last = slot + s.BULLETS_PER_SHIP - 1
-    while slot < last and bullets[slot, s.TICKS_LEFT] != ZERO:
-        slot += 1
-    bullet = bullets[slot]
+    first, free = seat * s.BULLETS_PER_SHIP, 0
+    while free < s.BULLETS_PER_SHIP - 1 and bullets[first + free, s.TICKS_LEFT] != ZERO:
+        free += 1
+    world.loaded[m, seat] = max(world.loaded[m, seat], free + 1)
+    bullet = bullets[first + free]
     bullet[X], bullet[Y], bullet[s.TICKS_LEFT] = ship[X], ship[Y], s.BULLET_TICKS + ONE
     bullet[VX] = ship[VX] + s.BULLET_SPEED * ship[s.HX] + world.noise[m, seat, 0]
     bullet[VY] = ship[VY] + s.BULLET_SPEED * ship[s.HY] + world.noise[m, seat, 1]
@@ -98,23 +108,54 @@ def _hit(m: int, world: World, owner: int, victim: int, outcome: Outcome) -> Non
 
 
 @inline_rule
-def _move_bullet(m: int, world: World, slot: int, torus: Torus, outcome: Outcome) -> bool:
-    """Returns whether it flies on."""
-    ships, bullet, owner = world.ships[m], world.bullets[m, slot], slot // s.BULLETS_PER_SHIP
-    bullet[s.TICKS_LEFT] -= ONE
-    if bullet[s.TICKS_LEFT] == ZERO:
-        return False
-    x = bullet[X] = wrap(bullet[X] + bullet[VX] * s.DT, torus.width)
-    y = bullet[Y] = wrap(bullet[Y] + bullet[VY] * s.DT, torus.height)
-    missed = True
+def _strip(place: float, scale: float) -> Any:
+    return _BIT << (np.uint64(int(place * scale)) & _TOP)
+
+
+@inline_rule
+def _strips_in_reach(ships: Array, axis: int, scale: float) -> Any:
+    strips = np.uint64(0)
     for seat in range(ships.shape[0]):
-        dx, dy = abs(ships[seat, X] - x), abs(ships[seat, Y] - y)
-        dx, dy = min(dx, torus.width - dx), min(dy, torus.height - dy)
-        touches = dx * dx + dy * dy < s.HIT_RADIUS * s.HIT_RADIUS
-        if touches and seat != owner and ships[seat, s.HEALTH] > ZERO:
+        if ships[seat, s.HEALTH] > ZERO:
+            strips |= _strip(ships[seat, axis], scale)
+    for _ in range(int((s.HIT_RADIUS + ONE) * scale) + 1):
+        strips |= strips << _BIT | strips >> _TOP | strips >> _BIT | strips << _TOP
+    return strips
+
+
+@inline_rule
+def _strike(
+    m: int, world: World, bullet: Array, owner: int, torus: Torus, outcome: Outcome
+) -> bool:
+    """Returns whether the bullet hit anything."""
+    ships, struck = world.ships[m], False
+    for seat in range(ships.shape[0]):
+        gap = distance_squared(torus, bullet, ships[seat])
+        if gap < s.HIT_RADIUS * s.HIT_RADIUS and seat != owner and ships[seat, s.HEALTH] > ZERO:
             _hit(m, world, owner, seat, outcome)
-            missed = False
-    return missed
+            struck = True
+    return struck
+
+
+@inline_rule
+def _move_bullets(m: int, world: World, torus: Torus, outcome: Outcome) -> None:
+    across, down = STRIPS / torus.width, STRIPS / torus.height
+    columns = _strips_in_reach(world.ships[m], X, across)
+    rows = _strips_in_reach(world.ships[m], Y, down)
+    for owner in range(world.ships.shape[1]):
+        slots, world.loaded[m, owner] = world.loaded[m, owner], 0
+        for place in range(slots):
+            bullet = world.bullets[m, owner * s.BULLETS_PER_SHIP + place]
+            x = wrap(bullet[X] + bullet[VX] * s.DT, torus.width)
+            y = wrap(bullet[Y] + bullet[VY] * s.DT, torus.height)
+            bullet[X], bullet[Y], bullet[s.TICKS_LEFT] = x, y, bullet[s.TICKS_LEFT] - ONE
+            close = min(columns & _strip(x, across), rows & _strip(y, down))
+            gone = bullet[s.TICKS_LEFT] <= ZERO
+            if gone or (close and _strike(m, world, bullet, owner, torus, outcome)):
+                for column in range(len(s.BULLET_FIELDS)):
+                    bullet[column] = ZERO
+            else:
+                world.loaded[m, owner] = place + 1
 
 
 @inline_rule
@@ -154,9 +195,5 @@ def tick(m: int, world: World, torus: Torus, outcome: Outcome) -> bool:
         ship, inputs = world.ships[m, seat], world.inputs[m, seat]
         _fly(ship, torus, _spend_power(ship, inputs[s.THROTTLE]), inputs[s.STEER])
         _work_gun(m, world, seat, outcome)
-    bullets = world.bullets[m]
-    for slot in range(bullets.shape[0]):
-        if bullets[slot, s.TICKS_LEFT] != ZERO and not _move_bullet(m, world, slot, torus, outcome):
-            for column in range(len(s.BULLET_FIELDS)):
-                bullets[slot, column] = ZERO
+    _move_bullets(m, world, torus, outcome)
     return _judge(m, world, outcome)

@@ -6,7 +6,7 @@ from sparring.games.dogfight import state as s
 from sparring.games.dogfight.rules import Torus, towards
 from sparring.games.dogfight.state import VX, VY
 from sparring.kernels.rule import Array, f32, inline_rule
-from sparring.kernels.scalar import HALF, ONE, ZERO, clamp, length
+from sparring.kernels.scalar import HALF, ONE, ZERO, clamp, flag, length
 
 # Lift over the sine of the offset that gives it, between the two turns' values.
 LIFT_PER_SLIP = f32(0.12)
@@ -50,17 +50,16 @@ def approach(torus: Torus, here: Array, there: Array) -> Approach:
 def hit_chance(miss: float, seconds: float) -> float:
     """A rough one, from 0 to 1, for a bullet that is due to pass `miss` pixels off."""
     blur = s.HIT_RADIUS + seconds * (DOUBT_LINEAR + seconds * DOUBT_SQUARE)
-    square = miss * miss / (blur * blur)
-    return s.HIT_RADIUS / (blur * (ONE + square * square))
+    cube, square = blur * blur * blur, miss * miss
+    return s.HIT_RADIUS * cube / (cube * blur + square * square)
 
 
 @inline_rule
 def threat(torus: Torus, ship: Array, bullet: Array) -> float:
     """The chance that this bullet hits this ship."""
     closest = approach(torus, ship, bullet)
-    if not ZERO < closest.seconds < bullet[s.TICKS_LEFT] * s.DT:
-        return ZERO
-    return hit_chance(length(closest.dx, closest.dy), closest.seconds)
+    due = (closest.seconds > ZERO) & (closest.seconds < bullet[s.TICKS_LEFT] * s.DT)
+    return hit_chance(length(closest.dx, closest.dy), closest.seconds) * flag(due)
 
 
 @inline_rule
@@ -71,7 +70,7 @@ def lead(torus: Torus, ship: Array, ux: float, uy: float, target: Array) -> Lead
     turn = LIFT_PER_SLIP * target[s.TURN_RATE] * s.DT * length(target[VX], target[VY])
     qx, qy, seconds = dx, dy, ZERO
     for _ in range(3):
-        seconds = length(qx, qy) / s.BULLET_SPEED
+        seconds = length(qx, qy) * (ONE / s.BULLET_SPEED)
         held = min(seconds, TURN_HELD)
         bend = turn * held * (seconds - HALF * held)
         qx, qy = dx + vx * seconds - target[VY] * bend, dy + vy * seconds + target[VX] * bend
@@ -83,6 +82,5 @@ def lead(torus: Torus, ship: Array, ux: float, uy: float, target: Array) -> Lead
 def shot_chance(aim: Lead, cosine: float, sine: float) -> float:
     """Of a hit, with the gun at this angle from the course."""
     ahead, right = in_frame(aim.ahead, aim.right, cosine, sine)
-    if ahead <= ZERO or aim.seconds > s.BULLET_TICKS * s.DT:
-        return ZERO
-    return hit_chance(right, aim.seconds)
+    in_reach = (ahead > ZERO) & (aim.seconds <= s.BULLET_TICKS * s.DT)
+    return hit_chance(right, aim.seconds) * flag(in_reach)

@@ -30,6 +30,7 @@ POWER_GAIN = tuple(f32(gain) * DT for gain in (10, -40, 20))
 OFFSET = tuple(f32(math.radians(degrees)) for degrees in (0, -5, 5, -15, 15, 0, 0))
 OFFSET_COS = tuple(f32(math.cos(offset)) for offset in OFFSET)
 OFFSET_SIN = tuple(f32(math.sin(offset)) for offset in OFFSET)
+OFFSET_RATE = tuple(offset / DT for offset in OFFSET)
 DRAG = tuple(map(f32, (0.0008, 0.0012, 0.0012, 0.005, 0.005, 0.0012, 0.005)))
 LIFT = tuple(map(f32, (0, -0.015, 0.015, -0.027, 0.027, 0, 0)))
 
@@ -68,6 +69,7 @@ class World(NamedTuple):
     bullets: Array  # (M, S * BULLETS_PER_SHIP, BULLET_FIELDS)
     inputs: Array  # (M, S, 3) int32: this tick's throttle, steer and fire, each within its range
     noise: Array  # (M, S, 2): what chance adds to the velocity of each ship's next bullet
+    loaded: Array  # (M, S) int32: none of a ship's slots from this one on holds a bullet
     damage: Array  # (M, S) scratch
 
     @classmethod
@@ -77,5 +79,6 @@ class World(NamedTuple):
             backend.zeros(matches, seats * BULLETS_PER_SHIP, len(BULLET_FIELDS)),
             backend.zeros(matches, seats, len(HEADS), dtype=torch.int32),
             backend.zeros(matches, seats, 2),
+            backend.zeros(matches, seats, dtype=torch.int32),
             backend.zeros(matches, seats),
         )
