@@ -1,4 +1,4 @@
-"""mode=collect_massive: a large data set, from thousands of matches at once."""
+"""mode=collect_massive: a large data set of expert play."""
 
 from sparring.modes import collect
 from sparring.modes.context import Context
