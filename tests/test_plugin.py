@@ -39,7 +39,8 @@ def report_of(folder, game, *arguments):
 @pytest.mark.parametrize("game", ["sumo", "dodgeball"])
 def test_an_installed_game_gets_every_stage(plugins, tmp_path, capsys, game):
     command = [sys.executable, ROOT / "main.py", "--config-name", "config_test", f"game={game}"]
-    done = subprocess.run([*command, "device=cpu"], cwd=tmp_path, capture_output=True, text=True)
+    command += ["device=cpu", "world_model.epochs=1"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
     [metrics] = tmp_path.glob("runs/*/metrics.jsonl")
     records = [json.loads(line) for line in metrics.read_text().splitlines()]

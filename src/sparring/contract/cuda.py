@@ -117,7 +117,7 @@ def _widenings(kernel: Kernel) -> str:
         for result in on_cuda.overloads.values() if on_cuda else ():
             notes = result.type_annotation
             for step, signature in notes.calltypes.items():
-                wide = signature.return_type == numba.float64
+                wide = signature is not None and signature.return_type == numba.float64
                 inputs = [notes.typemap[each.name] for each in step.list_vars()]
                 if wide and numba.float32 in inputs:
                     places[f"{rule.__name__} ({step.loc.filename}, line {step.loc.line})"] = None
