@@ -49,6 +49,7 @@ def test_pca_finds_the_plane_that_points_lie_in():
 
 
 @pytest.mark.skipif(not find_spec("pacmap"), reason="needs the pacmap extra")
+@pytest.mark.slow
 def test_pacmap_keeps_clusters_apart_in_silence():
     uncompiled = os.environ | {"NUMBA_DISABLE_JIT": "1"}  # compiling takes a minute
     command = [sys.executable, "-c", PACMAP_KEEPS_CLUSTERS_APART]

@@ -58,6 +58,7 @@ def opened(server):
     return rooms
 
 
+@pytest.mark.slow
 def test_scripted_matches_in_a_real_child_until_it_is_killed():
     before = set(psutil.Process().children())
     with WIRE.embedded_server() as url:

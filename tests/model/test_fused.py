@@ -47,6 +47,7 @@ def test_kernels_load_without_the_rest_of_mamba_ssm(interpreted):
     assert interpreted["imported"] == ["triton"]
 
 
+@pytest.mark.slow
 def test_cpu_path_imports_no_gpu_library():
     assert run_python("-c", CPU_PATH) == "[]"
 

@@ -65,6 +65,7 @@ def files(folder):
         ("train.rl.rewards.weights.hugs=1", "hugs is unknown: use one of game, kill"),
         ("league.generations=2 league.enemies=[3,1]", "league.enemies must be [fewest,most]"),
         ("league.generations=2 league.enemies=[1,20]", "max_ships=21 is out of range"),
+        ("train.rl.rewards.presets.sparse.kill=much", "presets.sparse must map terms to numbers"),
         ("league.curriculum=[wizard]", "league.curriculum=wizard is unknown"),
         ("game=dogfight environment.max_ships=65", "environment.max_ships=65 is out of range"),
         ("game=dogfight environment.maps=[a.json]", "game=dogfight has no maps"),
@@ -201,6 +202,7 @@ def test_written_maps_can_be_played_and_are_never_overwritten(capsys, tmp_path):
     assert json.loads((tmp_path / "maps/map_001.json").read_text()) == edited
 
 
+@pytest.mark.slow
 def test_the_benchmark_reports_its_rates(tmp_path):
     assert run([*TINY, "mode=bench", "environment.match_seconds=1", "report=r.json"]) == 0
     report = json.loads((tmp_path / "r.json").read_text())

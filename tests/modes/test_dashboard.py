@@ -64,6 +64,7 @@ def test_damage_is_named_but_a_line_being_written_is_not(make_run):
     assert "(2, from line 3)" in history.problems[0] and "summary.json" in history.problems[1]
 
 
+@pytest.mark.slow
 def test_which_runs_are_shown(make_run, dashboard, tmp_path):
     make_run("3", old="game: towerfall", new="game: dogfight")
     make_run("4", old="mode: train", new="mode: collect")

@@ -51,6 +51,7 @@ def test_verify_replays_whole_matches(tmp_path):
     assert report["ticks"] == report["ticks_matched"] == 2384
 
 
+@pytest.mark.slow
 def test_each_level_beats_the_one_below(tmp_path):
     levels = ["random", "chaser", "beginner", "intermediate", "advanced", "scripted"]
     for weaker, stronger in itertools.pairwise(levels):

@@ -61,6 +61,7 @@ def test_both_metric_files_hold_every_stage(trained):
     assert losses == pytest.approx([record["loss"] for record in records if "loss" in record])
 
 
+@pytest.mark.slow
 def test_the_models_can_be_evaluated_and_validated_by_name(trained):
     teams = ("team1=most_recent_rl", "team2=most_recent_bc")
     for mode, matches in (("evaluate", 20), ("validate", 2)):
@@ -84,6 +85,7 @@ def test_the_run_is_registered_and_has_a_dashboard(trained):
         assert f'<div id="{figure}"' in page
 
 
+@pytest.mark.slow
 def test_the_mlp_trains_through_the_same_command(game, tmp_path):
     settings = ("run_rl=true", "rl.policy_type=mlp", "validation.every_steps=0")
     report = report_of(tmp_path, *(f"train.{setting}" for setting in settings))
@@ -91,6 +93,7 @@ def test_the_mlp_trains_through_the_same_command(game, tmp_path):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="sends a signal to a process group")
+@pytest.mark.slow
 def test_training_plays_live_as_it_learns_and_ctrl_c_leaves_no_process(game, trained, tmp_path):
     settings = ("run_rl=true", "rl.start=scratch", "rl.steps=100000000")
     command = [*MAIN, *TINY, "device=cpu", *(f"train.{setting}" for setting in settings)]
@@ -114,6 +117,7 @@ def test_training_plays_live_as_it_learns_and_ctrl_c_leaves_no_process(game, tra
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+@pytest.mark.slow
 def test_a_terminal_gets_a_bar_with_rate_and_time_left(trained, tmp_path):
     import pty
 

@@ -114,7 +114,7 @@ def test_a_run_broken_in_every_stage_ends_as_the_unbroken_one(unbroken, tmp_path
     assert report(tmp_path)["simulated"] == report(unbroken)["simulated"]
     said = capsys.readouterr().out
     assert said.count("starting afresh") == said.count("pretrain: finished") == 1
-    assert not list(tmp_path.rglob(".*"))
+    assert [path.name for path in tmp_path.rglob(".*")] == [".lock"]  # the registry's
     assert sum(path.stat().st_size for path in folder.glob("checkpoints/*")) < 50_000
 
 
@@ -128,6 +128,7 @@ def test_a_finished_run_trains_nothing_and_reports_the_same(unbroken, capsys):
     assert_same(outcome(unbroken), before[1])
 
 
+@pytest.mark.slow
 def test_a_damaged_checkpoint_falls_back_and_says_so(unbroken, stopped, capsys):
     newest = max(stopped.glob("runs/*/checkpoints/*"))
     newest.write_bytes(newest.read_bytes()[:-1] + b"\xff")
@@ -137,6 +138,7 @@ def test_a_damaged_checkpoint_falls_back_and_says_so(unbroken, stopped, capsys):
     assert_same(outcome(stopped), outcome(unbroken))
 
 
+@pytest.mark.slow
 def test_other_settings_other_data_and_a_second_writer_are_refused(stopped, capsys):
     def refusal(*arguments):
         assert sparring(stopped, *arguments) == 1

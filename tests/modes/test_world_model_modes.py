@@ -69,6 +69,7 @@ def test_even_a_tiny_model_beats_both_baselines_at_step_5(evaluated):
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+@pytest.mark.slow
 def test_the_page_draws_in_a_browser_and_loads_nothing_else(evaluated):
     from playwright.sync_api import sync_playwright
 
@@ -119,6 +120,7 @@ def test_a_nan_in_the_last_row_is_refused_before_training(data_file, tmp_path, c
     assert [path.name for path in tmp_path.iterdir()] == ["bad.h5"]
 
 
+@pytest.mark.slow
 def test_the_ablation_trains_every_arm_and_charges_pretraining(game, tmp_path):
     small = ("collect.rows=2000", "environment.match_seconds=2")
     small += ("ablation.steps={scratch:3000,imitation:3000,dynamics:3000,mlp:3000}",)

@@ -91,6 +91,7 @@ def league(game, environment, maps, provenance, config, tmp_path):
     return run, registry
 
 
+@pytest.mark.slow
 def test_a_league_keeps_its_best_and_resumes_from_anywhere(league, game):
     run, registry = league
     policy, whole = run()
@@ -112,6 +113,7 @@ def test_a_league_keeps_its_best_and_resumes_from_anywhere(league, game):
     assert len(registry.generations()) == 4
 
 
+@pytest.mark.slow
 def test_a_level_joins_once_the_one_before_is_beaten(league):
     run, _ = league
     for advance_at, expected in ((1.0, {"chaser"}), (0.0, {"chaser", "expert"})):

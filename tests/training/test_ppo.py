@@ -124,6 +124,7 @@ def test_only_the_critic_learns_at_first(game, environment, maps, model, config)
     assert changed() == {"critic", "actor", "embed", "edge_trunk", "blocks", "norm", "dynamics"}
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_bit_for_bit(game, environment, maps, model, config):
     twin = copy.deepcopy(model)
     runs = [
@@ -153,6 +154,7 @@ def test_a_resumed_run_ends_as_the_unbroken_one_does(game, environment, maps, mo
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("kind", ["world_model", "mlp"])
+@pytest.mark.slow
 def test_a_policy_learns_what_is_rewarded(game, environment, maps, model, config, kind, device):
     def simulator(*arguments):
         """The real game, but with a reward for running to the right."""

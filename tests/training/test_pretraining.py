@@ -30,6 +30,7 @@ def train(game, data_file):
     return reports
 
 
+@pytest.mark.slow
 def test_imitation_and_prediction_improve_on_held_out_matches(game, train, model):
     before = train(copy.deepcopy(model), learning_rate=1e-9, lanes=128)[-1]
     epochs = [report for report in train(model, epochs=3) if "epoch" in report.metrics]
@@ -50,6 +51,7 @@ def test_imitation_and_prediction_improve_on_held_out_matches(game, train, model
     assert len(curve) == 49 and curve[0] < curve[9] < curve[-1]
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_bit_for_bit(train, model):
     twin = copy.deepcopy(model)
     runs = [train(each, lanes=64) for each in (model, twin)]

@@ -18,6 +18,8 @@ def game_names() -> list[str]:
 
 def load_game(name: str) -> Game:
     """By its name, in any letter case."""
+    if not name.islower() and name.lower() not in game_names():
+        check_choice("game", name, game_names())  # refuse it as it was spelt
     return _load(name.lower())
 
 

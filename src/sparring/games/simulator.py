@@ -1,12 +1,23 @@
 """A simulator whose whole step is one launch of one kernel."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from sparring.games.interface import Batch, GameSpec, Observation, Outcome, Simulator, Snapshot
 from sparring.kernels.launch import Kernel, map_tensors
+
+
+class Setup(NamedTuple):
+    """What a step kernel needs to know of its batch."""
+
+    seed: int
+    first_match: int
+    decisions: int  # in a match
+    observe: bool
+    stagger: bool
 
 
 class KernelSimulator(Simulator):
@@ -15,6 +26,8 @@ class KernelSimulator(Simulator):
     def __init__(self, spec: GameSpec, snapshot: Snapshot, batch: Batch, decisions: int) -> None:
         backend, (matches, seats, _) = batch.backend, snapshot.players.shape
         self.snapshot, self.decisions, self._batch = snapshot, decisions, batch
+        counts = np.array([batch.seed, batch.first_match, decisions], np.int64)
+        self.setup = Setup._make((*counts, batch.observe, batch.stagger))
         self.outcome = Outcome.zeros(spec, matches, seats, backend)
         shapes = Observation.zeros(spec, matches, seats, torch.device("meta"))
         self.observation, self.last_observation = (

@@ -81,16 +81,21 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
     shipped = sorted(path.stem for path in folder.glob("*.yaml"))
     try:
         with initialize_config_dir(str(folder), version_base="1.3"):
-            known = _known_keys()
+            known, changes = _known_keys(), {}
             if name not in shipped and Path(name).is_file():
-                store.store(name="from_file", node=_read_changes(Path(name), known))
+                changes = _read_changes(Path(name), known)
+                store.store(name="from_file", node=changes)
                 name = "from_file"
             elif name.removesuffix(".yaml") not in shipped:
                 raise SparringError(
                     f"--config-name {name} is no file, and not one of {', '.join(shipped)}"
                 )
             prepared = [_prepare(override, known) for override in overrides]
-            game = load_game(compose(name, prepared).game.strip().lower())
+            named = dict(override.lstrip("+").split("=", 1) for override in overrides)
+            game_name = str(named.get("game", changes.get("game", default_game())))
+            if not game_name.isalnum():  # quotes or a reference, which take Hydra's time to read
+                game_name = compose(name, prepared).game.strip()
+            game = load_game(game_name)
             store.store(name="game_defaults", node=_game_defaults(game, known))
             merged = compose(name, prepared)
             in_file = name == "from_file" and bool(compose(name).train.rl.opponents)

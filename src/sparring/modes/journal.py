@@ -174,7 +174,8 @@ class Journal:
         """Record a stage's progress, which has been logged. Checkpoint or stop, if it is time."""
         if (writer := self._writer) is None:
             return
-        self._under_way, self._worth_keeping, now = True, True, time.monotonic()
+        self._under_way, now = True, time.monotonic()
+        self._worth_keeping |= resumable
         position = {"stage": stage, "done": int(progress.done), "total": int(progress.total)}
         if stage != writer.status.stage or now - self._recorded_at >= STATUS_SECONDS:
             self._recorded_at = now
@@ -203,7 +204,7 @@ class Journal:
             return
         with ExitStack() as stack:
             if isinstance(error, SparringError) and self._checkpoints and not self._worth_keeping:
-                stack.callback(shutil.rmtree, writer.folder, ignore_errors=True)
+                stack.callback(_remove_run, writer.folder)
             stack.callback(writer.close)
             stack.push(lambda _kind, later, _trace: self._record_end(later or error))
             self._trackers.__exit__(None if error is None else type(error), error, None)
@@ -273,6 +274,12 @@ class Journal:
                 ours = self.name in str(path.relative_to(self._out))
                 if ours or (path.parent.name == "latest" and not psutil.pid_exists(int(process))):
                     path.unlink(missing_ok=True)
+
+
+def _remove_run(folder: Path) -> None:
+    with suppress(OSError):  # other runs may be there
+        shutil.rmtree(folder)
+        folder.parent.rmdir()
 
 
 def _starting(stage: str) -> dict[str, Any]:

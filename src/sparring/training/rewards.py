@@ -5,11 +5,13 @@ Shapes: M matches, T decisions, S seats, R reward terms, P parts (the game's rew
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from sparring.errors import check_choice, check_range
+from sparring.errors import SparringError, check_choice, check_range
+from sparring.files import is_number
 from sparring.games.interface import GameSpec
 
 GAME = "game"  # among the weights: the reward of the game's own rules
@@ -18,7 +20,8 @@ GAME = "game"  # among the weights: the reward of the game's own rules
 @dataclass
 class RewardConfig:
     preset: str = "sparse"
-    presets: dict[str, dict[str, float]] = field(default_factory=lambda: {"sparse": {}})
+    # Each maps terms to weights. OmegaConf cannot merge a mapping of mappings that says so.
+    presets: dict[str, Any] = field(default_factory=lambda: {"sparse": {}})
     weights: dict[str, float] = field(default_factory=dict)  # changes to the preset
     fade_share: float = 1.0  # of the steps, over which the shaping falls in a line
     fade_to: float = 1.0  # the share of the shaping that is left then
@@ -26,6 +29,9 @@ class RewardConfig:
 
     def check(self, spec: GameSpec) -> None:
         check_choice("train.rl.rewards.preset", self.preset, self.presets)
+        preset = self.presets[self.preset]
+        if not isinstance(preset, dict) or not all(map(is_number, preset.values())):
+            raise SparringError(f"train.rl.rewards.presets.{self.preset} must map terms to numbers")
         for name, weight in self.chosen().items():
             check_choice("train.rl.rewards.weights", name, (GAME, *spec.reward_terms))
             check_range(f"train.rl.rewards.weights.{name}", weight, -1000, 1000)
@@ -33,7 +39,7 @@ class RewardConfig:
             check_range(f"train.rl.rewards.{name}", getattr(self, name), 0, 1)
 
     def chosen(self) -> dict[str, float]:
-        return {GAME: 1.0} | self.presets[self.preset] | self.weights
+        return {GAME: 1.0, **self.presets[self.preset], **self.weights}
 
     def shaping(self, share: float) -> float:
         """How much of the shaping is left, at this share of the steps."""

@@ -39,6 +39,7 @@ def test_styles_run_from_open_to_cramped():
     assert (np.diff(by_style) > 0).all() and by_style[-1] > 2.5 * by_style[0]
 
 
+@pytest.mark.slow
 def test_a_seed_repeats_and_held_out_maps_are_never_training_maps():
     training, again, held_out = (
         [each.rows for each in generate_maps(256, (800, 600), 0, flag)]

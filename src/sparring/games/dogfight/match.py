@@ -16,6 +16,7 @@ from sparring.games.interface import (
     Outcome,
     Snapshot,
 )
+from sparring.games.simulator import Setup
 from sparring.kernels.chance import Key, below, decision_key, fork, normal_pair, uniform
 from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import Array, f32, inline_rule
@@ -25,14 +26,6 @@ LEVEL_SKILLS = tuple(map(f32, SKILLS.values()))
 DECISION, CLOCK = range(2)  # a match's counters; CLOCK runs on through restarts
 DECIDE, START, FIRST_TICK = range(3)  # the streams of one decision
 SECONDS = f32(s.DECISION_SECONDS)
-
-
-class Setup(NamedTuple):
-    seed: int
-    first_match: int
-    decisions: int  # in a match
-    observe: bool
-    stagger: bool
 
 
 class Table(NamedTuple):

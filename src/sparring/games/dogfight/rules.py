@@ -29,7 +29,7 @@ def near(offset: float, side: float) -> float:
 def distance_squared(torus: Torus, here: Array, there: Array) -> float:
     dx, dy = abs(there[X] - here[X]), abs(there[Y] - here[Y])
     dx, dy = min(dx, torus.width - dx), min(dy, torus.height - dy)
-    return dx * dx + dy * dy
+    return f32(dx * dx + dy * dy)
 
 
 @inline_rule

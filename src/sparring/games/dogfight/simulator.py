@@ -1,10 +1,9 @@
 """Holds the tensors of many matches."""
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.games.dogfight.match import CLOCK, STEP, Setup, Table
+from sparring.games.dogfight.match import CLOCK, STEP, Table
 from sparring.games.dogfight.spec import SPEC
 from sparring.games.dogfight.state import World
 from sparring.games.interface import EXTERNAL, Batch, Snapshot
@@ -33,5 +32,4 @@ class DogfightSimulator(KernelSimulator):
             self.observation,
             self.last_observation,
         )
-        counts = np.array([batch.seed, batch.first_match, decisions], np.int64)
-        self.start(STEP, table, sizes, Setup._make((*counts, batch.observe, batch.stagger)))
+        self.start(STEP, table, sizes, self.setup)

@@ -6,7 +6,6 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import torch
 from numba.extending import is_jitted
 
@@ -28,7 +27,6 @@ from sparring.games.kit.match import (
     Match,
     Rules,
     Score,
-    Setup,
     Table,
     Venue,
     View,
@@ -179,9 +177,9 @@ class KitGame(OpenWorldGame):
             simulator.observation,
             simulator.last_observation,
         )
-        counts = np.array([batch.seed, batch.first_match, simulator.decisions], np.int64)
-        setup = Setup._make((*counts, batch.observe, batch.stagger))
-        simulator.start(self._step, table, self._venue(maps, seats, backend.device), setup)
+        simulator.start(
+            self._step, table, self._venue(maps, seats, backend.device), simulator.setup
+        )
         return simulator
 
     def observe(self, snapshot: Snapshot, maps: Maps) -> Observation:

@@ -18,6 +18,7 @@ from sparring.games.interface import (
     Snapshot,
 )
 from sparring.games.lapses import lapse
+from sparring.games.simulator import Setup
 from sparring.kernels.chance import Key, below, decision_key, fork
 from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import Array, inline_rule
@@ -65,14 +66,6 @@ class Rules(NamedTuple):
 class Venue(NamedTuple):
     sizes: Array  # (maps, 2)
     teams: Array  # (S,) int32
-
-
-class Setup(NamedTuple):
-    seed: int
-    first_match: int
-    decisions: int  # in a match
-    observe: bool
-    stagger: bool
 
 
 class Table(NamedTuple):

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from sparring.games.interface import RUNNING, TIME_LIMIT, Observation, Outcome, Snapshot
+from sparring.games.simulator import Setup
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Tables
 from sparring.games.towerfall.observation import observe_match
@@ -20,15 +21,6 @@ SHORTEST_TICK, TICK_SPREAD = f32(0.0179), f32(0.0019)
 ARROWS_FIRST_CHANCE = f32(0.25)
 
 DECIDE, START, FIRST_TICK = range(3)  # the streams of one decision
-
-
-class Setup(NamedTuple):
-    seed: int
-    first_match: int
-    decisions: int  # in a match
-    max_delay: int  # ticks
-    observe: bool
-    stagger: bool
 
 
 class Table(NamedTuple):
@@ -51,7 +43,7 @@ def _zero(rows: Array) -> None:
 
 
 @inline_rule
-def _start(m: int, table: Table, tables: Tables, setup: Setup, key: Key) -> None:
+def _start(m: int, table: Table, tables: Tables, setup: Setup, max_delay: int, key: Key) -> None:
     world, maps = table.world, tables.sizes.shape[0]
     first = world.counters[m, s.CLOCK] == 0
     # First matches take the maps in turn, so that an evaluation weighs them equally.
@@ -69,7 +61,7 @@ def _start(m: int, table: Table, tables: Tables, setup: Setup, key: Key) -> None
         respawn(world.players[m, seat], tables.spawns[index], point)
         world.players[m, seat, s.ARROWS] = s.QUIVER
         table.snapshot.private[m, seat, s.SINCE_SHOT] = s.RESPAWN_SECONDS
-        table.delays[m, seat] = below(key, 3 + 2 * seat, setup.max_delay + 1)
+        table.delays[m, seat] = below(key, 3 + 2 * seat, max_delay + 1)
 
 
 @inline_rule
@@ -90,7 +82,7 @@ def _play_tick(m: int, table: Table, tables: Tables, number: int, key: Key) -> N
 
 
 @inline_rule
-def step_match(m: int, table: Table, tables: Tables, setup: Setup) -> None:
+def step_match(m: int, table: Table, tables: Tables, setup: Setup, max_delay: int) -> None:
     """The first call only starts the match. That keeps all of this in one compiled kernel."""
     world, outcome, counters = table.world, table.outcome, table.world.counters[m]
     key = decision_key(setup.seed, setup.first_match + m, counters[s.CLOCK])
@@ -107,7 +99,7 @@ def step_match(m: int, table: Table, tables: Tables, setup: Setup) -> None:
     if ended and setup.observe:
         observe_match(m, table.snapshot, tables, table.last_observation)
     if ended or counters[s.CLOCK] == 0:
-        _start(m, table, tables, setup, fork(key, START))
+        _start(m, table, tables, setup, max_delay, fork(key, START))
     counters[s.CLOCK] += 1
     if setup.observe:
         observe_match(m, table.snapshot, tables, table.observation)

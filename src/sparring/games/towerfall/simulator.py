@@ -7,7 +7,7 @@ from sparring.games.interface import Batch, EnvironmentConfig, Snapshot
 from sparring.games.simulator import KernelSimulator
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas
-from sparring.games.towerfall.match import STEP, Setup, Table
+from sparring.games.towerfall.match import STEP, Table
 from sparring.games.towerfall.seats import Seats
 from sparring.games.towerfall.spec import SPEC
 from sparring.games.towerfall.state import World
@@ -32,9 +32,8 @@ class TowerfallSimulator(KernelSimulator):
             self.last_observation,
         )
         self.drivers, self.skills = table.seats.drivers, table.seats.skills
-        counts = np.array([batch.seed, batch.first_match, decisions, environment.max_delay_ticks])
-        setup = Setup._make((*counts.astype(np.int64), batch.observe, batch.stagger))
-        self.start(STEP, table, atlas.tables(backend.device), setup)
+        max_delay = np.int64(environment.max_delay_ticks)
+        self.start(STEP, table, atlas.tables(backend.device), self.setup, max_delay)
 
     def lost_projectiles(self) -> int:
         return int(self.table.world.counters[:, s.LOST_ARROWS].sum())
