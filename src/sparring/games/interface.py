@@ -101,13 +101,15 @@ class Observation(NamedTuple):
     masks: Tensor  # (M, S, H) bool: the heads that can have an effect now
 
     @classmethod
-    def zeros(cls, spec: GameSpec, matches: int, seats: int, device: torch.device) -> "Observation":
+    def zeros(
+        cls, spec: GameSpec, matches: int, seats: int, device: torch.device, edges: bool = True
+    ) -> "Observation":
         def new(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.zeros(matches, seats, *shape, dtype=dtype, device=device)
 
         return cls(
             new(len(spec.token_features)),
-            new(seats + spec.seen_projectiles, len(spec.edge_features)),
+            new((seats + spec.seen_projectiles) * edges, len(spec.edge_features)),
             new(len(spec.private_features)),
             new(len(spec.heads), dtype=torch.bool),
         )
@@ -243,6 +245,11 @@ class Game(ABC):
     @abstractmethod
     def observe(self, snapshot: Snapshot, maps: Maps) -> Observation:
         """Rebuild observations from stored state, with the simulator's own code."""
+
+    def observe_tokens(self, snapshot: Snapshot, maps: Maps) -> tuple[Tensor, Tensor]:
+        """The tokens and masks alone, which a data set stores. A game may save the edges' time."""
+        seen = self.observe(snapshot, maps)
+        return seen.tokens, seen.masks
 
     @abstractmethod
     def transitions(self, maps: Maps, device: torch.device) -> "Transitions": ...

@@ -37,7 +37,8 @@ from sparring.provenance import Provenance
 from sparring.training.outbox import Outbox
 
 LANES_BYTES = 1 << 30  # for the matches under way, were all to reach the time limit
-CPU_LANES = 64  # more step no faster, and more of them idle while a wave's last matches end
+# More lanes share Python's time for a step, but more of them idle while a wave's last matches end.
+FEWEST_CPU_LANES, MOST_CPU_LANES, TIME_LIMITS_A_LANE = 64, 256, 3
 WAVE_TIME_LIMITS = 8  # how long a wave begins new matches. A kill loses the wave under way.
 STEPS_TO_A_REPORT = 16
 OUTCOME_FIELDS = ("actions", "expert_actions", "rewards")
@@ -87,7 +88,9 @@ def collect(
     fields = row_fields(game.spec, seats, sample.projectiles.shape[1])
     played = {name: fields[name] for name in PLAYED_FIELDS}
     at_once = min(batch.matches, max(1, LANES_BYTES // (decisions * row_bytes(played))))
-    at_once = at_once if batch.backend.cuda else min(at_once, CPU_LANES)
+    if not batch.backend.cuda:
+        busy = rows // (TIME_LIMITS_A_LANE * decisions)
+        at_once = min(at_once, max(FEWEST_CPU_LANES, busy), MOST_CPU_LANES)
     with (
         new_data_set(path, game.spec, fields, maps.documents(), gamma, provenance, kept) as writer,
         closing(Outbox(game, maps, batch.backend.device, fields, writer)) as outbox,

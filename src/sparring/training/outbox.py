@@ -11,7 +11,7 @@ from sparring.data.writer import DataWriter
 from sparring.games.interface import Game, Maps, Observation, Snapshot
 
 BLOCK_BYTES = 8 << 20  # of the rows that are handed on at once
-OBSERVED_BYTES = {"cpu": 1 << 20, "cuda": 64 << 20}  # at once; a CPU's stay in its cache
+OBSERVED_BYTES = {"cpu": 4 << 20, "cuda": 64 << 20}  # at once; a CPU's stay in its cache
 OBSERVERS = 2  # threads, which keep up with the one that plays
 WAITING_BLOCKS = 8
 
@@ -73,7 +73,8 @@ class Outbox:
         for start in range(0, count, self._observed_rows):
             part = slice(start, start + self._observed_rows)
             tensors = (torch.from_numpy(rows[name][part]) for name in Snapshot._fields)
-            seen = self._game.observe(Snapshot(*(t.to(self._device) for t in tensors)), self._maps)
-            rows["tokens"][part] = seen.tokens.cpu().numpy()
-            rows["action_masks"][part] = seen.masks.cpu().numpy()
+            snapshot = Snapshot(*(tensor.to(self._device) for tensor in tensors))
+            tokens, masks = self._game.observe_tokens(snapshot, self._maps)
+            rows["tokens"][part] = tokens.cpu().numpy()
+            rows["action_masks"][part] = masks.cpu().numpy()
         return rows

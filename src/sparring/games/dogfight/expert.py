@@ -7,7 +7,7 @@ from sparring.games.dogfight.rules import Torus, distance_squared, near
 from sparring.games.dogfight.state import VX, VY, X, Y
 from sparring.kernels.chance import Key, below, fork, uniform
 from sparring.kernels.rule import Array, f32, inline_rule
-from sparring.kernels.scalar import HUGE, ONE, ZERO, floor, length, wrap
+from sparring.kernels.scalar import HUGE, ONE, ZERO, floor, wrap
 
 SKILLS = {
     "random": 0.0,
@@ -60,18 +60,16 @@ def expert_choice(ships: Array, torus: Torus, seat: int, out: Array) -> None:
         return
     ahead, right = expert_aim(ship, ships[enemy], torus, distance)
     aside, charge = abs(right), ship[s.POWER] / s.FULL
-    if aside > STRAIGHT_WITHIN * ahead:
-        to_the_left = s.LEFT if aside <= GENTLE_WITHIN * ahead else s.SHARP_LEFT
-        out[s.STEER] = to_the_left + (1 if right >= ZERO else 0)
-    if distance < TOO_CLOSE:
-        out[s.THROTTLE] = s.REVERSE
-    elif charge > f32(0.9) * (ONE - distance / RANGE) or length(ship[VX], ship[VY]) < TOO_SLOW:
-        out[s.THROTTLE] = s.BOOST
+    # `&` and `|` take no branches, which a processor could not predict here.
+    to_the_left = s.LEFT if aside <= GENTLE_WITHIN * ahead else s.SHARP_LEFT
+    out[s.STEER] = (to_the_left + (right >= ZERO)) * (aside > STRAIGHT_WITHIN * ahead)
+    slow = ship[VX] * ship[VX] + ship[VY] * ship[VY] < TOO_SLOW * TOO_SLOW
+    boost = slow | (charge > f32(0.9) * (ONE - distance / RANGE))
+    out[s.THROTTLE] = s.REVERSE if distance < TOO_CLOSE else s.BOOST * boost
     # The cone is twice the target's angle, and 45 degrees at most. In range it is over 1 degree.
     rise, run = (TARGET_RADIUS + TARGET_RADIUS) * distance, distance * distance
-    in_cone = aside < ahead and aside * (run - TARGET_RADIUS * TARGET_RADIUS) < ahead * rise
-    if in_cone and run < RANGE * RANGE * charge:
-        out[s.FIRE] = 1
+    in_cone = (aside < ahead) & (aside * (run - TARGET_RADIUS * TARGET_RADIUS) < ahead * rise)
+    out[s.FIRE] = in_cone & (run < RANGE * RANGE * charge)
 
 
 @inline_rule

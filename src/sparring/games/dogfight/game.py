@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import torch
+from torch import Tensor
 
 from sparring.games.dogfight import state, traces
 from sparring.games.dogfight.boost_and_broadside import BoostAndBroadside
@@ -42,11 +43,15 @@ class Dogfight(OpenWorldGame):
         )
         return DogfightSimulator(environment.max_ships, sizes, batch, decisions)
 
-    def observe(self, snapshot: Snapshot, maps: Maps) -> Observation:
+    def observe(self, snapshot: Snapshot, maps: Maps, edges: bool = True) -> Observation:
         (rows, seats, _), device = snapshot.players.shape, snapshot.players.device
-        observation = Observation.zeros(SPEC, rows, seats, device)
+        observation = Observation.zeros(SPEC, rows, seats, device, edges)
         OBSERVE.bind(Backend.on(device), rows, snapshot, world_sizes(maps, device), observation)()
         return observation
+
+    def observe_tokens(self, snapshot: Snapshot, maps: Maps) -> tuple[Tensor, Tensor]:
+        seen = self.observe(snapshot, maps, edges=False)
+        return seen.tokens, seen.masks
 
     def transitions(self, maps: Maps, device: torch.device) -> Transitions:
         return DogfightTransitions(world_sizes(maps, device))

@@ -33,7 +33,7 @@ EDGE_FEATURES = (
     *("present", "distance", "nearness", "bearing_cos", "bearing_sin", "ahead_speed"),
     *("right_speed", "closest_in", "miss_right", "danger", "enemy", "bullet"),
 )
-BEARING_COS, DANGER, ENEMY, BULLET = 3, 9, 10, 11
+DANGER, ENEMY, BULLET = range(9, 12)
 SEEN_BULLETS = 2  # the likeliest to hit
 LEAST_THREAT = f32(0.01)  # of a bullet that is seen
 
@@ -123,15 +123,17 @@ def _see_ships(
     for other in range(ships.shape[0]):
         if other == seat or ships[other, s.HEALTH] <= ZERO:
             continue
-        edge, enemy = edges[seat, other], ships[other, s.TEAM] != ship[s.TEAM]
-        _write_edge(edge, torus, ship, ux, uy, ships[other])
-        edge[ENEMY] = flag(enemy)
-        if edge[BEARING_COS] > WIDEST_SHOT:
+        enemy, likeliest = ships[other, s.TEAM] != ship[s.TEAM], ZERO
+        dx, dy = towards(torus, ship, ships[other])
+        if in_frame(dx, dy, ux, uy)[0] * (ONE / max(length(dx, dy), ONE)) > WIDEST_SHOT:
             aim = lead(torus, ship, ux, uy, ships[other])
             for steer in range(len(AIMS)):
                 chance = TWO * shot_chance(aim, s.OFFSET_COS[steer], s.OFFSET_SIN[steer])
                 tokens[seat, AIMS_AT + steer] += chance if enemy else -chance
-                edges[other, seat, DANGER] = max(edges[other, seat, DANGER], chance * flag(enemy))
+                likeliest = max(likeliest, chance * flag(enemy))
+        if edges.shape[1]:
+            _write_edge(edges[seat, other], torus, ship, ux, uy, ships[other])
+            edges[seat, other, ENEMY], edges[other, seat, DANGER] = flag(enemy), likeliest
 
 
 @inline_rule
@@ -165,11 +167,14 @@ def _see_bullets(tokens: Array, edges: Array, torus: Torus, ships: Array, bullet
                 enemy = ships[owner, s.TEAM] != ships[seat, s.TEAM]
                 tokens[seat, HURTS_COMING] += chance
                 tokens[owner, HITS_COMING] += chance if enemy else -chance
-                _rank_bullet(edges[seat, seats:], torus, ships[seat], bullets[slot], TWO * chance)
+                if edges.shape[1]:
+                    seen = edges[seat, seats:]
+                    _rank_bullet(seen, torus, ships[seat], bullets[slot], TWO * chance)
 
 
 @rule
 def observe_match(m: int, snapshot: Snapshot, sizes: Array, out: Observation) -> None:
+    """`out` may have no room for edges, which are then not worked out."""
     ships: Array = snapshot.players[m]
     tokens: Array = out.tokens[m]
     edges: Array = out.edges[m]
@@ -179,7 +184,7 @@ def observe_match(m: int, snapshot: Snapshot, sizes: Array, out: Observation) ->
         _clear(tokens[seat], len(TOKEN_FEATURES))
         for other in range(edges.shape[1]):
             _clear(edges[seat, other], len(EDGE_FEATURES))
-        edges[seat, seat, EDGE_PRESENT] = ONE
+            edges[seat, other, EDGE_PRESENT] = flag(other == seat)
         for head in range(len(s.HEAD_SIZES)):
             out.masks[m, seat, head] = ships[seat, s.HEALTH] > ZERO
     for seat in range(seats):

@@ -7,7 +7,7 @@ import numpy as np
 from sparring.games.dogfight import state as s
 from sparring.games.dogfight.state import VX, VY, World, X, Y
 from sparring.games.interface import Outcome
-from sparring.kernels.rule import Array, f32, inline_rule, rule
+from sparring.kernels.rule import Array, f32, inline_rule
 from sparring.kernels.scalar import HALF, ONE, ZERO, clamp, flag, length, wrap
 
 # Each axis is cut into 64 strips, a bit to each. Few bullets share both strips with a ship.
@@ -72,8 +72,8 @@ def _fly(ship: Array, torus: Torus, thrust: float, steer: int) -> None:
 @inline_rule
 def _work_gun(m: int, world: World, seat: int, outcome: Outcome) -> None:
     ship, bullets = world.ships[m, seat], world.bullets[m]
-    ready = ship[s.RELOAD] == ZERO and ship[s.POWER] >= s.SHOT_COST and ship[s.HEALTH] > ZERO
-    if not (ready and world.inputs[m, seat, s.FIRE] == 1):
+    ready = (ship[s.RELOAD] == ZERO) & (ship[s.POWER] >= s.SHOT_COST) & (ship[s.HEALTH] > ZERO)
+    if not ready & (world.inputs[m, seat, s.FIRE] == 1):
         ship[s.FIRED], ship[s.RELOAD] = ZERO, max(ship[s.RELOAD] - ONE, ZERO)
         return
     ship[s.FIRED], ship[s.RELOAD] = ONE, s.RELOAD_TICKS
@@ -116,8 +116,7 @@ def _strip(place: float, scale: float) -> Any:
 def _strips_in_reach(ships: Array, axis: int, scale: float) -> Any:
     strips = np.uint64(0)
     for seat in range(ships.shape[0]):
-        if ships[seat, s.HEALTH] > ZERO:
-            strips |= _strip(ships[seat, axis], scale)
+        strips |= _strip(ships[seat, axis], scale) * np.uint64(ships[seat, s.HEALTH] > ZERO)
     for _ in range(int((s.HIT_RADIUS + ONE) * scale) + 1):
         strips |= strips << _BIT | strips >> _TOP | strips >> _BIT | strips << _TOP
     return strips
@@ -169,8 +168,8 @@ def _judge(m: int, world: World, outcome: Outcome) -> bool:
             world.damage[m, seat] = ZERO
             if ship[s.HEALTH] == ZERO:
                 outcome.terms[m, seat, s.DEATH] += ONE
-        if ship[s.HEALTH] > ZERO:
-            first, second = (1, second) if ship[s.TEAM] == ZERO else (first, 1)
+        first |= (ship[s.HEALTH] > ZERO) & (ship[s.TEAM] == ZERO)
+        second |= (ship[s.HEALTH] > ZERO) & (ship[s.TEAM] != ZERO)
     if first != second:
         for seat in range(ships.shape[0]):
             won = (ships[seat, s.TEAM] == ZERO) == (first == 1)
@@ -188,7 +187,7 @@ def clear_score(m: int, outcome: Outcome) -> None:
             outcome.terms[m, seat, term] = ZERO
 
 
-@rule
+@inline_rule
 def tick(m: int, world: World, torus: Torus, outcome: Outcome) -> bool:
     """Adds to the rewards, terms and kills of `outcome`. Returns whether the match is done."""
     for seat in range(world.ships.shape[1]):
