@@ -33,6 +33,8 @@ def run(context: Context) -> None:
     core = replace(context.batch("evaluate", SIMULATED_MATCHES), backend=CPU)
     weakest = _simulator(context, core, spec.scripted[0], observe=False)
     _report(context, "sim_ticks_per_s_per_core", weakest)
+    experts = _simulator(context, core, "expert", observe=False)
+    _report(context, "sim_expert_ticks_per_s_per_core", experts)
     observed = _simulator(context, core, "expert", observe=True)
     _report(context, "sim_expert_observed_ticks_per_s_per_core", observed)
     _report(context, "ppo_steps_per_s", _ppo(context, ppo))
@@ -72,11 +74,12 @@ def _fitting(context: Context, matches: int, needed: Callable[[int], int]) -> in
 
 
 def _simulator(context: Context, batch: Batch, player: str, observe: bool) -> list[float]:
-    """Whole matches, restarts included, on one CPU thread or on the GPU."""
+    """Restarts included, on one CPU thread or on the GPU."""
     game, threads, batch = context.game, torch.get_num_threads(), replace(batch, observe=observe)
     simulator = game.simulator(context.environment, context.training_maps, batch)
     simulator.drivers.fill_(game.spec.scripted.index(player))
-    decisions, rates = game.match_decisions(context.environment), []
+    # A repeat is one time limit of a 1v1, and as much work for more seats.
+    decisions, rates = -(-2 * simulator.decisions // context.environment.max_ships), []
     torch.set_num_threads(1)
     for _ in range(REPEATS):
         started = time.perf_counter()
