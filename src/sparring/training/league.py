@@ -75,15 +75,10 @@ class League:
             in_round = self._load(resumed)
         standing, seats = self._standing, config.seats(arena.game, arena.environment.max_ships)
         environments = [replace(arena.environment, max_ships=count) for count in seats]
+        seed = arena.batch.seed
         while standing.number < config.generations:
-            levels, rates, seed = (
-                self._levels[: standing.levels],
-                standing.win_rates,
-                arena.batch.seed,
-            )
-            mix = choose_opponents(
-                config, levels, self._generations(), rates, seed, standing.number
-            )
+            pool = self._levels[: standing.levels], self._generations()
+            mix = choose_opponents(config, *pool, standing.win_rates, seed, standing.number)
             round_ = Round(environments, mix, standing.number, config.generations)
             later = steps * (config.generations - standing.number - 1) // config.generations
             trained = in_round["done"] if in_round else 0
