@@ -21,6 +21,7 @@ from sparring.kernels.launch import CPU, Backend
 if TYPE_CHECKING:
     from sparring.games.foreign import ForeignLayout
     from sparring.games.transitions import Transitions
+    from sparring.games.view import View
 
 # A seat's driver is an index into `GameSpec.scripted`, or one of these.
 EXTERNAL = -1  # plays the actions given to `step`
@@ -256,6 +257,12 @@ class Game(ABC):
 
     @abstractmethod
     def replay(self, traces_path: Path, backend: Backend) -> Replay: ...
+
+    def view(self) -> "View":
+        """How the game is drawn, and played by a person. The default draws plain discs."""
+        from sparring.games.view import View
+
+        return View(self)
 
     def folder(self) -> Path:
         return Path(inspect.getfile(type(self))).parent

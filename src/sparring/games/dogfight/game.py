@@ -11,6 +11,7 @@ from sparring.games.dogfight.observation import OBSERVE
 from sparring.games.dogfight.simulator import DogfightSimulator
 from sparring.games.dogfight.spec import SPEC
 from sparring.games.dogfight.transitions import DogfightTransitions
+from sparring.games.dogfight.view import DogfightView
 from sparring.games.interface import (
     Batch,
     EnvironmentConfig,
@@ -22,6 +23,7 @@ from sparring.games.interface import (
 )
 from sparring.games.open_world import OpenWorldGame, world_sizes
 from sparring.games.transitions import Transitions
+from sparring.games.view import View
 from sparring.kernels.launch import Backend
 
 
@@ -55,6 +57,9 @@ class Dogfight(OpenWorldGame):
 
     def transitions(self, maps: Maps, device: torch.device) -> Transitions:
         return DogfightTransitions(world_sizes(maps, device))
+
+    def view(self) -> View:
+        return DogfightView(self)
 
     def replay(self, traces_path: Path, backend: Backend) -> Replay:
         return traces.replay(traces_path, backend)

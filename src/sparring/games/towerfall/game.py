@@ -26,7 +26,9 @@ from sparring.games.towerfall.observation import OBSERVE
 from sparring.games.towerfall.simulator import TowerfallSimulator
 from sparring.games.towerfall.spec import SPEC
 from sparring.games.towerfall.transitions import TowerfallTransitions
+from sparring.games.towerfall.view import TowerfallView
 from sparring.games.transitions import Transitions
+from sparring.games.view import View
 from sparring.kernels.launch import Backend
 
 MIN_GENERATED_SIZE = 400
@@ -86,6 +88,9 @@ class Towerfall(Game):
 
     def transitions(self, maps: Maps, device: torch.device) -> Transitions:
         return TowerfallTransitions(_tables(maps, device))
+
+    def view(self) -> View:
+        return TowerfallView(self)
 
     def replay(self, traces_path: Path, backend: Backend) -> Replay:
         return traces.replay(traces_path, backend)
