@@ -13,13 +13,13 @@ from typing import Any, Self
 import torch
 
 from sparring.agents.agent import Agent, load_agent
+from sparring.extras import require_extra
 from sparring.files import user_path
 from sparring.games.interface import Batch, Maps
 from sparring.games.registry import load_game
 from sparring.kernels.launch import Backend
 from sparring.modes.compose import default_game
 from sparring.modes.display import Display
-from sparring.modes.extras import require_extra
 from sparring.modes.journal import Journal, Stopped
 from sparring.modes.machine import choose_device, tune_process
 from sparring.modes.schema import Config

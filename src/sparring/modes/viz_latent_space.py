@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from sparring.errors import SparringError, check_range
+from sparring.extras import require_extra
 from sparring.files import user_path
-from sparring.modes.extras import require_extra
 from sparring.modes.flags import ToolParser
 
 if TYPE_CHECKING:
