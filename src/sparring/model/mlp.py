@@ -34,16 +34,16 @@ class Mlp(Policy):
     def forward(
         self, observation_MT: Observation, first_MT: Tensor, memory: Memory, remember: bool = False
     ) -> tuple[Tensor, Memory]:
-        flat_NSF = _flatten(observation_MT.map(lambda t: t.flatten(0, 1)))
+        flat_NSF = flatten_public(observation_MT.map(lambda t: t.flatten(0, 1)))
         return self.layers(flat_NSF).unflatten(0, first_MT.shape), ()
 
     @torch.no_grad()
     def step(self, observation_M: Observation, first_M: Tensor, memory: Memory) -> Tensor:
-        latents_MSD: Tensor = self.layers(_flatten(observation_M))
+        latents_MSD: Tensor = self.layers(flatten_public(observation_M))
         return latents_MSD
 
 
-def _flatten(observation_N: Observation) -> Tensor:
+def flatten_public(observation_N: Observation) -> Tensor:
     """A seat's token, its nearest neighbour's token and edge, and its projectile edges."""
     tokens_NSF, edges_NSJF = observation_N.tokens, observation_N.edges
     moments, seats, _ = tokens_NSF.shape
