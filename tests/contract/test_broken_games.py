@@ -115,7 +115,7 @@ FAULTS = [
     ("observations", "not 0 or 1", after_step(lambda s, _: s.observation.edges.mul_(2))),
     ("observations", "tokens differs with private state", revealing),
     ("allocation", "with clone", after_step(lambda s, _: s.outcome.rewards.clone())),
-    ("allocation", "bytes more", after_step(lambda s, _: np.ones((len(s.drivers), 16)))),
+    ("allocation", "bytes more", after_step(lambda s, _: np.ones(len(s.drivers) * 2, bool))),
     ("restoring", "in a restored simulator", after_step(hidden_counter)),
     ("transitions", "player_features is not finite", changed("transitions", infinite_scales)),
     ("transitions", "player_events has the shape", with_spec(player_events=("fell",))),
@@ -133,6 +133,12 @@ def trial(name="dodgeball", spoil=lambda game: None):
 def test_a_fault_fails_its_check(check, breach, spoil):
     with pytest.raises(SparringError, match=breach):
         getattr(checks, check)(trial(spoil=spoil))
+
+
+@pytest.mark.slow
+def test_allocations_that_vary_from_step_to_step_are_not_taken_for_growth():
+    steps = itertools.count()
+    checks.allocation(trial(spoil=after_step(lambda *_: bytes(2000 + 500 * next(steps)))))
 
 
 @pytest.mark.slow

@@ -40,6 +40,9 @@ from sparring.kernels.launch import CPU
 from sparring.model.choices import effective
 
 FEW = Batch(16, SEED)
+# Python's own allocations differ by hundreds of bytes between equal calls. A byte for each of these
+# matches stands well clear of that.
+MANY = Batch(8192, SEED)
 
 
 def shapes(trial: Trial) -> None:
@@ -186,13 +189,13 @@ def allocation(trial: Trial) -> None:
     """a step makes no tensor, and allocates nothing that grows with the batch"""
     peaks = []
     with _threads(1):
-        for batch in (FEW, Batch(MOST_MATCHES, SEED)):
+        for batch in (FEW, MANY):
             simulator, actions_MSH = trial.start(batch), trial.actions(0, batch)
             with _NoNewTensors():
                 simulator.step(actions_MSH)
             peaks.append(min(_peak_bytes(simulator) for _ in range(3)))
     grown = peaks[1] - peaks[0]
-    require(grown < MOST_MATCHES, f"a step allocates {grown:,} bytes more in a larger batch")
+    require(grown < MANY.matches, f"a step allocates {grown:,} bytes more in a larger batch")
 
 
 def restoring(trial: Trial) -> None:

@@ -43,7 +43,7 @@ class Trial:
         seconds = max(1, decisions * self.spec.decision_seconds)
         environment = replace(self.environment, match_seconds=seconds)
         simulator = self.game.simulator(environment, self.maps, batch)
-        simulator.drivers.copy_(self._drivers_MS[batch.first_match :][: batch.matches])
+        simulator.drivers.copy_(self._drivers_MS[_rows(batch)])
         simulator.skills.fill_(0.5)
         return simulator
 
@@ -53,7 +53,7 @@ class Trial:
 
     def actions(self, step: int, batch: Batch, hostile: bool = False) -> Tensor:
         """MSH. If `hostile`, six in sixteen are out of range, some of them by far."""
-        draws_MSH = self._draw(step)[batch.first_match :][: batch.matches]
+        draws_MSH = self._draw(step)[_rows(batch)]
         actions_MSH, kind_MSH = draws_MSH % self.sizes_H, draws_MSH >> 16 & 15
         if hostile:
             wrong = (-1, -self.sizes_H - 1, self.sizes_H, 255, -(2**31), 2**31 - 1)
@@ -71,6 +71,11 @@ class Trial:
     def _draw(self, step: int) -> Tensor:
         shape, generator = (MOST_MATCHES, self.seats, len(self.sizes_H)), torch.Generator()
         return torch.randint(1 << 20, shape, generator=generator.manual_seed(step + 1))
+
+
+def _rows(batch: Batch) -> Tensor:
+    """Of the draws, which a batch of more than MOST_MATCHES uses again."""
+    return (batch.first_match + torch.arange(batch.matches)) % MOST_MATCHES
 
 
 def visible(simulator: Simulator) -> dict[str, Tensor]:
