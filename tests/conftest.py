@@ -125,6 +125,27 @@ def plugins(plugin_folder):
         yield
 
 
+@pytest.fixture(scope="module")
+def browser():
+    """The system's Chromium. It lasts one module, since `asyncio.run` fails beside Playwright."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+
+
+@pytest.fixture
+def tab(browser):
+    """A page with a profile of its own, which notes its `addresses` and fails on script errors."""
+    page, errors = browser.new_page(), []
+    page.addresses = []
+    page.on("request", lambda request: page.addresses.append(request.url))
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    page.close()
+    assert errors == []
+
+
 def pytest_configure():
     # Without cached bytecode, each of the many subprocesses would take seconds to import torch.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)

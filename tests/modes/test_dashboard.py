@@ -81,10 +81,8 @@ def test_which_runs_are_shown(make_run, dashboard, tmp_path):
 @pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 def test_the_page_draws_old_and_new_runs_loads_nothing_and_keeps_names_as_text(
-    make_run, add_generation, dashboard, tmp_path
+    make_run, add_generation, dashboard, tmp_path, tab
 ):
-    from playwright.sync_api import sync_playwright
-
     closing = {"simulated": {"chaser": CLOSING}, "live": CLOSING | {"server": f"</script>{MARKUP}"}}
     make_run("1", [*ppo(20, win_rate_vs_chaser=0.5), ROUND], closing)
     make_run(MARKUP, ppo(20, accuracy=0.25, term_kill=3, entropy_aim=1, win_rate_vs_chaser=0.1))
@@ -96,36 +94,31 @@ def test_the_page_draws_old_and_new_runs_loads_nothing_and_keeps_names_as_text(
     add_generation(MARKUP, 2, results=[Tally("", "ppo_gen_000", 10, 0, 90)], verdict=ROLLED_BACK)
     report = dashboard(f"dashboard.runs=[1,{MARKUP}]", f"dashboard.page={tmp_path}/a [page].html")
 
-    address, requests, errors = Path(report["page"]).as_uri(), [], []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(offline=True)
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto(address)
-        page.wait_for_selector("#behaviour .js-line", state="attached")
+    tab.context.set_offline(True)
+    tab.goto(Path(report["page"]).as_uri())
+    tab.wait_for_selector("#behaviour .js-line", state="attached")
 
-        def texts(selector):
-            return page.locator(selector).all_text_contents()
+    def texts(selector):
+        return tab.locator(selector).all_text_contents()
 
-        def plotted(name):
-            return page.evaluate(
-                "name => document.getElementById(name)._fullData.filter(t => t.mode == 'markers')"
-                ".flatMap(t => Array.from(t.y ?? [])).filter(y => y !== null)",
-                name,
-            )
+    def plotted(name):
+        return tab.evaluate(
+            "name => document.getElementById(name)._fullData.filter(t => t.mode == 'markers')"
+            ".flatMap(t => Array.from(t.y ?? [])).filter(y => y !== null)",
+            name,
+        )
 
-        assert texts("#learning .legendtext") == ["1", MARKUP]
-        assert texts("#behaviour .annotation-text") == [
-            *("accuracy", "kills a minute", "entropy of a whole action", "entropy of aim")
-        ]
-        assert plotted("ratings-0") == pytest.approx([1691, 1726, 1309], abs=3)
-        assert page.locator("#ratings-0 .yerror").count() == 3
-        assert texts("#ratings-0 .annotation-text") == ["expert 1500", "chaser 1120"]
-        assert texts("#matrix-0 .xtick")[:2] == ["expert", other]
-        cells = [cell for cell in texts("#matrix-0 .heatmap-label") if cell]
-        assert cells == ["75%", "50%", "40%", "90%", "50%", "10%"]
-        assert texts("#matrix-1 .heatmap-label") == ["75%"]
-        assert plotted("live") == pytest.approx([1 / 4, 2 / 5, 3 / 4, 9 / 14])
-        assert f"</script>{MARKUP}" in page.inner_text("body") and not page.locator("img").count()
-    assert (len(requests), errors) == (1, [])
+    assert texts("#learning .legendtext") == ["1", MARKUP]
+    assert texts("#behaviour .annotation-text") == [
+        *("accuracy", "kills a minute", "entropy of a whole action", "entropy of aim")
+    ]
+    assert plotted("ratings-0") == pytest.approx([1691, 1726, 1309], abs=3)
+    assert tab.locator("#ratings-0 .yerror").count() == 3
+    assert texts("#ratings-0 .annotation-text") == ["expert 1500", "chaser 1120"]
+    assert texts("#matrix-0 .xtick")[:2] == ["expert", other]
+    cells = [cell for cell in texts("#matrix-0 .heatmap-label") if cell]
+    assert cells == ["75%", "50%", "40%", "90%", "50%", "10%"]
+    assert texts("#matrix-1 .heatmap-label") == ["75%"]
+    assert plotted("live") == pytest.approx([1 / 4, 2 / 5, 3 / 4, 9 / 14])
+    assert f"</script>{MARKUP}" in tab.inner_text("body") and not tab.locator("img").count()
+    assert len(tab.addresses) == 1

@@ -70,20 +70,14 @@ def test_even_a_tiny_model_beats_both_baselines_at_step_5(evaluated):
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
 @pytest.mark.slow
-def test_the_page_draws_in_a_browser_and_loads_nothing_else(evaluated):
-    from playwright.sync_api import sync_playwright
-
-    address, requests, errors = Path(evaluated["page"]).as_uri(), [], []
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(offline=True)
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("pageerror", lambda error: errors.append(error))
-        page.goto(address)
-        page.wait_for_selector("#paths .js-fill")
-        drawn = [page.locator(f"#{name} .trace").count() for name in ("steps", "features", "paths")]
-        text, pictures = page.inner_text("body"), page.locator("img").count()
-    assert (requests, errors) == ([address], [])
+def test_the_page_draws_in_a_browser_and_loads_nothing_else(evaluated, tab):
+    address = Path(evaluated["page"]).as_uri()
+    tab.context.set_offline(True)
+    tab.goto(address)
+    tab.wait_for_selector("#paths .js-fill")
+    drawn = [tab.locator(f"#{name} .trace").count() for name in ("steps", "features", "paths")]
+    text, pictures = tab.inner_text("body"), tab.locator("img").count()
+    assert tab.addresses == [address]
     assert drawn == [3, 3 * 10, 6 * 8]
     assert "<img src=x>" in text and pictures == 0
     assert f"{evaluated['rollout_error_px']:.1f} px" in text
