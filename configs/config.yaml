@@ -176,6 +176,13 @@ live:
   url: null  # an embedded server
   rooms: 24
 
+serve:  # with live.url, only the bot service runs, for that server
+  host: 127.0.0.1
+  port: 4000  # 0 is any that is free
+  bot_port: 8080  # null starts no bot service
+  origins: []  # other web pages that may add bots, such as http://localhost:4001
+  secret: null  # needed off loopback; never printed or saved. Prefer SPARRING_SECRET.
+
 checkpoints:
   every_seconds: 30  # 0 is at every chance; when they are taken does not change the result
   keep: 3

@@ -9,8 +9,9 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
+from sparring.live.listening import serving
 from sparring.live.towerfall.server.arena import Arena
-from sparring.live.towerfall.server.routes import make_app, serving
+from sparring.live.towerfall.server.routes import make_app
 
 
 @pytest.fixture(scope="session")

@@ -119,7 +119,7 @@ def test_a_kill_is_told_as_recorded_and_the_next_life_swallows_an_input(recordin
     archer.queue(Input(start, s.BOW, s.DRAW))
     archer.queue(Input(start + 1, s.BOW, s.RELEASE, (2000, 400)))
     for tick in range(340):
-        arena.tick(start + tick * 0.02, start + (tick + 1) * 0.02)
+        arena.play(start + (tick + 1) * 0.02, arena.rooms.values())
         assert tick != 100 or not victim.hears()
     assert (archer.kills, victim.deaths, archer.deaths) == (1, 1, 0)
     assert [victim.hears(), victim.hears()] == [False, True]
@@ -130,7 +130,6 @@ def test_a_kill_is_told_as_recorded_and_the_next_life_swallows_an_input(recordin
         return events | {o["objectType"]: shape(o) for o in objects if "d" not in o}
 
     recorded = shapes([recording[line]["received"]["payload"] for line in (249, 333)])
-    del recorded["collision"]
     assert shapes(ear) == recorded
     assert sum(victim.id not in payload["objectStates"] for payload in ear) in (249, 250)
 
@@ -142,7 +141,7 @@ def test_extra_inputs_wait_for_later_ticks_in_order():
     member.queue(Input(0.007, s.MOVE, s.PRESS_D))
     member.queue(Input(0.008, s.VERTICAL, s.PRESS_W))
     for number, inputs in enumerate(ticks):
-        member.feed(inputs, 0.02 * number, 0.02 * (number + 1))
+        member.feed(inputs, 0.02 * number, 0.02 * (number + 1), 0.02)
     assert ticks[:, :3].tolist() == [[s.PRESS_A, 0, s.DRAW], [s.PRESS_D, s.PRESS_W, 0], [0, 0, 0]]
     assert ticks[:, s.PHASE] == pytest.approx([0.005, 0, 0])
 
@@ -155,7 +154,7 @@ def test_every_spawn_point_is_clear_and_has_ground_below():
         for point in MAPS[name].spawns:
             room._world.players[room.join("a", False).seat, :2] = point
     for tick in range(100):
-        arena.tick(start + tick * 0.02, start + (tick + 1) * 0.02)
+        arena.play(start + (tick + 1) * 0.02, arena.rooms.values())
     for name, room in rooms.items():
         moved = room._world.players[: len(MAPS[name].spawns), :2] - MAPS[name].spawns
         assert (moved[:, 0] == 0).all() and (moved[:, 1] > 10).all() and (moved[:, 1] < 45).all()

@@ -3,9 +3,11 @@
 It is registered under the entry point group `sparring.live`, by the game's name.
 """
 
+import re
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 
 from sparring.agents.agent import Agent
@@ -15,6 +17,7 @@ from sparring.games.interface import EnvironmentConfig
 from sparring.progress import Stage
 
 SERVER_BOT = "server_bot"  # as team2: the bot that the server's own "add bot" route spawns
+SECRET_VARIABLE = "SPARRING_SECRET"
 
 
 @dataclass
@@ -24,6 +27,47 @@ class LiveConfig:
 
     def check(self) -> None:
         check_range("live.rooms", self.rooms, 1, 64)
+
+
+@dataclass
+class ServeConfig:
+    host: str = "127.0.0.1"
+    port: int = 4000  # 0 is any that is free
+    bot_port: int | None = 8080  # None starts no bot service
+    origins: list[str] = field(default_factory=list)
+    secret: str | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        """The secret moves out of the fields, which are all that is printed or saved."""
+        self.withheld, self.secret = check_secret("serve.secret", self.secret), None
+
+    def check(self) -> None:
+        check_range("serve.port", self.port, 0, 65535)
+        check_range("serve.bot_port", self.bot_port or 0, 0, 65535)
+        for origin in self.origins:
+            if not re.fullmatch(r"https?://[\w.:\[\]-]+/?", str(origin)):
+                raise SparringError(f"serve.origins holds {origin!r:.80}: use http://HOST:PORT")
+
+
+def check_secret(key: str, secret: str | None) -> str | None:
+    if secret and not re.fullmatch(r"[!-~]{1,256}", secret):  # it travels in a header
+        raise SparringError(f"{key} must be up to 256 ASCII characters, with no space")
+    return secret or None
+
+
+@dataclass(frozen=True)
+class Hosting:
+    """What mode=serve is to run. As a dict, it is JSON."""
+
+    host: str
+    port: int
+    bot_port: int | None
+    secret: str | None = field(repr=False)  # always set off loopback
+    origins: list[str]  # of the other web pages that may use the bot routes
+    url: str | None  # of the game's server. If one is given, only the bot service runs.
+    maps: list[str]  # files, to serve in place of the server's own maps
+    out: str  # where runs/ and models/ are
+    seed: int
 
 
 @dataclass(frozen=True)
@@ -57,6 +101,10 @@ class Wire(ABC):
 
         Progress counts seconds of play, over all matches.
         """
+
+    @abstractmethod
+    def serve(self, hosting: Hosting, say: Callable[[str], None]) -> None:
+        """Run the server, its page and the bot service, until KeyboardInterrupt."""
 
 
 def has_wire(game: str) -> bool:

@@ -36,6 +36,8 @@ TEXT_KEYS = (
     "team1",
     "team2",
     "live.url",
+    "serve.host",
+    "serve.secret",
     "world_model.data",
     "eval_wm.model",
     "eval_wm.page",
@@ -46,7 +48,7 @@ TEXT_KEYS = (
     "logging.wandb_project",
     "logging.wandb_entity",
 )
-TEXT_LIST_KEYS = ("environment.maps", "agents", "models.compare", "dashboard.runs")
+TEXT_LIST_KEYS = ("environment.maps", "agents", "models.compare", "dashboard.runs", "serve.origins")
 LIST_ITEM = r"""\s*('[^']*'|"[^"]*"|[^,]*?)\s*(?:,|$)"""  # in quotes, it may hold a comma
 NAME_KEYS = (  # in any case
     "mode",

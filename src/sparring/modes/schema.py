@@ -7,7 +7,7 @@ from typing import Any
 
 from sparring.errors import SparringError, check_choice, check_range
 from sparring.games.interface import EnvironmentConfig, Game
-from sparring.live.interface import LiveConfig
+from sparring.live.interface import LiveConfig, ServeConfig
 from sparring.model.policy import ModelConfig
 from sparring.training.checkpoints import CheckpointConfig
 from sparring.training.collection import SkillConfig
@@ -25,6 +25,7 @@ MODES = (
     "ablation",
     "evaluate",
     "validate",
+    "serve",
     "models",
     "dashboard",
     "verify",
@@ -273,6 +274,7 @@ class Config:
     models: ModelsSettings
     dashboard: DashboardSettings
     live: LiveConfig
+    serve: ServeConfig
     logging: LoggingConfig
     checkpoints: CheckpointConfig
     runs: RunsSettings
@@ -308,6 +310,7 @@ class Config:
         self.models.check()
         self.dashboard.check()
         self.live.check()
+        self.serve.check()
         self.logging.check()
         self.checkpoints.check()
         check_range("runs.wait_seconds", self.runs.wait_seconds, 0, 86_400)

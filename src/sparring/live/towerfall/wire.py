@@ -1,6 +1,6 @@
 """Towerfall behind the Wire interface."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import torch
@@ -10,9 +10,10 @@ from sparring.errors import SparringError, check_range
 from sparring.games.interface import EnvironmentConfig
 from sparring.games.towerfall.game import Towerfall
 from sparring.live.child import Child
-from sparring.live.interface import LiveConfig, LiveReport, Wire
+from sparring.live.interface import Hosting, LiveConfig, LiveReport, Wire
 from sparring.live.towerfall.api import Api, Server
 from sparring.live.towerfall.background import in_background
+from sparring.live.towerfall.hosting import host
 from sparring.live.towerfall.pilot import Pilot
 from sparring.live.towerfall.series import Series
 from sparring.progress import Progress, Stage, finish
@@ -56,6 +57,10 @@ class TowerfallWire(Wire):
             return (yield from in_background(series.play, series.progress))
         finally:
             torch.set_num_threads(threads)
+
+    def serve(self, hosting: Hosting, say: Callable[[str], None]) -> None:
+        torch.set_num_threads(1)  # the other core is the bot service's
+        finish(in_background(lambda: host(hosting, say), lambda: Progress(0, 1)))
 
 
 def _reach(url: str) -> Server:

@@ -3,8 +3,9 @@
 import asyncio
 
 from sparring.live.child import reply
+from sparring.live.listening import serving
 from sparring.live.towerfall.server.arena import Arena
-from sparring.live.towerfall.server.routes import make_app, serving
+from sparring.live.towerfall.server.routes import make_app
 
 
 async def main(arena: Arena) -> None:

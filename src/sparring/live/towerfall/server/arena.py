@@ -3,12 +3,14 @@
 import asyncio
 import math
 import time
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
 
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas
+from sparring.games.towerfall.maps import Map
 from sparring.games.towerfall.ticker import Ticker, Timing
 from sparring.kernels.launch import map_tensors
 from sparring.live.towerfall.server import limits
@@ -16,20 +18,22 @@ from sparring.live.towerfall.server.limits import Refusal
 from sparring.live.towerfall.server.maps import MAPS
 from sparring.live.towerfall.server.room import Json, Room, short_code
 
-TICK = float(s.TICK)
-LONGEST_TICK = 2 * TICK  # a late tick is split, or players would fall through floors
+TICK = 0.02  # s.TICK, without float32's error, which would add up
+SHORTEST_PERIOD = 0.004  # between a room's states; at the top speed, that is one decision
 LONGEST_STALL = 1.0  # seconds that are made up for; after a suspend, the rest are skipped
+LONGEST_RUSH = 0.24  # game seconds that a fast room plays at once: it slows, and the others do not
 ARROWS_FIRST_CHANCE = 0.25
 
 
 class Arena:
-    """Compiles the rules when it is made."""
+    """Compiles the rules when it is made. `maps` are by the names that clients ask for."""
 
-    def __init__(self) -> None:
-        atlas, seats = Atlas(list(MAPS.values()), routes=False), limits.MAX_PLAYERS
+    def __init__(self, maps: Mapping[str, Map] = MAPS) -> None:
+        atlas, seats = Atlas(list(maps.values()), routes=False), limits.MAX_PLAYERS
         self._ticker = Ticker(atlas, limits.MAX_ROOMS, seats, s.arrow_slots(seats))
         self._world: s.World = map_tensors(self._ticker.world, torch.Tensor.numpy)
         self._timing: Timing = map_tensors(self._ticker.timing, torch.Tensor.numpy)
+        self.maps = maps
         self.rooms: dict[str, Room] = {}
         self._rows: dict[Room, int] = {}
         self._in_use = asyncio.Event()
@@ -38,13 +42,16 @@ class Arena:
 
     def open(self, name: str, map_type: str, training: Json) -> Room:
         if len(self.rooms) >= limits.MAX_ROOMS:
-            raise Refusal(f"The server holds at most {limits.MAX_ROOMS} rooms", 503)
+            idlest = min(self._rows, key=lambda room: room.visited)
+            if time.monotonic() - idlest.visited < limits.IDLE_SECONDS_WHEN_FULL:
+                raise Refusal(f"The server holds at most {limits.MAX_ROOMS} rooms", 503)
+            self._close(idlest)
         row = min(set(range(limits.MAX_ROOMS)).difference(self._rows.values()))
         while self.find(code := short_code()):
             pass
         world = s.World._make(array[row] for array in self._world)
-        room = Room(world, name, code, MAPS[map_type], training)
-        self._world.map_ids[row] = list(MAPS).index(map_type)
+        room = Room(world, name, code, self.maps[map_type], training)
+        self._world.map_ids[row] = list(self.maps).index(map_type)
         self._timing.instant_respawn[row] = training.get("disableRespawnTimer", False)
         self.rooms[room.id], self._rows[room] = room, row
         self._in_use.set()
@@ -56,32 +63,51 @@ class Arena:
     async def run(self) -> None:
         while True:
             await self._in_use.wait()
-            start = due = time.monotonic()
             while self.rooms:
-                due = max(due + TICK, time.monotonic() + TICK / 4)
-                await asyncio.sleep(due - time.monotonic())
-                end = max(time.monotonic(), start + 1e-3)  # some systems' clocks are coarse
-                start = max(start, end - LONGEST_STALL)
-                parts = math.ceil((end - start) / LONGEST_TICK)
-                dt = (end - start) / parts
-                for part in range(parts):
-                    self.tick(start + part * dt, start + (part + 1) * dt)
-                start = end
+                await asyncio.sleep(max(min(map(_due, self._rows)) - time.monotonic(), 1e-3))
+                now = time.monotonic()
+                self.play(now, [room for room in self._rows if _due(room) <= now])
             self._in_use.clear()
 
-    def tick(self, start: float, end: float) -> None:
-        self._timing.dt[:] = 0
-        draws_M = self._chance.random(len(self._timing.dt))
-        self._timing.arrows_first[:] = draws_M < ARROWS_FIRST_CHANCE
-        for room, row in list(self._rows.items()):
+    def play(self, now: float, rooms: Iterable[Room]) -> None:
+        """Bring these rooms up to `now`, each at its own speed, and send their states."""
+        plans: list[tuple[Room, int, float, float]] = []
+        for room in list(rooms):
             if room.listeners:
-                room.visited = end
-            if not room.members or end - room.visited > limits.ABANDONED_SECONDS:
-                del self.rooms[room.id], self._rows[room]
+                room.visited = now
+            if not room.members or now - room.visited > limits.ABANDONED_SECONDS:
+                self._close(room)
                 continue
-            self._timing.dt[row] = end - start
-            self._world.inputs[row] = 0
-            room.before_tick(start, end)
+            owed = (now - room.played_until) * room.speed
+            seconds = min(owed, LONGEST_RUSH if room.speed > 1 else LONGEST_STALL)
+            if room.speed <= 1:
+                room.clock += owed - seconds
+            # A late tick is split, or players would fall through floors.
+            ticks = max(round(seconds / TICK), 1)
+            plans.append((room, ticks, seconds / ticks, (now - room.played_until) / ticks))
+        for number in range(max((ticks for _, ticks, _, _ in plans), default=0)):
+            self._tick([(room, dt, span) for room, ticks, dt, span in plans if number < ticks])
+        for room, *_ in plans:
+            room.publish()
+
+    def _tick(self, plans: list[tuple[Room, float, float]]) -> None:
+        """One tick of each room: `dt` in the game, which stands for `span` on the wall clock."""
+        self._timing.dt[:] = 0
+        self._timing.arrows_first[:] = (
+            self._chance.random(len(self._timing.dt)) < ARROWS_FIRST_CHANCE
+        )
+        for room, dt, span in plans:
+            self._timing.dt[self._rows[room]] = dt
+            room.before_tick(dt, span)
         self._ticker.tick()
-        for room in self._rows:
-            room.after_tick(end)
+        for room, _, _ in plans:
+            room.after_tick()
+
+    def _close(self, room: Room) -> None:
+        del self.rooms[room.id], self._rows[room]
+
+
+def _due(room: Room) -> float:
+    """On a grid, so that rooms of one speed share their ticks."""
+    period = min(max(TICK / room.speed, SHORTEST_PERIOD), TICK)
+    return math.floor(room.played_until / period + 1.25) * period

@@ -1,30 +1,19 @@
-"""One client's WebSocket: what it may say, and what is waiting to go to it."""
+"""One client's WebSocket: what it may say, and how it is written to."""
 
-import asyncio
 import socket
+import struct
 import time
-from contextlib import suppress
+from functools import lru_cache
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
-from sparring.games.towerfall import state as s
 from sparring.live.towerfall.server import limits
 from sparring.live.towerfall.server.arena import Arena
+from sparring.live.towerfall.server.inputs import read_click, read_key
 from sparring.live.towerfall.server.limits import Fields, Refusal
-from sparring.live.towerfall.server.members import Input, Member
+from sparring.live.towerfall.server.members import Member
 from sparring.live.towerfall.server.room import Room, encode
 
-KEYS = {
-    ("A", True): (s.MOVE, s.PRESS_A),
-    ("D", True): (s.MOVE, s.PRESS_D),
-    ("A", False): (s.MOVE, s.RELEASE_A),
-    ("D", False): (s.MOVE, s.RELEASE_D),
-    ("W", True): (s.VERTICAL, s.PRESS_W),
-    ("S", True): (s.VERTICAL, s.PRESS_S),
-    ("W", False): (s.VERTICAL, s.RELEASE_W),
-    ("S", False): (s.VERTICAL, s.RELEASE_W),
-}
-DRAW_BOUND = 800  # on both axes, whatever the view's size
 SEND_BUFFER_BYTES = 64 << 10  # or the system would hide megabytes that a client has not read
 REJOIN_FIELDS = ("roomName", "roomCode", "roomPassword", "playerName", "playerId")
 
@@ -33,54 +22,53 @@ class Connection:
     def __init__(self, arena: Arena, request: web.Request) -> None:
         self._arena, self._request = arena, request
         self._socket = web.WebSocketResponse(
-            max_msg_size=limits.MAX_MESSAGE_BYTES, compress=False, timeout=1
+            max_msg_size=limits.MAX_MESSAGE_BYTES, compress=False, timeout=1, autoping=False
         )
-        self._outbox: asyncio.Queue[str] = asyncio.Queue()
-        self._unsent = 0
         self._place: tuple[Room, Member] | None = None
+
+    @property
+    def in_a_room(self) -> bool:
+        return self._place is not None
 
     async def serve(self) -> web.WebSocketResponse:
         await self._socket.prepare(self._request)
         if (transport := self._request.transport) is not None:
             raw = transport.get_extra_info("socket")
             raw.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
-        writer = asyncio.create_task(self._write())
-        second, count = 0, 0
+        rate = limits.Rate()
         try:
             async for frame in self._socket:
-                now = time.monotonic()
-                second, count = int(now), count + 1 if int(now) == second else 1
-                if count > limits.MAX_MESSAGES_PER_SECOND:
+                place = self._place
+                if rate.count() > (
+                    place[0].most_messages if place else limits.MAX_MESSAGES_PER_SECOND
+                ):
                     await self._socket.close(code=WSCloseCode.POLICY_VIOLATION, drain=False)
+                elif frame.type is WSMsgType.PING:
+                    await self._socket.pong(frame.data)
                 elif frame.type in (WSMsgType.TEXT, WSMsgType.BINARY):
                     try:
-                        self._handle(Fields.parse(frame.data), now)
+                        self._handle(Fields.parse(frame.data), time.monotonic())
                     except Refusal as refusal:
                         self.post(encode("ErrorMessage", {"message": str(refusal)}))
         finally:
             self._detach()
-            writer.cancel()
         return self._socket
 
     def post(self, text: str) -> None:
         """Never waits, so that a client which has stopped reading cannot hold up a tick."""
-        self._unsent += len(text)
-        if self._unsent > limits.MAX_UNSENT_BYTES:
+        transport = self._request.transport
+        if transport is None or transport.is_closing() or self._socket.closed:
+            return
+        allowance = 2 * len(self._place[0].blocks) if self._place else 0  # for a huge map
+        if transport.get_write_buffer_size() > max(limits.MAX_UNSENT_BYTES, allowance):
             self.drop()
         else:
-            self._outbox.put_nowait(text)
+            transport.write(_frame(text))
 
     def drop(self) -> None:
         self._detach()
         if self._request.transport is not None:
             self._request.transport.abort()
-
-    async def _write(self) -> None:
-        with suppress(ConnectionError):
-            while True:
-                text = await self._outbox.get()
-                await self._socket.send_str(text)
-                self._unsent -= len(text)
 
     def _handle(self, message: Fields, now: float) -> None:
         kind, payload = message.text("type"), message.part("payload")
@@ -97,13 +85,9 @@ class Connection:
             room.exit(member)
             self.post(encode("ExitGameResponse", {"success": True, "error": ""}))
         elif kind == "ClientState":
-            direction = payload.number("dir")
-            if member.hears():
-                member.direction = direction
+            member.take(payload.number("dir"))
         else:
-            item = _key(payload, now) if kind == "Key" else _click(payload, now)
-            if member.hears() and item is not None:
-                member.queue(item)
+            member.take(read_key(payload, now) if kind == "Key" else read_click(payload, now))
 
     def _rejoin(self, payload: Fields) -> None:
         room = self._arena.rooms.get(payload.text("roomId"))
@@ -114,7 +98,8 @@ class Connection:
             self._answer_rejoin("Invalid player token")
         else:
             self._detach()
-            self._place, room.listeners[self] = (room, member), member
+            self._place = room, member
+            room.listen(self, member)
             self._answer_rejoin("", (room.name, room.code, room.password, member.name, member.id))
             room.announce()
 
@@ -126,22 +111,16 @@ class Connection:
         """The player stays in its room, as it does on the real server."""
         if self._place is not None:
             self._place[0].listeners.pop(self, None)
+            self._place[1].visited = time.monotonic()
             self._place = None
 
 
-def _key(payload: Fields, now: float) -> Input:
-    if (key := (payload.text("key").upper(), payload.flag("isDown"))) not in KEYS:
-        raise Refusal("key must be W, A, S or D")
-    return Input(now, *KEYS[key])
-
-
-def _click(payload: Fields, now: float) -> Input | None:
-    x, y = payload.number("x"), payload.number("y")
-    down, button = payload.flag("isDown"), payload.number("button", 0, 4)
-    if button == 2:
-        return Input(now, s.BOW, s.CANCEL)
-    if button == 0 and not down:
-        return Input(now, s.BOW, s.RELEASE, (x, y))
-    if button == 0 and 0 <= x <= DRAW_BOUND and 0 <= y <= DRAW_BOUND:
-        return Input(now, s.BOW, s.DRAW)
-    return None
+@lru_cache(maxsize=1)  # everyone in a room is sent the same text, one after the other
+def _frame(text: str) -> bytes:
+    """A whole text frame (RFC 6455). aiohttp sends only from a task, one for each client."""
+    data = text.encode()
+    if (size := len(data)) < 126:
+        return struct.pack("!BB", 0x81, size) + data
+    if size < 1 << 16:
+        return struct.pack("!BBH", 0x81, 126, size) + data
+    return struct.pack("!BBQ", 0x81, 127, size) + data

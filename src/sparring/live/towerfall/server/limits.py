@@ -1,6 +1,7 @@
 """What the server allows, and the checks of what clients send."""
 
 import json
+import time
 from typing import Any
 
 from sparring.games.towerfall import state as s
@@ -9,13 +10,18 @@ MAX_ROOMS = 128
 MAX_PLAYERS = s.MAX_PLAYERS  # in a room
 MAX_SPECTATORS = 16  # in a room
 MAX_CONNECTIONS = 2048
+MAX_CONNECTIONS_EACH = 4  # of one member
 MAX_MESSAGE_BYTES = 4096  # of a request's body or a WebSocket message
-MAX_MESSAGES_PER_SECOND = 500  # on one connection
+MAX_MESSAGES_PER_SECOND = 500  # on one connection, and requests with one token
+FAST_ROOM_ALLOWANCE = 4  # times as many, in a room that is sped up
+MAX_WRONG_PASSWORDS_PER_SECOND = 10  # for one room
 MAX_WAITING_INPUTS = 64  # of one player
 MAX_UNSENT_BYTES = 512 << 10  # to one connection
 MAX_TEXT = 64  # characters, in a name or an id
 MAX_COORDINATE = 1e6
-ABANDONED_SECONDS = 30.0  # how long a room lasts with no connection and no request
+MIN_SPEED, MAX_SPEED = 0.1, 20.0
+ABANDONED_SECONDS = 600.0  # how long a room lasts with no connection and no request
+IDLE_SECONDS_WHEN_FULL = 30.0  # or if its place is wanted
 
 
 class Refusal(Exception):
@@ -24,6 +30,18 @@ class Refusal(Exception):
     def __init__(self, reason: str, status: int = 400) -> None:
         super().__init__(reason)
         self.status = status
+
+
+class Rate:
+    def __init__(self) -> None:
+        self._since, self._count = 0.0, 0
+
+    def count(self, more: int = 1) -> int:
+        """How many there have been within a second of the first."""
+        if (now := time.monotonic()) - self._since >= 1:
+            self._since, self._count = now, 0
+        self._count += more
+        return self._count
 
 
 class Fields:
@@ -40,6 +58,14 @@ class Fields:
             return cls(json.loads(data))
         except (ValueError, RecursionError):
             raise Refusal("Invalid request format") from None
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._values
+
+    def parts(self, key: str) -> list["Fields"]:
+        if not isinstance(items := self._values.get(key, []), list):
+            raise Refusal(f"{key} must be a list")
+        return [Fields(item) for item in items]
 
     def part(self, key: str) -> "Fields":
         return Fields(self._values.get(key, {}))
@@ -60,3 +86,8 @@ class Fields:
         if type(value) not in (int, float) or not (value == 0 or low <= value <= high):
             raise Refusal(f"{key} must be between {low:.1f} and {high:.1f}")
         return value
+
+    def whole(self, key: str, high: float = MAX_COORDINATE) -> int:
+        if (value := self.number(key, 0, high)) != int(value):
+            raise Refusal(f"{key} must be a whole number")
+        return int(value)

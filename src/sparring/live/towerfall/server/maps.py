@@ -1,8 +1,10 @@
 """The embedded server's maps. They are drawn here, so no generated training map repeats one."""
 
+import re
+
 import numpy as np
 
-from sparring.games.towerfall.maps import Map, rows_of
+from sparring.games.towerfall.maps import Map, read_map_files, rows_of
 
 COLUMNS, ROWS = 40, 30
 
@@ -46,3 +48,19 @@ MAPS = {
         [(4, 7), (17, 7), (13, 16), (3, 25), (12, 25)],
     ),
 }
+
+
+def served_maps(paths: list[str]) -> dict[str, Map]:
+    """The maps in these files, by names made from their own. With no files, those above.
+
+    Clients ask for `default` unless they are told otherwise, so that is also the first map.
+    """
+    maps: dict[str, Map] = {}
+    for each in read_map_files(paths):
+        name = stem = re.sub(r"[^\w-]+", "_", each.name.lower())[:48]
+        copies = 1
+        while name in maps:
+            copies += 1
+            name = f"{stem}_{copies}"
+        maps[name] = each
+    return {"default": next(iter(maps.values())), **maps} if maps else MAPS

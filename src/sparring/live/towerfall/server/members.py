@@ -14,7 +14,7 @@ from sparring.live.towerfall.server import limits
 
 
 class Input(NamedTuple):
-    at: float
+    at: float  # on the wall clock
     column: int  # MOVE, VERTICAL or BOW
     event: float
     target: tuple[float, float] = (0, 0)
@@ -35,6 +35,9 @@ class Member:
     died_at: float | None = None  # None while alive
     respawned: bool = False  # and has sent nothing since
     waiting: deque[Input] = field(default_factory=deque)
+    requests: limits.Rate = field(default_factory=limits.Rate)
+    has_connected: bool = False
+    visited: float = 0.0  # when it last had a connection, or made a request
 
     def has_token(self, token: str) -> bool:
         return token.isascii() and secrets.compare_digest(token, self.token)
@@ -44,13 +47,24 @@ class Member:
         swallowed, self.respawned = self.respawned, False
         return self.seat is not None and self.died_at is None and not swallowed
 
+    def take(self, item: Input | float | None) -> None:
+        """An input, a direction, or a click that does nothing."""
+        if self.hears() and item is not None:
+            if isinstance(item, Input):
+                self.queue(item)
+            else:
+                self.direction = item
+
     def queue(self, item: Input) -> None:
         if len(self.waiting) >= limits.MAX_WAITING_INPUTS:
             raise limits.Refusal(f"Over {limits.MAX_WAITING_INPUTS} inputs are waiting")
         self.waiting.append(item)
 
-    def feed(self, inputs_F: NDArray[np.float32], start: float, end: float) -> None:
-        """Move inputs into a tick, which takes one of each kind. The rest wait, in order."""
+    def feed(self, inputs_F: NDArray[np.float32], start: float, end: float, dt: float) -> None:
+        """Move inputs into a tick, which takes one of each kind. The rest wait, in order.
+
+        The tick lasts `dt` in the game, and from `start` to `end` on the wall clock.
+        """
         first = True
         while self.waiting and self.waiting[0].at <= end and not inputs_F[self.waiting[0].column]:
             item = self.waiting.popleft()
@@ -58,4 +72,4 @@ class Member:
             if item.column == s.BOW:
                 inputs_F[s.TARGET_X], inputs_F[s.TARGET_Y] = item.target
             if first:
-                inputs_F[s.PHASE], first = max(item.at - start, 0), False
+                inputs_F[s.PHASE], first = max(item.at - start, 0) / (end - start) * dt, False

@@ -1,53 +1,74 @@
 """The HTTP routes, with the real server's statuses and field names."""
 
 import time
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from sparring.live.guard import SECRET_HEADER, Guard
 from sparring.live.towerfall.server import limits
+from sparring.live.towerfall.server.access import admit
 from sparring.live.towerfall.server.arena import Arena
+from sparring.live.towerfall.server.bots import BotRoutes, BotService
 from sparring.live.towerfall.server.connection import Connection
+from sparring.live.towerfall.server.inputs import read_action
 from sparring.live.towerfall.server.limits import Fields, Refusal
-from sparring.live.towerfall.server.maps import MAPS
 from sparring.live.towerfall.server.members import Member
-from sparring.live.towerfall.server.room import Json, Room, timestamp
+from sparring.live.towerfall.server.room import EPOCH, Json, Room, timestamp
 
-JOIN = "/api/joinGame"
+JOIN, ROOM = "/api/joinGame", "/api/rooms/{room}"
+ALLOWED = {
+    "Access-Control-Allow-Methods": "GET, POST, PATCH, DELETE, OPTIONS",
+    "Access-Control-Allow-Headers": f"Content-Type, Authorization, X-Player-Token, {SECRET_HEADER}",
+}
 
 
-def make_app(arena: Arena) -> web.Application:
-    routes = Routes(arena)
+def make_app(
+    arena: Arena, guard: Guard | None = None, service: BotService | None = None
+) -> web.Application:
+    """A route that is added later is closed to other origins, and its Refusal becomes JSON."""
+    guard, service = guard or Guard(), service or BotService()
+    routes, bots = Routes(arena), BotRoutes(arena, service)
+    public = [
+        web.get("/health", routes.health),
+        web.get("/api/maps", routes.maps),
+        web.get("/api/training/sessions", routes.sessions),
+        web.post("/api/createGame", routes.create),
+        web.post(JOIN, routes.join),
+        web.get(f"{ROOM}/state", routes.state),
+        web.get(f"{ROOM}/stats", routes.stats),
+        web.post(f"{ROOM}/reset", routes.reset),
+        web.post(f"{ROOM}/speed", routes.speed),
+        web.post(f"{ROOM}/players/{{player}}/action", routes.action),
+    ]
+    private = [
+        web.get("/api/bots/models", guard.private(bots.models)),
+        web.get(f"{ROOM}/bots", guard.private(bots.listed)),
+        web.post(f"{ROOM}/bots", guard.private(bots.add)),
+        web.patch(f"{ROOM}/bots/{{bot}}", guard.private(bots.change)),
+        web.delete(f"{ROOM}/bots/{{bot}}", guard.private(bots.remove)),
+    ]
+    open_to_all = {route.path: route in public for route in public + private}
+
+    async def add_cors(request: web.Request, response: web.StreamResponse) -> None:
+        path = getattr(request.match_info.route.resource, "canonical", "")
+        origin = request.headers.get("Origin", "")
+        if path in open_to_all and (open_to_all[path] or origin.lower() in guard.origins):
+            response.headers["Access-Control-Allow-Origin"] = "*" if open_to_all[path] else origin
+            if request.method == "OPTIONS":
+                response.headers.update(ALLOWED)
+
     app = web.Application(middlewares=[_refusals], client_max_size=limits.MAX_MESSAGE_BYTES)
-    app.add_routes(
-        [
-            web.get("/health", routes.health),
-            web.get("/api/maps", routes.maps),
-            web.post("/api/createGame", routes.create),
-            web.post(JOIN, routes.join),
-            web.get("/api/rooms/{room}/state", routes.state),
-            web.get("/api/rooms/{room}/stats", routes.stats),
-            web.post("/api/rooms/{room}/bots", routes.add_bot),
-            web.get("/ws", routes.websocket),
-        ]
-    )
+    app.add_routes([*public, *private, web.get("/ws", routes.websocket)])
+    app.add_routes([web.options(path, _preflight) for path in open_to_all])
+    app.on_response_prepare.append(add_cors)
     app.on_shutdown.append(routes.drop_connections)
+    app.cleanup_ctx.append(service.connected)
     return app
 
 
-@asynccontextmanager
-async def serving(app: web.Application) -> AsyncIterator[str]:
-    """Listen on a free loopback port. Gives the URL."""
-    # No access log: a token may stand in a request's query.
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=0.5)
-    await runner.setup()
-    try:
-        await web.TCPSite(runner, "127.0.0.1", 0).start()
-        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
-    finally:
-        await runner.cleanup()
+async def _preflight(_: web.Request) -> web.Response:
+    return web.Response()
 
 
 @web.middleware
@@ -56,6 +77,10 @@ async def _refusals(request: web.Request, handler: Handler) -> web.StreamRespons
         return await handler(request)
     except web.HTTPRequestEntityTooLarge:
         reason, status = f"A request holds at most {limits.MAX_MESSAGE_BYTES} bytes", 413
+    except web.HTTPMethodNotAllowed:
+        reason, status = "Method not allowed", 405
+    except web.RequestPayloadError:
+        reason, status = "Invalid request format", 400
     except Refusal as refusal:
         reason, status = str(refusal), refusal.status
     extra = {"isSpectator": False} if request.path == JOIN else {}
@@ -74,18 +99,34 @@ class Routes:
     async def maps(self, _: web.Request) -> web.Response:
         maps = [
             {"type": key, "name": each.name, "canvas_size_x": width, "canvas_size_y": height}
-            for key, each in sorted(MAPS.items())
+            for key, each in sorted(self._arena.maps.items())
             for width, height in [each.size]
         ]
         return web.json_response({"maps": maps})
+
+    async def sessions(self, _: web.Request) -> web.Response:
+        sessions = [
+            {
+                "roomId": room.id,
+                "roomCode": room.code,
+                "tickMultiplier": room.speed,
+                "playerCount": room.player_count,
+                "spectatorCount": len(room.members) - room.player_count,
+                "duration": _duration(time.monotonic() - room.opened),
+            }
+            for room in self._arena.rooms.values()
+            if room.training
+        ]
+        return web.json_response({"sessions": sessions})
 
     async def create(self, request: web.Request) -> web.Response:
         body = Fields.parse(await request.read())
         player, name = body.text("playerName"), body.text("roomName")
         if not player or not name:
             raise Refusal("PlayerName and RoomName are required")
-        if (map_type := body.text("mapType")) not in MAPS:
-            raise Refusal(f"mapType '{map_type}' is unknown: use one of {', '.join(sorted(MAPS))}")
+        if (map_type := body.text("mapType")) not in self._arena.maps:
+            known = ", ".join(sorted(self._arena.maps))
+            raise Refusal(f"invalid mapType '{map_type}': use one of {known}")
         room = self._arena.open(name, map_type, _training(body))
         reply = _admission(room, room.join(player, spectator=False))
         return web.json_response({**reply, "roomName": name, "roomPassword": room.password})
@@ -97,28 +138,54 @@ class Routes:
             raise Refusal("PlayerName, RoomCode and RoomPassword are required")
         if (room := self._arena.find(code.upper())) is None:
             raise Refusal("Room not found", 404)
-        if password.upper() != room.password:
+        wrong = password.upper() != room.password
+        if room.wrong_passwords.count(wrong) > limits.MAX_WRONG_PASSWORDS_PER_SECOND:
+            raise Refusal("Too many wrong passwords for this room: wait a second", 429)
+        if wrong:
             raise Refusal("invalid room password", 500)  # the real server's status
         spectator = body.flag("isSpectator")
         reply = _admission(room, room.join(player, spectator))
         return web.json_response({**reply, "isSpectator": spectator})
 
     async def state(self, request: web.Request) -> web.Response:
-        room = self._room(request)
-        fields = {"timestamp": timestamp(time.monotonic()), "objectStates": room.objects()}
-        return web.json_response({"success": True, "roomId": room.id, **fields})
+        room, _ = admit(self._arena, request)
+        fields = {"success": True, "roomId": room.id, "timestamp": timestamp(room.clock)}
+        return web.json_response(text=room.with_objects(fields))
 
     async def stats(self, request: web.Request) -> web.Response:
-        room = self._room(request)
+        room, _ = admit(self._arena, request)
         return web.json_response({"success": True, "roomId": room.id, "playerStats": room.stats()})
 
-    async def add_bot(self, request: web.Request) -> web.Response:
-        self._room(request)
-        raise Refusal("The embedded server has no bot service", 503)
+    async def reset(self, request: web.Request) -> web.Response:
+        data = await request.read()  # first, or the room could be gone by the end of it
+        room, _ = admit(self._arena, request)
+        if Fields.parse(data or "{}").text("roomPassword").upper() not in ("", room.password):
+            raise Refusal("Invalid room password", 401)
+        room.reset()
+        return web.json_response({"success": True})
+
+    async def speed(self, request: web.Request) -> web.Response:
+        room, _ = admit(self._arena, request)
+        body = Fields.parse(await request.read())
+        if not (speed := body.number("tickMultiplier", limits.MIN_SPEED, limits.MAX_SPEED)):
+            raise Refusal(f"tickMultiplier is required: {limits.MIN_SPEED} to {limits.MAX_SPEED}")
+        room.speed = speed
+        return web.json_response({"success": True, "tickMultiplier": speed})
+
+    async def action(self, request: web.Request) -> web.Response:
+        _, member = admit(self._arena, request)
+        actions, now = Fields.parse(await request.read()).parts("actions"), time.monotonic()
+        for action in actions:  # as on the real server, those before a bad one count
+            member.take(read_action(action, now))
+        fields = {"actionsProcessed": len(actions), "timestamp": round(1000 * (EPOCH + now))}
+        return web.json_response({"success": True, **fields})
 
     async def websocket(self, request: web.Request) -> web.WebSocketResponse:
         if len(self._connections) >= limits.MAX_CONNECTIONS:
-            raise Refusal(f"The server holds at most {limits.MAX_CONNECTIONS} connections", 503)
+            idle = next((each for each in self._connections if not each.in_a_room), None)
+            if idle is None:
+                raise Refusal(f"The server holds at most {limits.MAX_CONNECTIONS} connections", 503)
+            idle.drop()
         self._connections.add(connection := Connection(self._arena, request))
         try:
             return await connection.serve()
@@ -129,30 +196,24 @@ class Routes:
         for connection in list(self._connections):
             connection.drop()
 
-    def _room(self, request: web.Request) -> Room:
-        """The room in the path, if the request has the token of someone in it."""
-        scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
-        token = request.query.get("playerToken") or request.headers.get("X-Player-Token")
-        if not (token := token or (bearer if scheme == "Bearer" else "")):
-            raise Refusal("A token is required: use X-Player-Token, Bearer or ?playerToken=", 401)
-        if (room := self._arena.rooms.get(request.match_info["room"])) is None:
-            raise Refusal("Room not found", 404)
-        if not any(member.has_token(token) for member in room.members.values()):
-            raise Refusal("Player token is not authorized for this room", 403)
-        room.visited = time.monotonic()
-        return room
+
+def _duration(seconds: float) -> str:
+    """As Go prints one: 6s, 3m57s, 1h0m2s."""
+    minutes, rest = divmod(round(seconds), 60)
+    hours = f"{minutes // 60}h" if minutes >= 60 else ""
+    return f"{hours}{minutes % 60}m{rest}s" if minutes else f"{rest}s"
 
 
 def _training(body: Fields) -> Json:
-    """A training room's options that are set. As on the real server, none speeds up the game."""
+    """A training room's options that are set."""
     if not body.flag("trainingMode"):
         return {}
     options = {
         "trainingMode": True,
-        "tickMultiplier": body.number("tickMultiplier", 1, 20),
-        "maxGameDurationSec": body.number("maxGameDurationSec", 0, 3600),
+        "tickMultiplier": body.number("tickMultiplier", 1, limits.MAX_SPEED) or 1,
+        "maxGameDurationSec": body.whole("maxGameDurationSec", 3600),
         "disableRespawnTimer": body.flag("disableRespawnTimer"),
-        "maxKills": body.number("maxKills", 0),
+        "maxKills": body.whole("maxKills"),
     }
     return {key: value for key, value in options.items() if value}
 
@@ -167,4 +228,5 @@ def _admission(room: Room, member: Member) -> Json:
         "canvasSizeX": room.layout.size[0],
         "canvasSizeY": room.layout.size[1],
         **room.training,
+        **({"tickMultiplier": room.speed} if room.training else {}),
     }
