@@ -1,13 +1,19 @@
 """A simulator whose whole step is one launch of one kernel."""
 
-from typing import Any, NamedTuple
+import functools
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from sparring.games.interface import Batch, GameSpec, Observation, Outcome, Simulator, Snapshot
 from sparring.kernels.launch import Kernel, map_tensors
+
+# A driver like EXTERNAL, but that its `aim_head` holds any angle, in steps of which half a turn
+# has AIM_STEPS. Only a simulator with such a head knows it.
+FREE_AIM, AIM_STEPS = -3, 1 << 20
 
 
 class Setup(NamedTuple):
@@ -23,6 +29,8 @@ class Setup(NamedTuple):
 class KernelSimulator(Simulator):
     """A game's subclass sets `drivers` and `skills`, and ends its `__init__` with `start`."""
 
+    aim_head: int | None = None
+
     def __init__(self, spec: GameSpec, snapshot: Snapshot, batch: Batch, decisions: int) -> None:
         backend, (matches, seats, _) = batch.backend, snapshot.players.shape
         self.snapshot, self.decisions, self._batch = snapshot, decisions, batch
@@ -36,7 +44,7 @@ class KernelSimulator(Simulator):
 
     def start(self, kernel: Kernel, table: Any, *constants: Any) -> None:
         """`table` holds all that the kernel writes. Its first launch only starts the matches."""
-        self.table, self.arguments = table, (table, *constants)
+        self.table, self.arguments, self._kernel = table, (table, *constants), kernel
         self._launch = kernel.bind(self._batch.backend, self._batch.matches, *self.arguments)
         self._launch()
 
@@ -47,6 +55,26 @@ class KernelSimulator(Simulator):
                 raise ValueError(f"actions have shape {tuple(actions_MSH.shape)}, not {expected}")
             self.outcome.actions.copy_(actions_MSH)
         self._launch()
+
+    def restart(self, matches_M: NDArray[np.bool_]) -> None:
+        """Start the marked matches anew, on a CPU. Their outcome and last observation are void.
+
+        Each plays one more decision under a time limit that has passed, so that the game's own
+        kernel restarts it, and its chance runs on.
+        """
+        if self._batch.backend.cuda or matches_M.shape != (self._batch.matches,):
+            raise ValueError(
+                f"a restart takes a mark for each of {self._batch.matches} CPU matches"
+            )
+        bounds = np.flatnonzero(np.diff(matches_M, prepend=False, append=False))
+        for first, last in bounds.reshape(-1, 2).tolist():
+            self._kernel.cpu(first, last, self._overdue)
+
+    @functools.cached_property
+    def _overdue(self) -> Any:
+        passed = self.setup._replace(decisions=cast(int, np.int64(1)))
+        arguments = tuple(passed if each is self.setup else each for each in self.arguments)
+        return map_tensors(arguments, Tensor.numpy)
 
     def lost_projectiles(self) -> int:
         return 0

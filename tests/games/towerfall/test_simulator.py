@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from sparring.games.interface import Batch
+from sparring.games.simulator import AIM_STEPS, FREE_AIM
 from sparring.games.towerfall import controller as c
 from sparring.games.towerfall import state as s
 
@@ -82,3 +83,32 @@ def test_inputs_arrive_zero_to_three_ticks_late(game, environment, maps):
 def test_actions_of_another_shape_are_refused(game, environment, maps):
     with pytest.raises(ValueError, match=r"\(2, 5\), not \(3, 2, 5\)"):
         game.simulator(environment, maps, Batch(3, 0)).step(torch.zeros(2, 5))
+
+
+def test_a_free_aim_sends_the_arrow_at_any_lift_above_the_target(game, environment, maps):
+    simulator = game.simulator(environment, maps, Batch(64, 0))
+    simulator.drivers.fill_(FREE_AIM)
+    actions = torch.zeros_like(simulator.outcome.actions)
+    actions[:, 0, c.BOW_HEAD] = c.HOLD
+    simulator.step(actions)
+    ours, theirs = simulator.snapshot.players[..., : s.VX].clone().unbind(dim=1)
+    half_turns = torch.linspace(-1, 1, 64)
+    actions[:, 0, c.BOW_HEAD], actions[:, 0, c.AIM_HEAD] = c.LET_GO, half_turns * AIM_STEPS
+    simulator.step(actions)
+    dx, dy = (theirs - ours).t()
+    angles = torch.atan2(dy, dx) + torch.where(dx >= 0, -1, 1) * torch.pi * half_turns
+    clicks = simulator.table.seats.events[:, 0, s.TARGET_X :] - ours
+    expected = torch.stack((angles.cos(), angles.sin()), dim=1)
+    assert torch.allclose(clicks / float(c.CLICK_DISTANCE), expected, atol=1e-4)
+
+
+def test_chosen_matches_restart_while_the_others_play_on(game, environment, maps):
+    plain, cut = (played(start(game, environment, maps, Batch(6, 0)), 30) for _ in range(2))
+    chosen = torch.tensor([True, True, False, True, False, True])
+    cut.restart(chosen.numpy())
+    assert (cut.snapshot.players[chosen][..., s.ARROWS] == 4).all()
+    assert not cut.snapshot.projectiles[chosen].any()
+    assert same(game.observe(cut.snapshot, maps), cut.observation)
+    assert torch.equal(played(cut, 20).outcome.ended != 0, ~chosen)
+    assert same(*([t[~chosen] for t in each.snapshot] for each in (cut, played(plain, 20))))
+    assert torch.equal(played(cut, 30).outcome.ended != 0, chosen)

@@ -4,6 +4,7 @@ import math
 from typing import NamedTuple
 
 from sparring.games.interface import Head
+from sparring.games.simulator import AIM_STEPS
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.senses import NOBODY, enemy_by_rank
 from sparring.games.towerfall.state import X, Y
@@ -22,6 +23,7 @@ LIFT_DEGREES = (
     *(0, 4, 8, 12, 16, 21, 26, 32, 39, 47, 58, 80, 110, 160),
 )
 LIFTS = tuple(f32(math.radians(degrees)) for degrees in LIFT_DEGREES)
+AIM_STEP = f32(math.pi / AIM_STEPS)
 
 MOVE_HEAD, VERTICAL_HEAD, BOW_HEAD, TARGET_HEAD, AIM_HEAD = range(5)
 HEADS = (
@@ -71,12 +73,24 @@ def lift_index(players: Array, seat: int, rank: int, angle: float) -> float:
 
 
 @inline_rule
-def wish_of(players: Array, seat: int, action: Array) -> Wish:
+def _lifted_wish(players: Array, seat: int, action: Array, lift: float) -> Wish:
     rank = min(max(int(action[TARGET_HEAD]), 0), TARGETS - 1)
     bearing, up = bearing_to(players, seat, rank)
-    lift = LIFTS[min(max(int(action[AIM_HEAD]), 0), len(LIFTS) - 1)]
     move, vertical, bow = action[MOVE_HEAD], action[VERTICAL_HEAD], action[BOW_HEAD]
     return Wish(i64(move), i64(vertical), i64(bow), rank, bearing + up * lift)
+
+
+@inline_rule
+def wish_of(players: Array, seat: int, action: Array) -> Wish:
+    lift = LIFTS[min(max(int(action[AIM_HEAD]), 0), len(LIFTS) - 1)]
+    return _lifted_wish(players, seat, action, lift)
+
+
+@inline_rule
+def free_wish_of(players: Array, seat: int, action: Array) -> Wish:
+    """For a seat whose aim head holds the lift itself."""
+    steps = min(max(int(action[AIM_HEAD]), -AIM_STEPS), AIM_STEPS)
+    return _lifted_wish(players, seat, action, f32(steps) * AIM_STEP)
 
 
 @inline_rule

@@ -6,6 +6,7 @@ import torch
 
 from sparring.games.interface import DEMONSTRATOR, EXTERNAL, Outcome, Snapshot
 from sparring.games.lapses import lapse
+from sparring.games.simulator import FREE_AIM
 from sparring.games.towerfall import controller as c
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.archer import LEVELS, archer_wish
@@ -65,6 +66,8 @@ def decide(
             c.write_action(players, seat, wish, expert)
             spells, skill = seats.spells[m, seat], seats.skills[m, seat]
             lapse(spells, HEAD_SIZES, skill, fork(seat_key, 9), expert, played)
-        if driver < RANDOM:
+        if driver == FREE_AIM:
+            wish = c.free_wish_of(players, seat, played)
+        elif driver < RANDOM:
             wish = c.wish_of(players, seat, played)
         c.write_events(players[seat], private, wish, driver != CHASER, seats.events[m, seat])

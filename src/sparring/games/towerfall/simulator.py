@@ -7,6 +7,7 @@ from sparring.games.interface import Batch, EnvironmentConfig, Snapshot
 from sparring.games.simulator import KernelSimulator
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas
+from sparring.games.towerfall.controller import AIM_HEAD
 from sparring.games.towerfall.match import STEP, Table
 from sparring.games.towerfall.seats import Seats
 from sparring.games.towerfall.spec import SPEC
@@ -14,6 +15,8 @@ from sparring.games.towerfall.state import World
 
 
 class TowerfallSimulator(KernelSimulator):
+    aim_head = AIM_HEAD
+
     def __init__(
         self, environment: EnvironmentConfig, atlas: Atlas, batch: Batch, decisions: int
     ) -> None:
