@@ -32,6 +32,11 @@ class Agent:
     weights: Path | None = None  # the file that it came from
 
     @property
+    def label(self) -> str:
+        """Short enough to stand over a player's head."""
+        return Path(self.name).stem
+
+    @property
     def source(self) -> str:
         """For a report, whose reader may open it: the weights file, or else the name."""
         return str(self.weights or self.name)

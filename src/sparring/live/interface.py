@@ -15,6 +15,7 @@ from sparring.errors import SparringError, check_range
 from sparring.evaluation.results import MatchResult
 from sparring.games.interface import EnvironmentConfig
 from sparring.progress import Stage
+from sparring.replays.replay import Keeper
 
 SERVER_BOT = "server_bot"  # as team2: the bot that the server's own "add bot" route spawns
 SECRET_VARIABLE = "SPARRING_SECRET"
@@ -96,6 +97,7 @@ class Wire(ABC):
         matches: int,
         rooms: int,
         seed: int,
+        keeper: Keeper | None = None,
     ) -> Stage[LiveReport]:
         """Play in real time, `rooms` matches at once. None is SERVER_BOT.
 

@@ -17,7 +17,9 @@ from sparring.games.towerfall.maps import Map
 from sparring.games.towerfall.remote import Remote
 from sparring.live.interface import SERVER_BOT
 from sparring.live.towerfall.api import Voided
+from sparring.live.towerfall.recording import record
 from sparring.live.towerfall.room import Room
+from sparring.replays.replay import Replay
 
 PERIOD = s.DECISION_SECONDS
 STALL_SECONDS = float(s.RESPAWN_SECONDS) + 3  # a room where all are dead is rightly silent
@@ -31,6 +33,7 @@ class Flight:
     began: float
     over: asyncio.Future[None]
     on_time: int = 0  # decisions
+    replay: Replay | None = None
 
 
 class Pilot:
@@ -42,6 +45,7 @@ class Pilot:
         self.team1_seats: list[int] = is_team1_MS.int().argmax(dim=1).tolist()
         self.ours: list[list[bool]] = (is_team1_MS | (teams[1] is not None)).tolist()
         team1, team2 = _on_cpu(teams[0]), _on_cpu(teams[1] or Agent(SERVER_BOT, EXTERNAL))
+        self.names = [[(team1 if is1 else team2).label for is1 in row] for row in is_team1_MS]
         self._lineup = Lineup(game.spec, team1, team2, is_team1_MS, seed)
         self._remote = Remote(rows, seats, seed)
         self._remote.drivers.copy_(self._lineup.drivers_MS)
@@ -52,12 +56,14 @@ class Pilot:
         self.flights: dict[int, Flight] = {}
         self._decide()
 
-    async def fly(self, row: int, room: Room, layout: Map, seconds: float) -> float:
+    async def fly(
+        self, row: int, room: Room, layout: Map, seconds: float, replay: Replay | None = None
+    ) -> float:
         """Play a match in a row. Returns the share of its decisions that were late or missed."""
         self._remote.begin(row, layout)
         self._first_M[row] = True
         flight = Flight(room, time.monotonic(), asyncio.get_running_loop().create_future())
-        self.flights[row] = flight
+        self.flights[row], flight.replay = flight, replay
         try:
             await asyncio.wait([flight.over], timeout=seconds)
         finally:
@@ -86,6 +92,9 @@ class Pilot:
                 if ages[row] > STALL_SECONDS:
                     raise Voided("the server stopped sending states")
                 room.mirror.write(room.ids, now, self._players_MSF[row], self._arrows_MAF[row])
+                if flight.replay:
+                    mirrored = self._players_MSF[row], self._arrows_MAF[row]
+                    record(flight.replay, now - flight.began, *mirrored)
             except Voided as error:
                 self._void(row, error)
         events, players = self._decide(), self._players_MSF.tolist()

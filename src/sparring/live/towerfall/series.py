@@ -8,17 +8,28 @@ from sparring.evaluation.results import MatchResult
 from sparring.live.interface import LiveReport
 from sparring.live.towerfall.api import Api, Server, Voided
 from sparring.live.towerfall.pilot import Pilot
+from sparring.live.towerfall.recording import close_replay, open_replay
 from sparring.live.towerfall.room import Room
 from sparring.progress import Progress
+from sparring.replays.replay import Keeper
 
 RETRY_PAUSES = (1.0, 2.0, 4.0)  # seconds; time for a crashed server to be restarted
 STAGGER_SECONDS = 0.03  # between rooms, whose full states would otherwise all come at once
 
 
 class Series:
-    def __init__(self, url: str, server: Server, pilot: Pilot, matches: int, seconds: float):
+    def __init__(
+        self,
+        url: str,
+        server: Server,
+        pilot: Pilot,
+        matches: int,
+        seconds: float,
+        keeper: Keeper | None = None,
+    ):
         self._url, self._server, self._pilot = url, server, pilot
         self._matches, self._seconds = matches, seconds
+        self._keeper = keeper
         self._numbers = iter(range(matches))
         self._results: dict[int, MatchResult] = {}
         self._leaving: set[asyncio.Task[None]] = set()
@@ -74,8 +85,11 @@ class Series:
         try:
             layout = await room.open()
             before = await room.kills()  # the first bot to join does not wait for the last
+            replay = None
+            if self._keeper and number < self._keeper.matches:
+                replay = open_replay(layout, self._pilot.names[row], self._server.kind)
             try:
-                late = await self._pilot.fly(row, room, layout, self._seconds)
+                late = await self._pilot.fly(row, room, layout, self._seconds, replay)
                 after = await room.kills()
             except Voided:
                 self._voided += 1
@@ -83,6 +97,9 @@ class Series:
             kills = {key: count - before.get(key, 0) for key, count in after.items()}
             self._results[number] = score(kills, room.ids[self._pilot.team1_seats[row]])
             self._late += late
+            if self._keeper and replay and replay.moments:
+                close_replay(replay, [kills[key] for key in room.ids])
+                await asyncio.to_thread(self._keeper.keep, replay)
         finally:
             # A task of its own, so that a Ctrl-C in the middle of leaving does not cut it short.
             leaving = asyncio.create_task(room.leave())

@@ -17,6 +17,7 @@ from sparring.live.towerfall.hosting import host
 from sparring.live.towerfall.pilot import Pilot
 from sparring.live.towerfall.series import Series
 from sparring.progress import Progress, Stage, finish
+from sparring.replays.replay import Keeper
 
 SERVER_MODULE = "sparring.live.towerfall.server"
 START_SECONDS = 300  # a first start compiles the rules, perhaps beside a training run
@@ -44,6 +45,7 @@ class TowerfallWire(Wire):
         matches: int,
         rooms: int,
         seed: int,
+        keeper: Keeper | None = None,
     ) -> Stage[LiveReport]:
         Towerfall().check(environment)
         LiveConfig(url, rooms).check()
@@ -53,7 +55,7 @@ class TowerfallWire(Wire):
         torch.set_num_threads(1)
         try:
             pilot = Pilot(teams, min(rooms, matches), environment.max_ships, seed)
-            series = Series(url, server, pilot, matches, environment.match_seconds)
+            series = Series(url, server, pilot, matches, environment.match_seconds, keeper)
             return (yield from in_background(series.play, series.progress))
         finally:
             torch.set_num_threads(threads)

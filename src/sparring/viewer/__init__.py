@@ -1,0 +1,1 @@
+"""Shows matches: as pixels, in a window, or as a video."""
