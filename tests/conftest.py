@@ -152,6 +152,7 @@ def pytest_configure():
     # Torch's threads wait for each other, and another worker holds the second core.
     torch.set_num_threads(1)
     os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime would report to its makers
 
 
 @pytest.hookimpl(tryfirst=True)

@@ -5,14 +5,15 @@ from pathlib import Path
 
 import torch
 
+from sparring.agents.onnx_agent import load_onnx
 from sparring.agents.registry import ID, Registry
 from sparring.agents.standings import best_of, outcome_of
 from sparring.errors import SparringError
 from sparring.files import user_path
 from sparring.games.interface import EXTERNAL, GameSpec
 from sparring.games.registry import load_game
-from sparring.model.policy import Policy
-from sparring.model.weights import load_policy
+from sparring.model.policy import Chooser
+from sparring.model.weights import ONNX_FILE, is_onnx, load_policy
 
 PRETRAINED, FINE_TUNED = "world_model", "rl"
 NEWEST = {
@@ -28,7 +29,7 @@ BEST, CHAMPION = "best", "champion"
 class Agent:
     name: str
     driver: int  # EXTERNAL for a neural agent
-    policy: Policy | None = None
+    policy: Chooser | None = None
     weights: Path | None = None  # the file that it came from
 
     @property
@@ -59,7 +60,8 @@ def load_agent(
     if scripted in spec.scripted:
         return Agent(scripted, spec.scripted.index(scripted))
     path = find_weights(name, spec, out, key)
-    return Agent(name_of(path, spec, out), EXTERNAL, load_policy(path, spec, device), path)
+    policy = (load_onnx if is_onnx(path) else load_policy)(path, spec, device)
+    return Agent(name_of(path, spec, out), EXTERNAL, policy, path)
 
 
 def name_of(path: Path, spec: GameSpec, out: Path) -> str:
@@ -80,10 +82,12 @@ def find_weights(name: str, spec: GameSpec, out: Path, key: str) -> Path:
         return path
     if found:
         raise SparringError(f"{key}={name}: its weights, {found}, are gone")
+    if (path / ONNX_FILE).is_file():
+        return path / ONNX_FILE
     known = ", ".join((*spec.scripted, "scripted", *NEWEST, BEST, CHAMPION))
     raise SparringError(
-        f"{key}={name} is no agent and no file: use a weights file, an id from mode=models, "
-        f"or one of {known}"
+        f"{key}={name} is no agent and no file: use a weights file, an ONNX file, a folder with "
+        f"{ONNX_FILE} in it, an id from mode=models, or one of {known}"
     )
 
 

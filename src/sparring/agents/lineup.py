@@ -1,6 +1,6 @@
 """Agents seated in a batch of matches, in the simulator or on a live server.
 
-Shapes: M matches, R of them that a policy plays in, S seats, H action heads, L logits.
+Shapes: M matches, R of them that a policy plays in, S seats, H action heads.
 """
 
 import torch
@@ -8,14 +8,13 @@ from torch import Tensor
 
 from sparring.agents.agent import Agent
 from sparring.games.interface import GameSpec, Observation
-from sparring.model.choices import Choices
-from sparring.model.policy import Policy, memory_of
+from sparring.model.policy import Chooser, memory_of
 
 
 class Seated:
     """A policy that does not learn, in some seats of some matches, with its memory of them."""
 
-    def __init__(self, policy: Policy, seats_MS: Tensor) -> None:
+    def __init__(self, policy: Chooser, seats_MS: Tensor) -> None:
         self._policy, self._rows_R = policy, seats_MS.any(dim=1).nonzero()[:, 0]
         self._seats_RS = seats_MS[self._rows_R]
         self.memory = policy.initial_memory(*self._seats_RS.shape)
@@ -30,16 +29,14 @@ class Seated:
     def act(
         self, seen_M: Observation, first_M: Tensor, chance: torch.Generator, actions_MSH: Tensor
     ) -> None:
-        """Sample as in training, into its own seats of `actions_MSH`."""
+        """Write its choices into its own seats of `actions_MSH`."""
         policy, rows_R = self._policy, self._rows_R
         if not len(rows_R):
             return
         everywhere = len(rows_R) == len(first_M)
         seen_R = seen_M if everywhere else seen_M.map(lambda part: part.index_select(0, rows_R))
-        latents_RSD = policy.step(seen_R, first_M[rows_R], self.memory)
-        logits_RSL, _ = policy.heads(latents_RSD, seen_R.private)
-        chosen_NH = Choices(logits_RSL.flatten(0, 1), policy.spec.heads).sample(chance)
-        chosen_RSH = chosen_NH.unflatten(0, self._seats_RS.shape).to(actions_MSH.dtype)
+        chosen_RSH = policy.choose(seen_R, first_M[rows_R], self.memory, chance)
+        chosen_RSH = chosen_RSH.to(actions_MSH.dtype)
         actions_MSH[rows_R] = chosen_RSH.where(self._seats_RS[..., None], actions_MSH[rows_R])
 
 

@@ -3,6 +3,7 @@
 Shapes: M matches, T decisions, S seats, D width, H action heads, L logits of all heads.
 """
 
+import itertools
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from torch import Tensor, nn
 
 from sparring.errors import SparringError, check_range
 from sparring.games.interface import GameSpec, Observation
+from sparring.model.choices import Choices
 
 # What a policy remembers of each match. Every tensor is indexed by seat, then match.
 Memory = tuple[Tensor, ...]
@@ -43,18 +45,39 @@ class ModelConfig:
             raise SparringError(f"{key}.width={self.width} must be a multiple of {multiple}")
 
 
-class Policy(nn.Module, ABC):
+class Chooser(nn.Module, ABC):
+    """All that it takes to play. An ONNX file has no more; a Policy can also learn."""
+
+    def __init__(self, spec: GameSpec) -> None:
+        super().__init__()
+        self.spec = spec
+
+    @abstractmethod
+    def initial_memory(self, matches: int, seats: int) -> Memory: ...
+
+    @abstractmethod
+    def choose(
+        self, observation_M: Observation, first_M: Tensor, memory: Memory, chance: torch.Generator
+    ) -> Tensor:
+        """Every seat's actions, MSH, at one decision. Updates `memory` in place."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(itertools.chain(self.parameters(), self.buffers())).device
+
+    def _sample(self, logits_MSL: Tensor, chance: torch.Generator) -> Tensor:
+        chosen_NH = Choices(logits_MSL.flatten(0, 1), self.spec.heads).sample(chance)
+        return chosen_NH.unflatten(0, logits_MSL.shape[:2])
+
+
+class Policy(Chooser):
     """A backbone over public state, then heads that also see a seat's private inputs."""
 
     kind: ClassVar[str]
 
     def __init__(self, spec: GameSpec, config: ModelConfig, actor: nn.Module, critic: nn.Module):
-        super().__init__()
-        self.spec, self.config = spec, config
-        self.actor, self.critic = actor, critic
-
-    @abstractmethod
-    def initial_memory(self, matches: int, seats: int) -> Memory: ...
+        super().__init__(spec)
+        self.config, self.actor, self.critic = config, actor, critic
 
     @abstractmethod
     def forward(
@@ -71,6 +94,14 @@ class Policy(nn.Module, ABC):
         inputs_F = torch.cat((latents_D, private_F), dim=-1)
         return self.actor(inputs_F), self.critic(inputs_F).squeeze(-1)
 
+    @torch.no_grad()
+    def choose(
+        self, observation_M: Observation, first_M: Tensor, memory: Memory, chance: torch.Generator
+    ) -> Tensor:
+        """Samples, as in training."""
+        latents_MSD = self.step(observation_M, first_M, memory)
+        return self._sample(self.heads(latents_MSD, observation_M.private)[0], chance)
+
     def output_heads(self) -> list[nn.Module]:
         return [self.actor, self.critic]
 
@@ -79,10 +110,6 @@ class Policy(nn.Module, ABC):
         last = [_last_layer(head) for head in self.output_heads()]
         layers = (each for each in self.modules() if isinstance(each, nn.Linear))
         return [each.weight for each in layers if each not in last and min(each.weight.shape) >= 16]
-
-    @property
-    def device(self) -> torch.device:
-        return next(self.parameters()).device
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

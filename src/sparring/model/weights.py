@@ -1,6 +1,7 @@
 """Weight files: safetensors, with the JSON that describes them in the header."""
 
 import json
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -20,6 +21,8 @@ from sparring.provenance import Provenance, check_stamp
 
 FORMAT_VERSION = 2
 POLICIES: dict[str, type[WorldModel] | type[Mlp]] = {WorldModel.kind: WorldModel, Mlp.kind: Mlp}
+WEIGHTS_FILE, ONNX_FILE = "model.safetensors", "model.onnx"  # in an exported folder
+PICKLE_STARTS = (b"PK\x03\x04", *(bytes([0x80, protocol]) for protocol in range(2, 6)))
 
 
 def save_policy(policy: Policy, path: Path, provenance: Provenance, steps: int) -> None:
@@ -32,7 +35,7 @@ def save_policy(policy: Policy, path: Path, provenance: Provenance, steps: int) 
         **asdict(provenance),
         "policy_type": policy.kind,
         "model": json.dumps(asdict(policy.config)),
-        "inputs_and_outputs": json.dumps(_signature(policy.spec)),
+        "inputs_and_outputs": json.dumps(signature(policy.spec)),
         "steps": steps,
     }
     with replacing(path) as temporary:
@@ -40,6 +43,12 @@ def save_policy(policy: Policy, path: Path, provenance: Provenance, steps: int) 
 
 
 def load_policy(path: Path, spec: GameSpec, device: torch.device | str = "cpu") -> Policy:
+    if is_onnx(path):
+        beside = path.with_name(WEIGHTS_FILE)
+        raise SparringError(
+            f"{path} is ONNX, which can only play: give "
+            + (str(beside) if beside.is_file() else "safetensors weights")
+        )
     try:
         with safe_open(path, framework="pt") as file:
             header = file.metadata() or {}
@@ -47,11 +56,12 @@ def load_policy(path: Path, spec: GameSpec, device: torch.device | str = "cpu") 
             names = file.keys()
             tensors = {name: file.get_tensor(name).float().clone() for name in names}
     except (SafetensorError, OSError) as error:
+        refuse_pickle(path, "safetensors")
         raise SparringError(f"{path} is not a whole safetensors file: {error}") from error
     try:
         config = ModelConfig(**json.loads(header["model"]))
         config.check(f"{path}: model")
-        if json.loads(header["inputs_and_outputs"]) != _signature(spec):
+        if json.loads(header["inputs_and_outputs"]) != signature(spec):
             raise SparringError(f"{path} was trained on other features or actions of {spec.name}")
         with torch.random.fork_rng(devices=[]):  # loading must not shift a seeded run
             policy = POLICIES[header["policy_type"]](spec, config)
@@ -66,13 +76,31 @@ def load_policy(path: Path, spec: GameSpec, device: torch.device | str = "cpu") 
     return policy.to(device)
 
 
-def trained_steps(path: Path) -> int:
+def is_onnx(path: Path) -> bool:
+    return path.suffix.lower() == ".onnx"
+
+
+def refuse_pickle(path: Path, expected: str) -> None:
+    """Tells by the first bytes. The files of torch and of Stable-Baselines3 are zipped pickles."""
+    with suppress(OSError), path.open("rb") as file:
+        if file.read(4).startswith(PICKLE_STARTS):
+            raise SparringError(
+                f"{path} is not a whole {expected} file but a pickle or a zip, which could run "
+                "code and is never read: export that network to ONNX"
+            )
+
+
+def read_header(path: Path) -> dict[str, str]:
     """Of a file that `load_policy` has accepted."""
     with safe_open(path, framework="pt") as file:
-        return int(file.metadata()["steps"])
+        return dict(file.metadata())
 
 
-def _signature(spec: GameSpec) -> dict[str, Any]:
+def trained_steps(path: Path) -> int:
+    return int(read_header(path)["steps"])
+
+
+def signature(spec: GameSpec) -> dict[str, Any]:
     return {
         "token_features": list(spec.token_features),
         "edge_features": list(spec.edge_features),

@@ -19,6 +19,8 @@ from sparring.model.dynamics import Dynamics
 from sparring.model.mamba2 import Mamba2, Mamba2State
 from sparring.model.policy import Memory, ModelConfig, Policy, perceptron, quiet
 
+ABSENT = 1e4  # taken from the attention score of an edge that does not exist
+
 
 class Block(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
@@ -42,8 +44,8 @@ class WorldModel(Policy):
         super().__init__(spec, config, quiet(actor), quiet(perceptron(joined, width, 1)))
         self.embed = perceptron(len(spec.token_features), 2 * width, width)
         self.edge_trunk = nn.Linear(len(spec.edge_features), config.edge_width)
-        self._blocks = [Block(config) for _ in range(config.blocks)]
-        self.blocks = nn.ModuleList(self._blocks)
+        self.layers = [Block(config) for _ in range(config.blocks)]
+        self.blocks = nn.ModuleList(self.layers)
         self.norm = nn.LayerNorm(width)
         self.dynamics = Dynamics(spec, width)
 
@@ -51,7 +53,7 @@ class WorldModel(Policy):
         return [*super().output_heads(), *self.dynamics.children()]
 
     def initial_memory(self, matches: int, seats: int) -> Memory:
-        states = (block.time.initial_state(seats * matches) for block in self._blocks)
+        states = (block.time.initial_state(seats * matches) for block in self.layers)
         return tuple(part.unflatten(0, (seats, matches)) for state in states for part in state)
 
     def forward(
@@ -61,7 +63,7 @@ class WorldModel(Policy):
         x_SND, edges_EJSN, absent_JSN = self._encode(observation_MT.map(lambda t: t.flatten(0, 1)))
         first_BT = first_MT.repeat(seats, 1)
         after: list[Tensor] = []
-        for index, block in enumerate(self._blocks):
+        for index, block in enumerate(self.layers):
             x_BTD = block.time_norm(x_SND).view(seats * matches, length, -1)
             x_BTD, state = block.time(x_BTD, first_BT, _state(memory, index), return_state=remember)
             x_SND = block.across_players(x_SND + x_BTD.view_as(x_SND), edges_EJSN, absent_JSN)
@@ -72,7 +74,7 @@ class WorldModel(Policy):
     def step(self, observation_M: Observation, first_M: Tensor, memory: Memory) -> Tensor:
         x_SMD, edges_EJSM, absent_JSM = self._encode(observation_M)
         first_B = first_M.repeat(len(x_SMD))
-        for index, block in enumerate(self._blocks):
+        for index, block in enumerate(self.layers):
             x_BD = block.time_norm(x_SMD).flatten(0, 1)
             x_BD, _ = block.time.step(x_BD, first_B, _state(memory, index))
             x_SMD = block.across_players(x_SMD + x_BD.view_as(x_SMD), edges_EJSM, absent_JSM)
@@ -83,7 +85,7 @@ class WorldModel(Policy):
         features_JSNF = rearrange(observation_N.edges, "n s j f -> j s n f").contiguous()
         trunk, features_FX = self.edge_trunk, features_JSNF.flatten(0, 2).t()
         edges_EX = torch.addmm(trunk.bias[:, None], trunk.weight, features_FX).relu_()
-        absent_JSN = (features_JSNF[..., EDGE_PRESENT] - 1) * 1e4
+        absent_JSN = (features_JSNF[..., EDGE_PRESENT] - 1) * ABSENT
         x_SND = self.embed(observation_N.tokens.transpose(0, 1).contiguous())
         return x_SND, edges_EX.unflatten(1, absent_JSN.shape), absent_JSN
 

@@ -7,6 +7,7 @@ from sparring.agents.agent import Agent, name_of
 from sparring.agents.ratings import Tally
 from sparring.agents.registry import PROMOTED, Registry
 from sparring.agents.standings import outcome_of
+from sparring.model.policy import Policy
 from sparring.model.weights import trained_steps
 from sparring.modes.context import Context
 
@@ -21,7 +22,7 @@ def register_run(context: Context, bot: Agent, weights: Path, results: Sequence[
     starts = context.journal.began_with("train.rl.start")
     parent = name_of(starts[0], spec, out) if starts else None
     steps = trained_steps(weights) + sum(each.steps for each in generations if each.id == parent)
-    assert bot.policy is not None
+    assert isinstance(bot.policy, Policy)
     return registry.add(
         bot.policy,
         context.provenance,

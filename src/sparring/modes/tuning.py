@@ -8,6 +8,7 @@ import torch
 
 from sparring.agents.agent import Agent
 from sparring.agents.registry import Registry
+from sparring.errors import SparringError
 from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig, Policy
 from sparring.modes.context import Context
@@ -68,6 +69,11 @@ def _named_opponents(context: Context, config: Config) -> dict[str, Agent]:
     for name in config.train.rl.opponents:
         if name != SELF:
             agent = context.agent(name, key)
+            if context.device.type == "cuda" and not isinstance(agent.policy, Policy | None):
+                raise SparringError(
+                    f"{key}: {name} is ONNX, which cannot join the graphs that train on a GPU: "
+                    "give its safetensors weights, or use device=cpu"
+                )
             if agent.weights:  # `best`, for one, may be another by the time of a resume
                 [path] = context.journal.pinned(f"{key}.{name}", [agent.weights].copy)
                 agent = context.agent(str(path), key)

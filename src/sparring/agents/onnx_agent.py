@@ -1,0 +1,170 @@
+"""Plays an ONNX file: one of Sparring's exports, or a network over the flat observation.
+
+Shapes: M matches, S seats, B seats of all matches, C combinations of choices, H action heads.
+"""
+
+import json
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from sparring.agents.encodings import combination_count, flat_features, flat_observation
+from sparring.agents.onnx_session import Session
+from sparring.errors import SparringError, check_choice
+from sparring.games.interface import GameSpec, Head, Observation
+from sparring.model.choices import Choices
+from sparring.model.decision import (
+    BATCH,
+    FORMAT_VERSION,
+    Port,
+    input_ports,
+    observed_inputs,
+    output_ports,
+)
+from sparring.model.policy import Chooser, Memory
+from sparring.model.weights import signature
+from sparring.provenance import check_stamp
+
+SAMPLE, GREEDY = "sample", "greedy"  # the values of the metadata's `sparring_play`
+MULTI_DISCRETE, DISCRETE = "multi_discrete", "discrete"  # and of its `sparring_action`
+
+
+def load_onnx(path: Path, spec: GameSpec, device: torch.device | str = "cpu") -> Chooser:
+    """It runs on the CPU, whichever `device` its observations and actions are on."""
+    session = Session(path)
+    said = {"game": spec.name, "rules_version": str(spec.rules_version)} | session.metadata
+    if "format" not in said:  # from elsewhere, and it need not say what it is for
+        said |= {"format": "sparring ONNX", "format_version": "1"}
+    check_stamp(path, said, "ONNX", FORMAT_VERSION, spec.name, spec.rules_version)
+    if not _same_json(said.get("inputs_and_outputs"), signature(spec)):
+        raise SparringError(f"{path} was trained on other features or actions of {spec.name}")
+    last = session.inputs["state"].shape[-1:] if "state" in session.inputs else ()
+    state_size = sum(size for size in last if isinstance(size, int))
+    flat = {"observation": Port((BATCH, len(flat_features(spec))))}
+    exported = input_ports(spec, state_size)
+    if _fits(session.inputs, flat):
+        player: Chooser = FlatNetwork(spec, session)
+    elif _fits(session.inputs, exported):
+        player = Exported(spec, session, state_size)
+    else:
+        raise SparringError(
+            f"{path} has the inputs {_listed(session.inputs)}; for {spec.name}, expected either "
+            f"{_listed(flat)}, or else what mode=export writes: {_listed(exported)}"
+        )
+    # A graph that is not as it declares is better found out now than in a match.
+    seen_M = Observation.zeros(spec, 3, 2, player.device)
+    first_M = torch.ones(3, dtype=torch.bool)
+    player.choose(seen_M, first_M, player.initial_memory(3, 2), torch.Generator())
+    return player.to(device)
+
+
+class _OnnxChooser(Chooser):
+    def __init__(self, spec: GameSpec, session: Session, outputs: Mapping[str, Port]) -> None:
+        super().__init__(spec)
+        self.session, self._outputs = session, outputs
+        self._here = nn.Buffer(torch.empty(0))  # follows `to`, as weights would
+
+    def _run(self, inputs: Mapping[str, Tensor], matches: int, seats: int) -> dict[str, Tensor]:
+        outputs = self.session(inputs)
+        for name, port in self._outputs.items():
+            if name not in outputs or outputs[name].shape != port.sizes(matches, seats):
+                raise SparringError(
+                    f"{self.session.path} has the outputs {_listed(self.session.outputs)}; "
+                    f"for {self.spec.name}, expected {_listed(self._outputs)}"
+                )
+        return {name: outputs[name].to(self.device) for name in self._outputs}
+
+
+class Exported(_OnnxChooser):
+    """Samples, as the policy that it was made from does."""
+
+    def __init__(self, spec: GameSpec, session: Session, state_size: int) -> None:
+        super().__init__(spec, session, output_ports(spec, state_size))
+        self._state_size = state_size
+
+    def initial_memory(self, matches: int, seats: int) -> Memory:
+        return (self._here.new_zeros(seats, matches, self._state_size),) if self._state_size else ()
+
+    def choose(
+        self, observation_M: Observation, first_M: Tensor, memory: Memory, chance: torch.Generator
+    ) -> Tensor:
+        inputs = observed_inputs(observation_M)
+        if memory:
+            inputs |= {"first": first_M, "state": memory[0].transpose(0, 1)}
+        outputs = self._run(inputs, *observation_M.tokens.shape[:2])
+        if memory:
+            memory[0].copy_(outputs["next_state"].transpose(0, 1))
+        return self._sample(outputs["logits"], chance)
+
+
+class FlatNetwork(_OnnxChooser):
+    """No memory, and one row to a seat: what a trainer makes of Sparring's environments."""
+
+    def __init__(self, spec: GameSpec, session: Session) -> None:
+        self._discrete = _is_discrete(spec, session)
+        self._heads = (Head("action", combination_count(spec)),) if self._discrete else spec.heads
+        logits = Port((BATCH, sum(head.size for head in self._heads)))
+        super().__init__(spec, session, {"logits": logits})
+        self._play = session.metadata.get("play", SAMPLE)
+        check_choice(f"{session.path}: sparring_play", self._play, (SAMPLE, GREEDY))
+
+    def initial_memory(self, matches: int, seats: int) -> Memory:
+        return ()
+
+    def choose(
+        self, observation_M: Observation, first_M: Tensor, memory: Memory, chance: torch.Generator
+    ) -> Tensor:
+        flat_BF = flat_observation(observation_M).flatten(0, 1)
+        logits_BL = self._run({"observation": flat_BF}, len(flat_BF), 1)["logits"]
+        choices = Choices(logits_BL, self._heads)
+        chosen_BH = choices.likeliest() if self._play == GREEDY else choices.sample(chance)
+        if self._discrete:
+            sizes = [head.size for head in self.spec.heads]
+            chosen_BH = torch.stack(torch.unravel_index(chosen_BH[:, 0], sizes), dim=1)
+        return chosen_BH.unflatten(0, observation_M.tokens.shape[:2])
+
+
+def _is_discrete(spec: GameSpec, session: Session) -> bool:
+    """Whether the logits are of combinations. Their count tells, in nearly every game."""
+    if said := session.metadata.get("action"):
+        check_choice(f"{session.path}: sparring_action", said, (MULTI_DISCRETE, DISCRETE))
+        return said == DISCRETE
+    apart, together = sum(head.size for head in spec.heads), combination_count(spec)
+    count = session.outputs.get("logits", Port(())).shape[1:]
+    if count not in ((apart,), (together,)):
+        raise SparringError(
+            f"{session.path} has the outputs {_listed(session.outputs)}; for {spec.name}, "
+            f"expected logits {Port((BATCH, apart))}, of one head after another, or "
+            f"{Port((BATCH, together))}, of every combination"
+        )
+    if apart == together and len(spec.heads) > 1:
+        raise SparringError(
+            f"{session.path}: its {apart} logits could be of heads or of combinations: set its "
+            f"metadata sparring_action to {MULTI_DISCRETE} or {DISCRETE}"
+        )
+    return count == (together,)
+
+
+def _fits(found: Mapping[str, Port], wanted: Mapping[str, Port]) -> bool:
+    """Free sizes must be free, under whatever name."""
+
+    def unnamed(ports: Mapping[str, Port]) -> dict[str, object]:
+        return {
+            name: (port.dtype, [size if isinstance(size, int) else None for size in port.shape])
+            for name, port in ports.items()
+        }
+
+    return unnamed(found) == unnamed(wanted)
+
+
+def _same_json(text: str | None, value: object) -> bool:
+    with suppress(ValueError, RecursionError):
+        return text is None or json.loads(text) == value
+    return False
+
+
+def _listed(ports: Mapping[str, Port]) -> str:
+    return ", ".join(f"{name} {port}" for name, port in list(ports.items())[:8]) or "none"
