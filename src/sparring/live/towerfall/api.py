@@ -23,6 +23,10 @@ class Voided(Exception):
 class Refused(Voided):
     """The server answered, and said no."""
 
+    def __init__(self, reason: str, status: int | None = None) -> None:
+        super().__init__(reason)
+        self.status = status
+
 
 @dataclass(frozen=True)
 class Server:
@@ -102,8 +106,9 @@ class Api:
             raise Refused(f"status {response.status}, with no JSON object")
         if response.status != 200 or reply.get("success") is False:
             said = str(reply.get("error", "no reason given"))
-            said = said.replace(token, "[token]") if token else said
-            raise Refused(f"status {response.status}, {said!r:.160}")
+            for secret in filter(None, (token, (body or {}).get("roomPassword"))):
+                said = said.replace(secret, "[secret]")
+            raise Refused(f"status {response.status}, {said!r:.160}", response.status)
         return reply
 
     async def connect(self) -> aiohttp.ClientWebSocketResponse:

@@ -19,6 +19,7 @@ from sparring.games.towerfall.maps import MAX_CELLS, Map, rows_of
 SILENCE = 0.25
 GHOST_REACH = float(s.PICKUP_REACH) - 5  # an arrow this close was certainly picked up
 CLOCK_DRIFT = 1e-3  # how fast the two clocks may part, in seconds a second
+REMEMBER_SECONDS = 30.0  # a removed id; no message is as late as that
 TICK = float(s.TICK)
 STRANGER = -1  # the owner of an arrow that no seat shot
 
@@ -54,7 +55,7 @@ class Mirror:
         self.arrows: dict[str, Arrow] = {}
         self.cells: set[tuple[int, int]] | None = None  # rows and columns, after a full state
         self.newest = -math.inf
-        self._removed: set[str] = set()
+        self._removed: dict[str, float] = {}  # and when
         self._slots: dict[str, int] = {}
         self._offset = math.inf  # our clock less the server's, by the quickest message
         self._heard = 0.0
@@ -77,7 +78,7 @@ class Mirror:
         for key, fields in items:
             try:
                 if fields is None:
-                    self._removed.add(key)
+                    self._removed[key] = now
                     self._forget(key)
                 elif fields["objectType"] == "block":
                     cells.add(_cell(fields))
@@ -87,6 +88,9 @@ class Mirror:
                 continue
         if full:
             self.cells = cells
+            self._removed = {
+                k: at for k, at in self._removed.items() if now - at < REMEMBER_SECONDS
+            }
             # What it leaves out is gone, unless that came to be after it was made.
             bodies: dict[str, Player | Arrow] = {**self.players, **self.arrows}
             for key, body in bodies.items():

@@ -26,8 +26,10 @@ class Seat:
     def __init__(self, api: Api, reply: dict[str, Any]) -> None:
         self._api, self.keyboard = api, Keyboard()
         self.room_id, self.id, self.token = _texts(reply, "roomId", "playerId", "playerToken")
+        self.mirror: Mirror | None = None  # that its messages go to; it may be changed at any time
+        self.heard = time.monotonic()  # when the last one came
         self._socket: aiohttp.ClientWebSocketResponse | None = None
-        self._reader: asyncio.Task[None] | None = None
+        self._reader: asyncio.Task[bool | None] | None = None
 
     @property
     def connected(self) -> bool:
@@ -35,18 +37,25 @@ class Seat:
 
     async def connect(self, mirror: Mirror | None) -> None:
         """Every seat is sent the same states, so all but one only drain theirs."""
+        self.mirror = mirror
         await self._hang_up()
         self._socket = await self._api.connect()
-        identity = {"roomId": self.room_id, "playerId": self.id, "playerToken": self.token}
-        await self.send([message("RejoinGame", **identity)])
+        await self.rejoin()
         try:
             async with asyncio.timeout(REQUEST_SECONDS):
-                accepted = await self._read(mirror, until="RejoinGameResponse")
+                accepted = await self._read(until="RejoinGameResponse")
         except TimeoutError as error:
             raise Voided(cause_of(error)) from None
+        if accepted is None:
+            raise Voided("the connection dropped")
         if not accepted:
-            raise Voided("the server did not let a player into its room")
-        self._reader = asyncio.create_task(self._listen(mirror))
+            raise Refused("the server did not let a player into its room")
+        self._reader = asyncio.create_task(self._read(until="ExitGameResponse"))
+
+    async def rejoin(self) -> None:
+        """The server answers with a full state, and with the spectators if there are any."""
+        identity = {"roomId": self.room_id, "playerId": self.id, "playerToken": self.token}
+        await self.send([message("RejoinGame", **identity)])
 
     async def send(self, texts: list[str]) -> None:
         assert self._socket is not None
@@ -69,27 +78,26 @@ class Seat:
         finally:
             await self._hang_up()
 
-    async def _listen(self, mirror: Mirror | None) -> None:
-        await self._read(mirror, until="ExitGameResponse")
-
-    async def _read(self, mirror: Mirror | None, until: str) -> bool:
-        """Read up to a reply of that type, and say whether it came and reported success."""
+    async def _read(self, until: str) -> bool | None:
+        """Read up to a reply of that type, and say whether it reported success, if it came."""
         assert self._socket is not None
         with suppress(aiohttp.ClientError, OSError):
             async for frame in self._socket:
                 if frame.type is not aiohttp.WSMsgType.TEXT:
                     continue
+                self.heard = time.monotonic()
                 if until in frame.data:
                     with suppress(*MALFORMED):
                         if (reply := json.loads(frame.data))["type"] == until:
                             return reply["payload"]["success"] is True
-                if mirror is not None:
-                    mirror.read(frame.data, time.monotonic())
-        return False
+                if self.mirror is not None:
+                    self.mirror.read(frame.data, self.heard)
+        return None
 
     async def _hang_up(self) -> None:
         if self._reader is not None:
             self._reader.cancel()
+            self._reader = None
         if self._socket is not None:
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._socket.close(), LEAVE_SECONDS / 4)
@@ -156,9 +164,7 @@ class Room:
         created = await self._api.call("POST", "/api/createGame", body)
         self.seats[host] = Seat(self._api, created)
         code, password = _texts(created, "roomCode", "roomPassword")
-        size: Any = created.get("canvasSizeX"), created.get("canvasSizeY")
-        if not all(isinstance(side, int) and MIN_SIZE <= side <= MAX_SIZE for side in size):
-            raise Voided(f"the map's size is not within {MIN_SIZE} to {MAX_SIZE} pixels")
+        size = view_size(created)
         for seat in guests:
             body = {"playerName": f"sparring-{seat}", "roomCode": code, "roomPassword": password}
             self.seats[seat] = Seat(self._api, await self._api.call("POST", "/api/joinGame", body))
@@ -167,7 +173,7 @@ class Room:
         for seat, ours in enumerate(self._ours):
             if not ours:
                 await self._add_bot(seat)
-        return size[0], size[1]
+        return size
 
     async def _add_bot(self, seat: int) -> None:
         body = {"botType": "rule_based", "playerName": _bot_name(seat)}
@@ -193,6 +199,14 @@ class Room:
     def _check_connections(self) -> None:
         if not all(seat.connected for seat in self.seats.values()):
             raise Voided("the connection dropped")
+
+
+def view_size(admission: dict[str, Any]) -> tuple[int, int]:
+    """From the reply to creating or joining a game."""
+    size: Any = admission.get("canvasSizeX"), admission.get("canvasSizeY")
+    if not all(isinstance(side, int) and MIN_SIZE <= side <= MAX_SIZE for side in size):
+        raise Voided(f"the map's size is not within {MIN_SIZE} to {MAX_SIZE} pixels")
+    return size[0], size[1]
 
 
 def _bot_name(seat: int) -> str:

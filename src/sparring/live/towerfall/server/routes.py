@@ -58,7 +58,7 @@ def make_app(
             if request.method == "OPTIONS":
                 response.headers.update(ALLOWED)
 
-    app = web.Application(middlewares=[_refusals], client_max_size=limits.MAX_MESSAGE_BYTES)
+    app = web.Application(middlewares=[refusals], client_max_size=limits.MAX_MESSAGE_BYTES)
     app.add_routes([*public, *private, web.get("/ws", routes.websocket)])
     app.add_routes([web.options(path, _preflight) for path in open_to_all])
     app.on_response_prepare.append(add_cors)
@@ -72,7 +72,7 @@ async def _preflight(_: web.Request) -> web.Response:
 
 
 @web.middleware
-async def _refusals(request: web.Request, handler: Handler) -> web.StreamResponse:
+async def refusals(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except web.HTTPRequestEntityTooLarge:

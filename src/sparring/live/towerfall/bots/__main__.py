@@ -1,0 +1,19 @@
+"""The bot service, as a child process of mode=serve."""
+
+import asyncio
+import gc
+
+from sparring.live.child import child_messages, reply
+from sparring.live.interface import Hosting
+from sparring.live.towerfall.bots.start import bot_service
+
+
+async def main(hosting: Hosting) -> None:
+    async with bot_service(hosting, reply) as url:
+        gc.freeze()  # or a full collection would walk all of torch, and every bot would wait
+        reply(url)
+        await asyncio.Event().wait()
+
+
+if __name__ == "__main__":
+    asyncio.run(main(Hosting(**next(child_messages()))))

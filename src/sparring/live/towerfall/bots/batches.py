@@ -1,0 +1,114 @@
+"""Decides for any set of rooms at once, with one pass of each model for each size of room.
+
+A room keeps its own state, and is copied into a row for each decision.
+
+Shapes: M rooms, S seats, H action heads.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from sparring.agents.lineup import Seated
+from sparring.games.interface import EXTERNAL, Observation
+from sparring.games.towerfall.maps import Map
+from sparring.games.towerfall.remote import Remote
+from sparring.games.towerfall.spec import SPEC
+from sparring.live.towerfall.bots.party import Bot, Party
+from sparring.model.policy import Policy
+
+PLAYERS_IN_A_BATCH = 96
+SPARE_MAPS = 8  # that no room uses any more, and that are kept
+
+Move = tuple[Bot, list[float], list[float]]  # with its player's state, and its events
+
+
+class Batches:
+    def __init__(self, seed: int) -> None:
+        self._seed, self._chance = seed, torch.Generator().manual_seed(seed)
+        self._tables: dict[int, Table] = {}
+
+    def decide(self, parties: Sequence[Party], now: float) -> dict[Party, list[Move]]:
+        """The parties must have taken their seats."""
+        moves: dict[Party, list[Move]] = {}
+        by_size = defaultdict(list)
+        for party in parties:
+            by_size[len(party.ids)].append(party)
+        for seats, alike in by_size.items():
+            if seats not in self._tables:
+                self._tables[seats] = Table(seats, self._seed)
+            table = self._tables[seats]
+            for start in range(0, len(alike), table.rows):
+                batch = alike[start : start + table.rows]
+                moves.update(zip(batch, table.decide(batch, now, self._chance), strict=True))
+        return moves
+
+    def keep(self, layouts: set[Map | None]) -> None:
+        """A server may have any number of maps, whose tables must not pile up."""
+        for seats, table in list(self._tables.items()):
+            if len(table.map_ids.keys() - layouts) > SPARE_MAPS:
+                del self._tables[seats]
+
+
+class Table:
+    """Rows for rooms of one size. An empty seat would be seen as a dead player, so has none."""
+
+    def __init__(self, seats: int, seed: int) -> None:
+        self.rows = PLAYERS_IN_A_BATCH // seats
+        self.map_ids: dict[Map, int] = {}
+        self._remote = Remote(self.rows, seats, seed)
+        self._arrays = [tensor.numpy() for tensor in (*self._remote.snapshot, self._remote.drivers)]
+
+    def decide(self, parties: list[Party], now: float, chance: torch.Generator) -> list[list[Move]]:
+        players_MSF, arrows_MAF, private_MSF, maps_M, drivers_MS = self._arrays
+        drivers_MS[:] = EXTERNAL
+        for row, party in enumerate(parties):
+            assert party.layout is not None
+            if party.layout not in self.map_ids:
+                self._remote.begin(row, party.layout)
+                self.map_ids[party.layout] = maps_M[row]
+            maps_M[row] = self.map_ids[party.layout]
+            party.lookout.write(party.ids, now, players_MSF[row], arrows_MAF[row])
+            for seat, bot in enumerate(party.playing):
+                private_MSF[row, seat], drivers_MS[row, seat] = bot.private_F, bot.agent.driver
+
+        count = len(parties)
+        actions_MSH = torch.zeros(*drivers_MS.shape, len(SPEC.heads), dtype=torch.int32)
+        if policies := dict.fromkeys(policy for party in parties for policy in party.memories):
+            seen_M = self._remote.observe().map(lambda part: part[:count])
+            for policy in policies:
+                _act(policy, parties, seen_M, chance, actions_MSH[:count])
+        events = self._remote.decide(actions_MSH)[:count].tolist()
+        players = players_MSF[:count].tolist()
+
+        for row, party in enumerate(parties):
+            for seat, bot in enumerate(party.playing):
+                bot.private_F[:] = private_MSF[row, seat]
+        return [
+            list(zip(party.playing, players[row], events[row], strict=False))
+            for row, party in enumerate(parties)
+        ]
+
+
+def _act(
+    policy: Policy,
+    parties: list[Party],
+    seen_M: Observation,
+    chance: torch.Generator,
+    actions_MSH: Tensor,
+) -> None:
+    seats_MS = torch.zeros(actions_MSH.shape[:2], dtype=torch.bool)
+    marks_MS = seats_MS.numpy()
+    for row, party in enumerate(parties):
+        for seat, bot in enumerate(party.playing):
+            marks_MS[row, seat] = bot.agent.policy is policy
+    users = [party for party in parties if policy in party.memories]
+    seated = Seated(policy, seats_MS)
+    by_part = zip(*(party.memories[policy] for party in users), strict=True)
+    seated.memory = tuple(torch.cat(parts, dim=1) for parts in by_part)
+    seated.act(seen_M, torch.zeros(len(parties), dtype=torch.bool), chance, actions_MSH)
+    by_room = [part.split(1, dim=1) for part in seated.memory]
+    for number, party in enumerate(users):
+        party.memories[policy] = tuple(part[number] for part in by_room)

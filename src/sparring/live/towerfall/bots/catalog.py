@@ -1,0 +1,80 @@
+"""The agents that a request may name. No name is ever taken for a path."""
+
+import threading
+from pathlib import Path
+from typing import Any
+from weakref import WeakValueDictionary
+
+from sparring.agents.agent import BEST, CHAMPION, Agent, find_weights, load_agent
+from sparring.agents.registry import ID, Registry
+from sparring.agents.standings import best_of, ratings_of
+from sparring.errors import SparringError
+from sparring.games.towerfall.spec import SPEC
+
+RULE_BASED, NEURAL = "rule_based", "neural_network"
+DEFAULTS = {RULE_BASED: "expert", NEURAL: CHAMPION}
+LEVELS = (*SPEC.scripted, "scripted")
+
+
+def type_of(name: str) -> str:
+    return RULE_BASED if name in LEVELS else NEURAL
+
+
+def generation_id(number: int) -> str:
+    return f"ppo_gen_{number:03}"
+
+
+class Catalog:
+    """It reads files, so call it on a thread. Its errors go to strangers, and hold no path."""
+
+    def __init__(self, out: Path) -> None:
+        self._out, self._registry, self._lock = out, Registry(out, SPEC), threading.Lock()
+        self._in_use: WeakValueDictionary[Path, Agent] = WeakValueDictionary()
+
+    def agent(self, name: str) -> Agent:
+        """Bots of the same weights get the same agent, and so share a batch."""
+        if name in LEVELS:
+            return load_agent(name, SPEC, self._out)
+        if name not in (CHAMPION, BEST) and not ID.fullmatch(name):
+            raise SparringError(
+                f"model_id must be {CHAMPION}, {BEST}, a generation such as {generation_id(3)}, "
+                f"or one of the levels {', '.join(SPEC.scripted)}"
+            )
+        with self._lock:
+            try:
+                path = find_weights(name, SPEC, self._out, "model_id")
+            except SparringError:
+                raise SparringError(f"There is no model {name}: see /bots/models") from None
+            try:
+                agent = self._in_use.get(path) or load_agent(str(path), SPEC, self._out)
+            except SparringError:
+                cause = (
+                    f"The weights of {name} cannot be loaded: mode=evaluate team1={name} says why"
+                )
+                raise SparringError(cause) from None
+            self._in_use[path] = agent
+            return agent
+
+    def listing(self) -> list[dict[str, Any]]:
+        """The champion, the generations from the oldest, and the levels from the weakest."""
+        with self._lock:
+            generations = self._registry.generations()
+            ratings, best = ratings_of(self._registry), best_of(self._registry)
+        trained = [
+            {
+                **_entry(each.id),
+                "generation": int(each.id.rpartition("_")[2]),
+                "created_at": each.time,
+                "run": each.run,
+                "steps": each.steps,
+                "verdict": each.verdict,
+                "elo": round(ratings[each.id].elo) if each.id in ratings else None,
+                "best": each is best,
+            }
+            for each in generations
+        ]
+        return [_entry(CHAMPION), *trained, *map(_entry, SPEC.scripted)]
+
+
+def _entry(name: str) -> dict[str, Any]:
+    return {"model_id": name, "bot_type": type_of(name), "generation": None}

@@ -1,0 +1,67 @@
+"""A room's mirror that also follows who is in the room."""
+
+import json
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from sparring.games.towerfall import state as s
+from sparring.live.towerfall.mirror import MALFORMED, Mirror
+
+GRACE_SECONDS = 3.0  # for spectators to be listed, or for someone to come back
+# The real server keeps the player of a closed tab, and keeps a room for as long as bots play.
+IDLE_SECONDS, WATCHING_SECONDS = 1800.0, 6 * 3600.0
+SLOWED = '"tickMultiplier":0.'
+
+
+class Lookout(Mirror):
+    """The server lists spectators after a rejoin, but says nothing when there are none.
+
+    So when no person has a player, a bot must rejoin to ask, and silence is the answer.
+    """
+
+    def __init__(self, on_state: Callable[[float], None], now: float) -> None:
+        super().__init__()
+        self._on_state, self._stirred = on_state, now
+        self._asked: float | None = None
+        self._full_states, self._watched = 0, False  # since then
+        self._known: set[str] = set()  # the people's ids, and the spectators' names
+        self._spectators: set[str] = set()
+
+    def read(self, text: str, now: float) -> None:
+        newest, cells = self.newest, self.cells
+        if SLOWED in text:  # the game's clock falls behind ours, and that is no delay
+            self._offset += now - self._heard
+        super().read(text, now)
+        if self.cells is not cells:
+            self._full_states += 1
+        if self.newest > newest:
+            self._on_state(now)
+        elif '"Spectators"' in text:
+            with suppress(*MALFORMED):
+                self._spectators = set(json.loads(text)["payload"]["spectators"])
+                self._watched = bool(self._spectators)
+
+    def should_ask(self, ours: Collection[str], now: float) -> bool:
+        """Call it a few times a second. A full state follows a rejoin, and also every exit."""
+        people = {key: player for key, player in self.players.items() if key not in ours}
+        present = {*people, *self._spectators}
+        if present - self._known or any(
+            not p.dead and (p.motion[s.VX] or p.drawn_at is not None) for p in people.values()
+        ):
+            self._stirred = now
+        self._known = present
+        if people:
+            self._asked = None
+        elif self._asked is None or (self._watched and self._full_states > 1):
+            self._asked, self._full_states, self._watched = now, 0, False
+            return True
+        return False
+
+    def deserted(self, now: float) -> str | None:
+        """Why the bots should go, if they should."""
+        if now - self._stirred > (WATCHING_SECONDS if self._spectators else IDLE_SECONDS):
+            return "idle"
+        unwatched = self._full_states and not self._watched
+        if self._asked is not None and unwatched and now - self._asked > GRACE_SECONDS:
+            return "deserted"
+        return None

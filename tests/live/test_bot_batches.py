@@ -1,0 +1,87 @@
+"""The service's decisions, on states that the simulator makes, with no clock and no socket."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from sparring.agents.agent import Agent
+from sparring.games.interface import EXTERNAL
+from sparring.games.towerfall import state as s
+from sparring.games.towerfall.remote import Remote
+from sparring.live.towerfall.bots import batches
+from sparring.live.towerfall.bots.batches import Batches
+from sparring.live.towerfall.bots.latencies import MINUTES, Latencies
+from sparring.live.towerfall.bots.party import Bot, Party
+from sparring.live.towerfall.mirror import Player
+
+
+def party_of(number, bots, people):
+    party = Party((800, 600), lambda *_: None)
+    party.lookout.cells = {(25, column) for column in range(10 + number % 3)}
+    for key, agent in bots.items():
+        party.bots.append(Bot(key, "CODE", agent, SimpleNamespace(id=key, connected=True)))
+    chance = np.random.default_rng(number)
+    for key in (*people, *bots):
+        motion = tuple(chance.uniform(0, 400, 4))
+        party.lookout.players[key] = Player(0, motion, key, False, None, 0, 4)
+    party.lookout.newest = party.lookout._offset = 0
+    return party
+
+
+def memory_alone(party, policy, memory):
+    """After one more decision, by the plain way: one room in a batch of its own."""
+    remote, memory = Remote(1, len(party.ids), 0), tuple(part.clone() for part in memory)
+    remote.begin(0, party.layout)
+    party.lookout.write(party.ids, 0, *(tensor[0].numpy() for tensor in remote.snapshot[:2]))
+    policy.step(remote.observe(), torch.tensor([False]), memory)
+    return memory
+
+
+def test_a_room_remembers_the_same_in_any_company(model, monkeypatch):
+    monkeypatch.setattr(batches, "PLAYERS_IN_A_BATCH", 9)
+    neural, chaser = Agent("neural", EXTERNAL, model), Agent("chaser", 1)
+    lineups = [{"a": neural}, {"a": chaser, "b": neural}, {"a": chaser}]
+    parties = [party_of(n, lineups[n % 3], "xy"[: 1 + n // 7]) for n in range(12)]
+    decider = Batches(seed=0)
+    for some in (parties, parties[::-2], parties[3:]):
+        assert all(party.take_seats() for party in some)
+        users = [party for party in some if party.memories]
+        expected = [memory_alone(party, model, party.memories[model]) for party in users]
+        moves = decider.decide(some, 0)
+        assert all([move[0] for move in moves[party]] == party.bots for party in some)
+        torch.testing.assert_close([party.memories[model] for party in users], expected)
+    since_shot = parties[5].bots[0].private_F[s.SINCE_SHOT]  # of a chaser, which has not released
+    assert since_shot == pytest.approx(s.RESPAWN_SECONDS + 3 * s.DECISION_SECONDS)
+
+
+def test_memory_follows_a_player_to_its_new_seat(model):
+    party = party_of(0, {"a": Agent("neural", EXTERNAL, model)}, "xy")
+    party.take_seats()
+    Batches(seed=0).decide([party], 0)
+    before, players = party.memories[model], party.lookout.players
+    players["z"] = players.pop("x")
+    party.take_seats()
+    assert party.ids == ["a", "y", "z"]
+    for old, new in zip(before, party.memories[model], strict=True):
+        assert old[2].any() and torch.equal(new[:2], old[[0, 2]]) and not new[2].any()
+
+
+@pytest.mark.parametrize(("people", "seats"), [(0, 1), (40, s.MAX_PLAYERS)])
+def test_a_bot_decides_alone_and_in_a_crowd(model, people, seats):
+    party = party_of(0, {"a": Agent("neural", EXTERNAL, model)}, map(str, range(people)))
+    party.take_seats()
+    ((_, _, events),) = Batches(seed=0).decide([party], 0)[party]
+    assert (party.ids[0], len(party.ids)) == ("a", seats) and np.isfinite(events).all()
+
+
+def test_percentiles_round_up_and_forget():
+    latencies = Latencies()
+    for ms in range(100):
+        latencies.add((ms + 0.05) / 1000, now=30)
+    expected = {"count": 100, "p50": 49.1, "p90": 89.1, "p99": 98.1, "max": 99.0}
+    assert latencies.summary(now=60) == pytest.approx(expected, abs=0.11)
+    latencies.add(7.0, now=60)
+    assert latencies.summary(60 * MINUTES) == dict.fromkeys(expected, 7000) | {"count": 1}
+    assert latencies.summary(1e6) == dict.fromkeys(expected) | {"count": 0}
