@@ -175,6 +175,7 @@ dashboard:
 live:
   url: null  # an embedded server
   rooms: 24
+  save_maps: null  # a folder, into which mode=verify copies that server's maps
 
 serve:  # with live.url, only the bot service runs, for that server
   host: 127.0.0.1

@@ -1,5 +1,6 @@
 import asyncio
 import json
+import logging
 import math
 import time
 
@@ -11,7 +12,7 @@ from sparring.games.towerfall import state as s
 from sparring.games.towerfall.maps import parse_map
 from sparring.live.towerfall.server import limits
 from sparring.live.towerfall.server.arena import Arena
-from sparring.live.towerfall.server.maps import MAPS
+from sparring.live.towerfall.server.maps import MAPS, served_maps
 from sparring.live.towerfall.server.members import Input, Member
 
 NEW_ROOM = {"playerName": "a", "roomName": "r", "mapType": "default"}
@@ -21,8 +22,8 @@ class Client:
     def __init__(self, session):
         self.session = session
 
-    async def call(self, path, body=None, token=None, data=None):
-        method = "GET" if body is None and data is None else "POST"
+    async def call(self, path, body=None, token=None, data=None, method=None):
+        method = method or ("GET" if body is None and data is None else "POST")
         headers = {"X-Player-Token": token} if token else {}
         async with self.session.request(method, path, json=body, data=data, headers=headers) as r:
             return r.status, await r.json()
@@ -84,7 +85,9 @@ def test_replies_have_the_recordings_statuses_and_fields(server, recording):
             return json.loads(text)
 
         client.socket = await client.session.ws_connect("/ws")
-        for line in (*range(10), *range(11, 23), 628, 629, 648, 649):
+        calls = [line for line, entry in enumerate(recording) if entry["via"] == "http"]
+        assert len(calls) == 20
+        for line in sorted({*calls, *range(23), 648, 649}):
             entry = ours(recording[line])
             if "sent" in entry:
                 await client.socket.send_json(entry["sent"])
@@ -92,7 +95,8 @@ def test_replies_have_the_recordings_statuses_and_fields(server, recording):
                 payload = await client.next(entry["received"]["type"])
                 assert shape(payload) == shape(entry["received"]["payload"]), line
             else:
-                status, reply = await client.call(entry["path"], entry["request"], entry["token"])
+                call = entry["path"], entry["request"], entry["token"]
+                status, reply = await client.call(*call, method=entry["method"])
                 expected = shape(entry["response"])
                 expected.get("objectStates", {}).pop("arrow", None)  # nobody has shot here
                 assert (status, shape(reply)) == (entry["status"], expected), line
@@ -242,3 +246,137 @@ def test_rooms_and_seats_are_limited_and_empty_rooms_go(server, monkeypatch):
         assert await rooms_after_one_goes(1) == []
 
     talk(server, play)
+
+
+@pytest.mark.parametrize("speed", [0.25, 1, 10])
+def test_a_jump_takes_the_same_game_time_at_any_speed(speed):
+    arena, ear = Arena(), Ear()
+    room = arena.open("r", "default", {"trainingMode": True, "tickMultiplier": speed})
+    start, member = room.played_until, room.join("a", False)
+    room.listeners[ear] = member
+    room._world.players[0, :2] = 280, 519.9
+    member.queue(Input(start, s.VERTICAL, s.PRESS_W))
+    while not ear or not ear[-1]["events"]:
+        arena.play(room.played_until + 0.02, [room])
+    assert ear[-1]["events"][0]["data"] == pytest.approx({"x": 280, "y": 540}, abs=8)
+    assert ear[-1]["trainingInfo"]["elapsedTime"] == pytest.approx(2.1, abs=0.11)
+    assert room.played_until - start == pytest.approx(2.1 / speed, rel=0.06)
+
+
+def test_a_fast_room_that_falls_behind_slows_and_an_idle_one_stands_still():
+    arena = Arena()
+    fast, plain = (arena.open("r", "default", {"tickMultiplier": speed}) for speed in (20, 1))
+    for room in (fast, plain):
+        room.join("a", False)
+    arena.play(plain.opened + 0.1, [fast, plain])
+    assert [room.clock - room.opened for room in (fast, plain)] == pytest.approx([0.24, 0.1])
+    plain.visited -= limits.IDLE_SECONDS
+    before = plain._world.players.copy()
+    arena.play(plain.opened + 0.2, [plain])
+    assert (plain._world.players == before).all()
+
+
+def test_a_reset_starts_a_new_episode_with_no_arrows_and_no_score():
+    arena, ear = Arena(), Ear()
+    room = arena.open("r", "default", {"trainingMode": True, "maxKills": 1})
+    archer, victim = room.join("a", False), room.join("b", False)
+    room.listeners[ear] = archer
+    room._world.players[:2, :2] = (60, 519), (200, 519)
+    archer.queue(Input(room.opened, s.BOW, s.DRAW))
+    archer.queue(Input(room.opened + 1, s.BOW, s.RELEASE, (2000, 400)))
+    for seconds in (1, 2):
+        arena.play(room.opened + seconds, [room])
+    assert ear[-1]["trainingComplete"] and victim.deaths == 1
+    room.reset()
+    bodies = [each for each in ear[-1]["objectStates"].values() if each["objectType"] != "block"]
+    assert [(each["dead"], each["ac"]) for each in bodies] == [(False, 4)] * 2
+    assert all((each["x"], each["y"]) in room.layout.spawns for each in bodies)
+    assert ear[-1]["trainingInfo"]["episode"] == 2 and "trainingComplete" not in ear[-1]
+    assert (archer.kills, victim.deaths) == (0, 0)
+
+
+def test_a_player_whose_connection_is_long_gone_leaves():
+    arena, ear = Arena(), Ear()
+    room = arena.open("r", "default", {})
+    bot, lost, _ = (room.join(name, False) for name in ("bot", "lost", "never connected"))
+    room.listen(ear, bot)
+    lost.has_connected, lost.visited = True, room.opened
+    arena.play(room.opened + limits.ABANDONED_SECONDS - 20, [room])
+    assert lost.present
+    arena.play(room.opened + limits.ABANDONED_SECONDS + 1, [room])
+    assert [member.name for member in room.members.values()] == ["bot", "never connected"]
+
+
+def test_a_token_acts_only_for_its_own_player_and_room(server):
+    async def play(client):
+        await client.enter()
+        room, mine = f"/api/rooms/{client.me['roomId']}", client.me["playerToken"]
+        _, guest = await client.call("/api/joinGame", {**client.me, "playerName": "b"})
+        _, stranger = await client.call("/api/createGame", NEW_ROOM)
+        action = f"{room}/players/{client.me['playerId']}/action"
+        left, right = ({"actions": [{"type": "key", "key": k, "isDown": True}]} for k in "ad")
+        for other in (guest, stranger):
+            assert (await client.call(action, left, other["playerToken"]))[0] == 401
+        for route in ("reset", "speed", "bots"):
+            assert (await client.call(f"{room}/{route}", {}, stranger["playerToken"]))[0] == 403
+        for actions in (7, [7], [{"type": "dance"}], [{"type": "click", "x": math.nan}]):
+            assert (await client.call(action, {"actions": actions}, mine))[0] == 400
+        assert (await client.call(action, right, mine))[1]["actionsProcessed"] == 1
+        assert (await client.until(lambda me: me["dx"]))["dx"] == 300
+
+        for speed, status in ((0, 400), (21, 400), (math.nan, 400), ("2", 400), (2, 200)):
+            assert (await client.call(f"{room}/speed", {"tickMultiplier": speed}, mine))[
+                0
+            ] == status
+        while "trainingInfo" not in (state := await client.next("GameState")):
+            pass
+        assert state["trainingInfo"]["tickMultiplier"] == 2
+
+    talk(server, play)
+
+
+def test_floods_of_requests_and_of_passwords_are_refused_alone(server, monkeypatch):
+    async def play(client):
+        monkeypatch.setattr(limits, "MAX_MESSAGES_PER_SECOND", 2)
+        monkeypatch.setattr(limits, "MAX_WRONG_PASSWORDS_PER_SECOND", 2)
+        (_, one), (_, two) = [await client.call("/api/createGame", NEW_ROOM) for _ in "12"]
+        guess = {**one, "playerName": "b", "roomPassword": "WRONG"}
+        for call in (
+            (f"/api/rooms/{one['roomId']}/stats", None, one["playerToken"]),
+            ("/api/joinGame", guess),
+        ):
+            while (await client.call(*call))[0] != 429:
+                pass
+        assert (await client.call(f"/api/rooms/{two['roomId']}/stats", None, two["playerToken"]))[
+            0
+        ] == 200
+        assert (await client.call("/api/joinGame", {**two, "playerName": "b"}))[0] == 200
+
+    talk(server, play)
+
+
+def test_a_malformed_request_leaves_no_token_in_a_log(server, caplog):
+    async def play(_):
+        for request in (
+            b"GET /?playerToken=hush \x01 HTTP/1.1",
+            b"GET / HTTP/1.1\r\nX-Player-Token hush",
+        ):
+            reader, writer = await asyncio.open_connection(*server.url[7:].split(":"))
+            writer.write(request + b"\r\n\r\n")
+            assert b" 400 " in await reader.read()
+            writer.close()
+
+    with caplog.at_level(logging.DEBUG):
+        talk(server, play)
+    assert "hush" not in caplog.text
+
+
+def test_map_files_are_served_by_their_names_and_the_first_is_the_default(tmp_path):
+    names = {"default": "My Hill", "tower_1": "my hill"}
+    maps = [json.loads(MAPS[key].to_json()) | {"name": name} for key, name in names.items()]
+    (tmp_path / "maps.json").write_text(json.dumps(maps))
+    served = served_maps([str(tmp_path / "maps.json")])
+    assert list(served) == ["default", "my_hill", "my_hill_2"]
+    room = Arena(served).open("r", "my_hill_2", {})
+    blocks = json.loads(room.with_objects({"success": True}))["objectStates"]
+    assert len(blocks) == MAPS["tower_1"].solid().sum()

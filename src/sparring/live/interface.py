@@ -25,6 +25,7 @@ SECRET_VARIABLE = "SPARRING_SECRET"
 class LiveConfig:
     url: str | None = None  # None starts an embedded server
     rooms: int = 24  # matches at once
+    save_maps: str | None = None  # a folder, into which mode=verify copies the server's maps
 
     def check(self) -> None:
         check_range("live.rooms", self.rooms, 1, 64)
@@ -79,6 +80,31 @@ class LiveReport:
     late_decisions: float = 0.0  # the share that was missed, or sent later than training assumes
 
 
+@dataclass(frozen=True)
+class RuleCheck:
+    rule: str
+    unit: str
+    server: float | None  # None if the probes never saw the rule at work
+    simulator: float
+    tolerance: float
+    samples: int
+    needs_a_map: bool  # on which it can be seen, so not seeing it is no fault
+
+    @property
+    def agrees(self) -> bool:
+        return self.server is not None and abs(self.server - self.simulator) <= self.tolerance
+
+
+@dataclass(frozen=True)
+class Drift:
+    server: str
+    rules: list[RuleCheck]
+    ticks: int  # of one player or projectile, replayed from the server's state before each
+    ticks_matched: int
+    required_share: float
+    maps: dict[str, str]  # the text of a map file, by the server's name for the map
+
+
 class Wire(ABC):
     @abstractmethod
     def embedded_server(self) -> AbstractContextManager[str]:
@@ -103,6 +129,10 @@ class Wire(ABC):
 
         Progress counts seconds of play, over all matches.
         """
+
+    @abstractmethod
+    def drift(self, url: str, with_maps: bool) -> Stage[Drift]:
+        """Play probes on a server, and measure its rules. Progress counts rooms."""
 
     @abstractmethod
     def serve(self, hosting: Hosting, say: Callable[[str], None]) -> None:

@@ -36,6 +36,7 @@ TEXT_KEYS = (
     "team1",
     "team2",
     "live.url",
+    "live.save_maps",
     "serve.host",
     "serve.secret",
     "world_model.data",

@@ -10,9 +10,10 @@ from sparring.errors import SparringError, check_range
 from sparring.games.interface import EnvironmentConfig
 from sparring.games.towerfall.game import Towerfall
 from sparring.live.child import Child
-from sparring.live.interface import Hosting, LiveConfig, LiveReport, Wire
+from sparring.live.interface import Drift, Hosting, LiveConfig, LiveReport, Wire
 from sparring.live.towerfall.api import Api, Server
 from sparring.live.towerfall.background import in_background
+from sparring.live.towerfall.drift.check import DriftCheck
 from sparring.live.towerfall.hosting import host
 from sparring.live.towerfall.pilot import Pilot
 from sparring.live.towerfall.series import Series
@@ -59,6 +60,10 @@ class TowerfallWire(Wire):
             return (yield from in_background(series.play, series.progress))
         finally:
             torch.set_num_threads(threads)
+
+    def drift(self, url: str, with_maps: bool) -> Stage[Drift]:
+        check = DriftCheck(url, _reach(url), with_maps)
+        return in_background(check.run, check.progress)
 
     def serve(self, hosting: Hosting, say: Callable[[str], None]) -> None:
         torch.set_num_threads(1)  # the other core is the bot service's

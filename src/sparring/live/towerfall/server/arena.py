@@ -43,7 +43,7 @@ class Arena:
     def open(self, name: str, map_type: str, training: Json) -> Room:
         if len(self.rooms) >= limits.MAX_ROOMS:
             idlest = min(self._rows, key=lambda room: room.visited)
-            if time.monotonic() - idlest.visited < limits.IDLE_SECONDS_WHEN_FULL:
+            if time.monotonic() - idlest.visited < limits.IDLE_SECONDS:
                 raise Refusal(f"The server holds at most {limits.MAX_ROOMS} rooms", 503)
             self._close(idlest)
         row = min(set(range(limits.MAX_ROOMS)).difference(self._rows.values()))
@@ -79,6 +79,9 @@ class Arena:
                 self._close(room)
                 continue
             owed = (now - room.played_until) * room.speed
+            if _is_idle(room):
+                room.played_until, room.clock = now, room.clock + owed
+                continue
             seconds = min(owed, LONGEST_RUSH if room.speed > 1 else LONGEST_STALL)
             if room.speed <= 1:
                 room.clock += owed - seconds
@@ -107,7 +110,11 @@ class Arena:
         del self.rooms[room.id], self._rows[room]
 
 
+def _is_idle(room: Room) -> bool:
+    return not room.listeners and room.played_until - room.visited > limits.IDLE_SECONDS
+
+
 def _due(room: Room) -> float:
     """On a grid, so that rooms of one speed share their ticks."""
-    period = min(max(TICK / room.speed, SHORTEST_PERIOD), TICK)
+    period = TICK if room.speed <= 1 or _is_idle(room) else max(TICK / room.speed, SHORTEST_PERIOD)
     return math.floor(room.played_until / period + 1.25) * period

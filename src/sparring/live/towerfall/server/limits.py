@@ -21,7 +21,7 @@ MAX_TEXT = 64  # characters, in a name or an id
 MAX_COORDINATE = 1e6
 MIN_SPEED, MAX_SPEED = 0.1, 20.0
 ABANDONED_SECONDS = 600.0  # how long a room lasts with no connection and no request
-IDLE_SECONDS_WHEN_FULL = 30.0  # or if its place is wanted
+IDLE_SECONDS = 30.0  # after which it stands still, and gives way to a new one if need be
 
 
 class Refusal(Exception):

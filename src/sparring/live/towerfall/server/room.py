@@ -133,6 +133,7 @@ class Room:
         """A new episode: everyone starts afresh, with no arrows in play and no score."""
         self._world.arrows[:] = self._world.counters[:] = 0
         self._arrows.clear()
+        self.clock += 1e-5  # clients pass over a state that is no newer than the last
         for seat, member in self._seated.items():
             member.kills = member.deaths = 0
             member.drawing = member.respawned = False
@@ -215,9 +216,9 @@ class Room:
                 self.exit(member)
 
     def _follow_walls(self, seat: int, before: list[float], player: list[float]) -> None:
-        """Nothing but a wall, or for `VX` a key, leaves a living player's speed at exactly 0."""
+        """A wall takes back a player's move, and leaves its speed at exactly 0."""
         x, y = player[s.X], player[s.Y]
-        if before[s.VY] and not player[s.VY]:
+        if before[s.VY] and not player[s.VY] and y == before[s.Y]:
             self._events.append(_event("collision", x=x, y=y + copysign(RADIUS, before[s.VY])))
         if before[s.VX] and not player[s.VX] and not self._world.inputs[seat, s.MOVE]:
             self._events.append(_event("collision", x=x + copysign(RADIUS, before[s.VX]), y=y))

@@ -1,0 +1,191 @@
+"""Measures each rule of a server from its tracks, and sets it beside the simulator's."""
+
+import inspect
+import math
+import statistics
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+from sparring.games.towerfall import rules
+from sparring.games.towerfall import state as s
+from sparring.live.interface import RuleCheck
+from sparring.live.towerfall.drift.probes import AIM, RESTING_SPEED
+from sparring.live.towerfall.drift.ticks import (
+    FLOOR,
+    GRAVITY,
+    LANDING,
+    LONGEST,
+    WALL,
+    Tick,
+    is_stopped,
+    seconds_moved,
+)
+from sparring.live.towerfall.drift.tracks import Tracks
+from sparring.live.towerfall.mirror import Arrow, Player
+
+Samples = Iterator[float]
+launch_speed = inspect.unwrap(rules.launch_speed)  # only a kernel can call the rule itself
+FULL_SPEED = float(launch_speed(s.FULL_CHARGE))
+NEEDS_A_MAP = (WALL, "wrap margin")  # a server may have none on which they can be seen
+CONTACT_TOLERANCE = 35.0  # percent; a contact may fall within the timing's own error
+LONGEST_STEP = 0.1  # seconds, from which a launch is still worked out
+
+
+class Rule(NamedTuple):
+    name: str
+    unit: str
+    simulator: float
+    tolerance: float
+    measure: Callable[[Tracks], Samples]
+    summary: Callable[[list[float]], float] = statistics.median
+
+
+def judge(rooms: Sequence[Tracks], ticks: Sequence[Tick]) -> list[RuleCheck]:
+    checks = []
+    for rule in _rules():
+        samples = [sample for tracks in rooms for sample in rule.measure(tracks)]
+        found = rule.summary(samples) if samples else None
+        values = found, float(rule.simulator), rule.tolerance, len(samples)
+        checks.append(RuleCheck(rule.name, rule.unit, *values, rule.name in NEEDS_A_MAP))
+    for met in (FLOOR, WALL, LANDING):
+        samples = [100.0 * tick.met_alike for tick in ticks if tick.met == met]
+        found = statistics.mean(samples) if samples else None
+        values = found, 100.0, CONTACT_TOLERANCE, len(samples)
+        checks.append(RuleCheck(met, "% of stops alike", *values, met in NEEDS_A_MAP))
+    return checks
+
+
+def _rules() -> list[Rule]:
+    return [
+        # A stamp can only be late, so the truest are those that show the most motion.
+        Rule("clock", "s moved in 1 s", 1, 0.1, _clock, lambda x: sorted(x)[len(x) * 9 // 10]),
+        Rule("gravity", "px/s^2", s.GRAVITY, 4, lambda t: _pull(t.unkeyed_steps())),
+        Rule("run speed", "px/s", s.RUN_SPEED, 1, _run_speed),
+        Rule("jump speed", "px/s", s.JUMP_SPEED, 6, partial(_kick, sign=-1)),
+        Rule("dive speed", "px/s", s.JUMP_SPEED, 6, partial(_kick, sign=1)),
+        Rule("jumps", "before landing", s.MAX_JUMPS, 0, _jumps, max),
+        Rule("radius", "px", s.RADIUS, 0.5, _radius),
+        Rule("wrap margin", "px", s.WRAP_MARGIN, 1.5, _wrap_margin, max),
+        Rule("arrows", "at the start", s.QUIVER, 0, _quiver),
+        Rule("shot speed", "px/s at full draw", FULL_SPEED, 15, _shot_speed),
+        Rule("shot aim", "degrees off the click", 0, 0.5, _shot_aim),
+        Rule("arrow gravity", "px/s^2", s.GRAVITY, 4, lambda t: _pull(t.arrow_steps())),
+        Rule("top speed", "px/s", s.MAX_SPEED, 1, _top_speed),
+        Rule("pick-up reach", "px", s.PICKUP_REACH, 1.5, _reach),
+        Rule("respawn", "s after a hit", s.RESPAWN_SECONDS, 0.15, _respawn, min),
+    ]
+
+
+def _clock(tracks: Tracks) -> Samples:
+    for old, new in tracks.arrow_steps():
+        if seconds := seconds_moved(old, new):
+            yield seconds / (new.stamp - old.stamp)
+
+
+def _pull(steps: Iterator[tuple[Player | Arrow, Player | Arrow]]) -> Samples:
+    """Only clear of floors and of the top speed."""
+    for old, new in steps:
+        speeds = old.motion[s.VY], new.motion[s.VY]
+        in_the_air = all(3 * RESTING_SPEED < abs(vy) < 0.8 * s.MAX_SPEED for vy in speeds)
+        if in_the_air and (seconds := seconds_moved(old, new)):
+            yield (speeds[1] - speeds[0]) / seconds
+
+
+def _run_speed(tracks: Tracks) -> Samples:
+    return (abs(new.motion[s.VX]) for _, new in tracks.player_steps() if new.motion[s.VX])
+
+
+def _kick(tracks: Tracks, sign: int) -> Samples:
+    """The height shows how long before its state the key came, and so what gravity has added."""
+    for old, new in tracks.player_steps():
+        (_, y, _, vy), (_, next_y, _, next_vy) = old.motion, new.motion
+        seconds = new.stamp - old.stamp
+        kicked = new.jumps == old.jumps + 1 and min(sign * next_vy, abs(next_vy - vy)) > 100
+        if kicked and seconds < LONGEST_STEP:
+            since = (next_y - y - vy * seconds) / (next_vy - vy)
+            yield abs(next_vy - GRAVITY * since)
+
+
+def _jumps(tracks: Tracks) -> Samples:
+    return (new.jumps for old, new in tracks.player_steps() if new.jumps > old.jumps)
+
+
+def _radius(tracks: Tracks) -> Samples:
+    """How high a player stands, once it has crept all the way down to a floor."""
+    solid, cell = tracks.cells or set(), float(s.CELL)
+    for walk in tracks.of_players.values():
+        for first, last in zip(walk, walk[4:], strict=False):
+            x, y, _, vy = last.motion
+            if is_stopped(vy) and math.dist(first.motion[:2], (x, y)) < 0.01:
+                rows = range(math.floor(y / cell), math.floor(y / cell) + 4)
+                floors = [row for row in rows if (row, math.floor(x / cell)) in solid]
+                yield from (row * cell - y for row in floors[:1])
+
+
+def _wrap_margin(tracks: Tracks) -> Samples:
+    """A late reading shows a body farther in, never farther out."""
+    for old, new in (*tracks.unkeyed_steps(), *tracks.arrow_steps()):
+        for axis, size in enumerate(tracks.map.size):
+            wrapped = abs(new.motion[axis] - old.motion[axis]) > size
+            if wrapped and new.stamp - old.stamp < LONGEST:
+                yield max(-new.motion[axis], new.motion[axis] - size)
+
+
+def _quiver(tracks: Tracks) -> Samples:
+    return (walk[0].arrows for walk in tracks.of_players.values())
+
+
+def _shots(tracks: Tracks) -> Iterator[tuple[list[Arrow], Player, float]]:
+    """Each flight, its archer just before it, and the seconds from the draw to its first state."""
+    for flight in tracks.of_arrows.values():
+        first = flight[0]
+        walk = [each for each in tracks.of_players.get(first.owner, ()) if each.stamp < first.stamp]
+        drawing = [each for each in walk if each.drawn_at is not None]
+        if drawing and not first.grounded and (drawn_at := drawing[-1].drawn_at):
+            yield flight, drawing[-1], first.stamp - drawn_at
+
+
+def _launches(tracks: Tracks) -> Iterator[tuple[float, float, float]]:
+    """The velocity and the seconds of draw, for each weak shot from a standstill."""
+    for flight, archer, seconds in _shots(tracks):
+        x, _, vx, vy = flight[0].motion
+        still = not archer.motion[s.VX] and abs(archer.motion[s.VY]) < 3 * RESTING_SPEED
+        if still and vx and 0.2 < seconds < 0.8:
+            flown = (x - archer.motion[s.X]) / vx
+            if abs(flown) < LONGEST_STEP:
+                yield vx, vy - GRAVITY * flown, seconds - flown
+
+
+def _shot_speed(tracks: Tracks) -> Samples:
+    for vx, vy, held in _launches(tracks):
+        yield math.hypot(vx, vy) * FULL_SPEED / float(launch_speed(held))
+
+
+def _shot_aim(tracks: Tracks) -> Samples:
+    return (math.degrees(math.atan2(vy, abs(vx)) - AIM) for vx, vy, _ in _launches(tracks))
+
+
+def _top_speed(tracks: Tracks) -> Samples:
+    for flight, _, seconds in _shots(tracks):
+        if seconds > 1.1:
+            yield from (abs(each.motion[s.VX]) for each in flight[1:] if not each.grounded)
+
+
+def _reach(tracks: Tracks) -> Samples:
+    """A step is 6 px, so each pick-up gives a range: this is its nearest to the simulator's."""
+    lying = [flight[-1] for flight in tracks.of_arrows.values() if flight[-1].grounded]
+    for old, new in tracks.player_steps():
+        there = [arrow.motion[:2] for arrow in lying if arrow.stamp < old.stamp]
+        if new.arrows > old.arrows and new.motion[s.VX] and there:
+            arrow = min(there, key=partial(math.dist, new.motion[:2]))
+            near, far = sorted(math.dist(each.motion[:2], arrow) for each in (old, new))
+            yield min(max(float(s.PICKUP_REACH), near), far)
+
+
+def _respawn(tracks: Tracks) -> Samples:
+    for walk in tracks.of_players.values():
+        for old, new in pairwise(walk):
+            if old.dead and not new.dead:
+                yield new.stamp - old.stamp
