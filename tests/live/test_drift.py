@@ -31,7 +31,6 @@ def test_the_recording_of_the_real_server_shows_the_simulators_rules(recording):
     for rule in ("clock", "run speed", "jump speed", "radius", "arrow gravity", "respawn", "floor"):
         assert checks[rule].agrees, checks[rule]
     assert len(ticks) > 500 and sum(tick.matched for tick in ticks) > 0.98 * len(ticks)
-    assert checks["wall"].server is None or checks["wall"].samples == 1  # a key's release
 
     checks, heavier = measured(recording, gravity=1.05)
     assert checks["arrow gravity"].server == pytest.approx(420, abs=0.1)

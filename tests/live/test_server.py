@@ -311,7 +311,10 @@ def test_a_token_acts_only_for_its_own_player_and_room(server):
     async def play(client):
         await client.enter()
         room, mine = f"/api/rooms/{client.me['roomId']}", client.me["playerToken"]
-        _, guest = await client.call("/api/joinGame", {**client.me, "playerName": "b"})
+        name = '"}\\ <b>é'
+        _, guest = await client.call("/api/joinGame", {**client.me, "playerName": name})
+        _, state = await client.call(f"{room}/state", token=mine)
+        assert state["objectStates"][guest["playerId"]]["name"] == name
         _, stranger = await client.call("/api/createGame", NEW_ROOM)
         action = f"{room}/players/{client.me['playerId']}/action"
         left, right = ({"actions": [{"type": "key", "key": k, "isDown": True}]} for k in "ad")
@@ -378,5 +381,5 @@ def test_map_files_are_served_by_their_names_and_the_first_is_the_default(tmp_pa
     served = served_maps([str(tmp_path / "maps.json")])
     assert list(served) == ["default", "my_hill", "my_hill_2"]
     room = Arena(served).open("r", "my_hill_2", {})
-    blocks = json.loads(room.with_objects({"success": True}))["objectStates"]
+    blocks = json.loads(room.objects())
     assert len(blocks) == MAPS["tower_1"].solid().sum()

@@ -33,6 +33,7 @@ class Arena:
         self._ticker = Ticker(atlas, limits.MAX_ROOMS, seats, s.arrow_slots(seats))
         self._world: s.World = map_tensors(self._ticker.world, torch.Tensor.numpy)
         self._timing: Timing = map_tensors(self._ticker.timing, torch.Tensor.numpy)
+        self._spawn_counts = np.array([len(each.spawns) for each in maps.values()])
         self.maps = maps
         self.rooms: dict[str, Room] = {}
         self._rows: dict[Room, int] = {}
@@ -95,10 +96,15 @@ class Arena:
 
     def _tick(self, plans: list[tuple[Room, float, float]]) -> None:
         """One tick of each room: `dt` in the game, which stands for `span` on the wall clock."""
-        self._timing.dt[:] = 0
-        self._timing.arrows_first[:] = (
-            self._chance.random(len(self._timing.dt)) < ARROWS_FIRST_CHANCE
+        rows = max(self._rows.values()) + 1
+        inputs_MSF, counts_M = (
+            self._world.inputs[:rows],
+            self._spawn_counts[self._world.map_ids[:rows]],
         )
+        self._timing.dt[:] = inputs_MSF[:] = 0
+        self._timing.arrows_first[:rows] = self._chance.random(rows) < ARROWS_FIRST_CHANCE
+        draws_MS = self._chance.random(inputs_MSF.shape[:2])
+        inputs_MSF[..., s.SPAWN] = np.floor(draws_MS * counts_M[:, None])
         for room, dt, span in plans:
             self._timing.dt[self._rows[room]] = dt
             room.before_tick(dt, span)

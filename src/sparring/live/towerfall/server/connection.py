@@ -20,7 +20,7 @@ REJOIN_FIELDS = ("roomName", "roomCode", "roomPassword", "playerName", "playerId
 
 class Connection:
     def __init__(self, arena: Arena, request: web.Request) -> None:
-        self._arena, self._request = arena, request
+        self._arena, self._request, self._transport = arena, request, request.transport
         self._socket = web.WebSocketResponse(
             max_msg_size=limits.MAX_MESSAGE_BYTES, compress=False, timeout=1, autoping=False
         )
@@ -32,8 +32,8 @@ class Connection:
 
     async def serve(self) -> web.WebSocketResponse:
         await self._socket.prepare(self._request)
-        if (transport := self._request.transport) is not None:
-            raw = transport.get_extra_info("socket")
+        if self._transport is not None:
+            raw = self._transport.get_extra_info("socket")
             raw.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
         rate = limits.Rate()
         try:
@@ -56,19 +56,21 @@ class Connection:
 
     def post(self, text: str) -> None:
         """Never waits, so that a client which has stopped reading cannot hold up a tick."""
-        transport = self._request.transport
+        transport = self._transport
         if transport is None or transport.is_closing() or self._socket.closed:
             return
-        allowance = 2 * len(self._place[0].blocks) if self._place else 0  # for a huge map
-        if transport.get_write_buffer_size() > max(limits.MAX_UNSENT_BYTES, allowance):
+        unsent = transport.get_write_buffer_size()
+        if unsent > limits.MAX_UNSENT_BYTES and not (
+            self._place and unsent < 2 * len(self._place[0].blocks)  # a huge map is on its way
+        ):
             self.drop()
         else:
             transport.write(_frame(text))
 
     def drop(self) -> None:
         self._detach()
-        if self._request.transport is not None:
-            self._request.transport.abort()
+        if self._transport is not None:
+            self._transport.abort()
 
     def _handle(self, message: Fields, now: float) -> None:
         kind, payload = message.text("type"), message.part("payload")

@@ -1,4 +1,4 @@
-"""One room: a row of the Ticker's world, and that row as the wire spells it."""
+"""One room: a row of the Ticker's world, its members, and the states that they are sent."""
 
 import json
 import random
@@ -6,10 +6,7 @@ import secrets
 import string
 import time
 import uuid
-from dataclasses import dataclass
-from datetime import UTC, datetime
-from functools import lru_cache
-from math import atan2, copysign
+from math import copysign
 from typing import Any, Protocol
 
 import numpy as np
@@ -17,15 +14,14 @@ import numpy as np
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.maps import Map
 from sparring.games.towerfall.state import World
-from sparring.live.towerfall.server import limits
+from sparring.live.towerfall.server import limits, spelling
 from sparring.live.towerfall.server.limits import Refusal
 from sparring.live.towerfall.server.members import Member
+from sparring.live.towerfall.server.spelling import EPOCH, RADIUS, Arrow, collision, event
 
 Json = dict[str, Any]
 
-EPOCH = time.time() - time.monotonic()  # so that stamps never step with the system's clock
 FULL_STATE_SECONDS = 10.0
-RADIUS = float(s.RADIUS)
 FIRST_DIRECTION = Member.direction
 ENCODER = json.JSONEncoder(separators=(",", ":"), check_circular=False)
 
@@ -36,21 +32,8 @@ class Listener(Protocol):
     def drop(self) -> None: ...
 
 
-@dataclass
-class Arrow:
-    id: str
-    owner: str
-    stamp: float
-    state: list[float]
-
-
 def encode(kind: str, payload: Json) -> str:
     return ENCODER.encode({"type": kind, "payload": payload})
-
-
-@lru_cache(maxsize=64)
-def timestamp(at: float) -> str:
-    return datetime.fromtimestamp(EPOCH + at, UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
 
 
 def short_code() -> str:
@@ -60,7 +43,7 @@ def short_code() -> str:
 class Room:
     """Its `clock` is the game's, which stamps every state and runs at `speed`.
 
-    That starts out as the wall clock, by which the monotonic one is always meant.
+    Its other times are on the wall clock, which here is always the monotonic one.
     """
 
     def __init__(self, world: World, name: str, code: str, layout: Map, training: Json) -> None:
@@ -72,14 +55,15 @@ class Room:
         self.speed: float = training.get("tickMultiplier", 1)
         self.opened = self.visited = self.played_until = self.clock = time.monotonic()
         self.wrong_passwords = limits.Rate()
-        self.blocks = _blocks(layout)
+        self.blocks = spelling.blocks(layout)
         self._world = world
         self._seated: dict[int, Member] = {}
         self._arrows: dict[int, Arrow] = {}
+        self._arrow_bytes = b""
         self._episode, self._kills, self._began, self._full_at = 1, 0, self.clock, self.opened
         self._players: dict[int, list[float]] = {}  # by seat, as the last tick left them
         self._changed: dict[str, Arrow | Member | None] = {}  # since the last state was sent
-        self._events: list[Json] = []
+        self._events: list[str] = []
         for array in (world.arrows, world.counters, world.kills):
             array[:] = 0
         for seat in range(len(world.players)):
@@ -149,12 +133,11 @@ class Room:
             self._post(encode("Spectators", {"spectators": names}))
         self._post_full_state()
 
-    def with_objects(self, fields: Json) -> str:
-        """These fields and every object, as JSON. The blocks are most of it, and never change."""
-        players = {member.id: self._player(member) for member in self._seated.values()}
-        arrows = {arrow.id: _arrow(arrow) for arrow in self._arrows.values()}
-        objects = ",".join(filter(None, (self.blocks, ENCODER.encode(players | arrows)[1:-1])))
-        return f'{ENCODER.encode(fields)[:-1]},"objectStates":{{{objects}}}}}'
+    def objects(self) -> str:
+        """Every one, as a JSON object."""
+        players = map(self._player, self._seated.values())
+        arrows = map(spelling.arrow, self._arrows.values())
+        return f"{{{','.join(filter(None, (self.blocks, *players, *arrows)))}}}"
 
     def stats(self) -> Json:
         return {
@@ -164,13 +147,11 @@ class Room:
 
     def before_tick(self, dt: float, span: float) -> None:
         """The tick lasts `dt` in the game, and `span` on the wall clock."""
-        start, inputs = self.played_until, self._world.inputs
+        start = self.played_until
         self.played_until, self.clock = start + span, self.clock + dt
-        inputs.fill(0)
         for seat, member in self._seated.items():
             if member.waiting:
-                member.feed(inputs[seat], start, self.played_until, dt)
-            inputs[seat, s.SPAWN] = int(random.random() * len(self.layout.spawns))
+                member.feed(self._world.inputs[seat], start, self.played_until, dt)
 
     def after_tick(self) -> None:
         self._follow_arrows()
@@ -195,12 +176,9 @@ class Room:
     def publish(self) -> None:
         """Send what the ticks since the last call have changed."""
         if self.listeners and self._changed:
-            objects = {
-                key: self._player(each) if isinstance(each, Member) else each and _arrow(each)
-                for key, each in self._changed.items()
-            }
-            payload = {"fullUpdate": False, "objectStates": objects, "events": self._events}
-            self._post(encode("GameState", payload | self._progress()))
+            objects = ",".join(self._spell(key, each) for key, each in self._changed.items())
+            changes = f'"objectStates":{{{objects}}},"events":[{",".join(self._events)}]'
+            self._post_state(f'"fullUpdate":false,{changes}')
         self._changed, self._events = {}, []
         if self.played_until - self._full_at >= FULL_STATE_SECONDS:
             self._post_full_state()
@@ -219,26 +197,27 @@ class Room:
         """A wall takes back a player's move, and leaves its speed at exactly 0."""
         x, y = player[s.X], player[s.Y]
         if before[s.VY] and not player[s.VY] and y == before[s.Y]:
-            self._events.append(_event("collision", x=x, y=y + copysign(RADIUS, before[s.VY])))
+            self._events.append(collision(x, y + copysign(RADIUS, before[s.VY])))
         if before[s.VX] and not player[s.VX] and not self._world.inputs[seat, s.MOVE]:
-            self._events.append(_event("collision", x=x + copysign(RADIUS, before[s.VX]), y=y))
+            self._events.append(collision(x + copysign(RADIUS, before[s.VX]), y))
 
-    def _follow_arrows(
-        self,
-    ) -> None:
+    def _follow_arrows(self) -> None:
         world, changed, events = self._world, self._changed, self._events
-        slots = world.order[: world.counters[s.ARROW_COUNT]].tolist()
+        if (now := world.arrows.tobytes()) == self._arrow_bytes:  # most lie still, most of the time
+            return
+        self._arrow_bytes, slots = now, world.order[: world.counters[s.ARROW_COUNT]].tolist()
         for slot in self._arrows.keys() - slots:
             gone = self._arrows.pop(slot)
             changed[gone.id] = None
             x, y = gone.state[s.X], gone.state[s.Y]
-            events.append(_event("object_destroyed", objectID=gone.id, x=x, y=y))
+            events.append(event("object_destroyed", objectID=gone.id, x=x, y=y))
+        states = world.arrows[: max(slots, default=0) + 1].tolist()
         for slot in slots:
-            state, arrow = world.arrows[slot].tolist(), self._arrows.get(slot)
+            state, arrow = states[slot], self._arrows.get(slot)
             if arrow is None:
                 owner = self._seated[int(state[s.OWNER])].id
                 arrow = self._arrows[slot] = Arrow(str(uuid.uuid4()), owner, 0, [])
-                events.append(_event("object_created", objectID=arrow.id, type="arrow"))
+                events.append(event("object_created", objectID=arrow.id, type="arrow"))
             if state != arrow.state:
                 arrow.state, arrow.stamp = state, self.clock
                 changed[arrow.id] = arrow
@@ -258,7 +237,7 @@ class Room:
                 if killer is not None:
                     killer.kills += 1
                 ids = {"objectID": victim.id, "killerID": killer.id if killer else ""}
-                events.append(_event("player_died", **ids, x=x, y=y))
+                events.append(event("player_died", **ids, x=x, y=y))
         kills[:] = 0
         return [seat for _, seat in pairs]
 
@@ -273,37 +252,27 @@ class Room:
         self._world.players[seat] = 0
         self._world.players[seat, [s.DEAD, s.RESPAWN_IN]] = 1, 1e30
 
-    def _player(self, member: Member) -> Json:
+    def _spell(self, key: str, changed: Arrow | Member | None) -> str:
+        if isinstance(changed, Member):
+            return self._player(changed)
+        return spelling.arrow(changed) if changed else f'"{key}":null'
+
+    def _player(self, member: Member) -> str:
         assert member.seat is not None
-        player = self._players[member.seat]
-        fields = {
-            "id": member.id,
-            "objectType": "player",
-            "name": member.name,
-            **_motion(player),
-            "dir": member.direction,
-            "rad": int(RADIUS),
-            "h": 100,
-            "dead": bool(player[s.DEAD]),
-            "sht": bool(player[s.DRAWING]),
-            "jc": int(player[s.JUMPS]),
-            "ac": int(player[s.ARROWS]),
-            "llut": timestamp(self.clock if member.died_at is None else member.died_at),
-        }
-        if member.drawn_at_ms is not None:
-            fields["shts"] = member.drawn_at_ms
-        return fields
+        stamp = self.clock if member.died_at is None else member.died_at
+        return spelling.player(member, self._players[member.seat], stamp)
 
     def _post_full_state(self) -> None:
         self._full_at = self.played_until
         if self.listeners:
-            payload = self.with_objects({"fullUpdate": True, "events": None, **self._progress()})
-            self._post(f'{{"type":"GameState","payload":{payload}}}')
+            self._post_state(f'"fullUpdate":true,"objectStates":{self.objects()},"events":null')
+
+    def _post_state(self, fields: str) -> None:
+        if self.training or self.speed != 1:
+            fields += f",{ENCODER.encode(self._progress())[1:-1]}"
+        self._post(f'{{"type":"GameState","payload":{{{fields}}}}}')
 
     def _progress(self) -> Json:
-        """A plain room tells it too, unless its speed is 1."""
-        if not self.training and self.speed == 1:
-            return {}
         elapsed = self.clock - self._began
         fields: Json = {
             "trainingInfo": {
@@ -321,36 +290,3 @@ class Room:
     def _post(self, text: str) -> None:
         for listener in list(self.listeners):
             listener.post(text)
-
-
-@lru_cache(maxsize=limits.MAX_ROOMS)
-def _blocks(layout: Map) -> str:
-    """As the members of a JSON object."""
-    blocks = {}
-    for row, column in (np.argwhere(layout.solid()) * 20).tolist():
-        key = f"block-{column}-{row}"
-        points = [{"X": column + x, "Y": row + y} for x, y in ((0, 0), (20, 0), (20, 20), (0, 20))]
-        blocks[key] = {"id": key, "objectType": "block", "pts": points}
-    return ENCODER.encode(blocks)[1:-1]
-
-
-def _motion(body: list[float]) -> Json:
-    return {"x": body[s.X], "y": body[s.Y], "dx": body[s.VX], "dy": body[s.VY]}
-
-
-def _arrow(arrow: Arrow) -> Json:
-    state = arrow.state
-    fields = {
-        "id": arrow.id,
-        "objectType": "arrow",
-        **_motion(state),
-        "dir": atan2(state[s.VY], state[s.VX]),
-        "ag": state[s.KIND] == float(s.GROUNDED),
-        "own": arrow.owner,
-        "llut": timestamp(arrow.stamp),
-    }
-    return {**fields, "d": True} if state[s.SPENT] else fields
-
-
-def _event(kind: str, **data: Any) -> Json:
-    return {"type": kind, "data": data}

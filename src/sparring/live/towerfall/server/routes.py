@@ -14,7 +14,8 @@ from sparring.live.towerfall.server.connection import Connection
 from sparring.live.towerfall.server.inputs import read_action
 from sparring.live.towerfall.server.limits import Fields, Refusal
 from sparring.live.towerfall.server.members import Member
-from sparring.live.towerfall.server.room import EPOCH, Json, Room, timestamp
+from sparring.live.towerfall.server.room import Json, Room
+from sparring.live.towerfall.server.spelling import EPOCH, timestamp
 
 JOIN, ROOM = "/api/joinGame", "/api/rooms/{room}"
 ALLOWED = {
@@ -149,8 +150,8 @@ class Routes:
 
     async def state(self, request: web.Request) -> web.Response:
         room, _ = admit(self._arena, request)
-        fields = {"success": True, "roomId": room.id, "timestamp": timestamp(room.clock)}
-        return web.json_response(text=room.with_objects(fields))
+        fields = f'"success":true,"roomId":"{room.id}","timestamp":"{timestamp(room.clock)}"'
+        return web.json_response(text=f'{{{fields},"objectStates":{room.objects()}}}')
 
     async def stats(self, request: web.Request) -> web.Response:
         room, _ = admit(self._arena, request)
