@@ -126,7 +126,7 @@ def _radius(tracks: Tracks) -> Samples:
 
 def _wrap_margin(tracks: Tracks) -> Samples:
     """A late reading shows a body farther in, never farther out."""
-    for old, new in (*tracks.unkeyed_steps(), *tracks.arrow_steps()):
+    for old, new in tracks.free_steps():
         for axis, size in enumerate(tracks.map.size):
             wrapped = abs(new.motion[axis] - old.motion[axis]) > size
             if wrapped and new.stamp - old.stamp < LONGEST:

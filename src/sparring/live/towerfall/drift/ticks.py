@@ -47,7 +47,7 @@ def replay(rooms: Sequence[Tracks]) -> list[Tick]:
     steps = [
         (index, old, new, dt)
         for index, tracks in enumerate(rooms)
-        for old, new in (*tracks.unkeyed_steps(), *tracks.arrow_steps())
+        for old, new in tracks.free_steps()
         for stamped in [new.stamp - old.stamp]
         for dt in [seconds_moved(old, new) or stamped]
         if SHORTEST < stamped < LONGEST and abs(dt - stamped) < LAG

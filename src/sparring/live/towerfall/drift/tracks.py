@@ -46,3 +46,8 @@ class Tracks(Mirror):
         """Each state of a flying arrow, with its next."""
         for flight in self.of_arrows.values():
             yield from ((old, new) for old, new in pairwise(flight) if not old.grounded)
+
+    def free_steps(self) -> Iterator[tuple[Player | Arrow, Player | Arrow]]:
+        """Those of every body that nothing but the physics moved."""
+        yield from self.unkeyed_steps()
+        yield from self.arrow_steps()
