@@ -172,6 +172,9 @@ dashboard:
   runs: null  # a list of runs, or all; by default the game's newest training run
   page: null  # by default dashboard.html in the run's folder, or in runs/ for several
 
+export:  # of team1, which plays `matches` (200) against team2 for its model card
+  folder: null  # by default a new one, in models/GAME/export/
+
 live:
   url: null  # an embedded server
   rooms: 24

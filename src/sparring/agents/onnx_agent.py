@@ -124,7 +124,7 @@ class FlatNetwork(_OnnxChooser):
         if self._discrete:
             sizes = [head.size for head in self.spec.heads]
             chosen_BH = torch.stack(torch.unravel_index(chosen_BH[:, 0], sizes), dim=1)
-        return chosen_BH.unflatten(0, observation_M.tokens.shape[:2])
+        return torch.unflatten(chosen_BH, 0, observation_M.tokens.shape[:2])
 
 
 def _is_discrete(spec: GameSpec, session: Session) -> bool:

@@ -67,7 +67,7 @@ class Chooser(nn.Module, ABC):
 
     def _sample(self, logits_MSL: Tensor, chance: torch.Generator) -> Tensor:
         chosen_NH = Choices(logits_MSL.flatten(0, 1), self.spec.heads).sample(chance)
-        return chosen_NH.unflatten(0, logits_MSL.shape[:2])
+        return torch.unflatten(chosen_NH, 0, logits_MSL.shape[:2])
 
 
 class Policy(Chooser):

@@ -46,6 +46,7 @@ TEXT_KEYS = (
     "ablation.opponent",
     "models.show",
     "dashboard.page",
+    "export.folder",
     "logging.wandb_project",
     "logging.wandb_entity",
 )

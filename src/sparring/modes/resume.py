@@ -16,7 +16,7 @@ NEVER_COUNT = (
     *("resume", "out", "report", "checkpoints", "logging", "live", "serve"),
     *("train.validation", "train.evaluation"),
     *("team1", "team2", "agents", "matches", "traces"),
-    *("eval_wm", "ablation", "runs", "models", "dashboard"),
+    *("eval_wm", "ablation", "runs", "models", "dashboard", "export"),
     "device",  # what it resolved to is compared in its place
     *("train.rl.tuned", "train.rl.recipe"),  # and here, the settings that they gave
 )

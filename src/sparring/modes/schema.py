@@ -28,6 +28,7 @@ MODES = (
     "serve",
     "models",
     "dashboard",
+    "export",
     "verify",
     "contract",
     "runs",
@@ -161,6 +162,11 @@ class DashboardSettings:
 
 
 @dataclass
+class ExportSettings:
+    folder: str | None
+
+
+@dataclass
 class TunedSettings:
     """The defaults that differ with what PPO starts from."""
 
@@ -273,6 +279,7 @@ class Config:
     ablation: AblationSettings
     models: ModelsSettings
     dashboard: DashboardSettings
+    export: ExportSettings
     live: LiveConfig
     serve: ServeConfig
     logging: LoggingConfig

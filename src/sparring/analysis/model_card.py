@@ -1,0 +1,199 @@
+"""The two files that describe an export: its model card, and its config."""
+
+import itertools
+import platform
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from importlib.metadata import version
+from typing import Any
+
+import yaml
+
+from sparring.evaluation.parity import Parity
+from sparring.evaluation.results import Summary
+from sparring.games.interface import EnvironmentConfig, Game, GameSpec
+from sparring.model.decision import FORMAT_VERSION, Port, ports_of
+from sparring.model.mlp import Mlp
+from sparring.model.policy import Policy
+from sparring.model.world_model import WorldModel
+
+FORMAT = "sparring export"
+GAME_NOTES = "model_card.md"  # in a game's folder: what its features and choices mean
+KINDS = {
+    WorldModel.kind: "a recurrent world model of Mamba2 and relational attention",
+    Mlp.kind: "an MLP, which has no memory",
+}
+MEANINGS = {
+    "tokens": "each player's own features",
+    "player_edges": "`[m, i, j]` is player `j` as player `i` sees it. `present` is 1 where `i` is "
+    "`j`, and 0 for a player that is not seen.",
+    "projectile_edges": "the projectiles that each player sees; a row of zeros for none",
+    "private": "what only that seat knows. It changes no other seat's outputs, so give zeros for "
+    "the seats that you do not play.",
+    "first": "true at a match's first decision, which wipes that match's state",
+    "state": "the last decision's `next_state`; zeros at the start",
+    "logits": "the log odds of each head's choices, one head after another",
+    "value": "the discounted reward that each seat expects, on the scale of its training",
+    "next_state": "what each seat remembers. Give it back as `state`.",
+}
+
+
+@dataclass(frozen=True)
+class Measured:
+    opponent: str
+    environment: EnvironmentConfig
+    maps: str
+    seed: int
+    summary: Summary
+    parity: Parity
+    decision_ms: float
+
+
+def model_config(policy: Policy) -> dict[str, Any]:
+    spec, (inputs, outputs) = policy.spec, ports_of(policy)
+    return {
+        "format": FORMAT,
+        "format_version": FORMAT_VERSION,
+        "sparring_version": version("sparring"),
+        "game": spec.name,
+        "rules_version": spec.rules_version,
+        "decision_seconds": spec.decision_seconds,
+        "policy_type": policy.kind,
+        "model": asdict(policy.config),
+        "inputs": {name: port._asdict() for name, port in inputs.items()},
+        "outputs": {name: port._asdict() for name, port in outputs.items()},
+        "heads": [asdict(head) for head in spec.heads],
+        "token_features": spec.token_features,
+        "edge_features": spec.edge_features,
+        "private_features": spec.private_features,
+    }
+
+
+def model_card(name: str, policy: Policy, game: Game, measured: Measured) -> str:
+    spec, (inputs, outputs), notes = game.spec, ports_of(policy), game.folder() / GAME_NOTES
+    parameters = sum(each.numel() for each in policy.parameters())
+    sections = [
+        f"---\n{yaml.safe_dump(_front_matter(name, spec, measured), sort_keys=False)}---",
+        f"# {_code(name)}: a bot for {spec.name}",
+        f"It is {KINDS[policy.kind]}. It has {parameters:,} parameters, and was trained with "
+        f"Sparring on version {spec.rules_version} of the game's rules. It decides every "
+        f"{1000 * spec.decision_seconds:.0f} ms.",
+        _table(
+            ("file", "holds"),
+            [
+                ("`model.onnx`", "one decision, for any ONNX runtime"),
+                ("`model.safetensors`", "the weights, to train further, and the run's config"),
+                ("`config.json`", "the sizes and names on this page"),
+                (
+                    "`sample.npz`",
+                    "decisions in a row from the simulator, to test a port with: each input but "
+                    "`state`, and the `logits` and `value` that they should give",
+                ),
+            ],
+        ),
+        "In Sparring, this folder is an agent:",
+        f"    sparring mode=evaluate game={spec.name} team1=FOLDER team2=expert",
+        "## Results",
+        *_results(measured),
+        "## Inputs and outputs",
+        "`batch` is any number of matches, and `seats` the number of players in each. One run "
+        "decides for every seat: take the outputs of those that you play. The game must supply "
+        "the features as Sparring works them out.",
+        _ports("input", inputs),
+        _ports("output", outputs),
+        "## Actions",
+        "An action is one choice for each head. Sample it from the softmax of the head's logits, "
+        "as in training and in the results above.",
+        _heads(spec),
+        "## Features",
+        "By index in the last dimension.",
+        *_features(spec),
+        *([notes.read_text(encoding="utf-8-sig").strip()] if notes.is_file() else []),
+    ]
+    return "\n\n".join(sections) + "\n"
+
+
+def _front_matter(name: str, spec: GameSpec, measured: Measured) -> dict[str, Any]:
+    """What the Hub reads. The licence is for whoever trained the bot to add."""
+    task, summary = "reinforcement-learning", measured.summary
+    rates = {"win_rate": summary.win_rate, "kill_share": summary.kill_share}
+    result = {
+        "task": {"type": task},
+        "dataset": {"type": spec.name, "name": f"{spec.name} against {measured.opponent}"},
+        "metrics": [
+            {"type": kind, "value": round(rate, 4)}
+            for kind, rate in rates.items()
+            if rate is not None
+        ],
+    }
+    return {
+        "library_name": "sparring",
+        "pipeline_tag": task,
+        "tags": [task, "onnx", spec.name],
+        "model-index": [{"name": name, "results": [result]}],
+    }
+
+
+def _results(measured: Measured) -> list[str]:
+    environment, parity = measured.environment, measured.parity
+    differences = ", ".join(f"`{name}` {most:.1e}" for name, most in parity.differences.items())
+    return [
+        f"Measured on `model.onnx` as it was exported, in the simulator, on {measured.maps}, with "
+        f"{environment.max_ships} players, a limit of {environment.match_seconds:g} s and seed "
+        f"{measured.seed}. A draw is not a win. Against other opponents, and on a live server, "
+        "it may do worse.",
+        _table(
+            ("what", "figure"),
+            [
+                (f"against {_code(measured.opponent)}", str(measured.summary)),
+                (
+                    f"the largest difference from torch, over {parity.steps:,} decisions with "
+                    f"{parity.resets} resets",
+                    differences,
+                ),
+                (
+                    f"one match's decision on one {platform.machine()} thread, in onnxruntime",
+                    f"{measured.decision_ms:.2f} ms, the median",
+                ),
+            ],
+        ),
+    ]
+
+
+def _ports(kind: str, ports: dict[str, Port]) -> str:
+    rows = [(f"`{name}`", f"`{port}`", MEANINGS[name]) for name, port in ports.items()]
+    return _table((kind, "type and shape", "meaning"), rows)
+
+
+def _heads(spec: GameSpec) -> str:
+    rows, ends = [], itertools.accumulate(head.size for head in spec.heads)
+    for head, end in zip(spec.heads, ends, strict=True):
+        effect = "always"
+        if head.only_when:
+            other, choice = head.only_when
+            effect = f"when {_code(spec.heads[other].name)} is {choice}"
+        rows.append((_code(head.name), str(head.size), f"{end - head.size} to {end - 1}", effect))
+    return _table(("head", "choices", "logits", "applies"), rows)
+
+
+def _features(spec: GameSpec) -> list[str]:
+    parts = {
+        "Tokens": spec.token_features,
+        "Edges": spec.edge_features,
+        "Private": spec.private_features,
+    }
+    return [
+        f"**{part}:** " + ", ".join(f"{index} {_code(name)}" for index, name in enumerate(names))
+        for part, names in parts.items()
+        if names
+    ]
+
+
+def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = (header, ["---"] * len(header), *rows)
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+
+
+def _code(text: str) -> str:
+    """A name from a user, which can neither end its span or its cell nor be taken for markup."""
+    return f"`{''.join(c if c.isprintable() and c not in '`|' else '_' for c in text)}`"
