@@ -1,5 +1,7 @@
-"""The service's decisions, on states that the simulator makes, with no clock and no socket."""
+"""The service's decisions, and when it makes them, with no clock and no socket."""
 
+import json
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,6 +15,8 @@ from sparring.games.towerfall.remote import Remote
 from sparring.live.towerfall.bots import batches
 from sparring.live.towerfall.bots.batches import Batches
 from sparring.live.towerfall.bots.latencies import MINUTES, Latencies
+from sparring.live.towerfall.bots.lookout import GRACE_SECONDS, Lookout
+from sparring.live.towerfall.bots.pacer import Pacer
 from sparring.live.towerfall.bots.party import Bot, Party
 from sparring.live.towerfall.mirror import Player
 
@@ -74,6 +78,47 @@ def test_a_bot_decides_alone_and_in_a_crowd(model, people, seats):
     party.take_seats()
     ((_, _, events),) = Batches(seed=0).decide([party], 0)[party]
     assert (party.ids[0], len(party.ids)) == ("a", seats) and np.isfinite(events).all()
+
+
+def state(stamp, players="a", full=False, speed=1):
+    llut = datetime.fromtimestamp(1_600_000_000 + stamp, UTC).isoformat()
+    fields = {"objectType": "player", "llut": llut, "dead": False, "jc": 0, "ac": 4}
+    objects = dict.fromkeys(players, fields | dict.fromkeys(("x", "y", "dx", "dy"), 0))
+    payload = {"fullUpdate": full, "objectStates": objects}
+    payload["trainingInfo"] = {"tickMultiplier": speed}
+    return json.dumps({"type": "GameState", "payload": payload}, separators=(",", ":"))
+
+
+@pytest.mark.parametrize("speed", [0.25, 1, 4])
+def test_a_room_decides_every_fourth_tick_of_its_own_clock(speed):
+    pacer, decided = Pacer(seed=0), []
+    party = Party((800, 600), pacer.on_state)
+    party.bots.append(Bot("a", "CODE", Agent("chaser", 1), SimpleNamespace(id="a", connected=True)))
+    pacer.add(party)
+    for tick in (*range(10), *range(21, 29)):
+        now = 0.02 * tick / speed
+        party.lookout.read(state(0.02 * tick + 0.01, full=not tick, speed=speed), now)
+        assert party.lookout.age(now + 0.005) == pytest.approx(0.005, abs=1e-4)
+        decided += [tick] * len(pacer.take_turns(now))
+    assert (decided, pacer.missed) == ([0, 4, 8, 21, 24, 28], 2)
+    assert not pacer.take_turns(now + 0.07) and pacer.take_turns(now + 0.09)  # as when all are dead
+
+
+def test_silence_after_a_rejoin_means_that_nobody_watches():
+    lookout = Lookout(lambda _: None, now=0)
+    watchers = '{"type":"Spectators","payload":{"spectators":["eye"]}}'
+    lookout.read(state(0, "ax", full=True), 0)
+    assert not lookout.should_ask("a", 0)
+    lookout.read(state(1, "a", full=True), 1)  # x has left
+    assert lookout.should_ask("a", 1)
+    assert lookout.deserted(50) is None  # a server that has not answered may only be slow
+    for text in (watchers, state(50, "a", full=True)):
+        lookout.read(text, 50)
+    assert not lookout.should_ask("a", 60) and lookout.deserted(60) is None
+    lookout.read(state(60, "a", full=True), 60)  # the spectator has left
+    assert lookout.should_ask("a", 60)
+    lookout.read(state(61, "a", full=True), 61)
+    assert [lookout.deserted(60 + GRACE_SECONDS + t) for t in (-0.1, 0.1)] == [None, "deserted"]
 
 
 def test_percentiles_round_up_and_forget():

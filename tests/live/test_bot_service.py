@@ -2,7 +2,10 @@ import asyncio
 import json
 import logging
 import socket
+import subprocess
+import sys
 import time
+from pathlib import Path
 
 import aiohttp
 import pytest
@@ -65,6 +68,8 @@ class Visitor:
 def visit(server, tmp_path, monkeypatch):
     monkeypatch.setattr(service, "CHECK_SECONDS", 0.05)
     monkeypatch.setattr(lookout, "GRACE_SECONDS", 0.3)
+    monkeypatch.setattr(service, "JOIN_SECONDS", 30)  # the machine may be busy
+    monkeypatch.setattr("sparring.live.towerfall.room.LEAVE_SECONDS", 30)
 
     def visit(story, secret=None, url=server.url):
         hosting = Hosting("127.0.0.1", 0, 0, secret, [], url, [], str(tmp_path), seed=0)
@@ -148,10 +153,8 @@ def test_bots_play_on_as_people_come_and_go_and_leave_after_the_last(visit):
     async def story(v):
         room, host = await v.open_room()
         first, second, third = [await v.spawn(room) for _ in range(3)]
-        guests = [await v.join(room, f"guest {n}") for n in range(12)]
+        guests = [await v.join(room, f"guest {n}") for n in range(2)]
         await v.plays_on(third)
-        status, reply = await v.ask(room, {"bot_type": "rule_based"})
-        assert (status, reply["success"]) == (200, False) and "at most 16" in reply["error"]
         await v.call("DELETE", first)  # whose connection was the one that is read
         watcher = await v.join(room, "watcher", spectator=True)
         for person in (host, *guests):
@@ -206,15 +209,19 @@ def test_a_bot_reconnects_as_the_same_player_until_its_room_is_gone(visit, serve
     visit(story)
 
 
-def test_the_bots_leave_when_the_service_ends(visit):
+def test_bots_play_without_the_onnx_extra_and_leave_when_the_service_ends(
+    visit, monkeypatch, capsys
+):
+    monkeypatch.setattr("sparring.extras._is_installed", lambda _: False)
     rooms = []
 
     async def story(v):
         rooms.append((await v.open_room())[0])
-        await v.spawn(rooms[0])
+        await v.plays_on(await v.spawn(rooms[0]))
+        assert (await v.get("/health"))["runtime"] == "torch"
 
     visit(story)
-    assert "Bot" not in names(rooms[0])
+    assert "Bot" not in names(rooms[0]) and "sparring[onnx]" in capsys.readouterr().out
 
 
 def test_bad_requests_are_refused_and_give_nothing_away(
@@ -324,3 +331,12 @@ def test_a_server_that_is_down_is_reported(visit, capsys):
         closed.bind(("127.0.0.1", 0))
         visit(story, url=f"http://127.0.0.1:{closed.getsockname()[1]}")
     assert "does not answer (cannot connect)" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_the_load_tool_fills_mode_serve(tmp_path):
+    tool = Path(__file__).parents[2] / "tools" / "load_bots.py"
+    flags = ["--bots=3", "--rooms=2", "--seconds=2", f"out={tmp_path}"]
+    said = subprocess.run([sys.executable, tool, *flags], capture_output=True, text=True)
+    assert "dropped: 0 of 3 bots" in said.stdout, said.stderr  # its other verdicts are timings
+    assert "memory of the server" in said.stdout

@@ -9,10 +9,12 @@ from sparring.live.towerfall.bots.start import bot_service
 
 
 async def main(hosting: Hosting) -> None:
-    async with bot_service(hosting, reply) as url:
+    news: asyncio.Queue[str] = asyncio.Queue()  # which must wait, since the URL goes first
+    async with bot_service(hosting, news.put_nowait) as url:
         gc.freeze()  # or a full collection would walk all of torch, and every bot would wait
         reply(url)
-        await asyncio.Event().wait()
+        while True:
+            reply(await news.get())
 
 
 if __name__ == "__main__":

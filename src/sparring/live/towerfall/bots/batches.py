@@ -17,7 +17,7 @@ from sparring.games.towerfall.maps import Map
 from sparring.games.towerfall.remote import Remote
 from sparring.games.towerfall.spec import SPEC
 from sparring.live.towerfall.bots.party import Bot, Party
-from sparring.model.policy import Policy
+from sparring.model.policy import Chooser
 
 PLAYERS_IN_A_BATCH = 96
 SPARE_MAPS = 8  # that no room uses any more, and that are kept
@@ -30,6 +30,7 @@ class Batches:
         self._seed, self._chance = seed, torch.Generator().manual_seed(seed)
         self._tables: dict[int, Table] = {}
 
+    @torch.inference_mode()
     def decide(self, parties: Sequence[Party], now: float) -> dict[Party, list[Move]]:
         """The parties must have taken their seats."""
         moves: dict[Party, list[Move]] = {}
@@ -93,7 +94,7 @@ class Table:
 
 
 def _act(
-    policy: Policy,
+    policy: Chooser,
     parties: list[Party],
     seen_M: Observation,
     chance: torch.Generator,

@@ -1,15 +1,19 @@
 """The agents that a request may name. No name is ever taken for a path."""
 
+import tempfile
 import threading
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
 
 from sparring.agents.agent import BEST, CHAMPION, Agent, find_weights, load_agent
+from sparring.agents.onnx_agent import load_onnx
 from sparring.agents.registry import ID, Registry
 from sparring.agents.standings import best_of, ratings_of
 from sparring.errors import SparringError
 from sparring.games.towerfall.spec import SPEC
+from sparring.model.policy import Policy
 
 RULE_BASED, NEURAL = "rule_based", "neural_network"
 DEFAULTS = {RULE_BASED: "expert", NEURAL: CHAMPION}
@@ -27,7 +31,9 @@ def generation_id(number: int) -> str:
 class Catalog:
     """It reads files, so call it on a thread. Its errors go to strangers, and hold no path."""
 
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, onnx: bool) -> None:
+        """With `onnx`, models run in onnxruntime, where a pass takes a fraction of torch's time."""
+        self.onnx = onnx
         self._out, self._registry, self._lock = out, Registry(out, SPEC), threading.Lock()
         self._in_use: WeakValueDictionary[Path, Agent] = WeakValueDictionary()
 
@@ -46,7 +52,7 @@ class Catalog:
             except SparringError:
                 raise SparringError(f"There is no model {name}: see /bots/models") from None
             try:
-                agent = self._in_use.get(path) or load_agent(str(path), SPEC, self._out)
+                agent = self._in_use.get(path) or self._load(path)
             except SparringError:
                 cause = (
                     f"The weights of {name} cannot be loaded: mode=evaluate team1={name} says why"
@@ -74,6 +80,17 @@ class Catalog:
             for each in generations
         ]
         return [_entry(CHAMPION), *trained, *map(_entry, SPEC.scripted)]
+
+    def _load(self, path: Path) -> Agent:
+        agent = load_agent(str(path), SPEC, self._out)
+        if not self.onnx:
+            return agent
+        from sparring.model.onnx_graph import to_onnx  # it imports an extra
+
+        assert isinstance(agent.policy, Policy)
+        with tempfile.TemporaryDirectory() as folder:
+            (graph := Path(folder) / "model.onnx").write_bytes(to_onnx(agent.policy))
+            return replace(agent, policy=load_onnx(graph, SPEC))
 
 
 def _entry(name: str) -> dict[str, Any]:

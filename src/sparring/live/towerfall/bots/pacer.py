@@ -19,7 +19,7 @@ from sparring.live.towerfall.bots.party import Party
 PERIOD, BEATS = s.DECISION_SECONDS, s.TICKS_PER_DECISION
 # A pass of a model costs much the same for one room as for many, but all wait for the last to
 # be sent. So rooms fill one beat of the period, and then the next.
-PHASES, ROOMS_IN_A_PHASE = (0, 2, 1, 3), 16
+PHASES, ROOMS_IN_A_PHASE = (0, 2, 1, 3), 8
 GATHER_SECONDS = 0.002  # that a state waits for those of the other rooms that are due
 
 
@@ -65,11 +65,15 @@ class Pacer:
                 await asyncio.sleep(GATHER_SECONDS)
             await asyncio.sleep(0)  # readers that woke with us go first
             now = time.monotonic()
-            parties = [party for party in self._turns if self._take_turn(party, now)]
-            self._ready.clear()
-            self._wake.clear()
-            if parties:
+            if parties := self.take_turns(now):
                 await self._step(parties, now)
+
+    def take_turns(self, now: float) -> list[Party]:
+        """The rooms that are to decide now, seated."""
+        parties = [party for party in self._turns if self._take_turn(party, now)]
+        self._ready.clear()
+        self._wake.clear()
+        return parties
 
     def _take_turn(self, party: Party, now: float) -> bool:
         turn, ready = self._turns[party], party in self._ready

@@ -42,7 +42,8 @@ class Routes:
         return app
 
     async def health(self, _: web.Request) -> web.Response:
-        return web.json_response(self._service.health())
+        runtime = "onnxruntime" if self._models.onnx else "torch"
+        return web.json_response(self._service.health() | {"runtime": runtime})
 
     async def bots(self, _: web.Request) -> web.Response:
         return web.json_response([_describe(bot) for bot in self._service.bots.values()])

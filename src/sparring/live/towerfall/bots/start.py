@@ -8,6 +8,8 @@ from pathlib import Path
 import torch
 
 from sparring.agents.agent import CHAMPION, Agent
+from sparring.errors import SparringError
+from sparring.extras import require_extra
 from sparring.live.guard import Guard
 from sparring.live.interface import Hosting
 from sparring.live.listening import serving
@@ -23,7 +25,7 @@ async def bot_service(hosting: Hosting, say: Callable[[str], None]) -> AsyncIter
     """Gives its URL. The game's server need not be up yet. At the end, the bots leave."""
     assert hosting.url is not None and hosting.bot_port is not None
     torch.set_num_threads(1)  # a second would gain nothing, and would wait for a busy core
-    models = Catalog(Path(hosting.out))
+    models = Catalog(Path(hosting.out), onnx=_has_onnx(say))
     champion = models.agent(CHAMPION)  # held, so that it stays loaded
     _warm_up(champion)
     async with Api(hosting.url) as api:
@@ -40,6 +42,15 @@ async def bot_service(hosting: Hosting, say: Callable[[str], None]) -> AsyncIter
                     job.cancel()
         finally:
             await service.close()
+
+
+def _has_onnx(say: Callable[[str], None]) -> bool:
+    try:
+        require_extra("onnx", "the bots decide in torch; deciding faster")
+    except SparringError as error:
+        say(str(error))
+        return False
+    return True
 
 
 def _warm_up(agent: Agent) -> None:
