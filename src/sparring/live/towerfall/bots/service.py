@@ -36,6 +36,7 @@ class Service:
         self._api, self._began, self._reachable = api, time.monotonic(), True
         self._parties: dict[str, Party] = {}  # by room id
         self._lives: dict[Bot, asyncio.Task[None]] = {}
+        self._leaving: dict[Bot, asyncio.Task[None]] = {}
         self._places: Counter[str] = Counter()  # by room code, with the bots that are joining
         self._endings, self._reconnects = Counter(dict.fromkeys(ENDINGS, 0)), 0
 
@@ -60,12 +61,11 @@ class Service:
     async def remove(self, bot: Bot) -> None:
         """Returns once the bot has left its room."""
         self._end(bot, REMOVED)
-        if bot in self._lives:
-            await asyncio.wait([self._lives[bot]])
+        if bot in self._leaving:
+            await asyncio.shield(self._leaving[bot])
 
     async def close(self) -> None:
-        await asyncio.gather(*map(self.remove, list(self.bots.values())))
-        await asyncio.gather(*self._lives.values(), return_exceptions=True)
+        await asyncio.gather(*map(self.remove, [*self.bots.values(), *self._leaving]))
 
     async def watch_server(self, say: Callable[[str], None]) -> None:
         """Tells when it goes, and when it comes back."""
@@ -119,8 +119,6 @@ class Service:
             raise
         self.bots[bot.id] = bot
         self._lives[bot] = asyncio.create_task(self._live(bot, party))
-        self._lives[bot].add_done_callback(lambda _: self._lives.pop(bot))
-        await asyncio.sleep(0)  # a task that is cancelled before it starts would skip its `finally`
         return bot
 
     async def _live(self, bot: Bot, party: Party) -> None:
@@ -128,8 +126,7 @@ class Service:
             with suppress(Voided):
                 await self._stay(bot, party)
         finally:
-            self._dismiss(bot, DROPPED)
-            await bot.seat.leave()
+            self._end(bot, DROPPED)
 
     async def _stay(self, bot: Bot, party: Party) -> None:
         seat, lookout, listed = bot.seat, party.lookout, time.monotonic()
@@ -165,16 +162,15 @@ class Service:
         self._reconnects += 1
 
     def _end(self, bot: Bot, ending: str) -> None:
-        if self._dismiss(bot, ending):
-            self._lives[bot].cancel()
-
-    def _dismiss(self, bot: Bot, ending: str) -> bool:
+        """Only the first call counts."""
         if self.bots.pop(bot.id, None) is None:
-            return False
+            return
         self._endings[ending] += 1
         self._places -= Counter([bot.room_code])
         self._unseat(bot)
-        return True
+        self._lives.pop(bot).cancel()
+        self._leaving[bot] = asyncio.create_task(bot.seat.leave())
+        self._leaving[bot].add_done_callback(lambda _: self._leaving.pop(bot))
 
     def _unseat(self, bot: Bot) -> None:
         party = self._parties[bot.seat.room_id]
