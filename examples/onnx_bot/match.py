@@ -9,6 +9,7 @@ import sys
 
 import numpy as np
 from bot import Bot
+
 from sparring.envs import parallel_env
 
 if len(sys.argv) != 2:

@@ -207,3 +207,4 @@ def test_the_benchmark_reports_its_rates(tmp_path):
     assert run([*TINY, "mode=bench", "environment.match_seconds=1", "report=r.json"]) == 0
     report = json.loads((tmp_path / "r.json").read_text())
     assert report["sim_ticks_per_s_per_core"] > report["ppo_steps_per_s"] > 0
+    assert report["gymnasium_steps_per_s"] > 0

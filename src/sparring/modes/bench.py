@@ -1,13 +1,15 @@
-"""mode=bench: the speed of the simulator and of PPO on this machine."""
+"""mode=bench: the speed of the simulator, its Gymnasium environment and PPO on this machine."""
 
 import statistics
 import time
 from collections.abc import Callable
 from contextlib import closing
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import torch
 
+from sparring.errors import SparringError
+from sparring.extras import require_extra
 from sparring.games.interface import Batch
 from sparring.kernels.launch import CPU
 from sparring.model.world_model import WorldModel
@@ -19,6 +21,7 @@ from sparring.training.ppo_config import SELF, PpoConfig
 
 REPEATS = 5
 SIMULATED_MATCHES = 1024
+ACTION_BATCHES = 61  # drawn before the clock starts, and played in turn
 ROLLOUTS = 2  # in each repeat
 # Enough to fill a large GPU. One with too little memory for them gets half as many, or fewer.
 GPU_SIMULATED_MATCHES, GPU_OBSERVED_MATCHES, GPU_PPO_MATCHES = 1 << 18, 1 << 16, 1 << 15
@@ -37,6 +40,12 @@ def run(context: Context) -> None:
     _report(context, "sim_expert_ticks_per_s_per_core", experts)
     observed = _simulator(context, core, "expert", observe=True)
     _report(context, "sim_expert_observed_ticks_per_s_per_core", observed)
+    try:
+        require_extra("envs", "gymnasium_steps_per_s")
+    except SparringError as error:
+        context.say(f"left out: {error}")
+    else:
+        _report(context, "gymnasium_steps_per_s", _gymnasium(context))
     _report(context, "ppo_steps_per_s", _ppo(context, ppo))
     if context.device.type == "cuda":
         _fill_gpu(context, ppo)
@@ -78,8 +87,7 @@ def _simulator(context: Context, batch: Batch, player: str, observe: bool) -> li
     game, threads, batch = context.game, torch.get_num_threads(), replace(batch, observe=observe)
     simulator = game.simulator(context.environment, context.training_maps, batch)
     simulator.drivers.fill_(game.spec.scripted.index(player))
-    # A repeat is one time limit of a 1v1, and as much work for more seats.
-    decisions, rates = -(-2 * simulator.decisions // context.environment.max_ships), []
+    decisions, rates = _repeat_decisions(context), []
     torch.set_num_threads(1)
     for _ in range(REPEATS):
         started = time.perf_counter()
@@ -91,6 +99,29 @@ def _simulator(context: Context, batch: Batch, player: str, observe: bool) -> li
         rates.append(ticks / (time.perf_counter() - started))
     torch.set_num_threads(threads)
     return rates
+
+
+def _gymnasium(context: Context) -> list[float]:
+    """The vector environment with its defaults, on every CPU thread. Agents act at random."""
+    from sparring.envs.vector import VectorMatches
+
+    config, environment = context.config, context.environment
+    env = VectorMatches(config.game, SIMULATED_MATCHES, map_seed=config.seed, **asdict(environment))
+    env.action_space.seed(config.seed)
+    choices, rates = [env.action_space.sample() for _ in range(ACTION_BATCHES)], []
+    env.reset(seed=config.seed)
+    for _ in range(REPEATS):
+        started = time.perf_counter()
+        for step in range(decisions := _repeat_decisions(context)):
+            env.step(choices[step % ACTION_BATCHES])
+        rates.append(SIMULATED_MATCHES * decisions / (time.perf_counter() - started))
+    return rates
+
+
+def _repeat_decisions(context: Context) -> int:
+    """A repeat is one time limit of a 1v1, and as much work for more seats."""
+    environment = context.environment
+    return -(-2 * context.game.match_decisions(environment) // environment.max_ships)
 
 
 def _ppo(context: Context, config: PpoConfig) -> list[float]:

@@ -1,0 +1,75 @@
+"""The whole world as an image of many channels, for convolutional networks.
+
+Shapes: M matches, S seats, P of them that agents play, N bodies, C channels, G cells on a side,
+W walls.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from sparring.envs.observations import Array, Encoder, Moment
+from sparring.games.interface import Game, Maps, Scenery
+
+CHANNELS = ("walls", "own", "teammates", "enemies", "projectiles", "right", "left", "down", "up")
+WALLS, OWN, TEAMMATES, ENEMIES, PROJECTILES, MOTION = range(6)  # one for each head follows them
+FULL = 255
+HALF_SPEED = 300  # pixels a second, at which a channel of motion is half full
+
+
+class Grid(Encoder):
+    def __init__(self, game: Game, maps: Maps, seats: int, size: int) -> None:
+        self._shape = len(CHANNELS) + len(game.spec.heads), size, size
+        self._teams_S = np.array(game.teams(seats))
+        sceneries = [maps.scenery(index) for index in range(len(maps.documents()))]
+        self._worlds = np.array([scenery.world for scenery in sceneries], np.float32)
+        self._walls = np.stack([_cover(scenery, size) for scenery in sceneries])
+        self._has_projectiles = game.spec.projectile_fields[:4] == game.spec.player_fields[:4]
+
+    def space(self) -> Box:
+        return Box(0, FULL, self._shape, np.uint8)
+
+    def __call__(self, moment: Moment, seats: Sequence[int]) -> Array:
+        shared_MCGG = np.zeros((len(moment.players), *self._shape), np.uint8)
+        shared_MCGG[:, WALLS] = self._walls[moment.map_ids]
+        if self._has_projectiles:
+            flying = moment.projectiles.any(axis=2)
+            match_N, _, row_N, column_N = self._move(
+                shared_MCGG, moment, moment.projectiles, flying
+            )
+            shared_MCGG[match_N, PROJECTILES, row_N, column_N] = FULL
+        in_play_MS = moment.masks.any(axis=2)
+        match_N, seat_N, *cell = self._move(shared_MCGG, moment, moment.players, in_play_MS)
+        grid_MPCGG = shared_MCGG[:, None]
+        if len(seats) > 1:
+            grid_MPCGG = grid_MPCGG.repeat(len(seats), axis=1)
+        for place, seat in enumerate(seats):
+            channels_S = np.where(self._teams_S == self._teams_S[seat], TEAMMATES, ENEMIES)
+            channels_S[seat] = OWN
+            grid_MPCGG[match_N, place, channels_S[seat_N], *cell] = FULL
+            grid_MPCGG[:, place, len(CHANNELS) :][moment.masks[:, seat]] = FULL
+        return grid_MPCGG
+
+    def _move(self, grid_MCGG: Array, moment: Moment, bodies: Array, shown: Array) -> list[Array]:
+        """Write the motion of some bodies. Returns the match, slot, row and column of each."""
+        (match_N, slot_N), size = shown.nonzero(), self._shape[-1]
+        place_N2, speed_N2 = np.hsplit(bodies[match_N, slot_N, :4], 2)
+        corner_N2, sides_N2 = np.hsplit(self._worlds[moment.map_ids[match_N]], 2)
+        column_N, row_N = np.floor((place_N2 - corner_N2) / sides_N2 * size).astype(int).T % size
+        ways_N4 = np.stack((speed_N2, -speed_N2), axis=2).reshape(-1, 4).clip(min=0)
+        shades_N4 = np.rint(FULL * ways_N4 / (ways_N4 + HALF_SPEED))
+        grid_MCGG[match_N, MOTION : MOTION + 4, row_N, column_N] = shades_N4
+        return [match_N, slot_N, row_N, column_N]
+
+
+def _cover(scenery: Scenery, size: int) -> Array:
+    """GG: how much of each cell is wall."""
+    walls_W4, shares = np.array(scenery.walls, float).reshape(-1, 4), []
+    for axis in range(2):
+        scale = size / scenery.world[2 + axis]
+        start_W1 = (walls_W4[:, [axis]] - scenery.world[axis]) * scale
+        end_W1, cells_G = start_W1 + walls_W4[:, [2 + axis]] * scale, np.arange(size)
+        shares.append((end_W1 - cells_G).clip(0, 1) - (start_W1 - cells_G).clip(0, 1))
+    cover_GG: Array = np.rint(FULL * (shares[1].T @ shares[0]).clip(0, 1)).astype(np.uint8)
+    return cover_GG

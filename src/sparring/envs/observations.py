@@ -1,0 +1,127 @@
+"""What the agents' seats see, as new numpy arrays.
+
+It is all numpy, since torch's idle threads spin, and would take a core from the simulator's.
+
+Shapes: M matches, S seats, P of them that agents play, A projectile slots, J edges, F features.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium.spaces import Box, Dict, MultiBinary, Space
+from numpy.typing import NDArray
+
+from sparring.agents.encodings import flat_features
+from sparring.games.interface import EDGE_DISTANCE, EDGE_PRESENT, GameSpec
+
+FLAT, TOKENS, GRID = KINDS = "flat", "tokens", "grid"
+LARGEST = float(np.finfo(np.float32).max)  # a game promises only that its features are finite
+
+Array = NDArray[Any]
+Seen = Array | dict[str, Array]
+
+
+class Moment(NamedTuple):
+    """Some matches as they stand: an `Observation`, and the public part of a `Snapshot`."""
+
+    tokens: Array  # (M, S, F)
+    edges: Array  # (M, S, J, F)
+    private: Array  # (M, S, F)
+    masks: Array  # (M, S, H)
+    players: Array  # (M, S, F)
+    projectiles: Array  # (M, A, F)
+    map_ids: Array  # (M,)
+
+
+def part_of(seen: Seen, index: Any) -> Seen:
+    if isinstance(seen, dict):
+        return {name: array[index] for name, array in seen.items()}
+    part: Array = seen[index]
+    return part
+
+
+def features(*shape: int) -> Box:
+    return Box(-LARGEST, LARGEST, shape, np.float32)
+
+
+class Encoder(ABC):
+    names: tuple[str, ...] = ()  # of the numbers, if they are one vector
+
+    @abstractmethod
+    def space(self) -> Space[Any]:
+        """Of one seat."""
+
+    @abstractmethod
+    def __call__(self, moment: Moment, seats: Sequence[int]) -> Seen:
+        """(M, P, ...)."""
+
+
+class Flat(Encoder):
+    """The numbers of `flat_observation`, for the agents' seats alone."""
+
+    def __init__(self, spec: GameSpec) -> None:
+        self.names = flat_features(spec)
+        self._size = len(self.names)
+
+    def space(self) -> Box:
+        return features(self._size)
+
+    def __call__(self, moment: Moment, seats: Sequence[int]) -> Array:
+        tokens_MSF, (matches, count, width) = moment.tokens, moment.tokens.shape
+        flat_MPF = np.empty((matches, len(seats), self._size), np.float32)
+        for place, seat in enumerate(seats):
+            # Slices copy twice as fast as a gather, and in a duel the next seat is the nearest.
+            edges_MJF, guess = moment.edges[:, seat], (seat + 1) % count
+            parts = (
+                tokens_MSF[:, seat],
+                tokens_MSF[:, guess],
+                edges_MJF[:, guess],
+                edges_MJF[:, count:].reshape(matches, -1),
+                moment.private[:, seat],
+            )
+            np.concatenate(parts, axis=1, out=flat_MPF[:, place])
+            if count > 2 or not edges_MJF[:, guess, EDGE_PRESENT].all():
+                nearest = np.arange(matches), _nearest(edges_MJF[:, :count], seat)
+                theirs_MF = np.hstack((tokens_MSF[nearest], edges_MJF[nearest]))
+                flat_MPF[:, place, width : width + theirs_MF.shape[1]] = theirs_MF
+        return flat_MPF
+
+
+def _nearest(edges_MSF: Array, seat: int) -> Array:
+    present_MS = edges_MSF[..., EDGE_PRESENT] != 0
+    present_MS[:, seat] = False
+    nearest_M: Array = np.where(present_MS, edges_MSF[..., EDGE_DISTANCE], np.inf).argmin(axis=1)
+    return nearest_M
+
+
+class Tokens(Encoder):
+    """All that the world model sees, with the seats turned round so that the own one is first."""
+
+    def __init__(self, spec: GameSpec, seats: int) -> None:
+        self._spec = spec
+        self._order_SS = (np.arange(seats)[:, None] + np.arange(seats)) % seats
+        others = np.tile(np.arange(seats, seats + spec.seen_projectiles), (seats, 1))
+        self._order_SJ = np.hstack((self._order_SS, others))
+
+    def space(self) -> Dict:
+        spec, (seats, edges) = self._spec, self._order_SJ.shape
+        parts: dict[str, Space[Any]] = {
+            "tokens": features(seats, len(spec.token_features)),
+            "edges": features(edges, len(spec.edge_features)),
+            "masks": MultiBinary(len(spec.heads)),
+        }
+        if spec.private_features:
+            parts["private"] = features(len(spec.private_features))
+        return Dict(parts)
+
+    def __call__(self, moment: Moment, seats: Sequence[int]) -> dict[str, Array]:
+        seats_P = np.array(seats)
+        seen = {
+            "edges": moment.edges[:, seats_P[:, None], self._order_SJ[seats_P]],
+            "masks": moment.masks[:, seats_P].astype(np.int8),
+            "private": moment.private[:, seats_P],
+            "tokens": moment.tokens[:, self._order_SS[seats_P]],
+        }
+        return {name: np.ascontiguousarray(part) for name, part in seen.items() if part.size}

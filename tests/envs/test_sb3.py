@@ -1,0 +1,105 @@
+import json
+import re
+import runpy
+import sys
+from pathlib import Path
+
+import gymnasium
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3.common.env_checker import check_env
+from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
+
+from sparring.agents.agent import load_agent
+from sparring.agents.encodings import combinations, flat_observation
+from sparring.envs.sb3 import SparringVecEnv, export_onnx
+from sparring.errors import SparringError
+from sparring.games.interface import Observation
+from sparring.games.registry import load_game
+from sparring.modes.cli import run
+
+EXAMPLES = Path(__file__).parents[2] / "examples" / "sb3"
+
+
+@pytest.mark.filterwarnings("error::UserWarning", "ignore:.*unconventional shape")  # of tokens
+@pytest.mark.parametrize(
+    ("observation", "action"),
+    [("flat", "multi_discrete"), ("tokens", "continuous"), ("grid", "discrete")],
+)
+def test_stable_baselines_checker_passes(small, observation, action):
+    settings = small | {"observation": observation, "action": action}
+    check_env(gymnasium.make("sparring/Towerfall-v0", **settings))
+
+
+def test_the_batch_plays_as_stable_baselines_own_loop_over_single_matches_does(small):
+    settings = small | {"opponent": "expert", "max_deaths": 1, "render_mode": "rgb_array"}
+    ours = SparringVecEnv("towerfall", 4, **settings)
+    theirs = DummyVecEnv([lambda: gymnasium.make("sparring/Towerfall-v0", **settings)] * 4)
+    ours.seed(3), theirs.seed(3)
+    assert np.array_equal(ours.reset(), theirs.reset())
+    limits = set()
+    for actions in np.random.default_rng(0).integers(ours.action_space.nvec, size=(110, 4, 5)):
+        (*arrays, infos), (*their_arrays, their_infos) = ours.step(actions), theirs.step(actions)
+        np.testing.assert_equal(arrays, their_arrays)
+        for m in np.flatnonzero(arrays[2]):
+            assert infos[m].pop("is_success") == (infos[m]["result"] == 1)
+            np.testing.assert_equal(infos[m], their_infos[m])
+            limits.add(infos[m]["TimeLimit.truncated"])
+    assert limits == {True, False}
+    assert np.array_equal(ours.render(), theirs.render())
+    assert ours.get_attr("action_space", [0, 2]) == theirs.get_attr("action_space", [0, 2])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("algorithm", "settings", "words"),
+    [
+        (PPO, {"observation": "grid", "grid_size": 8}, "train it with observation='flat'"),
+        (PPO, {"action": "continuous"}, "train it with action='multi_discrete' or 'discrete'"),
+        (SAC, {"action": "continuous"}, "only PPO, A2C and DQN can be exported, not SAC"),
+    ],
+)
+def test_a_model_that_no_agent_could_be_is_refused(tmp_path, duel, algorithm, settings, words):
+    model = algorithm("MlpPolicy", SparringVecEnv("dogfight", **duel, **settings), device="cpu")
+    with pytest.raises(SparringError, match=words):
+        export_onnx(model, "dogfight", tmp_path / "bot.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("algorithm", "action"), [(PPO, "multi_discrete"), (DQN, "discrete")])
+def test_the_exported_agent_chooses_as_the_model_does(tmp_path, duel, algorithm, action):
+    spec, path = load_game("dogfight").spec, tmp_path / "bot.onnx"
+    env = VecNormalize(SparringVecEnv("dogfight", 8, action=action, **duel), clip_obs=2)
+    brief = {"n_steps": 8} if algorithm is PPO else {"buffer_size": 64}
+    model = algorithm("MlpPolicy", env, seed=0, device="cpu", **brief).learn(64)
+    export_onnx(model, "dogfight", path, deterministic=algorithm is PPO)
+
+    seen, chance = Observation.zeros(spec, 100, 2, torch.device("cpu")), torch.Generator()
+    for part in seen[:2]:
+        part.normal_(generator=chance)
+    inputs = env.normalize_obs(flat_observation(seen).flatten(0, 1).numpy())
+    expected = torch.from_numpy(model.predict(inputs, deterministic=True)[0])
+    expected = expected if algorithm is PPO else combinations(spec)[expected]
+    policy = load_agent(str(path), spec, tmp_path).policy
+    chosen = policy.choose(seen, torch.ones(100, dtype=torch.bool), (), chance)
+    assert chosen.flatten(0, 1).tolist() == expected.tolist() and len(expected.unique(dim=0)) > 3
+    rematch = SparringVecEnv("dogfight", 2, **duel | {"opponent": path})
+    rematch.reset()
+    rematch.step(np.zeros((2, 3), int))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["ppo", "a2c", "dqn"])
+def test_an_example_trains_a_bot_that_mode_evaluate_plays(tmp_path, monkeypatch, capsys, name):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(EXAMPLES)
+    monkeypatch.setattr(sys, "argv", [name, "--steps=2048", "--matches=2", "--maps=2"])
+    runpy.run_path(str(EXAMPLES / f"{name}.py"))
+    *_, verdict, hint = capsys.readouterr().out.splitlines()
+    assert sum(map(int, re.findall(r"(\d+) (?:won|drawn|lost)", verdict))) == 2
+    brief = ["matches=2", "environment.match_seconds=2", "environment.generated_maps=2"]
+    assert run([*hint.removeprefix("next: sparring ").split(), *brief, "report=r.json"]) == 0
+    assert json.loads(Path("r.json").read_text())["team1"].endswith(f"sb3_{name}.onnx")
