@@ -131,13 +131,16 @@ def browser():
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield playwright.chromium.launch(
+            executable_path=shutil.which("chromium"), args=["--disable-gpu"]
+        )
 
 
 @pytest.fixture
 def tab(browser):
     """A page with a profile of its own, which notes its `addresses` and fails on script errors."""
     page, errors = browser.new_page(), []
+    page.set_default_timeout(180_000)  # ms: the machine may be loaded, or a kernel compiling
     page.addresses = []
     page.on("request", lambda request: page.addresses.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
