@@ -29,7 +29,7 @@ Samples = Iterator[float]
 launch_speed = inspect.unwrap(rules.launch_speed)  # only a kernel can call the rule itself
 FULL_SPEED = float(launch_speed(s.FULL_CHARGE))
 NEEDS_A_MAP = (WALL, "wrap margin")  # a server may have none on which they can be seen
-CONTACT_TOLERANCE = 35.0  # percent; a contact may fall within the timing's own error
+CONTACT_TOLERANCE = 50.0  # percent: the real server visits the cells of a corner in a random order
 LONGEST_STEP = 0.1  # seconds, from which a launch is still worked out
 
 
@@ -175,13 +175,18 @@ def _top_speed(tracks: Tracks) -> Samples:
 
 def _reach(tracks: Tracks) -> Samples:
     """A step is 6 px, so each pick-up gives a range: this is its nearest to the simulator's."""
-    lying = [flight[-1] for flight in tracks.of_arrows.values() if flight[-1].grounded]
+    lying = [
+        (next(each for each in flight if each.grounded), tracks.last_seen[key])
+        for key, flight in tracks.of_arrows.items()
+        if flight[-1].grounded
+    ]
     for old, new in tracks.player_steps():
-        there = [arrow.motion[:2] for arrow in lying if arrow.stamp < old.stamp]
-        if new.arrows > old.arrows and new.motion[s.VX] and there:
-            arrow = min(there, key=partial(math.dist, new.motion[:2]))
-            near, far = sorted(math.dist(each.motion[:2], arrow) for each in (old, new))
-            yield min(max(float(s.PICKUP_REACH), near), far)
+        if new.arrows > old.arrows and new.motion[s.VX]:
+            for arrow, gone in lying:
+                if arrow.stamp < old.stamp <= gone < new.stamp + LONGEST_STEP:
+                    spot = arrow.motion[:2]
+                    near, far = sorted(math.dist(each.motion[:2], spot) for each in (old, new))
+                    yield min(max(float(s.PICKUP_REACH), near), far)
 
 
 def _respawn(tracks: Tracks) -> Samples:

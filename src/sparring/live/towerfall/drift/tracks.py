@@ -17,6 +17,7 @@ class Tracks(Mirror):
         self.of_players: dict[str, list[Player]] = defaultdict(list)
         self.of_arrows: dict[str, list[Arrow]] = defaultdict(list)
         self.keyed: list[tuple[float, float]] = []  # the stamps between which a key took effect
+        self.last_seen: dict[str, float] = {}  # the newest stamp while each arrow was in play
         self.full_states = 0
         self.news = asyncio.Event()
 
@@ -28,6 +29,7 @@ class Tracks(Mirror):
             if not (walk := self.of_players[key]) or player.stamp > walk[-1].stamp:
                 walk.append(player)
         for key, arrow in self.arrows.items():
+            self.last_seen[key] = self.newest
             if not (flight := self.of_arrows[key]) or arrow.stamp > flight[-1].stamp:
                 flight.append(arrow)
         self.news.set()
