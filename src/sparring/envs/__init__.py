@@ -35,6 +35,11 @@ def _register() -> None:
                 vector_entry_point="sparring.envs.vector:VectorMatches",
                 kwargs={"game": name},
             )
+    gymnasium.register(
+        "sparring/Bot2-v0",
+        entry_point="sparring.envs.bot2:TowerfallEnv",
+        vector_entry_point="sparring.envs.bot2:VectorizedTowerfallEnv",
+    )
 
 
 _register()
