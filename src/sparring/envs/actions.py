@@ -45,7 +45,7 @@ class Actions:
         if self.form == DISCRETE:
             return np.take(self._combinations, checked.astype(np.intp), axis=0)
         values_H = checked.astype(np.float64)
-        choices_H = np.minimum((values_H + 1) / 2 * self._sizes_H, self._sizes_H - 1)
+        choices_H: NDArray[Any] = np.minimum((values_H + 1) / 2 * self._sizes_H, self._sizes_H - 1)
         if aim_head is not None:
             choices_H[..., aim_head] = np.rint(values_H[..., aim_head] * AIM_STEPS)
         return choices_H.astype(np.int32)

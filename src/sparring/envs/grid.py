@@ -34,20 +34,22 @@ class Grid(Encoder):
         shared_MCGG = np.zeros((len(moment.players), *self._shape), np.uint8)
         shared_MCGG[:, WALLS] = self._walls[moment.map_ids]
         if self._has_projectiles:
-            flying = moment.projectiles.any(axis=2)
+            flying = np.asarray(moment.projectiles.any(axis=2))
             match_N, _, row_N, column_N = self._move(
                 shared_MCGG, moment, moment.projectiles, flying
             )
             shared_MCGG[match_N, PROJECTILES, row_N, column_N] = FULL
-        in_play_MS = moment.masks.any(axis=2)
-        match_N, seat_N, *cell = self._move(shared_MCGG, moment, moment.players, in_play_MS)
+        in_play_MS = np.asarray(moment.masks.any(axis=2))
+        match_N, seat_N, row_N, column_N = self._move(
+            shared_MCGG, moment, moment.players, in_play_MS
+        )
         grid_MPCGG = shared_MCGG[:, None]
         if len(seats) > 1:
             grid_MPCGG = grid_MPCGG.repeat(len(seats), axis=1)
         for place, seat in enumerate(seats):
             channels_S = np.where(self._teams_S == self._teams_S[seat], TEAMMATES, ENEMIES)
             channels_S[seat] = OWN
-            grid_MPCGG[match_N, place, channels_S[seat_N], *cell] = FULL
+            grid_MPCGG[match_N, place, channels_S[seat_N], row_N, column_N] = FULL
             grid_MPCGG[:, place, len(CHANNELS) :][moment.masks[:, seat]] = FULL
         return grid_MPCGG
 

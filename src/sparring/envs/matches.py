@@ -17,7 +17,7 @@ import numpy as np
 import psutil
 import torch
 
-from sparring.agents.agent import load_agent
+from sparring.agents.agent import Agent, load_agent
 from sparring.agents.lineup import Seated
 from sparring.envs.actions import CONTINUOUS, Actions
 from sparring.envs.grid import Grid
@@ -86,7 +86,7 @@ class Matches:
         teams = self.game.teams(settings.environment.max_ships)
         roles = ["teammate" if team == teams[0] else "opponent" for team in teams]
         self._names = [None, *(names[role] for role in roles[1:])]
-        self._others = {}
+        self._others: dict[str, Agent] = {}
         for key, name in names.items():
             if name is not None and name not in self._others:
                 self._others[name] = load_agent(name, spec, user_path(settings.out), key=key)

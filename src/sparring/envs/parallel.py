@@ -15,7 +15,7 @@ from sparring.envs.observations import Array, Seen, features, part_of
 Infos = dict[str, dict[str, Any]]
 
 
-class ParallelMatch(ParallelEnv[str, Seen, Any], EzPickle):
+class ParallelMatch(ParallelEnv[str, Seen, Any], EzPickle):  # type: ignore[misc]
     """Every agent stays until the match ends: one that is out of play still shares its result."""
 
     def __init__(self, game: str, **settings: Any) -> None:

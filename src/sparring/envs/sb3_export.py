@@ -88,8 +88,8 @@ class _Normalize(nn.Module):
         super().__init__()
         seen, self._limit = scaler.obs_rms, float(scaler.clip_obs)
         assert not isinstance(seen, dict)
-        self.mean_F = nn.Buffer(torch.tensor(seen.mean).float())
-        self.spread_F = nn.Buffer(torch.tensor(np.sqrt(seen.var + scaler.epsilon)).float())
+        self.mean_F: Tensor = nn.Buffer(torch.tensor(seen.mean).float())
+        self.spread_F: Tensor = nn.Buffer(torch.tensor(np.sqrt(seen.var + scaler.epsilon)).float())
 
     def forward(self, flat_BF: Tensor) -> Tensor:
         return ((flat_BF - self.mean_F) / self.spread_F).clamp(-self._limit, self._limit)
