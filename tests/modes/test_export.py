@@ -85,6 +85,8 @@ def test_a_champion_is_exported_and_plays_as_itself(sparring, name):
     assert first[0] and first[1:].any()
     again = sparring("mode=evaluate", f"team1={folder}", *settings)
     assert again["kills"] == report["kills"] > 0
+    if name == "towerfall":
+        assert python(EXAMPLES / "match.py", folder).startswith("the bot won")
 
 
 @pytest.mark.slow
