@@ -13,11 +13,12 @@ out: .  # where data/, runs/ and models/ go
 report: null  # a file, for the result as JSON
 resume: false  # true carries on the newest run of this mode and game, if any; or a run's name
 
-# evaluate and validate
-team1: most_recent_rl
+# evaluate, validate and play
+team1: most_recent_rl  # for play, the champion
 team2: expert
 agents: null  # for evaluate: a list plays a round robin, in place of the two teams
-matches: null  # 1,000 in the simulator; live.rooms on a live server
+matches: null  # 1,000 in the simulator; live.rooms on a live server; no end in a window
+human_player: false  # for play: you take the first seat of team1
 
 # verify
 traces: null
@@ -41,6 +42,7 @@ collect:
   skill:
     expert_share: 0.3
     lowest: 0.6
+  render_mode: none  # human shows one of the matches in a window, and keeps to its pace
 
 world_model:
   data: null  # files, folders or globs; by default the latest data set under `out`
@@ -174,6 +176,22 @@ dashboard:
 
 export:  # of team1, which plays `matches` (200) against team2 for its model card
   folder: null  # by default a new one, in models/GAME/export/
+
+play:
+  physics: simulator  # or world_model
+  model: null  # for that and for predicted paths; by default a team's own, or else the champion's
+  overlays: null  # whether they show at first; by default, unless a person plays
+  speed: 1.0
+
+replay:
+  save: false  # in play, evaluate and validate: write the matches to replays/
+  limit: 24  # of the matches of evaluate or validate, only so many are saved
+  file: null  # for mode=replay: a file or a list; by default the newest under `out`
+  export: null  # a .gif, .mp4, .json or .replay file to write, with no window
+  start: 0  # seconds
+  seconds: null  # of the export; by default, to the end
+  height: null  # 400 pixels for a GIF and 720 for an MP4
+  fps: null  # 25 and 60
 
 live:
   url: null  # an embedded server

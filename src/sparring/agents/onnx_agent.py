@@ -97,7 +97,7 @@ class Exported(_OnnxChooser):
         outputs = self._run(inputs, *observation_M.tokens.shape[:2])
         if memory:
             memory[0].copy_(outputs["next_state"].transpose(0, 1))
-        return self._sample(outputs["logits"], chance)
+        return self._sample(outputs["logits"], outputs["value"], chance)
 
 
 class FlatNetwork(_OnnxChooser):
@@ -121,10 +121,19 @@ class FlatNetwork(_OnnxChooser):
         logits_BL = self._run({"observation": flat_BF}, len(flat_BF), 1)["logits"]
         choices = Choices(logits_BL, self._heads)
         chosen_BH = choices.likeliest() if self._play == GREEDY else choices.sample(chance)
+        sizes, shape = [head.size for head in self.spec.heads], observation_M.tokens.shape[:2]
+        if self.listener:
+            told_BL = _by_head(logits_BL, sizes) if self._discrete else logits_BL
+            self.listener(told_BL.unflatten(0, shape), None)
         if self._discrete:
-            sizes = [head.size for head in self.spec.heads]
             chosen_BH = torch.stack(torch.unravel_index(chosen_BH[:, 0], sizes), dim=1)
-        return torch.unflatten(chosen_BH, 0, observation_M.tokens.shape[:2])
+        return torch.unflatten(chosen_BH, 0, shape)
+
+
+def _by_head(logits_BC: Tensor, sizes: list[int]) -> Tensor:
+    """BL: each head's own logits, summed over the other heads' choices."""
+    apart = (logits_BC.unflatten(1, sizes).movedim(1 + head, 1) for head in range(len(sizes)))
+    return torch.cat([part[..., None].flatten(2).logsumexp(dim=2) for part in apart], dim=1)
 
 
 def _is_discrete(spec: GameSpec, session: Session) -> bool:

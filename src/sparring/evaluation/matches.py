@@ -1,5 +1,6 @@
 """Plays whole matches between two agents in the simulator."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -8,7 +9,7 @@ from torch import Tensor
 from sparring.agents.agent import Agent
 from sparring.agents.lineup import Lineup
 from sparring.evaluation.results import MatchResult
-from sparring.games.interface import RUNNING, Batch, EnvironmentConfig, Game, Maps
+from sparring.games.interface import RUNNING, Batch, EnvironmentConfig, Game, Maps, Simulator
 from sparring.progress import Progress, Stage
 
 SEATS_AT_ONCE = {"cpu": 2048, "cuda": 65536}
@@ -22,9 +23,18 @@ def team1_seats(game: Game, seats: int, numbers_M: Tensor) -> Tensor:
 
 
 def play_matches(
-    game: Game, environment: EnvironmentConfig, maps: Maps, teams: tuple[Agent, Agent], batch: Batch
+    game: Game,
+    environment: EnvironmentConfig,
+    maps: Maps,
+    teams: tuple[Agent, Agent],
+    batch: Batch,
+    watch: Callable[[Simulator, int, Tensor], Callable[[], None]] | None = None,
 ) -> Stage[list[MatchResult]]:
-    """Play `batch.matches` matches, in as many parts as fit. Progress counts matches."""
+    """Play `batch.matches` matches, in as many parts as fit. Progress counts matches.
+
+    `watch` gets each part's simulator, the number of its first match and team1's seats. What it
+    returns is called after each step.
+    """
     seats, device = environment.max_ships, batch.backend.device
     decisions, at_once = game.match_decisions(environment), SEATS_AT_ONCE[device.type] // seats
     results: list[MatchResult] = []
@@ -35,12 +45,14 @@ def play_matches(
         part = replace(batch, matches=count, first_match=first, observe=lineup.needs_observations)
         simulator = game.simulator(environment, maps, part)
         simulator.drivers.copy_(lineup.drivers_MS)
-        outcome = simulator.outcome
+        outcome, after_step = simulator.outcome, watch and watch(simulator, first, ours_MS)
         # Each row counts its first match only, or short matches would be counted more often.
         playing_M = torch.ones(count, dtype=torch.bool, device=device)
         results_MS, kills_MS = outcome.results.clone(), outcome.kills.clone()
         for decision in range(decisions):
             simulator.step(lineup.act(simulator.observation, outcome.ended != RUNNING))
+            if after_step:
+                after_step()
             results_MS = outcome.results.where(playing_M[:, None], results_MS)
             kills_MS = outcome.kills.where(playing_M[:, None], kills_MS)
             playing_M &= outcome.ended == RUNNING

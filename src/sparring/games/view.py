@@ -6,11 +6,13 @@ shapes cover earlier ones. Shapes: S seats, A projectile slots, F fields.
 
 import math
 import random
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+
+from sparring.games.controls import Controls
 
 if TYPE_CHECKING:
     from sparring.games.interface import Game, Maps
@@ -149,6 +151,7 @@ class View:
     """Draws any game as plain discs. Players and projectiles begin with x, y, vx and vy."""
 
     gliding: tuple[int, ...] = ()  # the columns of a player's other fields that change smoothly
+    choice_names: Mapping[str, Sequence[str]] = {}  # by head; without, choices are numbered
     respawns = False  # whether the dead come back
     trail_seconds = 0.5  # of the streak behind a player, where its past is known
 
@@ -190,6 +193,10 @@ class View:
             yield Figure(x, y, 3, [Disc(x, y, 3, PROJECTILE)])
         for (x, y, *_), colour, name in zip(players, self.colours(len(names)), names, strict=True):
             yield Figure(x, y, 36, [Disc(x, y, 16, colour), Label(x, y - 28, name, colour)])
+
+    def controls(self) -> Controls:
+        """New ones, for one person in one match."""
+        return Controls(self.game.spec.heads)
 
     def colours(self, seats: int) -> list[str]:
         return [TEAM_COLOURS[team % len(TEAM_COLOURS)] for team in self.game.teams(seats)]

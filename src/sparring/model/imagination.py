@@ -3,11 +3,15 @@
 Shapes: M matches, T decisions, S seats, H action heads, F features.
 """
 
+import copy
+from typing import Self
+
 import torch
 from torch import Tensor
 
 from sparring.games.interface import Game, Maps, Snapshot
 from sparring.games.transitions import Forecast
+from sparring.model.choices import Choices
 from sparring.model.world_model import WorldModel
 
 
@@ -25,6 +29,30 @@ class Imagination:
         for t in range(length):
             self.snapshot = Snapshot._make(part[:, t].contiguous() for part in past_MT)
             self._look(first_MT[:, t])
+
+    @classmethod
+    def at(cls, model: WorldModel, game: Game, maps: Maps, start_M: Snapshot) -> Self:
+        """Begin with new matches."""
+        past_MT = Snapshot._make(part[:, None].clone() for part in start_M)
+        return cls(model, game, maps, past_MT, torch.ones_like(past_MT.map_ids, dtype=torch.bool))
+
+    def see(self, next_M: Snapshot) -> None:
+        """Go on to the state that really came next."""
+        self.snapshot = Snapshot._make(part.clone() for part in next_M)
+        self._look(torch.zeros_like(next_M.map_ids, dtype=torch.bool))
+
+    def fork(self) -> Self:
+        """One that goes its own way from here."""
+        other = copy.copy(self)
+        other._memory = tuple(part.clone() for part in self._memory)
+        return other
+
+    @torch.no_grad()
+    def likeliest_actions(self) -> Tensor:
+        """MSH: what the model itself would do in each seat."""
+        logits_MSL, _ = self._model.heads(self._latents_MSD, self.observation.private)
+        chosen_NH = Choices(logits_MSL.flatten(0, 1), self._model.spec.heads).likeliest()
+        return chosen_NH.unflatten(0, logits_MSL.shape[:2]).int()
 
     @torch.no_grad()
     def step(self, actions_MSH: Tensor) -> None:
@@ -45,8 +73,8 @@ class Imagination:
         self._look(torch.zeros_like(now.map_ids, dtype=torch.bool))
 
     def _look(self, first_M: Tensor) -> None:
-        observation = self._game.observe(self.snapshot, self._maps)
-        self._latents_MSD = self._model.step(observation, first_M, self._memory)
+        self.observation = self._game.observe(self.snapshot, self._maps)
+        self._latents_MSD = self._model.step(self.observation, first_M, self._memory)
 
 
 def _likeliest(predicted_F: Tensor, motions: int) -> Forecast:

@@ -6,6 +6,7 @@ Shapes: M matches, T decisions, S seats, D width, H action heads, L logits of al
 import itertools
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -51,6 +52,8 @@ class Chooser(nn.Module, ABC):
     def __init__(self, spec: GameSpec) -> None:
         super().__init__()
         self.spec = spec
+        # Told the logits MSL of each choice, and the values MS if there are any.
+        self.listener: Callable[[Tensor, Tensor | None], None] | None = None
 
     @abstractmethod
     def initial_memory(self, matches: int, seats: int) -> Memory: ...
@@ -65,7 +68,11 @@ class Chooser(nn.Module, ABC):
     def device(self) -> torch.device:
         return next(itertools.chain(self.parameters(), self.buffers())).device
 
-    def _sample(self, logits_MSL: Tensor, chance: torch.Generator) -> Tensor:
+    def _sample(
+        self, logits_MSL: Tensor, values_MS: Tensor | None, chance: torch.Generator
+    ) -> Tensor:
+        if self.listener:
+            self.listener(logits_MSL, values_MS)
         chosen_NH = Choices(logits_MSL.flatten(0, 1), self.spec.heads).sample(chance)
         return torch.unflatten(chosen_NH, 0, logits_MSL.shape[:2])
 
@@ -100,7 +107,7 @@ class Policy(Chooser):
     ) -> Tensor:
         """Samples, as in training."""
         latents_MSD = self.step(observation_M, first_M, memory)
-        return self._sample(self.heads(latents_MSD, observation_M.private)[0], chance)
+        return self._sample(*self.heads(latents_MSD, observation_M.private), chance)
 
     def output_heads(self) -> list[nn.Module]:
         return [self.actor, self.critic]

@@ -21,6 +21,8 @@ modes:
   mode=ablation         measure what pretraining is worth to PPO, and plot it
   mode=evaluate         play team1 against team2 in the simulator, or a tournament of agents=[A,B,C]
   mode=validate         play them on a live server
+  mode=play             watch them in a window, or play yourself with human_player=true
+  mode=replay           play a saved match back, or export it with replay.export=FILE
   mode=serve            run a game server with a browser page and bots
   mode=models           list, show and compare the trained generations
   mode=dashboard        write an HTML page of one training run or several

@@ -1,11 +1,13 @@
 """mode=collect: a small data set of expert play."""
 
+import functools
 import os
 import shutil
 from pathlib import Path
 
 from sparring.data.layout import data_path
 from sparring.files import replacing
+from sparring.modes import showing
 from sparring.modes.context import Context
 from sparring.modes.machine import check_fits, seat_bytes
 from sparring.modes.schema import CollectionSize
@@ -26,7 +28,8 @@ def collect_data(context: Context, size: CollectionSize) -> Path:
     needed = 4 * at_once * seats * seat_bytes(game.spec, seats)
     check_fits("collect.massive.matches and environment.max_ships", needed, context.device)
     path, latest = data_path(context.out, context.run_name), data_path(context.out)
-    stage = collect(
+    stage = functools.partial(
+        collect,
         game,
         environment,
         context.training_maps,
@@ -38,7 +41,8 @@ def collect_data(context: Context, size: CollectionSize) -> Path:
         context.provenance,
         context.journal.resumed("collect"),
     )
-    collected = context.follow("collect", "rows", stage)
+    with showing.spectator(context) as watch:
+        collected = context.follow("collect", "rows", stage(watch))
     with replacing(latest) as temporary:
         try:
             os.link(path, temporary)  # unlike a symbolic link, this needs no rights on Windows

@@ -17,6 +17,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 import sparring
+from sparring.agents.agent import CHAMPION, champion_path
 from sparring.errors import SparringError, check_choice
 from sparring.files import read_text
 from sparring.games.interface import Game
@@ -24,6 +25,7 @@ from sparring.games.registry import load_game
 from sparring.model.weights import POLICIES
 from sparring.model.world_model import WorldModel
 from sparring.modes.schema import SCRATCH, Config
+from sparring.viewer.config import WORLD_MODEL
 
 MAX_CONFIG_BYTES = 1 << 20
 # Hydra's grammar would split these at a comma or a bracket, and refuses most of Unicode.
@@ -35,6 +37,8 @@ TEXT_KEYS = (
     "traces",
     "team1",
     "team2",
+    "play.model",
+    "replay.export",
     "live.url",
     "live.save_maps",
     "serve.host",
@@ -50,7 +54,14 @@ TEXT_KEYS = (
     "logging.wandb_project",
     "logging.wandb_entity",
 )
-TEXT_LIST_KEYS = ("environment.maps", "agents", "models.compare", "dashboard.runs", "serve.origins")
+TEXT_LIST_KEYS = (
+    "environment.maps",
+    "agents",
+    "replay.file",
+    "models.compare",
+    "dashboard.runs",
+    "serve.origins",
+)
 LIST_ITEM = r"""\s*('[^']*'|"[^"]*"|[^,]*?)\s*(?:,|$)"""  # in quotes, it may hold a comma
 NAME_KEYS = (  # in any case
     "mode",
@@ -63,6 +74,7 @@ NAME_KEYS = (  # in any case
     "train.rl.recipe",
     "train.rl.rewards.preset",
     "league.selection",
+    "play.physics",
     "logging.wandb_mode",
 )
 MIX_KEY = "train.rl.opponents"
@@ -106,6 +118,8 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
             whole_mix_given = in_file or MIX_KEY in given
         for key in NAME_KEYS:
             OmegaConf.update(merged, key, OmegaConf.select(merged, key).strip().lower())
+        if merged.mode == "play":
+            _seat_the_champion(merged, game, [*given, *changes])
         # Other defaults are looked up under this one.
         check_choice("train.rl.policy_type", merged.train.rl.policy_type, POLICIES)
         if merged.train.rl.recipe == "auto":
@@ -132,6 +146,15 @@ def default_game() -> str:
 
 def to_yaml(config: Config) -> str:
     return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
+
+
+def _seat_the_champion(merged: DictConfig, game: Game, given: list[str]) -> None:
+    """mode=play needs no training: a team that is not named is what the game ships."""
+    shipped = CHAMPION if champion_path(game.spec).is_file() else "expert"
+    if "team1" not in given:
+        merged.team1 = shipped
+    if "team2" not in given and (merged.human_player or merged.play.physics == WORLD_MODEL):
+        merged.team2 = shipped
 
 
 def _recipe(rl: DictConfig, given: list[str]) -> str:

@@ -44,7 +44,7 @@ class Context:
         self.environment = config.environment.resolve(self.game)
         self.out = user_path(config.out)
         self.device, self._device_words = choose_device(
-            "cpu" if config.mode in ("runs", "export") else config.device
+            "cpu" if config.mode in ("runs", "export", "play", "replay") else config.device
         )
         self.display = Display()
         self.say = self.display.say

@@ -11,8 +11,11 @@ from sparring.evaluation.matches import play_matches
 from sparring.evaluation.results import Summary, summarize
 from sparring.evaluation.tournament import round_robin
 from sparring.live.interface import has_wire
+from sparring.modes import showing
 from sparring.modes.context import Context
 from sparring.modes.plain_text import table
+from sparring.replays.recorder import record_series
+from sparring.replays.replay import Keeper
 
 DEFAULT_MATCHES = 1000
 
@@ -24,17 +27,21 @@ def run(context: Context) -> None:
         return
     teams = context.agent(config.team1, "team1"), context.agent(config.team2, "team2")
     context.announce()
-    summary = evaluate(context, teams, config.matches or DEFAULT_MATCHES)
+    summary = evaluate(context, teams, config.matches or DEFAULT_MATCHES, showing.keeper(context))
     context.say(f"{teams[0].name} against {teams[1].name}, on {describe_maps(context)}:")
     context.say(str(summary))
     context.report.update(team1=teams[0].source, team2=teams[1].source, **asdict(summary))
+    showing.say_saved(context)
     if has_wire(config.game):
         context.suggest("mode=validate", f"team1={config.team1}", f"team2={config.team2}")
 
 
-def evaluate(context: Context, teams: tuple[Agent, Agent], matches: int) -> Summary:
-    batch = context.batch("evaluate", matches)
-    stage = play_matches(context.game, context.environment, context.held_out_maps, teams, batch)
+def evaluate(
+    context: Context, teams: tuple[Agent, Agent], matches: int, keeper: Keeper | None = None
+) -> Summary:
+    game, maps, batch = context.game, context.held_out_maps, context.batch("evaluate", matches)
+    watch = record_series(game, maps, (teams[0].label, teams[1].label), keeper) if keeper else None
+    stage = play_matches(game, context.environment, maps, teams, batch, watch)
     return summarize(context.follow("evaluate", "matches", stage))
 
 

@@ -14,6 +14,7 @@ from sparring.training.run_state import find_run, run_folders, saved_config
 # Every setting counts towards the result unless it is listed, so that a new one errs on that side.
 NEVER_COUNT = (
     *("resume", "out", "report", "checkpoints", "logging", "live", "serve"),
+    *("human_player", "play", "replay", "collect.render_mode"),
     *("train.validation", "train.evaluation"),
     *("team1", "team2", "agents", "matches", "traces"),
     *("eval_wm", "ablation", "runs", "models", "dashboard", "export"),

@@ -15,6 +15,7 @@ from sparring.training.pool import LeagueConfig
 from sparring.training.ppo_config import PpoConfig
 from sparring.training.pretraining import PretrainingConfig
 from sparring.training.trackers import LoggingConfig
+from sparring.viewer.config import RENDER_MODES, PlayConfig, ReplayConfig
 
 MODES = (
     "train",
@@ -26,6 +27,8 @@ MODES = (
     "evaluate",
     "validate",
     "serve",
+    "play",
+    "replay",
     "models",
     "dashboard",
     "export",
@@ -75,6 +78,7 @@ class CollectSettings:
     small: CollectionSize
     massive: CollectionSize
     skill: SkillConfig
+    render_mode: str | None
 
     def check(self) -> None:
         if self.rows is not None:
@@ -83,6 +87,8 @@ class CollectSettings:
             check_range(f"collect.{name}.rows", size.rows, 1, MAX_ROWS)
             check_range(f"collect.{name}.matches", size.matches, 1, 1 << 18)
         self.skill.check()
+        self.render_mode = (self.render_mode or "none").strip().lower()
+        check_choice("collect.render_mode", self.render_mode, RENDER_MODES)
 
 
 @dataclass
@@ -269,6 +275,7 @@ class Config:
     team2: str
     agents: list[str] | None
     matches: int | None
+    human_player: bool
     traces: str | None
     environment: EnvironmentSettings
     collect: CollectSettings
@@ -280,6 +287,8 @@ class Config:
     models: ModelsSettings
     dashboard: DashboardSettings
     export: ExportSettings
+    play: PlayConfig
+    replay: ReplayConfig
     live: LiveConfig
     serve: ServeConfig
     logging: LoggingConfig
@@ -316,6 +325,7 @@ class Config:
         _check_names("agents", self.agents, 2, MAX_AGENTS)
         self.models.check()
         self.dashboard.check()
+        self._check_showing()
         self.live.check()
         self.serve.check()
         self.logging.check()
@@ -330,6 +340,21 @@ class Config:
                 f"resume={text} does not apply to mode={self.mode}, which takes no checkpoints: "
                 f"only {', '.join(RESUMABLE_MODES)} do"
             )
+
+    def _check_showing(self) -> None:
+        self.play.check()
+        self.replay.check()
+        if self.replay.save and self.agents:
+            raise SparringError("replay.save does not record a tournament: give team1 and team2")
+        for key, value, modes in (
+            ("human_player", self.human_player, ("play",)),
+            ("replay.export", self.replay.export, ("play", "replay")),
+            ("replay.file", self.replay.file, ("replay",)),
+            ("replay.save", self.replay.save, ("play", "evaluate", "validate")),
+        ):
+            if value and self.mode not in modes:
+                needed = " or ".join(f"mode={mode}" for mode in modes)
+                raise SparringError(f"{key} needs {needed}")
 
 
 def _check_names(key: str, names: list[str] | None, fewest: int, most: int) -> None:

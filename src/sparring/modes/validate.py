@@ -8,7 +8,9 @@ from typing import Any
 from sparring.agents.agent import Agent
 from sparring.evaluation.results import summarize
 from sparring.live.interface import SERVER_BOT, LiveReport, Wire, load_wire
+from sparring.modes import showing
 from sparring.modes.context import Context
+from sparring.replays.replay import Keeper
 
 LATE_SHARE_TO_MENTION = 0.02
 
@@ -21,13 +23,15 @@ def run(context: Context) -> None:
     )
     if config.environment.maps:
         context.say("environment.maps is not used: a live server plays its own maps")
+    keeper = showing.keeper(context)
     with server(context, wire) as url:
-        report = play_live(context, wire, url, teams, config.matches or config.live.rooms)
+        report = play_live(context, wire, url, teams, config.matches or config.live.rooms, keeper)
     opponent = teams[1].name if teams[1] else SERVER_BOT
     context.say(f"{teams[0].name} against {opponent}, on {report.server}:")
     context.say(describe(report))
     team2 = teams[1].source if teams[1] else SERVER_BOT
     context.report.update(team1=teams[0].source, team2=team2, **report_fields(report))
+    showing.say_saved(context)
     context.suggest("mode=evaluate", f"team1={config.team1}", "team2=expert")
 
 
@@ -45,10 +49,15 @@ def server(context: Context, wire: Wire) -> Iterator[str]:
 
 
 def play_live(
-    context: Context, wire: Wire, url: str, teams: tuple[Agent, Agent | None], matches: int
+    context: Context,
+    wire: Wire,
+    url: str,
+    teams: tuple[Agent, Agent | None],
+    matches: int,
+    keeper: Keeper | None = None,
 ) -> LiveReport:
     rooms, seed = context.config.live.rooms, context.seed_for("live")
-    stage = wire.play(url, context.environment, teams, matches, rooms, seed)
+    stage = wire.play(url, context.environment, teams, matches, rooms, seed, keeper)
     return context.follow("live", "match-seconds", stage)
 
 

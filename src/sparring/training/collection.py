@@ -73,10 +73,12 @@ def collect(
     path: Path,
     provenance: Provenance,
     resumed: State | None = None,
+    watch: Callable[[Simulator], Callable[[], None]] | None = None,
 ) -> Stage[Collected]:
     """Write whole matches, at most `batch.matches` at once, until there are at least `rows`.
 
     A state refers to shards beside `path`. If they have gone, the same rows are played again.
+    `watch` gets each wave's simulator. What it returns is called after each step.
     """
     if resumed is None or not still_kept(path, resumed["kept"]):
         resumed = {"kept": [], "lanes": 0, "lost": 0}
@@ -105,7 +107,8 @@ def collect(
             simulator = game.simulator(environment, maps, wave)
             simulator.drivers.fill_(DEMONSTRATOR)
             simulator.skills.copy_(draw_skills(skill, wave, seats))
-            for done in play_wave(simulator, played, rows - before, outbox.add):
+            after_step = watch(simulator) if watch else None
+            for done in play_wave(simulator, played, rows - before, outbox.add, after_step):
                 yield Progress(min(rows, before + done), rows)
             outbox.drain()
             lanes, lost = lanes + count, lost + simulator.lost_projectiles()
@@ -115,7 +118,11 @@ def collect(
 
 
 def play_wave(
-    simulator: Simulator, fields: dict[str, Field], wanted: int, deliver: Callable[[Rows], None]
+    simulator: Simulator,
+    fields: dict[str, Field],
+    wanted: int,
+    deliver: Callable[[Rows], None],
+    after_step: Callable[[], None] | None = None,
 ) -> Iterator[int]:
     """Yields the rows so far, of which those under way count half. Lanes close between matches."""
     skills_MS, decisions = simulator.skills.cpu().numpy(), simulator.decisions
@@ -130,6 +137,8 @@ def play_wave(
         for name, tensor in simulator.snapshot._asdict().items():
             held[name][lanes_M, lengths_M] = tensor.cpu().numpy()
         simulator.step()
+        if after_step:
+            after_step()
         for name in OUTCOME_FIELDS:
             held[name][lanes_M, lengths_M] = getattr(simulator.outcome, name).cpu().numpy()
         lengths_M += open_M

@@ -7,12 +7,16 @@ that lands sends the rival flying, and one that misses does the same to its owne
 import math
 
 from sparring.plugin import (
+    TEAM_COLOURS,
     Array,
+    Disc,
     Head,
     Key,
     KitGame,
+    Line,
     Match,
     Score,
+    Shape,
     View,
     atan2,
     cos,
@@ -156,12 +160,25 @@ def expert(match: Match, seat: int, action: Array, key: Key) -> None:
             action[DASH] = 1
 
 
+def draw(match: Match) -> list[Shape]:
+    """Plain Python, and optional: without it, each wrestler is a small disc."""
+    ring = max(float(match.players[0, RING]), 0)
+    shapes: list[Shape] = [Disc(match.width / 2, match.height / 2, ring, "#2c4460")]
+    for me, team in zip(match.players.tolist(), match.teams, strict=True):
+        colour = TEAM_COLOURS[team % len(TEAM_COLOURS)] + ("40" if me[OUT] else "ff")
+        nose = me[X] + 24 * me[FACE_X], me[Y] + 24 * me[FACE_Y]
+        shapes.append(Disc(me[X], me[Y], float(GIRTH) / 2, colour))
+        shapes.append(Line([(me[X], me[Y]), nose], "#11151f" if me[REST] else "#ffffff", 5))
+    return shapes
+
+
 SUMO = KitGame(
     name="sumo",
     start=start,
     play=play,
     look=look,
     expert=expert,
+    draw=draw,
     heads=(Head("push", 8), Head("dash", 2)),
     player_fields=FIELDS,
     player_flags=("out",),

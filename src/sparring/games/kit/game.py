@@ -33,6 +33,7 @@ from sparring.games.kit.match import (
     make_kernels,
 )
 from sparring.games.kit.transitions import NEAREST, KitTransitions
+from sparring.games.kit.view import Draw, KitView
 from sparring.games.open_world import OpenWorldGame, world_sizes
 from sparring.games.simulator import KernelSimulator
 from sparring.games.transitions import Transitions
@@ -79,6 +80,7 @@ class KitGame(OpenWorldGame):
     private_fields: tuple[str, ...] = ()
     private_features: tuple[str, ...] = ()
     reward_terms: tuple[str, ...] = ()
+    draw: Draw | None = None
 
     def __post_init__(self) -> None:
         self._check_rules()
@@ -197,6 +199,9 @@ class KitGame(OpenWorldGame):
         raise SparringError(
             f"game={self.name} has no recordings to replay: mode=contract tests its simulator"
         )
+
+    def view(self) -> KitView:
+        return KitView(self, self.draw, self.world_size)
 
     def folder(self) -> Path:
         return Path(inspect.getfile(inspect.unwrap(self.play))).parent

@@ -6,7 +6,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from sparring.games.controls import Controls
 from sparring.games.dogfight import state as s
+from sparring.games.dogfight.view.controls import CHOICE_NAMES, DogfightControls
 from sparring.games.interface import Maps
 from sparring.games.view import (
     Backdrop,
@@ -35,6 +37,7 @@ TRACER_SECONDS, BAR = 0.025, 32
 
 class DogfightView(View):
     gliding = (s.HX, s.HY, s.POWER)
+    choice_names = CHOICE_NAMES
     trail_seconds = 1.2
 
     def backdrop(self, maps: Maps, index: int) -> Backdrop:
@@ -60,6 +63,9 @@ class DogfightView(View):
         for ship, colour, name in zip(players, self.colours(len(names)), names, strict=True):
             yield Figure(ship[s.X], ship[s.Y], 56, _ship(ship, colour, name))
 
+    def controls(self) -> Controls:
+        return DogfightControls(self.game.spec.heads)
+
     def alive(self, players_F: Fields) -> NDArray[np.bool_]:
         return np.greater(players_F[..., s.HEALTH], 0)
 
@@ -78,7 +84,7 @@ def _ship(ship: list[float], colour: str, name: str) -> list[Shape]:
         Box(left, y - 31, BAR, 4, "#ffffff30"),
         Box(left, y - 31, BAR * health, 4, HEALTHY if health > 0.35 else HURT),
         Box(left, y - 26, BAR * ship[s.POWER] / float(s.FULL), 2, POWER),
-        Label(x, y - 43, name, faded(colour, 0.8), 14),
+        Label(x, y - 43, name, faded(colour, 0.8), 15),
     ]
     if ship[s.FIRED]:
         shapes.append(Disc(*placed([(22, 0)], x, y, angle)[0], 5, TRACER))

@@ -6,9 +6,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from sparring.games.controls import Controls
 from sparring.games.interface import Maps
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.forecast import LONGEST_STRIKE
+from sparring.games.towerfall.view.controls import CHOICE_NAMES, TowerfallControls
 from sparring.games.towerfall.view.figures import aim_of, archer, arrow, grave
 from sparring.games.towerfall.view.scenery import masonry, night
 from sparring.games.view import PROJECTILE, Backdrop, Fields, Figure, Point, View
@@ -16,6 +18,7 @@ from sparring.games.view import PROJECTILE, Backdrop, Fields, Figure, Point, Vie
 
 class TowerfallView(View):
     gliding = (s.RESPAWN_IN, s.CHARGE)
+    choice_names = CHOICE_NAMES
     respawns = True
     trail_seconds = 0.2
 
@@ -41,6 +44,9 @@ class TowerfallView(View):
             if not player[s.DEAD]:
                 angle = aim_of(player, players, aims.get(seat))
                 yield archer(player, angle, colours[seat], names[seat])
+
+    def controls(self) -> Controls:
+        return TowerfallControls(self.game.spec.heads)
 
     def alive(self, players_F: Fields) -> NDArray[np.bool_]:
         return np.equal(players_F[..., s.DEAD], 0)

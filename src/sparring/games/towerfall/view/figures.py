@@ -71,8 +71,7 @@ def grave(player: list[float], colour: str, name: str) -> Figure:
     shapes: list[Shape] = [
         Disc(x, y, RADIUS - 4, faded(colour, 0.14)),
         Line(arc(x, y, RADIUS - 4, -math.pi / 2, math.tau * share), faded(colour, 0.7), 2.5),
-        Label(x, y, str(max(math.ceil(left), 1)), faded(colour, 0.9), 15),
-        Label(x, y - 30, name, faded(colour, 0.5), 13),
+        Label(x, y - 30, f"{name} in {max(math.ceil(left), 1)}", faded(colour, 0.6), 13),
     ]
     return Figure(x, y, 40, shapes)
 

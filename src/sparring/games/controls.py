@@ -1,0 +1,59 @@
+"""How a person's keys and mouse become a seat's actions."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from sparring.games.interface import EXTERNAL, Head
+
+BUTTON = "left button"
+SWITCHES = ("space", "z", "x", "c", "v")
+PAIRS = (("left", "right"), ("down", "up"), ("a", "d"), ("s", "w"), ("q", "e"))
+
+
+class Hands(NamedTuple):
+    """What a person did since the last decision. Keys have pygame's names."""
+
+    held: frozenset[str]  # with those that were only tapped
+    pressed: frozenset[str]
+    pointer: tuple[float, float]  # in the world
+
+
+class Controls:
+    """For any heads: one of two choices gets a key, and one of more gets a pair of keys.
+
+    Of three choices, the pair holds the second and the third. Of more, it turns a dial.
+    """
+
+    driver = EXTERNAL  # of the person's seat in a simulator
+    aims = False  # with the pointer
+
+    def __init__(self, heads: Sequence[Head]) -> None:
+        switches, pairs = (((key,) for key in SWITCHES), iter(PAIRS))
+        self._heads = heads
+        self._keys = [next(switches if head.size == 2 else pairs, ()) for head in heads]
+        self._choices = [0] * len(heads)
+
+    def legend(self) -> list[tuple[str, str]]:
+        """Keys, and what they do."""
+        named = zip(self._keys, self._heads, strict=True)
+        return [(" ".join(keys).title(), head.name) for keys, head in named if keys]
+
+    def action(self, players_SF: NDArray[np.float32], seat: int, hands: Hands) -> list[int]:
+        """A choice for each head."""
+        for index, (keys, head) in enumerate(zip(self._keys, self._heads, strict=True)):
+            if head.size > 3 and keys:
+                turn = (keys[1] in hands.pressed) - (keys[0] in hands.pressed)
+                self._choices[index] = (self._choices[index] + turn) % head.size
+            else:
+                down = [choice for choice, key in enumerate(keys, 1) if key in hands.held]
+                self._choices[index] = min(down[0], head.size - 1) if len(down) == 1 else 0
+        return list(self._choices)
+
+    def exact_aim(
+        self, players_SF: NDArray[np.float32], seat: int, hands: Hands
+    ) -> tuple[int, int] | None:
+        """A head, and what a seat with this `driver` takes in place of that head's choice."""
+        return None

@@ -1,0 +1,45 @@
+"""Draws a kit game with its own `draw`, if it has one."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from sparring.errors import SparringError
+from sparring.games.interface import Game
+from sparring.games.kit.match import Match
+from sparring.games.registry import describe_failure
+from sparring.games.view import Fields, Label, Point, Rectangle, Shape, View
+
+Draw = Callable[[Match], list[Shape]]
+NAME_HEIGHT = 44  # pixels above a player
+
+
+class KitView(View):
+    def __init__(self, game: Game, draw: Draw | None, size: tuple[int, int]) -> None:
+        """`size` is the world's, where no frame is given."""
+        super().__init__(game)
+        self._draw, self._size = draw, size
+
+    def draw(
+        self,
+        players_SF: Fields,
+        projectiles_AF: Fields,
+        names: list[str],
+        frame: Rectangle | None = None,
+        aims: Mapping[int, Point] | None = None,
+    ) -> list[Shape]:
+        if self._draw is None:
+            return super().draw(players_SF, projectiles_AF, names, frame)
+        teams_S, size = np.array(self.game.teams(len(names))), frame[2:] if frame else self._size
+        match = Match(players_SF.copy(), projectiles_AF.copy(), players_SF[:, :0], teams_S, *size)
+        try:
+            shapes = list(self._draw(match))
+            if not all(isinstance(shape, Shape) for shape in shapes):
+                raise SparringError("it must return a list of shapes")
+        except Exception as error:  # a plug-in's own code may raise anything
+            cause = describe_failure(error, self._draw.__module__)
+            raise SparringError(f"game={self.game.spec.name}: draw failed: {cause}") from error
+        named = zip(players_SF.tolist(), names, self.colours(len(names)), strict=True)
+        return shapes + [
+            Label(x, y - NAME_HEIGHT, name, colour) for (x, y, *_), name, colour in named
+        ]

@@ -1,0 +1,137 @@
+"""Writes replays as GIF, MP4 or JSON, or cuts one short, with no display."""
+
+import json
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+from sparring.errors import SparringError
+from sparring.files import replacing
+from sparring.progress import Progress, Stage
+from sparring.replays.replay import Replay
+from sparring.replays.storage import header_of, save_replay
+from sparring.viewer.config import VIDEOS, ReplayConfig
+from sparring.viewer.painter import Canvas, Pixels
+from sparring.viewer.scene import Scene
+
+HEIGHT, FPS = {".gif": 400, ".mp4": 720}, {".gif": 25, ".mp4": 60}  # the defaults
+BAR_SHARE, GAP, WIDEST = 0.08, 4, 3  # of the height; pixels between scenes; width over height
+VERDICT_SECONDS = 1.5  # for which a video stays on the end of a match
+PALETTE_FRAMES = 12
+
+
+def export(replays: Sequence[Replay], path: Path, config: ReplayConfig) -> Stage[None]:
+    """Progress counts frames. Only a video takes more than one replay."""
+    length = max(each.end - each.start for each in replays)
+    if config.start > length:
+        raise SparringError(f"replay.start={config.start:g} is past the end, at {length:g} seconds")
+    suffix = path.suffix.lower()
+    if suffix in VIDEOS:
+        seconds = min(config.seconds or math.inf, length + VERDICT_SECONDS - config.start)
+        film = Film(replays, config.height or HEIGHT[suffix])
+        fps = config.fps or FPS[suffix]
+        times = [config.start + frame / fps for frame in range(max(round(seconds * fps), 1))]
+        yield from _write_video(film, times, fps, path)
+        return
+    clip = _clip(replays[0], config.start, config.seconds or math.inf)
+    (_write_json if suffix == ".json" else save_replay)(clip, path)
+    yield Progress(len(clip.moments), len(clip.moments))
+
+
+class Film:
+    """Replays side by side. Its sides are even, as H.264 needs."""
+
+    def __init__(self, replays: Sequence[Replay], height: int) -> None:
+        height, bar = height + height % 2, round(BAR_SHARE * height)
+        shapes = [each.backdrop.frame[2] / each.backdrop.frame[3] for each in replays]
+        widths = [2 * round((height - bar) * min(max(s, 1), WIDEST) / 2) for s in shapes]
+        self.canvas = Canvas(sum(widths) + GAP * (len(widths) - 1), height)
+        self._scenes = [
+            (
+                replay,
+                Scene(replay, self.canvas, (sum(widths[:n]) + GAP * n, 0, widths[n], height), bar),
+            )
+            for n, replay in enumerate(replays)
+        ]
+
+    def frame(self, seconds: float) -> Pixels:
+        """RGBA, good until the next. The time counts from each replay's start."""
+        for replay, scene in self._scenes:
+            scene.paint(replay.start + seconds, replay.draw(replay.start + seconds))
+        return self.canvas.rgba
+
+
+def _write_video(film: Film, times: list[float], fps: int, path: Path) -> Iterator[Progress]:
+    import av  # of an extra
+
+    gif = path.suffix.lower() == ".gif"
+    palette = _palette(film, times) if gif else None
+    options = {} if gif else {"movflags": "faststart"}
+    with (
+        replacing(path) as temporary,
+        # As a URL, since FFmpeg would take a name with a colon in it for one.
+        av.open(f"file:{temporary}", "w", "gif" if gif else "mp4", options) as container,
+    ):
+        stream = container.add_stream("gif" if gif else "h264", fps)
+        assert isinstance(stream, av.VideoStream)
+        stream.width, stream.height = film.canvas.width, film.canvas.height
+        stream.pix_fmt = "pal8" if gif else "yuv420p"
+        stream.options = {} if gif else {"preset": "veryfast", "crf": "20"}
+        for number, seconds in enumerate(times):
+            pixels = film.frame(seconds)
+            if palette is None:
+                frame = av.VideoFrame.from_ndarray(pixels, "rgba")
+            else:
+                frame = av.VideoFrame.from_ndarray(_indexed(pixels, palette), "pal8")  # type: ignore[arg-type]
+            frame.pts = number
+            container.mux(stream.encode(frame))
+            yield Progress(number + 1, len(times))
+        container.mux(stream.encode())
+
+
+def _palette(film: Film, times: list[float]) -> Image.Image:
+    """One for the whole GIF, so that what stands still is stored once."""
+    sampled = times[:: -(-len(times) // PALETTE_FRAMES)] + times[-1:]
+    packed = np.concatenate([film.frame(seconds).view(np.uint32).flatten() for seconds in sampled])
+    colours, counts = np.unique(packed, return_counts=True)
+    # By plain counts, the sky would take the entries that the few bright pixels need.
+    weighted = colours.repeat(np.ceil(counts**0.4).astype(int)).view(np.uint8).reshape(1, -1, 4)
+    return Image.fromarray(weighted).convert("RGB").quantize(255, kmeans=1)
+
+
+def _indexed(pixels: Pixels, palette: Image.Image) -> tuple[Pixels, Pixels]:
+    picture = Image.fromarray(pixels).convert("RGB")
+    colours = np.array(palette.getpalette(), np.uint8).reshape(-1, 3)[:255]
+    argb = np.zeros((256, 4), np.uint8)  # an entry is left clear, for pixels that do not change
+    argb[: len(colours), 0], argb[: len(colours), 1:] = 255, colours
+    return np.asarray(picture.quantize(palette=palette, dither=Image.Dither.NONE)), argb
+
+
+def _clip(replay: Replay, start: float, seconds: float) -> Replay:
+    first, last = (replay.index_at(replay.start + at + 1e-4) for at in (start, start + seconds))
+    clip = Replay(replay.game, replay.map_document, replay.names, replay.source)
+    clip.moments = replay.moments[first : last + 1]
+    clip.results = replay.results if last + 1 == len(replay.moments) else None
+    return clip
+
+
+def _write_json(replay: Replay, path: Path) -> None:
+    """One object, with a line to each moment. Empty projectile slots are left out."""
+    header = header_of(replay) | {"map": json.loads(replay.map_document)}
+    header["teams"] = replay.game.teams(len(replay.names))
+    del header["moments"]
+    with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
+        file.write(json.dumps(header)[:-1] + ', "moments": [')
+        for number, (seconds, players_SF, projectiles_AF, scores_S) in enumerate(replay.moments):
+            rows = enumerate(projectiles_AF.astype(float).round(3).tolist())
+            moment = {
+                "seconds": round(seconds, 3),
+                "scores": scores_S.tolist(),
+                "players": players_SF.astype(float).round(3).tolist(),
+                "projectiles": {slot: row for slot, row in rows if any(row)},
+            }
+            file.write((",\n" if number else "\n") + json.dumps(moment, separators=(",", ":")))
+        file.write("\n]}\n")

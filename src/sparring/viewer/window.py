@@ -1,0 +1,324 @@
+"""The window of mode=play, mode=replay and a watched collection.
+
+It shows a replay, which may still be growing: `follow` returns whenever it needs another moment.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from sparring.errors import SparringError
+from sparring.games.controls import BUTTON, Hands
+from sparring.games.view import Box, Disc, Line, Point, Rectangle, Shape, faded, placed
+from sparring.replays.replay import Replay
+from sparring.viewer import hud
+from sparring.viewer.bouts import HUMAN_SEAT, Bout
+from sparring.viewer.painter import Camera, Canvas, text_width
+from sparring.viewer.panel import HISTORY, panel
+from sparring.viewer.playhead import Playhead
+from sparring.viewer.scene import Scene
+from sparring.viewer.screen import CLOSE, Press, Screen, desktop_size
+
+SCORE_HEIGHT, STATUS_HEIGHT, PANEL_WIDTH, ARENA_HEIGHT = 52, 40, 300, 760  # pixels
+COUNTDOWN, VERDICT_SECONDS, NOTICE_SECONDS, SEEK_SECONDS = 3.0, 2.5, 4.0, 3.0
+MOST_IDLE_FRAMES = 2  # in a row, for a forecast on a machine with no time to spare
+KEYS = (  # each with what does the same while nobody plays
+    ("P", "Space", "pause"),
+    (", .", "", "one decision back, or on"),
+    ("[ ]", "← →", f"{SEEK_SECONDS:g} seconds back, or on"),
+    ("Home End", "", "to the start, or to the latest"),
+    ("- +", "↓ ↑", "slower, faster"),
+    ("N", "", "next match"),
+    ("R", "", "save a replay"),
+)
+OVERLAY_KEYS = (
+    ("O", "probabilities and value"),
+    ("Tab", "whose they are"),
+    ("M", "predicted paths"),
+)
+LAST_KEYS = (("H", "this help"), ("Esc", "close"))
+WATCHING_KEYS = {"space": "p", "left": "[", "right": "]", "down": "-", "up": "+"}
+SAME_KEYS = {"=": "+", "?": "h", "f1": "h", "escape": CLOSE}
+REPEATING = ",.[]"
+
+
+class Window:
+    """Call `screen.find_display` first. It opens at the first `begin`."""
+
+    def __init__(
+        self, title: str, save: Callable[[Replay], Path], speed: float, overlays: bool = False
+    ) -> None:
+        self._title, self._save, self._speed = title, save, speed
+        self._panel = self._paths = overlays
+        self.screen: Screen | None = None
+        self.open, self._help, self._seat = True, False, -1
+        self._notice, self._notice_until = "", 0.0
+        self._forecast_seconds, self._idle_frames = 0.0, 0
+
+    def begin(self, replay: Replay, caption: str, bout: Bout | None = None) -> None:
+        if self.screen is None:
+            self.screen = Screen(self._title, self._first_size(replay))
+            self.playhead = Playhead(replay, self._speed)
+        self.playhead = Playhead(replay, self.playhead.speed, self.playhead.paused)
+        self._replay, self._caption, self._bout = replay, caption, bout
+        self._controls = bout.controls if bout else None
+        self._countdown = COUNTDOWN if self._controls else 0.0
+        self._pressed: set[str] = set()
+        self._skipped = self._dragging = False
+        self._lay_out()
+        self.screen.restart_clock()
+
+    def follow(self) -> bool:
+        """Show frames until another moment is needed. False if the user has left this match."""
+        while self.open and not self._skipped:
+            if self.playhead.starved:
+                return True
+            self._frame()
+        return False
+
+    def finish(self, seconds: float = VERDICT_SECONDS) -> None:
+        """Show the rest of the replay, and stay at its end for so long."""
+        stayed = 0.0
+        while self.open and not self._skipped and stayed < seconds:
+            elapsed = self._frame()
+            waiting = self.playhead.starved and not (self.playhead.paused or self._help)
+            stayed = stayed + elapsed * self.playhead.speed if waiting else 0
+
+    def hands(self) -> Hands:
+        """What has been done since it was last asked."""
+        assert self.screen is not None
+        pressed, self._pressed = frozenset(self._pressed), set()
+        held = self.screen.held - ({BUTTON} if self._dragging else set())
+        return Hands(pressed | held, pressed, self._pointer())
+
+    def close(self) -> None:
+        self.open = False
+        if self.screen is not None:
+            self.screen.close()
+
+    def _first_size(self, replay: Replay) -> tuple[int, int]:
+        _, _, width, height = replay.backdrop.frame
+        extra_x, extra_y = PANEL_WIDTH * self._panel, SCORE_HEIGHT + STATUS_HEIGHT
+        most_x, most_y = (0.9 * side for side in desktop_size())
+        scale = min((most_x - extra_x) / width, min(most_y - extra_y, ARENA_HEIGHT) / height)
+        return max(round(scale * width), 480) + extra_x, max(round(scale * height), 320) + extra_y
+
+    def _lay_out(self) -> None:
+        assert self.screen is not None
+        width, height = self.screen.size
+        self.canvas = Canvas(width, height)
+        across, down = width - PANEL_WIDTH * self._has_panel(), height - STATUS_HEIGHT
+        self._scene = Scene(self._replay, self.canvas, (0, 0, across, down), SCORE_HEIGHT)
+        self._arena: Rectangle = (0, SCORE_HEIGHT, across, down - SCORE_HEIGHT)
+        self._panelled: object = None
+        self._status: object = None
+        self._painted: object = None
+
+    def _has_panel(self) -> bool:
+        return self._panel and self._bout is not None
+
+    def _pointer(self) -> Point:
+        assert self.screen is not None
+        return self._scene.camera.to_world(*self.screen.pointer)
+
+    def _frame(self) -> float:
+        screen = self.screen
+        assert screen is not None
+        if screen.size != (self.canvas.width, self.canvas.height):
+            self._lay_out()
+        self._paint()
+        screen.show(self.canvas)
+        self._forecast(screen.time_left())
+        elapsed = screen.wait()
+        for press in screen.presses():
+            self._take(press)
+            self._painted = None
+        if self._countdown > 0:
+            self._countdown -= elapsed * (not self._help and not self.playhead.paused)
+        elif not self._help and not self._dragging:
+            self.playhead.advance(elapsed)
+        self._dragging &= BUTTON in screen.held
+        if self._dragging:
+            self.playhead.seek(self._time_at(screen.pointer[0] / self.canvas.width))
+        return elapsed
+
+    def _forecast(self, time_left: float) -> None:
+        if not (self._paths and self._bout and self._bout.forecaster):
+            return
+        self._idle_frames += 1
+        if time_left > self._forecast_seconds or self._idle_frames > MOST_IDLE_FRAMES:
+            began = time.perf_counter()
+            self._bout.forecaster.work()
+            self._forecast_seconds, self._idle_frames = time.perf_counter() - began, 0
+
+    def _take(self, press: Press) -> None:
+        assert self.screen is not None
+        playhead, key = self.playhead, press.text.strip().lower()
+        key = key if key.isprintable() and key else press.key
+        key = (
+            SAME_KEYS.get(key, key) if self._controls else (SAME_KEYS | WATCHING_KEYS).get(key, key)
+        )
+        if press.repeated and key not in REPEATING:
+            return
+        if key == BUTTON and self.screen.pointer[1] > self.canvas.height - STATUS_HEIGHT:
+            self._dragging = not self._controls or playhead.paused  # or it was a low shot
+        if not (self._dragging or self._help or playhead.paused or self._countdown > 0):
+            self._pressed.add(press.key)
+        match key:
+            case "p":
+                playhead.paused = not playhead.paused
+            case "," | ".":
+                playhead.step(forward=key == ".")
+            case "[" | "]":
+                playhead.seek(playhead.seconds + SEEK_SECONDS * (1 if key == "]" else -1))
+            case "home" | "end":
+                playhead.seek(0 if key == "home" else math.inf)
+            case "-" | "+":
+                playhead.change_speed(faster=key == "+")
+            case "n":
+                self._skipped = True
+            case "r":
+                self._save_replay()
+            case "o":
+                self._panel = not self._panel
+                self._lay_out()
+            case "tab":
+                self._seat = (self._shown_seat() + 1) % len(self._replay.names)
+            case "m":
+                self._paths = not self._paths
+                if self._bout and not self._bout.forecaster:
+                    self._tell("there is no world model to predict with: set play.model")
+            case "h":
+                self._help = not self._help
+            case _ if key == CLOSE:
+                self.open, self._help = self._help and press.key != CLOSE, False
+
+    def _save_replay(self) -> None:
+        try:
+            self._tell(f"saved {self._save(self._replay).name}")
+        except SparringError as error:  # the match is still here, to be saved again
+            self._tell(str(error))
+
+    def _tell(self, text: str) -> None:
+        self._notice, self._notice_until = text, time.monotonic() + NOTICE_SECONDS
+
+    def _shown_seat(self) -> int:
+        """Until the user picks one, the first that has probabilities."""
+        if self._seat >= 0 or self._bout is None:
+            return max(self._seat, 0)
+        latest = enumerate(self._bout.thoughts.get(self._bout.decisions - 1, ()))
+        return next((seat for seat, each in latest if each and each.logits_L is not None), 0)
+
+    def _time_at(self, share: float) -> float:
+        start = self._replay.start
+        return start + share * (self._length() - start)
+
+    def _length(self) -> float:
+        growing = self._bout and self._replay.results is None
+        return self._bout.seconds if self._bout and growing else self._replay.end
+
+    def _paint(self) -> None:
+        replay, seconds, bout = self._replay, self.playhead.seconds, self._bout
+        aims = {HUMAN_SEAT: self._pointer()} if self._controls and self._controls.aims else {}
+        newest = bout.forecaster.newest if bout and bout.forecaster else 0
+        # A paused window leaves its time to the forecast, and then to other programs.
+        showing = seconds, replay.end, aims, newest, self._countdown
+        if showing != self._painted:
+            self._paint_arena(aims)
+            self._painted = showing
+        if bout and self._has_panel():
+            self._paint_panel(bout)
+        self._paint_status()
+
+    def _paint_arena(self, aims: dict[int, Point]) -> None:
+        replay, seconds, bout = self._replay, self.playhead.seconds, self._bout
+        shapes = replay.draw(seconds, aims)
+        if self._paths and bout and bout.forecaster:
+            shapes = bout.forecaster.draw(seconds, replay.backdrop.frame) + shapes
+        self._scene.paint(seconds, shapes + self._markers(aims))
+        if self._help:
+            rows = [(f"{keys}  or  {also}" if also else keys, does) for keys, also, does in KEYS]
+            if self._controls:
+                rows = [*self._controls.legend(), *((keys, does) for keys, _, does in KEYS)]
+            rows += [*(OVERLAY_KEYS if bout else ()), *LAST_KEYS]
+            self.canvas.paint(hud.card(rows, self._arena), self._within(self._arena))
+        elif self._countdown > 0:
+            left, top, width, height = self._scene.camera.area
+            count = hud.banner(
+                str(math.ceil(self._countdown)), hud.ACCENT, (left, top, width, height / 2)
+            )
+            self.canvas.paint(count)
+
+    def _markers(self, aims: dict[int, Point]) -> list[Shape]:
+        """A ring round the person's player or the panel's, and the line of a person's aim."""
+        if not (self._controls or self._has_panel()):
+            return []
+        seat = HUMAN_SEAT if self._controls else self._shown_seat()
+        player_F = self._replay.at(self.playhead.seconds).players[seat]
+        x, y = player_F[:2].tolist()
+        radius = 34 + 25 * max(self._countdown, 0)
+        shapes: list[Shape] = [Disc(x, y, radius, faded(hud.TEXT, 0.35), 1.5)]
+        if aims and self._replay.view.alive(player_F):
+            to_x, to_y = aims[seat]
+            dots = placed(
+                [(d, 0) for d in range(55, 140, 16)], x, y, math.atan2(to_y - y, to_x - x)
+            )
+            shapes += [Disc(*dot, 1.8, faded(hud.TEXT, 0.6)) for dot in dots]
+            shapes += [
+                Line([(to_x - dx, to_y - dy), (to_x + dx, to_y + dy)], hud.TEXT, 1.5)
+                for dx, dy in ((9, 0), (0, 9))
+            ]
+        return shapes
+
+    def _paint_panel(self, bout: Bout) -> None:
+        replay, seat = self._replay, self._shown_seat()
+        now = replay.moments[replay.index_at(self.playhead.seconds)].seconds
+        last = min(round(now / replay.game.spec.decision_seconds), bout.decisions - 1)
+        if (last, seat) != self._panelled:
+            recent = [n for n in range(last - HISTORY + 2, last + 1) if n in bout.thoughts]
+            thoughts = [bout.thoughts[n][seat] for n in recent]
+            colour = replay.view.colours(len(replay.names))[seat]
+            area = (self._arena[2], 0, PANEL_WIDTH, self.canvas.height - STATUS_HEIGHT)
+            shapes = panel(replay.view, replay.names[seat], colour, thoughts, area)
+            self.canvas.paint(shapes, self._within(area))
+            self._panelled = last, seat
+
+    def _paint_status(self) -> None:
+        playhead, replay, width = self.playhead, self._replay, self.canvas.width
+        top, span = self.canvas.height - STATUS_HEIGHT, max(self._length() - replay.start, 1e-3)
+        now = min(playhead.seconds, replay.end)
+        words = [f"{hud.clock(now)} / {hud.clock(self._length())}"]
+        words += ["paused"] * playhead.paused + [f"speed {playhead.speed:g}"] * (
+            playhead.speed != 1
+        )
+        hint = self._caption
+        if self._controls:
+            hint = "    ".join(f"{keys}: {meaning}" for keys, meaning in self._controls.legend())
+        noticed = time.monotonic() < self._notice_until
+        hint, state = self._notice if noticed else hint, "    ".join(words)
+        if (state, hint) != self._status:
+            x, y = 36 + text_width(state, 13), top + 23
+            self.canvas.paint(
+                [
+                    Box(0, top, width, STATUS_HEIGHT, hud.CHROME),
+                    hud.rightward(12, y, state, hud.TEXT, 13),
+                    hud.rightward(
+                        x,
+                        y,
+                        hud.shortened(hint, 12, width - x - 84),
+                        hud.ACCENT if noticed else hud.DIM,
+                        12,
+                    ),
+                    hud.leftward(width - 12, y, "H: help", hud.ACCENT, 13),
+                ]
+            )
+            self._status = state, hint
+        bars = ((replay.start + span, hud.RAISED), (replay.end, hud.DIM), (now, hud.ACCENT))
+        self.canvas.paint(
+            Box(0, top, width * (end - replay.start) / span, 5, colour) for end, colour in bars
+        )
+
+    @staticmethod
+    def _within(area: Rectangle) -> Camera:
+        return Camera(area, area[0], area[1], 1)
