@@ -4,7 +4,7 @@ from common import export_and_judge, one_against_one, read_options
 from stable_baselines3 import A2C
 from torch import nn
 
-options = read_options("A2C", game="towerfall", steps=8_000_000)
+options = read_options("A2C", game="towerfall", steps=2_000_000)
 model = A2C(
     "MlpPolicy",
     one_against_one(options, num_envs=256, reward="dense"),

@@ -6,7 +6,7 @@ DQN needs one discrete action. Dogfight's has 42 choices, and towerfall's 1,296.
 from common import export_and_judge, one_against_one, read_options
 from stable_baselines3 import DQN
 
-options = read_options("DQN", game="dogfight", steps=2_000_000)
+options = read_options("DQN", game="dogfight", steps=1_000_000)
 model = DQN(
     "MlpPolicy",
     one_against_one(options, num_envs=128, action="discrete", reward="dense"),

@@ -5,7 +5,7 @@ from stable_baselines3 import PPO
 from stable_baselines3.common.utils import LinearSchedule
 from torch import nn
 
-options = read_options("PPO", game="towerfall", steps=8_000_000)
+options = read_options("PPO", game="towerfall", steps=4_000_000)
 model = PPO(
     "MlpPolicy",
     one_against_one(options, num_envs=512),

@@ -212,7 +212,8 @@ assert {"sparring/Sumo-v0", "sparring/Dodgeball-v0"} <= set(gymnasium.registry)
 assert not {"sumo", "dodgeball", "sparring.games.towerfall"} & set(sys.modules)
 for observation in ("flat", "tokens", "grid"):
     check_env(gymnasium.make("sparring/Sumo-v0", observation=observation).unwrapped)
-env = gymnasium.make_vec("sparring/Sumo-v0", 8, max_ships=3, max_kills=1, autoreset_mode="SameStep")
+settings = {"max_ships": 3, "max_kills": 1, "opponent": "random", "autoreset_mode": "SameStep"}
+env = gymnasium.make_vec("sparring/Sumo-v0", 8, **settings)
 env.reset(seed=0)
 env.action_space.seed(0)
 infos = [env.step(env.action_space.sample())[-1] for _ in range(300)]

@@ -56,7 +56,7 @@ def test_the_batch_plays_as_stable_baselines_own_loop_over_single_matches_does(s
 @pytest.mark.parametrize(
     ("algorithm", "settings", "words"),
     [
-        (PPO, {"observation": "grid", "grid_size": 8}, "train it with observation='flat'"),
+        (PPO, {"observation": "grid", "grid_size": 16}, "train it with observation='flat'"),
         (PPO, {"action": "continuous"}, "train it with action='multi_discrete' or 'discrete'"),
         (SAC, {"action": "continuous"}, "only PPO, A2C and DQN can be exported, not SAC"),
     ],
