@@ -46,12 +46,13 @@ def dashboard_page(
     runs: Sequence[History], spec: GameSpec, registry: Registry, problems: Sequence[str]
 ) -> str:
     entropies = [Panel(f"entropy of {head.name}", f"entropy_{head.name}") for head in spec.heads]
+    learning = figures.curves(runs, "ppo", learning_panels(runs, spec))
     warnings = "".join(f'<p class="problem">{text(problem)}</p>' for problem in problems)
     body = f"""
 <div id="runs">{_overview(runs, registry)}</div>{warnings}
 <h2>Learning curves</h2>
 <p>In the training matches, by PPO step. A long curve shows the means of neighbouring reports.</p>
-{_shown(figures.curves(runs, "ppo", _learning(runs, spec)), "learning", "PPO has logged nothing.")}
+{_shown(learning, "learning", "PPO has logged nothing.")}
 {_under("Optimization", figures.curves(runs, "ppo", OPTIMIZATION), "optimization")}
 {_under("Pretraining", figures.curves(runs, "pretrain", PRETRAINING), "pretraining")}
 <h2>Ratings by generation</h2>
@@ -85,7 +86,7 @@ def _overview(runs: Sequence[History], registry: Registry) -> str:
     return table(head, rows)
 
 
-def _learning(runs: Sequence[History], spec: GameSpec) -> list[Panel]:
+def learning_panels(runs: Sequence[History], spec: GameSpec) -> list[Panel]:
     """The strongest opponents first. The reward is shown too: it moves before any match is won."""
     logged = {metric for run in runs for metric in run.curves.get("ppo", {})}
     named = sorted(m.removeprefix(WIN_RATE) for m in logged if m.startswith(WIN_RATE))

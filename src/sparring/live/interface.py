@@ -70,6 +70,8 @@ class Hosting:
     maps: list[str]  # files, to serve in place of the server's own maps
     out: str  # where runs/ and models/ are
     seed: int
+    # The module, with its arguments, of the child process that shows runs and replays to the page.
+    studio: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,10 @@
 """mode=serve: the game's server with its page and its bot service, until Ctrl-C."""
 
+import json
 import os
+from dataclasses import asdict
 
+from sparring.analysis import studio
 from sparring.errors import SparringError
 from sparring.live.guard import is_loopback
 from sparring.live.interface import SECRET_VARIABLE, Hosting, check_secret, load_wire
@@ -19,6 +22,11 @@ def run(context: Context) -> None:
         )
     if config.live.url and serve.bot_port is None:
         raise SparringError("live.url with serve.bot_port=null leaves nothing to serve")
+    shown = {
+        "out": str(context.out),
+        "game": config.game,
+        "environment": asdict(context.environment),
+    }
     hosting = Hosting(
         host=serve.host,
         port=serve.port,
@@ -29,5 +37,6 @@ def run(context: Context) -> None:
         maps=context.environment.maps,
         out=str(context.out),
         seed=config.seed,
+        studio=[studio.__name__, json.dumps(shown)],
     )
     wire.serve(hosting, context.say)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from pathlib import Path
 
 from sparring.errors import SparringError
 from sparring.live.child import Child
@@ -16,6 +17,7 @@ from sparring.live.towerfall.server.arena import Arena
 from sparring.live.towerfall.server.bots import BotService
 from sparring.live.towerfall.server.maps import served_maps
 from sparring.live.towerfall.server.routes import make_app
+from sparring.live.towerfall.site.routes import add_site
 
 # A child process. Its first message is a Hosting, as a dict, whose `url` is the game's server.
 # Its first reply is its own URL, and any later one is a line for the user.
@@ -37,8 +39,9 @@ async def host(hosting: Hosting, say: Say) -> None:
     else:
         bots = BotService(secret=hosting.secret, starting=True)
     app = make_app(arena, guard, bots)
+    add_site(app, arena, guard, Path(hosting.out), hosting.studio)
     async with serving(app, hosting.host, hosting.port) as url:
-        say(f"the server is at {url} (Ctrl-C stops it)")
+        say(f"the server is at {url} (open it in a browser to play; Ctrl-C stops it)")
         jobs = [asyncio.create_task(arena.run())]
         if hosting.bot_port is not None:
             jobs.append(

@@ -76,6 +76,11 @@ class Room:
         return allowance * limits.MAX_MESSAGES_PER_SECOND
 
     @property
+    def world(self) -> World:
+        """To be read only."""
+        return self._world
+
+    @property
     def player_count(self) -> int:
         return len(self._seated)
 

@@ -1,0 +1,153 @@
+"""The agents, replays and runs under `out`.
+
+A request's name is only ever looked up in a listing, so it cannot stand for a path.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+from sparring.agents.agent import (
+    CHAMPION,
+    FINE_TUNED,
+    PRETRAINED,
+    Agent,
+    champion_path,
+    load_agent,
+    model_path,
+)
+from sparring.agents.registry import Registry
+from sparring.agents.standings import ratings_of
+from sparring.analysis.dashboard_figures import Panel
+from sparring.analysis.dashboard_page import BEHAVIOUR, OPTIMIZATION, PRETRAINING, learning_panels
+from sparring.analysis.run_history import History, read_history
+from sparring.errors import SparringError
+from sparring.games.interface import EnvironmentConfig, Game
+from sparring.games.registry import game_names, load_game
+from sparring.model.weights import trained_steps
+from sparring.replays.storage import list_replays, read_header
+from sparring.training.run_state import read_status, run_folders, saved_config
+
+Json = dict[str, Any]
+Query = Mapping[str, str]
+
+MOST_LISTED = 200  # of replays and of runs, the newest
+POINTS = 120  # of a curve
+RUN_SETTINGS = ("max_ships", "world_size", "match_seconds", "maps", "max_delay_ticks")
+RECORDS = {"league": Panel("Elo", "elo"), "live": Panel("live win rate", "win_rate", True)}
+
+
+class Library:
+    def __init__(self, out: Path, game: str, environment: EnvironmentConfig) -> None:
+        """`environment` is for the served game. Any other plays with its own defaults."""
+        self._out, self._served, self._environment = out, game, environment
+
+    def game(self, query: Query) -> Game:
+        return load_game(query.get("game", self._served))
+
+    def environment(self, game: Game) -> EnvironmentConfig:
+        return self._environment if game.spec.name == self._served else game.default_environment()
+
+    def agents(self, query: Query) -> Json:
+        game = self.game(query)
+        return {"games": game_names(), "game": game.spec.name, "agents": list(self._agents(game))}
+
+    def agent(self, game: Game, name: str) -> Agent:
+        if not any(each["name"] == name for each in self._agents(game)):
+            raise SparringError(f"{game.spec.name} has no level or generation called {name!r:.80}")
+        return load_agent(name, game.spec, self._out)
+
+    def replays(self, _: Query) -> Json:
+        return {"replays": [_describe_replay(p) for p in list_replays(self._out)[:MOST_LISTED]]}
+
+    def replay_path(self, name: str) -> Path:
+        return _named("replay", name, {path.stem: path for path in list_replays(self._out)})
+
+    def runs(self, _: Query) -> Json:
+        return {"runs": [_describe_run(each) for each in run_folders(self._out)[:MOST_LISTED]]}
+
+    def run(self, query: Query) -> Json:
+        folder, game = self._run(query["name"])
+        facts, history = _describe_run(folder), read_history(folder, POINTS)
+        return facts | {
+            "has_weights": self._weights(folder, game) is not None,
+            "problems": [problem for problem in (facts["error"], *history.problems) if problem],
+            "curves": list(_curves(history, game)),
+        }
+
+    def learner(self, name: str) -> tuple[Game, EnvironmentConfig, Agent]:
+        """A run's newest weights, and the kind of match that it trains on."""
+        folder, game = self._run(name)
+        if (path := self._weights(folder, game)) is None:
+            raise SparringError(f"The run {name} has saved no weights yet")
+        try:
+            saved = saved_config(folder).get("environment", {})
+            given = {key: saved[key] for key in RUN_SETTINGS if saved.get(key) is not None}
+            environment = replace(game.default_environment(), generated_maps=1, **given)
+            game.check(environment)
+        except (AttributeError, TypeError):
+            raise SparringError(f"The config of the run {name} is damaged") from None
+        agent = load_agent(str(path), game.spec, self._out)
+        stage = "pretrained" if path.parent.name == PRETRAINED else "PPO"
+        return game, environment, replace(agent, name=f"{stage} step {trained_steps(path):,}")
+
+    def _agents(self, game: Game) -> Iterator[Json]:
+        if champion_path(game.spec).is_file():
+            yield {"kind": "Shipped", "name": CHAMPION}
+        registry = Registry(self._out, game.spec)
+        ratings = ratings_of(registry)
+        for name in (generation.id for generation in reversed(registry.generations())):
+            elo = round(ratings[name].elo) if name in ratings else None
+            yield {"kind": "Generations", "name": name, "elo": elo}
+        yield from ({"kind": "Levels", "name": name} for name in game.spec.scripted)
+
+    def _run(self, name: str) -> tuple[Path, Game]:
+        folder = _named("run", name, {each.name: each for each in run_folders(self._out)})
+        if not isinstance(game := saved_config(folder).get("game"), str):
+            raise SparringError(f"The config of the run {name} is damaged")
+        return folder, load_game(game)
+
+    def _weights(self, folder: Path, game: Game) -> Path | None:
+        stages = FINE_TUNED, PRETRAINED
+        paths = (model_path(self._out, game.spec.name, stage, folder.name) for stage in stages)
+        return next((path for path in paths if path.is_file()), None)
+
+
+def _named(kind: str, name: str, listing: dict[str, Path]) -> Path:
+    if name not in listing:
+        raise SparringError(f"There is no {kind} called {name!r:.80}")
+    return listing[name]
+
+
+def _describe_replay(path: Path) -> Json:
+    try:
+        header = read_header(path)
+    except SparringError as error:
+        return {"name": path.stem, "error": str(error)}
+    shown = {key: header[key] for key in ("game", "source", "seconds")}
+    return {"name": path.stem, "names": list(dict.fromkeys(header["names"])), **shown}
+
+
+def _describe_run(folder: Path) -> Json:
+    config = saved_config(folder)
+    settings = {key: str(config.get(key, "")) for key in ("game", "mode")}
+    return {"name": folder.name, **settings, **asdict(read_status(folder))}
+
+
+def _curves(history: History, game: Game) -> Iterator[Json]:
+    """Those of the dashboard's that the run has logged, results first."""
+
+    def logged(stage: str, panels: list[Panel], prefix: str = "") -> Iterator[Json]:
+        for title, metric, is_share in panels:
+            if curve := history.curves.get(stage, {}).get(metric):
+                lists = {key: array.tolist() for key, array in curve._asdict().items()}
+                yield {"title": prefix + title, "is_share": is_share, **lists}
+
+    yield from logged("ppo", learning_panels([history], game.spec))
+    for stage, (title, metric, is_share) in RECORDS.items():
+        if records := [each for each in history.records.get(stage, ()) if metric in each]:
+            steps, values = ([each[key] for each in records] for key in ("step", metric))
+            yield {"title": title, "is_share": is_share, "steps": steps, "values": values}
+    yield from logged("ppo", [*BEHAVIOUR, *OPTIMIZATION])
+    yield from logged("pretrain", list(PRETRAINING), "pretraining: ")

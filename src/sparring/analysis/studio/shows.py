@@ -1,0 +1,115 @@
+"""Replays and simulated matches, as draw lists, a second at a time.
+
+A match is played only as far as it is watched, so one that is paused costs nothing.
+"""
+
+import math
+import secrets
+import time
+from dataclasses import replace
+
+from sparring.analysis.studio.library import Json, Library, Query
+from sparring.errors import SparringError, check_range
+from sparring.games.view import to_json
+from sparring.replays.replay import Replay
+from sparring.replays.storage import load_replay
+from sparring.viewer.bouts import Bout, Fixture, SimulatedBout
+from sparring.viewer.hud import team_names
+
+MAX_SHOWS = 8
+IDLE_SECONDS = 20.0  # after which a show gives up its place, if that is wanted
+FRAME_RATE = 25  # in a second of the match; the page fills in between
+TURN_SECONDS = 0.25  # of simulating, before the other shows are served
+MAX_SEED = 999_999
+
+
+class Full(SparringError):
+    """There are MAX_SHOWS already."""
+
+
+class Show:
+    def __init__(self, replay: Replay, bout: Bout | None = None) -> None:
+        self.replay, self._bout, self.visited = replay, bout, time.monotonic()
+
+    @property
+    def seconds(self) -> float:
+        """Until a match has ended, this is its time limit."""
+        playing = self._bout if self.replay.results is None else None
+        return playing.seconds if playing else self.replay.end - self.replay.start
+
+    @property
+    def result(self) -> str:
+        replay, results = self.replay, self.replay.results
+        if results is None or 1 not in results:
+            return "The end" if results is None else "A draw"
+        return f"Winner: {team_names(replay)[replay.game.teams(len(results))[results.index(1)]]}"
+
+    def frames(self, second: int) -> list[Json]:
+        """Empty, if the match has yet to get that far."""
+        replay, self.visited = self.replay, time.monotonic()
+        while self._bout and replay.results is None and replay.end < second + 1:
+            if time.monotonic() - self.visited > TURN_SECONDS:
+                return []
+            self._bout.step()
+        last = min((second + 1) * FRAME_RATE - 1, math.ceil(self.seconds * FRAME_RATE))
+        numbers = range(second * FRAME_RATE, last + 1)
+        return [
+            {
+                "shapes": to_json(replay.draw(at)),
+                "scores": replay.team_scores(replay.moments[replay.index_at(at)].scores),
+            }
+            for at in (min(replay.start + number / FRAME_RATE, replay.end) for number in numbers)
+        ]
+
+
+class Shows:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._open: dict[str, Show] = {}
+
+    def open(self, query: Query) -> Json:
+        """Of a `replay`; or of `team1` or a `run`, against `team2`, with a `seed`."""
+        if len(self._open) >= MAX_SHOWS:
+            idlest = min(self._open, key=lambda key: self._open[key].visited)
+            if time.monotonic() - self._open[idlest].visited < IDLE_SECONDS:
+                raise Full(f"At most {MAX_SHOWS} matches are shown at once: close one, or wait")
+            del self._open[idlest]
+        if "replay" in query:
+            show = Show(load_replay(self._library.replay_path(query["replay"])))
+        else:
+            bout = self._bout(query)
+            show = Show(bout.replay, bout)
+        replay, key = show.replay, secrets.token_hex(8)
+        seats = len(replay.names)
+        colours = dict(zip(replay.game.teams(seats), replay.view.colours(seats), strict=True))
+        teams = [{"name": n, "colour": colours[team]} for team, n in enumerate(team_names(replay))]
+        backdrop = {"frame": replay.backdrop.frame, "shapes": to_json(replay.backdrop.shapes)}
+        self._open[key] = show
+        facts = {"id": key, "seconds": show.seconds, "rate": FRAME_RATE}
+        return facts | {"teams": teams, "backdrop": backdrop}
+
+    def frames(self, query: Query) -> Json:
+        if (show := self._open.get(query["id"])) is None:
+            raise SparringError("This match was closed, to make room for another: start it again")
+        frames = show.frames(int(query["second"]))
+        return {"frames": frames, "seconds": show.seconds, "result": show.result}
+
+    def close(self, query: Query) -> Json:
+        self._open.pop(query["id"], None)
+        return {}
+
+    def _bout(self, query: Query) -> Bout:
+        library = self._library
+        try:
+            check_range("seed", seed := int(query.get("seed", "0")), 0, MAX_SEED)
+        except ValueError:
+            raise SparringError("seed must be a whole number") from None
+        if "run" in query:
+            game, environment, first = library.learner(query["run"])
+        else:
+            game = library.game(query)
+            environment = replace(library.environment(game), generated_maps=1)
+            first = library.agent(game, query.get("team1", ""))
+        teams = first, library.agent(game, query.get("team2", ""))
+        maps = game.maps(environment, seed, held_out=True)
+        return SimulatedBout(Fixture(game, environment, maps, teams, False, None, seed), seed)

@@ -1,0 +1,1 @@
+"""The browser page: its files, its routes, and the pictures of live rooms."""

@@ -1,0 +1,122 @@
+"""Sends each page that is in a room the pictures of it, on a WebSocket beside the wire's."""
+
+import asyncio
+import time
+from collections.abc import AsyncIterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from sparring.games.view import to_json
+from sparring.live.towerfall.server import limits
+from sparring.live.towerfall.server.access import admit
+from sparring.live.towerfall.server.arena import TICK, Arena
+from sparring.live.towerfall.server.limits import Refusal
+from sparring.live.towerfall.server.members import Member
+from sparring.live.towerfall.server.room import ENCODER, Room
+from sparring.live.towerfall.site.camera import Camera, backdrop_of
+
+MAX_ROOMS, MAX_SCREENS = 16, 64
+TIME_SHARE = 1 / 3  # of the loop's, that drawing may take. Past it, pictures come less often.
+AFTER_TICK_SECONDS = 0.003
+GRACE_SECONDS = 15.0  # for a page to come back, as after a reload, before its member exits
+
+
+@dataclass(eq=False)
+class Screen:
+    member: Member
+    picture: str = ""  # only the newest, so a page that stops reading holds nothing up
+    fresh: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+@dataclass
+class Audience:
+    camera: Camera
+    screens: dict[web.WebSocketResponse, Screen] = field(default_factory=dict)
+    drawn_until: float = 0.0
+
+
+class Screens:
+    def __init__(self, arena: Arena) -> None:
+        self._arena, self._wanted = arena, asyncio.Event()
+        self.audiences: dict[Room, Audience] = {}
+
+    async def running(self, _: web.Application) -> AsyncIterator[None]:
+        task = asyncio.create_task(self._draw())
+        task.add_done_callback(lambda _: task.cancelled() or task.result())  # logs a failure
+        yield
+        task.cancel()
+
+    async def serve(self, request: web.Request) -> web.WebSocketResponse:
+        socket = web.WebSocketResponse(
+            max_msg_size=limits.MAX_MESSAGE_BYTES, compress=False, timeout=1, autoping=False
+        )
+        await socket.prepare(request)  # first, since a page cannot read a refused handshake
+        try:
+            room, member = admit(self._arena, request)
+            audience = self._audience(room, member)
+        except Refusal as refusal:
+            await socket.send_json({"error": str(refusal)})
+            return socket
+        screen = audience.screens[socket] = Screen(member)
+        sender = asyncio.create_task(_send(socket, room, screen))
+        self._wanted.set()
+        try:
+            await socket.receive()  # a page says nothing here, so whatever comes ends it
+        finally:
+            sender.cancel()
+            del audience.screens[socket]
+            if not audience.screens:
+                del self.audiences[room]
+            asyncio.get_running_loop().call_later(GRACE_SECONDS, _see_out, room, member)
+        return socket
+
+    def _audience(self, room: Room, member: Member) -> Audience:
+        members = [s.member for each in self.audiences.values() for s in each.screens.values()]
+        if members.count(member) >= limits.MAX_CONNECTIONS_EACH:
+            raise Refusal(f"A player has at most {limits.MAX_CONNECTIONS_EACH} pages open")
+        if len(members) >= MAX_SCREENS or len({*self.audiences, room}) > MAX_ROOMS:
+            raise Refusal(f"The server draws at most {MAX_ROOMS} rooms, for {MAX_SCREENS} pages")
+        if room not in self.audiences:
+            self.audiences[room] = Audience(Camera(room))
+        return self.audiences[room]
+
+    async def _draw(self) -> None:
+        while True:
+            await self._wanted.wait()
+            started = time.thread_time()
+            for room, audience in list(self.audiences.items()):
+                if room.played_until > audience.drawn_until:
+                    audience.drawn_until, screens = room.played_until, audience.screens.values()
+                    frame = audience.camera.frame([screen.member for screen in screens])
+                    picture = ENCODER.encode(frame)
+                    for screen in screens:
+                        screen.picture = picture
+                        screen.fresh.set()
+                    await asyncio.sleep(0)  # a tick that is due goes between two rooms
+            if not self.audiences:
+                self._wanted.clear()
+            rest = min((time.thread_time() - started) * (1 / TIME_SHARE - 1), 1)
+            await asyncio.sleep(rest + (AFTER_TICK_SECONDS - time.monotonic() - rest) % TICK)
+
+
+async def _send(socket: web.WebSocketResponse, room: Room, screen: Screen) -> None:
+    frame, shapes = backdrop_of(room.layout)
+    with suppress(ConnectionError):
+        await socket.send_json({"backdrop": {"frame": frame, "shapes": to_json(shapes)}})
+        while screen.member.present:
+            with suppress(TimeoutError):  # a room that has closed sends no more
+                async with asyncio.timeout(1):
+                    await screen.fresh.wait()
+            if screen.fresh.is_set():
+                screen.fresh.clear()
+                await socket.send_str(screen.picture)
+        await socket.close()
+
+
+def _see_out(room: Room, member: Member) -> None:
+    """A closed tab sends no ExitGame, and its room's bots would play on for nobody."""
+    away = member not in room.listeners.values()
+    if member.present and away and time.monotonic() - member.visited > GRACE_SECONDS / 2:
+        room.exit(member)

@@ -1,0 +1,203 @@
+// Plays shows (replays and simulated matches) side by side, on one clock.
+
+import { call } from "./api.js";
+import { animate, clock, complain, dot, h, live, speedSelect } from "./dom.js";
+import { between, Stage } from "./stage.js";
+
+const SPEEDS = [0.25, 0.5, 1, 2, 4];
+const SKIP_SECONDS = 5;
+const KEPT_SECONDS = 12; // of frames, on either side of the clock
+
+/** One show: its screen, and the seconds of it that have been fetched. */
+class Reel {
+  #seconds = new Map();
+  #fetching = false;
+  #failure = "";
+
+  constructor(show, signal) {
+    Object.assign(this, { show, signal, length: show.seconds, result: "" });
+    this.stage = new Stage(show.teams.map((team) => team.name).join(" against "));
+    this.stage.backdrop = show.backdrop;
+    const caption = h("figcaption");
+    this.score = live(caption, (scores) =>
+      show.teams.map(({ name, colour }, team) =>
+        h("span.team", {}, dot(colour), h("span.name", {}, name), h("b", {}, scores[team])),
+      ),
+    );
+    this.score(show.teams.map(() => 0));
+    this.element = h("figure", {}, caption, this.stage.element);
+    this.element.style.setProperty("--shape", this.stage.shape);
+  }
+
+  has = (time) => this.#seconds.has(Math.floor(Math.min(time, this.length)));
+
+  paint(time) {
+    const at = Math.min(time, this.length) * this.show.rate;
+    const [frame, next] = [this.#frame(Math.floor(at)), this.#frame(Math.floor(at) + 1)];
+    const state = !frame ? "Loading…" : time >= this.length ? this.result : "";
+    this.stage.say(this.#failure || state);
+    if (!frame) return;
+    this.stage.paint(next ? between(frame.shapes, next.shapes, at % 1) : frame.shapes);
+    this.score(frame.scores);
+  }
+
+  /** Asks for the first second that is missing, of the `ahead` that follow `time`. */
+  async fetch(time, ahead) {
+    const last = Math.floor(Math.min(time + ahead, this.length));
+    let second = Math.floor(Math.min(time, this.length));
+    while (this.#seconds.has(second)) second++;
+    if (second > last || this.#fetching || this.#failure) return;
+    this.#fetching = true;
+    try {
+      const part = await call(`/page/shows/${this.show.id}/${second}`, { signal: this.signal });
+      Object.assign(this, { length: part.seconds, result: part.result });
+      if (part.frames.length) this.#seconds.set(second, part.frames); // else it is being played
+    } catch (error) {
+      this.#failure = "Stopped";
+      complain(error);
+    }
+    for (const held of this.#seconds.keys()) {
+      if (Math.abs(held - second) > KEPT_SECONDS) this.#seconds.delete(held);
+    }
+    this.#fetching = false;
+  }
+
+  #frame(index) {
+    const frames = this.#seconds.get(Math.floor(index / this.show.rate));
+    return frames?.[Math.min(index % this.show.rate, frames.length - 1)];
+  }
+}
+
+async function open(wish, signal) {
+  // Never cut short: a show whose id is not heard cannot be closed.
+  const show = await call("/page/shows", { method: "POST", query: wish });
+  const close = () =>
+    call(`/page/shows/${show.id}`, { method: "DELETE", keepalive: true, quiet: true }).catch(
+      () => {},
+    );
+  if (signal.aborted) close();
+  signal.throwIfAborted();
+  signal.addEventListener("abort", close);
+  addEventListener("pagehide", close, { signal });
+  return new Reel(show, signal);
+}
+
+export class Cinema {
+  #reels = [];
+  #showing = new AbortController();
+  #time = 0;
+  #playing = true;
+
+  constructor(signal, onEnd = () => {}) {
+    const button = (label, title, onclick) => h("button", { title, onclick }, label);
+    this.toggle = button("Pause", "Space", () => this.#toggle());
+    this.toggle.classList.add("primary", "toggle");
+    const oninput = () => this.#seek(this.slider.valueAsNumber);
+    this.slider = h("input", { type: "range", step: "any", "aria-label": "Time", oninput });
+    this.clock = h("span.clock");
+    this.speed = speedSelect(SPEEDS, null);
+    this.screens = h("div.screens");
+    this.controls = h(
+      "div.transport",
+      { hidden: true },
+      this.toggle,
+      button(`−${SKIP_SECONDS} s`, "Left arrow", () => this.#seek(this.#time - SKIP_SECONDS)),
+      button(`+${SKIP_SECONDS} s`, "Right arrow", () => this.#seek(this.#time + SKIP_SECONDS)),
+      [this.slider, this.clock, this.speed],
+    );
+    this.element = h("div.cinema", {}, this.screens, this.controls);
+    this.signal = signal;
+    signal.addEventListener("abort", () => this.#showing.abort());
+    addEventListener("keydown", (event) => this.#press(event), { signal });
+    let last = 0;
+    animate(signal, (now) => {
+      if (this.#reels.length) this.#advance(Math.min(now - last, 250) / 1000, onEnd);
+      last = now;
+    });
+  }
+
+  /** Starts the shows that `wishes` name, in place of the last ones. */
+  async play(wishes) {
+    this.signal.throwIfAborted();
+    this.#showing.abort();
+    const { signal } = (this.#showing = new AbortController());
+    this.#reels.forEach((reel) => reel.stage.say("Loading…"));
+    if (!this.#reels.length) {
+      const words = "Setting up. A game's very first match waits for its rules to compile.";
+      this.screens.replaceChildren(h("div.empty.waiting", { role: "status" }, words));
+    }
+    this.#reels = [];
+    try {
+      this.#reels = await Promise.all(wishes.map((wish) => open(wish, signal)));
+    } finally {
+      if (!signal.aborted) {
+        this.screens.replaceChildren(...this.#reels.map((reel) => reel.element));
+        this.controls.hidden = !this.#reels.length;
+        if (!this.#reels.length) this.#showing.abort();
+      }
+    }
+    [this.#time, this.#playing] = [0, true];
+  }
+
+  get ended() {
+    return this.#time >= this.#length;
+  }
+
+  get #length() {
+    return Math.max(0, ...this.#reels.map((reel) => reel.length));
+  }
+
+  #advance(seconds, onEnd) {
+    const speed = Number(this.speed.value);
+    const next = Math.min(this.#time + seconds * speed, this.#length);
+    if (this.#playing && this.#reels.every((reel) => reel.has(next))) {
+      this.#time = next;
+      this.#playing = next < this.#length;
+      if (!this.#playing) onEnd();
+    }
+    this.#seek(this.#time); // a match may turn out shorter than its limit
+    for (const reel of this.#reels) {
+      reel.fetch(this.#time, 1 + speed);
+      reel.paint(this.#time);
+    }
+    const reading = `${clock(this.#time)} / ${clock(this.#length)}`;
+    const verb = this.#playing ? "Pause" : "Play";
+    Object.assign(this.slider, { max: this.#length, value: this.#time });
+    if (this.toggle.textContent !== verb) this.toggle.textContent = verb;
+    if (this.clock.textContent !== reading) {
+      this.clock.textContent = this.slider.ariaValueText = reading;
+    }
+  }
+
+  #seek(time) {
+    this.#time = Math.max(0, Math.min(time, this.#length));
+  }
+
+  #toggle() {
+    if (this.ended) this.#time = 0;
+    this.#playing = !this.#playing;
+  }
+
+  #step(frames) {
+    this.#playing = false;
+    this.#seek(this.#time + frames / this.#reels[0].show.rate);
+  }
+
+  #press(event) {
+    const { target, key } = event;
+    const taken = key === " " ? "button, select, dialog *" : "select, input:not([type=range])";
+    if (!this.#reels.length || target.matches(taken)) return;
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const act = {
+      " ": () => this.#toggle(),
+      ArrowLeft: () => this.#seek(this.#time - SKIP_SECONDS),
+      ArrowRight: () => this.#seek(this.#time + SKIP_SECONDS),
+      Home: () => this.#seek(0),
+      ",": () => this.#step(-1),
+      ".": () => this.#step(1),
+    }[key];
+    if (!act) return;
+    event.preventDefault();
+    act();
+  }
+}

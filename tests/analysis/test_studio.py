@@ -1,0 +1,97 @@
+import json
+
+import pytest
+
+from sparring.agents.agent import FINE_TUNED, champion_path, model_path
+from sparring.analysis.studio import shows as showing
+from sparring.analysis.studio.library import Library
+from sparring.analysis.studio.shows import Full, Shows
+from sparring.errors import SparringError
+from sparring.model.weights import save_policy
+
+MATCH = {"team1": "expert", "team2": "random", "seed": "3"}
+
+
+@pytest.fixture
+def library(tmp_path, environment, maps):  # `maps` sorts these among the tests that simulate
+    return Library(tmp_path, "towerfall", environment)
+
+
+def watch(shows, key, second):
+    while not (part := shows.frames({"id": key, "second": str(second)}))["frames"]:
+        pass
+    return part
+
+
+def test_two_sides_share_their_map_and_start_and_a_seed_repeats(library):
+    shows = Shows(library)
+    left, again, right, other = (
+        shows.open(MATCH | change) for change in ({}, {}, {"team1": "chaser"}, {"seed": "4"})
+    )
+    assert left["backdrop"] == right["backdrop"] != other["backdrop"]
+    assert [team["name"] for team in right["teams"]] == ["chaser", "random"]
+    starts = [watch(shows, each["id"], 0)["frames"][0]["shapes"] for each in (left, right)]
+    places = [[shape[1:3] for shape in shapes if shape[0] == "label"] for shapes in starts]
+    assert places[0] == places[1] and len(places[0]) >= 2
+    middle = watch(shows, left["id"], 2)
+    assert len(middle["frames"]) == left["rate"] and middle == watch(shows, again["id"], 2)
+    assert middle != watch(shows, right["id"], 2)
+    end = watch(shows, left["id"], 4)
+    ours, theirs = end["frames"][-1]["scores"]
+    winner = "expert" if ours > theirs else "random"
+    assert (end["seconds"], len(end["frames"])) == (4, 1)
+    assert end["result"] == ("A draw" if ours == theirs else f"Winner: {winner}")
+
+
+def test_shows_are_limited_and_the_idlest_gives_way(library, monkeypatch):
+    monkeypatch.setattr(showing, "MAX_SHOWS", 2)
+    monkeypatch.setattr(showing, "IDLE_SECONDS", 1e6)
+    shows = Shows(library)
+    first, second = shows.open(MATCH), shows.open(MATCH)
+    with pytest.raises(Full, match="At most 2 matches"):
+        shows.open(MATCH)
+    shows.close(second)
+    second = shows.open(MATCH)
+    watch(shows, first["id"], 0)
+    monkeypatch.setattr(showing, "IDLE_SECONDS", 0)
+    shows.open(MATCH)
+    watch(shows, first["id"], 0)
+    with pytest.raises(SparringError, match="was closed"):
+        watch(shows, second["id"], 0)
+
+
+def test_a_name_is_never_a_path(library, game, tmp_path):
+    (tmp_path / "runs/a").mkdir(parents=True)
+    (tmp_path / "runs/a/config.yaml").write_text("game: towerfall")
+    (tmp_path / "replays").mkdir()
+    (tmp_path / "b.replay").touch()
+    for change, words in (
+        ({"team1": str(champion_path(game.spec))}, "no level or generation"),
+        ({"run": str(tmp_path / "runs/a")}, "no run called"),
+        ({"run": "../runs/a"}, "no run called"),
+        ({"run": "a"}, "no weights yet"),
+        ({"replay": "../b"}, "no replay called"),
+        ({"game": "../chess"}, "is unknown"),
+        ({"seed": "nan"}, "whole number"),
+        ({"seed": "-1"}, "out of range"),
+    ):
+        with pytest.raises(SparringError, match=words):
+            Shows(library).open(MATCH | change)
+
+
+def test_a_run_plays_its_newest_weights_in_its_own_kind_of_match(
+    library, model, provenance, tmp_path
+):
+    folder = tmp_path / "runs/a"
+    folder.mkdir(parents=True)
+    settings = {"game": "towerfall", "environment": {"max_ships": 3, "match_seconds": 2}}
+    (folder / "config.yaml").write_text(json.dumps(settings))
+    (folder / "metrics.jsonl").write_text('{"stage": "league", "step": 5, "elo": 900}\nnot\n')
+    run = library.run({"name": "a"})
+    assert not run["has_weights"] and "damaged lines" in run["problems"][0]
+    assert run["curves"] == [{"title": "Elo", "is_share": False, "steps": [5], "values": [900]}]
+    for steps in (1000, 2000):
+        save_policy(model, model_path(tmp_path, "towerfall", FINE_TUNED, "a"), provenance, steps)
+        show = Shows(library).open({"run": "a", "team2": "chaser"})
+        names = [team["name"] for team in show["teams"]]
+        assert (names, show["seconds"]) == ([f"PPO step {steps:,}", "chaser", "chaser"], 2)

@@ -1,0 +1,257 @@
+"""The page in a real Chromium, on one `mode=serve` that has a secret."""
+
+import json
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import psutil
+import pytest
+
+from sparring.agents.agent import FINE_TUNED, model_path
+from sparring.agents.registry import PROMOTED, Registry
+from sparring.games.registry import load_game
+from sparring.live.guard import SECRET_HEADER
+from sparring.model.weights import save_policy
+from sparring.replays.replay import Replay
+from sparring.replays.storage import load_replay, save_replay
+
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH"),
+]
+
+MAIN = Path(__file__).parents[2] / "main.py"
+SECRET, MARKUP = "hush", "<img src=x>&amp;"
+# Notes the player's states and shots as the wire has them, and where labels are painted.
+SPY = """
+Object.assign(window, { states: [], targets: [], arrows: 0 });
+window.WebSocket = class extends WebSocket {
+  constructor(address) {
+    super(address);
+    this.addEventListener("message", ({ data }) => {
+      const { objectStates, events } = JSON.parse(data).payload ?? {};
+      states.push(...Object.values(objectStates ?? {}).filter((each) => each?.name));
+      arrows += events?.filter((event) => event.type === "object_created").length ?? 0;
+    });
+  }
+  send(text) {
+    const { type, payload } = JSON.parse(text);
+    if (type === "Click" && !payload.isDown) targets.push([payload.x, payload.y]);
+    super.send(text);
+  }
+};
+window.labels = {};
+const { fillText } = CanvasRenderingContext2D.prototype;
+CanvasRenderingContext2D.prototype.fillText = function (text, x, y) {
+  labels[text] = x;
+  fillText.call(this, text, x, y);
+};
+"""
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    out = tmp_path_factory.mktemp("out")
+    settings = "serve.port=0", "serve.bot_port=0", f"serve.secret={SECRET}", f"out={out}"
+    command = [sys.executable, MAIN, "mode=serve", "environment.match_seconds=3", *settings]
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
+    ) as process:
+        try:
+            found = (re.search(r"the server is at (\S+)", line) for line in process.stdout)
+            yield SimpleNamespace(url=next(filter(None, found))[1], out=out, pid=process.pid)
+            children = psutil.Process(process.pid).children()
+        finally:
+            process.terminate()
+        assert not re.search("Traceback|playerToken", process.stdout.read())
+    assert not any(child.is_running() for child in children)
+
+
+@pytest.fixture
+def page(tab, site):
+    """It knows the secret. Afterwards, it must have kept to its own server and its policy."""
+    blocked = []
+    tab.on("console", lambda line: "Content Security Policy" in line.text and blocked.append(line))
+    tab.set_viewport_size({"width": 900, "height": 500})  # painting is slow without a GPU
+    tab.add_init_script(f"sessionStorage.secret = '{SECRET}'; {SPY}")
+    yield tab
+    assert not blocked and not tab.locator("main img").count()
+    assert all(address.startswith(site.url) for address in tab.addresses)
+
+
+def until(page, condition):
+    page.wait_for_function(f"() => {condition}", polling=50)
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def create_room(page, site, opponent):
+    page.goto(site.url)
+    page.get_by_label("Your name").fill(MARKUP)
+    page.get_by_label("Opponent").select_option(opponent)
+    press(page, "Create a room and play")
+    until(page, f"labels['{MARKUP}'] !== undefined")
+
+
+def test_the_lists_say_when_they_are_empty(page, site):
+    for view, words in (("play", "No rooms"), ("replays", "No replays"), ("runs", "No runs")):
+        page.goto(f"{site.url}/#/{view}")
+        page.get_by_text(words).wait_for()
+    page.goto(f"{site.url}/#/replays?name=../x")
+    page.get_by_text("There is no replay called '../x'").wait_for()
+
+
+def test_a_person_runs_jumps_shoots_and_saves_the_replay(page, site):
+    create_room(page, site, "nobody")
+    page.get_by_text(f"{MARKUP}'s room").wait_for()
+    for key, sign in (("d", 1), ("a", -1)):
+        page.keyboard.down(key)
+        until(page, f"states.some(state => state.dx === {300 * sign})")
+        page.keyboard.up(key)
+    until(page, "states.at(-1).dx === 0")
+    until(page, f"(labels['{MARKUP}'] - states.at(-1).x + 880.5) % 880 < 1")  # it wraps
+    with page.expect_response("**/reset"):  # it may have run off the edge
+        press(page, "Restart")
+    page.keyboard.press("w")
+    until(page, "states.some(state => state.dy < -50)")
+
+    page.locator("canvas").hover(position={"x": 15, "y": 15})  # left of every spawn point
+    page.mouse.down()
+    until(page, "states.slice(-25).every(state => state.sht && state.dir < -1.6)")
+    page.mouse.up()
+    until(page, "arrows === 1 && !states.at(-1).sht")
+    page.keyboard.press("ArrowRight")
+    page.keyboard.down("Space")
+    until(page, "states.at(-1).sht")
+    until(page, "states.at(-1).dir === 0")
+    page.keyboard.up("Space")
+    until(page, "arrows === 2")
+
+    press(page, "Save replay")
+    name = page.locator("[role=status] a").inner_text()
+    replay = load_replay(site.out / "replays" / f"{name}.replay")
+    assert replay.names == [MARKUP] and any(each.projectiles.any() for each in replay.moments)
+    (left, up), (right, _) = page.evaluate("targets")
+    assert left < 0 and up < 0 and right > 1000
+
+
+def test_bots_come_change_and_go_and_a_guest_watches(page, site, browser):
+    create_room(page, site, "champion")
+    with page.expect_response(lambda reply: reply.request.method == "PATCH") as change:
+        page.get_by_label("Level of Ash").select_option("beginner")
+    assert change.value.json()["level"] == "beginner"
+    page.get_by_label("Bot to add").select_option("chaser")
+    press(page, "Add bot")
+    assert page.get_by_label("Level of Birch").input_value() == "chaser"
+    press(page, "Remove Ash")
+    page.get_by_label("Level of Ash").wait_for(state="detached")
+    with page.expect_response("**/speed"):
+        page.get_by_label("Speed").select_option("0.5")
+    page.reload()
+    page.get_by_label("Level of Birch").wait_for()
+    assert page.locator(".players .name").all_inner_texts() == [MARKUP, "Birch"]
+
+    with browser.new_context(viewport=page.viewport_size) as strangers:
+        strangers.set_default_timeout(180_000)
+        guest = strangers.new_page()
+        guest.goto(f"{site.url}/{page.get_by_text('Invite link').get_attribute('href')}")
+        guest.get_by_text("This list needs the secret").wait_for()
+        password = guest.get_by_label("Password").input_value()
+        guest.get_by_label("Password").fill("?")
+        press(guest, "Watch")
+        guest.get_by_text("invalid room password").wait_for()
+        guest.get_by_label("Password").fill(password)
+        press(guest, "Watch")
+        guest.get_by_text("Watching: Player").wait_for()
+        assert guest.get_by_label("Speed").input_value() == "0.5"
+        page.get_by_text("Leave").click()
+        until(guest, "document.querySelectorAll('.players li').length === 1")
+        guest.get_by_text("Leave").click()
+        guest.get_by_text("Play towerfall").wait_for()
+
+
+def test_a_replay_of_the_other_game_pauses_and_rewinds(page, site):
+    game = load_game("dogfight")
+    maps = game.maps(game.default_environment(), 0, held_out=True)
+    replay, spec = Replay(game, maps.documents()[0], [MARKUP, "b"]), game.spec
+    for second in range(9):
+        players = [[100, 200, 0, 0] + [1] * (len(spec.player_fields) - 4)] * 2
+        replay.add(second, players, [[0] * len(spec.projectile_fields)], [second, 0])
+    replay.results = [1, -1]
+    save_replay(replay, site.out / "replays" / f"{MARKUP}.replay")
+    (site.out / "replays/torn.replay").write_text("torn")
+    page.goto(f"{site.url}/#/replays")
+    page.get_by_text("torn.replay is not a replay").wait_for()
+    page.get_by_role("link", name=MARKUP).click()
+    page.get_by_label("Speed").select_option("4")
+    page.get_by_text(f"Winner: {MARKUP}").wait_for()
+    page.locator("main").focus()
+    for key, score in (("ArrowLeft", 3), (",", 2), ("Home", 0)):
+        page.keyboard.press(key)
+        until(page, f"document.querySelector('.team b').textContent === '{score}'")
+    page.keyboard.press("Space")
+    page.get_by_text("0:08 / 0:08").wait_for()
+
+
+def test_a_run_shows_new_weights_and_curves_as_they_come(page, site, model, provenance):
+    def train(steps, rate):
+        save_policy(model, model_path(site.out, "towerfall", FINE_TUNED, MARKUP), provenance, steps)
+        with (folder / "metrics.jsonl").open("a") as log:
+            print(json.dumps({"stage": "ppo", "step": steps, "win_rate_vs_chaser": rate}), file=log)
+
+    (folder := site.out / "runs" / MARKUP).mkdir(parents=True)
+    (folder / "config.yaml").write_text("{game: towerfall, environment: {match_seconds: 1}}")
+    train(1000, 0.25)
+    page.goto(f"{site.url}/#/runs")
+    page.get_by_role("link", name=MARKUP).click()
+    page.locator(".team", has_text="PPO step 1,000").wait_for()
+    train(2000, 0.75)
+    page.locator(".team", has_text="PPO step 2,000").wait_for()
+    page.get_by_label("win rate against chaser, from 25% to 75%").wait_for()
+
+
+def test_two_agents_play_side_by_side_and_outlive_their_process(page, site, model, provenance):
+    facts = {"run": "a", "number": 0, "parent": None, "steps": 1, "results": ()}
+    Registry(site.out, model.spec).add(model, provenance, verdict=PROMOTED, **facts)
+    page.goto(f"{site.url}/#/compare")
+    page.get_by_text("0:03 / 0:03").wait_for()
+    names = ["champion", "expert", "ppo_gen_000", "expert"]
+    assert page.locator(".team .name").all_inner_texts() == names
+
+    children = psutil.Process(site.pid).children()
+    (studio,) = (child for child in children if "sparring.analysis.studio" in child.cmdline())
+    studio.kill()
+    page.reload()
+    page.locator(".failure, .screens").wait_for()
+    page.goto(f"{site.url}/#/compare?left=chaser&right=random&opponent=each+other")
+    page.locator(".team", has_text="random").wait_for()
+    assert page.locator(".team .name").all_inner_texts() == ["chaser", "random"]
+
+
+def test_the_secret_is_asked_for_and_a_foreign_page_gets_nothing(tab, site):
+    tab.goto(f"{site.url}/#/runs")
+    for title, secret in (("This server has a secret", "wrong"), ("is not the secret", SECRET)):
+        tab.get_by_text(title).wait_for()
+        tab.locator("dialog input").fill(secret)
+        tab.keyboard.press("Enter")
+    tab.get_by_role("heading", name="Runs").wait_for()
+
+    reads = "rooms", "agents", "replays", "runs", "runs/a", "shows/a/0"
+    others = ("POST", "shows"), ("DELETE", "shows/a"), ("POST", "rooms/a/replay")
+    foreign = {SECRET_HEADER: SECRET, "Origin": "http://localhost:1"}
+    for method, path in (*(("GET", path) for path in reads), *others):
+        for headers, status in (({}, 401), (foreign, 403)):
+            reply = tab.request.fetch(f"{site.url}/page/{path}", method=method, headers=headers)
+            assert reply.status == status, path
+
+    # The same server by another name is another origin.
+    tab.goto(site.url.replace("127.0.0.1", "localhost") + "/health")
+    read = "([url, headers]) => fetch(url, {headers}).then(() => 'read', () => 'refused')"
+    assert tab.evaluate(read, [f"{site.url}/api/maps", {}]) == "read"
+    assert tab.evaluate(read, [f"{site.url}/page/runs", {SECRET_HEADER: SECRET}]) == "refused"
