@@ -39,7 +39,7 @@ window.WebSocket = class extends WebSocket {
     });
   }
   send(text) {
-    const { type, payload } = JSON.parse(text);
+    const { type, payload } = this.url.endsWith("/ws") ? JSON.parse(text) : {};
     if (type === "Click" && !payload.isDown) targets.push([payload.x, payload.y]);
     super.send(text);
   }
@@ -249,6 +249,16 @@ def test_the_secret_is_asked_for_and_a_foreign_page_gets_nothing(tab, site):
         for headers, status in (({}, 401), (foreign, 403)):
             reply = tab.request.fetch(f"{site.url}/page/{path}", method=method, headers=headers)
             assert reply.status == status, path
+
+    body = {"playerName": "a", "roomName": "r", "mapType": "default"}
+    ours, theirs = (tab.request.post(f"{site.url}/api/createGame", data=body).json() for _ in "ab")
+    look = """([room, token]) => new Promise((resolve) => {
+      const socket = new WebSocket(`ws://${location.host}/page/rooms/${room}/screen`);
+      socket.onopen = () => socket.send(token);
+      socket.onmessage = ({ data }) => resolve(JSON.parse(data));
+    })"""
+    assert "backdrop" in tab.evaluate(look, [ours["roomId"], ours["playerToken"]])
+    assert "not authorized" in tab.evaluate(look, [theirs["roomId"], ours["playerToken"]])["error"]
 
     # The same server by another name is another origin.
     tab.goto(site.url.replace("127.0.0.1", "localhost") + "/health")

@@ -54,8 +54,12 @@ class Screens:
         )
         await socket.prepare(request)  # first, since a page cannot read a refused handshake
         try:
-            room, member = admit(self._arena, request)
+            # The token is the first message: a browser would log it as part of an address.
+            headers = {"X-Player-Token": await socket.receive_str(timeout=GRACE_SECONDS)}
+            room, member = admit(self._arena, request.clone(headers=headers))
             audience = self._audience(room, member)
+        except (TimeoutError, TypeError):  # nothing came, or no text
+            return socket
         except Refusal as refusal:
             await socket.send_json({"error": str(refusal)})
             return socket
@@ -63,7 +67,7 @@ class Screens:
         sender = asyncio.create_task(_send(socket, room, screen))
         self._wanted.set()
         try:
-            await socket.receive()  # a page says nothing here, so whatever comes ends it
+            await socket.receive()  # a page says no more, so whatever comes ends it
         finally:
             sender.cancel()
             del audience.screens[socket]

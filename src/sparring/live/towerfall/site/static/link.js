@@ -57,12 +57,12 @@ export class Link {
       if (payload.objectStates?.[playerId]) this.on.me(payload.objectStates[playerId]);
     });
     this.#wire.onopen = () => this.send("RejoinGame", { roomId, playerId, playerToken });
-    const path = `/page/rooms/${roomId}/screen?${new URLSearchParams({ playerToken })}`;
-    const screen = connect(path, signal, (message) => {
+    const screen = connect(`/page/rooms/${roomId}/screen`, signal, (message) => {
       if (message.error) end(message.error);
       else if (message.backdrop) this.on.backdrop(message.backdrop);
       else this.#take(message);
     });
+    screen.onopen = () => screen.send(playerToken);
     const retry = async () => {
       if (++this.#failures > ATTEMPTS) return end(UNREACHABLE);
       attempt.abort();

@@ -2,7 +2,7 @@
 
 import { call } from "./api.js";
 import { Controls } from "./controls.js";
-import { action, animate, code, complain, empty, fill, h, speedSelect } from "./dom.js";
+import { action, animate, code, complain, empty, fill, forgive, h, speedSelect } from "./dom.js";
 import { Link } from "./link.js";
 import { Roster } from "./roster.js";
 import { Stage } from "./stage.js";
@@ -33,6 +33,7 @@ export async function room(view, _, left) {
     lost: () => stage.say("Reconnecting…"),
     ended(words) {
       leave();
+      forgive();
       const back = h("a", { href: "#/play" }, "Back to the rooms");
       fill(view, h("div.card.failure", { role: "alert" }, empty(words, back)));
     },
