@@ -177,3 +177,17 @@ def test_a_pickle_is_refused_unread(game, tmp_path, name):
         with pytest.raises(SparringError, match=r"a pickle .* never read"):
             load_agent(str(tmp_path / name), game.spec, tmp_path)
     assert not (tmp_path / "unpickled").exists()
+
+
+def test_a_network_of_combinations_tells_each_head_its_own_probabilities(game, linear):
+    spec, told, table = game.spec, [], torch.as_tensor(combinations(game.spec))
+    torch.manual_seed(0)
+    seen, weights = noise(spec, 1, 2), 0.1 * torch.randn(len(flat_features(spec)), len(table))
+    player = load_onnx(linear(weights.numpy()), spec)
+    player.listener = lambda *both: told.extend(both)
+    player.choose(seen, torch.tensor([True]), (), torch.Generator())
+    shares = (flat_observation(seen)[0, 1] @ weights).softmax(0)
+    by_head = told[0][0, 1].split([head.size for head in spec.heads])
+    for logits, choices in zip(by_head, table.long().t(), strict=True):
+        torch.testing.assert_close(logits.softmax(0), choices.bincount(shares), atol=1e-4, rtol=0)
+    assert told[1] is None

@@ -26,6 +26,6 @@ def test_each_shape_lands_where_the_frame_puts_it(shape):
 
 
 def test_colours_blend_and_any_name_can_be_written():
-    names = [Label(70, 20, text, "#ffffff") for text in ("", "$x^$", "a\nb\0", "名前" * 999)]
+    names = [Label(70, 20, text, "#ffffff") for text in ("", "$x^$", "a\nb\0\ud800", "名前" * 999)]
     picture = Painter(BACKDROP).paint([Box(-10, -20, 10, 10, "#ffffff80"), *names])
     assert picture[5, 5].tolist() == pytest.approx([128, 128, 160], abs=1)

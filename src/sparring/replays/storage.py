@@ -5,8 +5,8 @@ transposed, which puts alike ones side by side for gzip.
 """
 
 import gzip
-import itertools
 import json
+import secrets
 import time
 import zlib
 from collections.abc import Iterator
@@ -27,19 +27,15 @@ LARGEST_NUMBER = 1e7
 HEADER: dict[str, type] = {"game": str, "map": str, "source": str, "names": list, "scores": list}
 HEADER |= {"moments": int, "slots": int, "player_fields": list, "projectile_fields": list}
 
-_numbers = itertools.count(1)
-
 
 def replay_folder(out: Path) -> Path:
     return out / "replays"
 
 
 def new_replay_path(out: Path, game: str) -> Path:
-    """A name that is free, and begins with the time."""
-    while True:
-        name = f"{time.strftime('%Y%m%d-%H%M%S')}-{game}-{next(_numbers):03d}{SUFFIX}"
-        if not (path := replay_folder(out) / name).exists():
-            return path
+    """A name that begins with the time, and that no other process will choose."""
+    name = f"{time.strftime('%Y%m%d-%H%M%S', time.gmtime())}-{game}-{secrets.token_hex(3)}{SUFFIX}"
+    return replay_folder(out) / name
 
 
 def list_replays(out: Path) -> list[Path]:

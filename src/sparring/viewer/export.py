@@ -20,7 +20,7 @@ from sparring.viewer.scene import Scene
 HEIGHT, FPS = {".gif": 400, ".mp4": 720}, {".gif": 25, ".mp4": 60}  # the defaults
 BAR_SHARE, GAP, WIDEST = 0.08, 4, 3  # of the height; pixels between scenes; width over height
 VERDICT_SECONDS = 1.5  # for which a video stays on the end of a match
-PALETTE_FRAMES = 12
+PALETTE_FRAMES, MOST_FRAMES = 12, 500_000
 
 
 def export(replays: Sequence[Replay], path: Path, config: ReplayConfig) -> Stage[None]:
@@ -33,6 +33,10 @@ def export(replays: Sequence[Replay], path: Path, config: ReplayConfig) -> Stage
         seconds = min(config.seconds or math.inf, length + VERDICT_SECONDS - config.start)
         film = Film(replays, config.height or HEIGHT[suffix])
         fps = config.fps or FPS[suffix]
+        if seconds * fps > MOST_FRAMES:
+            raise SparringError(
+                f"{path} would have over {MOST_FRAMES:,} frames: set replay.seconds"
+            )
         times = [config.start + frame / fps for frame in range(max(round(seconds * fps), 1))]
         yield from _write_video(film, times, fps, path)
         return

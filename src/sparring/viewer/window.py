@@ -10,7 +10,7 @@ from pathlib import Path
 
 from sparring.errors import SparringError
 from sparring.games.controls import BUTTON, Hands
-from sparring.games.view import Box, Disc, Line, Point, Rectangle, Shape, faded, placed
+from sparring.games.view import Box, Disc, Label, Line, Point, Rectangle, Shape, faded, placed
 from sparring.replays.replay import Replay
 from sparring.viewer import hud
 from sparring.viewer.bouts import HUMAN_SEAT, Bout
@@ -83,7 +83,7 @@ class Window:
         while self.open and not self._skipped and stayed < seconds:
             elapsed = self._frame()
             waiting = self.playhead.starved and not (self.playhead.paused or self._help)
-            stayed = stayed + elapsed * self.playhead.speed if waiting else 0
+            stayed = stayed + elapsed * max(self.playhead.speed, 1) if waiting else 0
 
     def hands(self) -> Hands:
         """What has been done since it was last asked."""
@@ -204,11 +204,14 @@ class Window:
         self._notice, self._notice_until = text, time.monotonic() + NOTICE_SECONDS
 
     def _shown_seat(self) -> int:
-        """Until the user picks one, the first that has probabilities."""
+        """Until the user picks one, the first that has probabilities and is still in the match."""
         if self._seat >= 0 or self._bout is None:
             return max(self._seat, 0)
         latest = enumerate(self._bout.thoughts.get(self._bout.decisions - 1, ()))
-        return next((seat for seat, each in latest if each and each.logits_L is not None), 0)
+        neural = [seat for seat, each in latest if each and each.logits_L is not None]
+        replay, view = self._replay, self._replay.view
+        alive_S = view.alive(replay.moments[replay.index_at(self.playhead.seconds)].players)
+        return min(neural, key=lambda seat: not (view.respawns or alive_S[seat]), default=0)
 
     def _time_at(self, share: float) -> float:
         start = self._replay.start
@@ -245,10 +248,8 @@ class Window:
             self.canvas.paint(hud.card(rows, self._arena), self._within(self._arena))
         elif self._countdown > 0:
             left, top, width, height = self._scene.camera.area
-            count = hud.banner(
-                str(math.ceil(self._countdown)), hud.ACCENT, (left, top, width, height / 2)
-            )
-            self.canvas.paint(count)
+            count = str(math.ceil(self._countdown))
+            self.canvas.paint([Label(left + width / 2, top + height / 4, count, hud.ACCENT, 96)])
 
     def _markers(self, aims: dict[int, Point]) -> list[Shape]:
         """A ring round the person's player or the panel's, and the line of a person's aim."""

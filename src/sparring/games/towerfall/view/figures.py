@@ -47,7 +47,7 @@ def archer(player: list[float], angle: float, colour: str, name: str) -> Figure:
         Line([(x + look_x + side, y + look_y - 2) for side in (-4, 4)], INK, 16),
         *(Disc(x + 1.4 * look_x + side, y + 1.4 * look_y - 2, 2.6, STEEL) for side in (-4.5, 4.5)),
     ]
-    charge = min(player[s.CHARGE] / float(s.FULL_CHARGE), 1)
+    charge = min(max(player[s.CHARGE] / float(s.FULL_CHARGE), 0), 1)
     bow = placed(BOW, x, y, angle)
     if player[s.DRAWING]:
         nock, point = placed([(14 - 12 * charge, 0), (42 - 12 * charge, 0)], x, y, angle)
