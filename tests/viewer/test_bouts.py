@@ -75,6 +75,10 @@ def test_the_world_model_plays_without_the_simulator_and_as_it_forecast(fixture,
     assert np.abs(foreseen[1] - bout.replay.moments[1].players)[:, :2].max() < 50
     assert not np.array_equal(foreseen[0], foreseen[-1])
     assert bout.forecaster.draw(0, bout.replay.backdrop.frame)
+    while bout.forecaster.newest == 0:
+        bout.forecaster.work()
+    start, foreseen = bout.forecaster.forecasts[-1]
+    assert start == bout.replay.end and np.array_equal(foreseen[0], bout.replay.moments[1].players)
 
 
 def test_a_single_step_plays_exactly_one_decision(fixture):

@@ -45,11 +45,11 @@ class Controls:
         """A choice for each head."""
         for index, (keys, head) in enumerate(zip(self._keys, self._heads, strict=True)):
             if head.size > 3 and keys:
-                turn = (keys[1] in hands.pressed) - (keys[0] in hands.pressed)
-                self._choices[index] = (self._choices[index] + turn) % head.size
+                down, up = (key in hands.pressed for key in keys)
+                self._choices[index] = (self._choices[index] + up - down) % head.size
             else:
-                down = [choice for choice, key in enumerate(keys, 1) if key in hands.held]
-                self._choices[index] = min(down[0], head.size - 1) if len(down) == 1 else 0
+                held = [choice for choice, key in enumerate(keys, 1) if key in hands.held]
+                self._choices[index] = min(held[0], head.size - 1) if len(held) == 1 else 0
         return list(self._choices)
 
     def exact_aim(

@@ -52,7 +52,7 @@ class Imagination:
         """MSH: what the model itself would do in each seat."""
         logits_MSL, _ = self._model.heads(self._latents_MSD, self.observation.private)
         chosen_NH = Choices(logits_MSL.flatten(0, 1), self._model.spec.heads).likeliest()
-        return chosen_NH.unflatten(0, logits_MSL.shape[:2]).int()
+        return torch.unflatten(chosen_NH, 0, logits_MSL.shape[:2]).int()
 
     @torch.no_grad()
     def step(self, actions_MSH: Tensor) -> None:

@@ -27,6 +27,7 @@ from sparring.model.imagination import Imagination
 from sparring.model.world_model import WorldModel
 
 HORIZON_SECONDS, MOST_STEPS = 1.2, 20
+MOST_UNSEEN = 2  # states; the model's memory goes without older ones that it had no time for
 KEPT = 1000  # forecasts, for rewinding
 
 
@@ -41,13 +42,13 @@ class Forecaster:
         self._view, self._period = game.view(), game.spec.decision_seconds
         self._steps = min(max(round(HORIZON_SECONDS / self._period), 1), MOST_STEPS)
         self._now = 0.0
+        self._unseen: deque[tuple[float, Snapshot]] = deque(maxlen=MOST_UNSEEN)
         self.forecasts: deque[Forecast] = deque(maxlen=KEPT)
         self._work = self._forecast()
 
     def see(self, seconds: float, snapshot: Snapshot) -> None:
-        """Tell the model each true state in turn."""
-        self._now = seconds
-        self._present.see(snapshot)
+        """Give each true state in turn. Only `work` looks, so hidden paths cost next to nothing."""
+        self._unseen.append((seconds, Snapshot._make(part.clone() for part in snapshot)))
 
     @property
     def newest(self) -> float | None:
@@ -56,6 +57,9 @@ class Forecaster:
 
     def work(self) -> None:
         """Take one step, unless the newest state has its forecast."""
+        if self._unseen:
+            self._now, snapshot = self._unseen.popleft()
+            self._present.see(snapshot)
         next(self._work)
 
     def draw(self, seconds: float, frame: Rectangle) -> list[Shape]:

@@ -39,6 +39,8 @@ def find_display() -> None:
     named = asked or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     if sys.platform == "linux" and not named:
         raise NoDisplay("there is no display")
+    if sys.platform == "linux" and not asked and not os.environ.get("WAYLAND_DISPLAY"):
+        os.environ["SDL_VIDEODRIVER"] = "x11"  # or, should it fail, Wayland would complain too
     try:
         pygame.display.init()
     except pygame.error as error:
