@@ -195,3 +195,11 @@ def test_the_draw_is_in_bounds_and_no_release_makes_a_nan_arrow():
         assert typed(keyboard, 2, bow=s.RELEASE, target=target) == []
     (release,) = typed(keyboard, 2, bow=s.RELEASE, target=far)
     assert release["payload"] == {"x": -20_000, "y": 100, "isDown": False, "button": 0}
+
+
+def test_arrows_that_lie_about_give_way_to_one_in_flight():
+    mirror = Mirror()
+    send(mirror, 0, a=player(0), **{f"old{n}": arrow(0, x=n, ag=True) for n in range(6)})
+    assert rows(mirror, 0)[1][:, s.X].tolist() == [0, 1, 2, 3]
+    send(mirror, 0.02, a=player(0.02), new=arrow(0.02, x=9))
+    assert rows(mirror, 0.02)[1][:, s.X].tolist() == [0, 1, 2, 9]

@@ -137,13 +137,15 @@ class Mirror:
             players_SF[seat] = x, y, vx, vy, dead, respawn_in, drawing, charge, *counts
 
         self._drop_ghosts()
-        self._slots = {key: slot for key, slot in self._slots.items() if key in self.arrows}
+        shown = self.arrows
+        if len(shown) > len(arrows_AF):  # each death adds one, so an old room has many lying about
+            flying_first = sorted(shown, key=lambda key: self.arrows[key].grounded)
+            shown = {key: shown[key] for key in flying_first[: len(arrows_AF)]}
+        self._slots = {key: slot for key, slot in self._slots.items() if key in shown}
         arrows_AF[:] = 0
-        for key, arrow in self.arrows.items():
+        for key, arrow in shown.items():
             if key not in self._slots:
-                if not (free := set(range(len(arrows_AF))).difference(self._slots.values())):
-                    continue  # as in the simulator, the newest arrows are the ones left out
-                self._slots[key] = min(free)
+                self._slots[key] = min(set(range(len(arrows_AF))).difference(self._slots.values()))
             kind = s.GROUNDED if arrow.grounded else s.FLYING
             owner = seats.index(arrow.owner) if arrow.owner in seats else STRANGER
             arrows_AF[self._slots[key]] = *arrow.motion, kind, owner, arrow.spent
