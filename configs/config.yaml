@@ -209,6 +209,11 @@ checkpoints:
   every_seconds: 30  # 0 is at every chance; when they are taken does not change the result
   keep: 3
 
+cluster:  # torchrun needs none of these: see docs/cluster.md
+  engine: local  # or ray; cluster=ray says the same
+  address: null  # HOST:PORT of a Ray cluster that this machine is in; null starts one here
+  workers: null  # by default one for each GPU, or with none, for each core
+
 runs:
   stop: null  # a run's name, or `latest`, the newest that is running
   wait_seconds: 60  # for it to stop; 0 only asks

@@ -24,6 +24,7 @@ from sparring.data.layout import Rows
 from sparring.games.interface import Maps
 
 PREFETCHED_BATCHES = 8
+ALL_LANES = slice(None)
 
 Plan = list[tuple[Group, list[Spans]]]  # the groups in order, each with what every lane reads
 
@@ -37,14 +38,21 @@ class Feed:
     """One pass. Each batch is a segment for each share, of `length` + 1 rows to a lane.
 
     The extra row is the next batch's first, except at the end of a group of files, where all
-    lanes end together and it is not `real`. The first `skipped` batches are not read.
+    lanes end together and it is not `real`. The first `skipped` batches are not read, and
+    nor are any lanes but `own`.
     """
 
     def __init__(
-        self, corpus: Corpus, plan: Plan, length: int, shares: int, skipped: int = 0
+        self,
+        corpus: Corpus,
+        plan: Plan,
+        length: int,
+        shares: int,
+        skipped: int = 0,
+        own: slice = ALL_LANES,
     ) -> None:
         self._corpus, self._plan, self._length, self._skipped = corpus, plan, length, skipped
-        lanes = len(plan[0][1])
+        self._own, lanes = own, len(plan[0][1][own])
         shares = min(shares, lanes)
         self.lanes = [len(range(share, lanes, shares)) for share in range(shares)]  # in each share
         self._counts = [
@@ -122,7 +130,8 @@ class Feed:
                 file, start, _ = next(spans[0] for spans in lanes if len(spans)).tolist()
                 filler = read(file, start, start + 1)
                 readers = [
-                    lane_segments(read, spans, self._length, filler, skipped) for spans in lanes
+                    lane_segments(read, spans, self._length, filler, skipped)
+                    for spans in lanes[self._own]
                 ]
                 # By this batch the consumer has let go of the last group's maps.
                 build_at = min(skipped + PREFETCHED_BATCHES + 2, self._counts[index] - 1)
@@ -137,7 +146,13 @@ class Feed:
 
 
 def shuffled(
-    part: Part, lanes: int, length: int, shares: int, rng: np.random.Generator, skipped: int = 0
+    part: Part,
+    lanes: int,
+    length: int,
+    shares: int,
+    rng: np.random.Generator,
+    skipped: int = 0,
+    own: slice = ALL_LANES,
 ) -> Feed:
     """One epoch: the groups in a random order, and the matches of each group's files mixed."""
     groups, lanes, gathered = list(part.matches), min(lanes, part.rows), part.corpus.gathered
@@ -145,7 +160,7 @@ def shuffled(
         (groups[at], cut_evenly(gathered(rng.permutation(part.matches[groups[at]])), lanes))
         for at in rng.permutation(len(groups))
     ]
-    return Feed(part.corpus, plan, length, shares, skipped)
+    return Feed(part.corpus, plan, length, shares, skipped, own)
 
 
 def in_order(part: Part, lanes: int, length: int, shares: int) -> Feed:

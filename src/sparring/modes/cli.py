@@ -8,8 +8,13 @@ import signal
 import sys
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sparring.errors import SparringError
+
+if TYPE_CHECKING:
+    from sparring.modes.context import Context
 
 GUIDE = """\
 modes:
@@ -95,11 +100,10 @@ def _run_mode(arguments: Sequence[str]) -> None:
         raise SparringError(f"{unknown[0]} is not a flag: settings are key=value; see --help")
 
     # Imported late, so that --help does not wait for torch.
-    import torch
-
-    from sparring.files import check_writable, user_path, write_json
+    from sparring.files import check_writable, user_path
     from sparring.modes.compose import load_config, to_yaml
     from sparring.modes.context import Context
+    from sparring.modes.launch import launched
 
     config = load_config(flags.config_name, flags.overrides)
     if flags.cfg:
@@ -108,7 +112,16 @@ def _run_mode(arguments: Sequence[str]) -> None:
     report_path = user_path(config.report) if config.report else None
     if report_path:
         check_writable(report_path)
-    context = Context(config)
+    with launched(config) as (ranks, device):
+        _run_in(Context(config, ranks, device), report_path)
+
+
+def _run_in(context: "Context", report_path: Path | None) -> None:
+    import torch
+
+    from sparring.files import write_json
+
+    config = context.config
     try:
         with context:
             if not context.journal.finished:

@@ -1,10 +1,10 @@
 """mode=collect: a small data set of expert play."""
 
-import functools
 import os
 import shutil
 from pathlib import Path
 
+from sparring.cluster.collection import collect_together
 from sparring.data.layout import data_path
 from sparring.files import replacing
 from sparring.modes import showing
@@ -28,8 +28,7 @@ def collect_data(context: Context, size: CollectionSize) -> Path:
     needed = 4 * at_once * seats * seat_bytes(game.spec, seats)
     check_fits("collect.massive.matches and environment.max_ships", needed, context.device)
     path, latest = data_path(context.out, context.run_name), data_path(context.out)
-    stage = functools.partial(
-        collect,
+    job = (
         game,
         environment,
         context.training_maps,
@@ -39,10 +38,13 @@ def collect_data(context: Context, size: CollectionSize) -> Path:
         config.train.rl.gamma,
         path,
         context.provenance,
-        context.journal.resumed("collect"),
     )
     with showing.spectator(context) as watch:
-        collected = context.follow("collect", "rows", stage(watch))
+        if context.ranks.others:
+            stage = collect_together(context.ranks, *job)
+        else:
+            stage = collect(*job, context.journal.resumed("collect"), watch)
+        collected = context.follow("collect", "rows", stage)
     with replacing(latest) as temporary:
         try:
             os.link(path, temporary)  # unlike a symbolic link, this needs no rights on Windows

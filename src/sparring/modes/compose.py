@@ -48,6 +48,7 @@ TEXT_KEYS = (
     "eval_wm.page",
     "train.rl.start",
     "ablation.opponent",
+    "cluster.address",
     "models.show",
     "dashboard.page",
     "export.folder",
@@ -75,6 +76,7 @@ NAME_KEYS = (  # in any case
     "train.rl.rewards.preset",
     "league.selection",
     "play.physics",
+    "cluster.engine",
     "logging.wandb_mode",
 )
 MIX_KEY = "train.rl.opponents"
@@ -207,6 +209,8 @@ def _read_changes(path: Path, known: list[str]) -> dict[str, Any]:
     defaults = changes.pop("defaults", ["config", "_self_"])
     if not isinstance(defaults, list) or not all(isinstance(item, str) for item in defaults):
         raise SparringError(f"{path}: defaults must list config names, as in [config_test, _self_]")
+    if isinstance(changes.get("cluster"), str):
+        changes["cluster"] = {"engine": changes["cluster"]}
     keys = list(_keys(changes))
     for key in keys:
         _check_key(key, known, f"{path}: ")
@@ -228,6 +232,7 @@ def _prepare(override: str, known: list[str]) -> str:
     if not equals:
         raise SparringError(f"{override!r} is not key=value, as in mode=evaluate")
     _check_key(key, known)
+    key = "cluster.engine" if key == "cluster" else key
     bracketed = value.strip().startswith("[") and value.strip().endswith("]")
     if (key in TEXT_LIST_KEYS and value != "null") or (key == "world_model.data" and bracketed):
         items = re.findall(LIST_ITEM, value.strip()[1:-1] if bracketed else value)

@@ -23,34 +23,38 @@ from sparring.modes.display import Display
 from sparring.modes.journal import Journal, Stopped
 from sparring.modes.machine import choose_device, tune_process
 from sparring.modes.schema import Config
-from sparring.modes.self_check import check_against_cpu
+from sparring.modes.self_check import checked_backend
 from sparring.progress import Progress, Result, Stage
 from sparring.provenance import Provenance
 from sparring.training.metrics import MetricLog
+from sparring.training.ranks import ALONE, Ranks
 
 # Each use of the seed gets a stream of its own, so that evaluation never replays training.
 STREAMS = ("collect", "ppo", "evaluate", "live", "league")
 TRAINING_STAGES = ("collect", "pretrain", "ppo")
+CPU_MODES = ("runs", "export", "play", "replay")
 
 
 class Context:
     """Its `with` block takes over the run to resume, if any, and records how the run ends."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, ranks: Ranks = ALONE, device: str | None = None) -> None:
+        """`device` is the one that this rank was given."""
         for tracker in ("tensorboard", "wandb"):
             if getattr(config.logging, tracker):
                 require_extra(tracker, f"logging.{tracker}=true")
-        self.config, self.game = config, load_game(config.game)
+        self.config, self.game, self.ranks = config, load_game(config.game), ranks
         self.environment = config.environment.resolve(self.game)
         self.out = user_path(config.out)
-        self.device, self._device_words = choose_device(
-            "cpu" if config.mode in ("runs", "export", "play", "replay") else config.device
-        )
+        device = "cpu" if config.mode in CPU_MODES else device or config.device
+        self.device, self._device_words = choose_device(device)
         self.display = Display()
         self.say = self.display.say
         spec, settings = self.game.spec, json.dumps(asdict(replace(config, resume=False)))
         provenance = Provenance(spec.name, spec.rules_version, config.seed, settings)
-        self.journal = Journal(config, provenance, self.device.type, self.say)
+        several = f", in each of {ranks.size} ranks" if ranks.others else ""
+        self._device_words += several
+        self.journal = Journal(config, provenance, self.device.type + several, self.say)
         self.report: dict[str, Any] = self.journal.report
         tune_process()
         torch.manual_seed(config.seed)
@@ -97,10 +101,7 @@ class Context:
 
     @functools.cached_property
     def _backend(self) -> Backend:
-        backend = Backend.on(self.device)
-        if backend.cuda:
-            check_against_cpu(self.game, backend)
-        return backend
+        return checked_backend(self.game, self.device)
 
     def seed_for(self, stream: str) -> int:
         return (STREAMS.index(stream) << 32) + self.config.seed

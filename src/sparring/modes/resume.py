@@ -18,7 +18,7 @@ NEVER_COUNT = (
     *("train.validation", "train.evaluation"),
     *("team1", "team2", "agents", "matches", "traces"),
     *("eval_wm", "ablation", "runs", "models", "dashboard", "export"),
-    "device",  # what it resolved to is compared in its place
+    *("device", "cluster"),  # what they resolved to is compared in their place
     *("train.rl.tuned", "train.rl.recipe"),  # and here, the settings that they gave
 )
 STAGE_FLAGS = ("train.run_collect", "train.run_world_model", "train.run_rl")

@@ -5,6 +5,7 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from sparring.cluster.config import ClusterConfig
 from sparring.errors import SparringError, check_choice, check_range
 from sparring.games.interface import EnvironmentConfig, Game
 from sparring.live.interface import LiveConfig, ServeConfig
@@ -293,6 +294,7 @@ class Config:
     serve: ServeConfig
     logging: LoggingConfig
     checkpoints: CheckpointConfig
+    cluster: ClusterConfig
     runs: RunsSettings
 
     def stages(self) -> tuple[bool, bool, bool]:
@@ -330,6 +332,7 @@ class Config:
         self.serve.check()
         self.logging.check()
         self.checkpoints.check()
+        self.cluster.check()
         check_range("runs.wait_seconds", self.runs.wait_seconds, 0, 86_400)
         if self.runs.stop and self.mode != "runs":
             raise SparringError(f"runs.stop={self.runs.stop} needs mode=runs")

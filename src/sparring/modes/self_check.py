@@ -17,6 +17,13 @@ MATCHES, DECISIONS = 64, 32
 TOLERANCE = 1e-2  # of the whole; a GPU's matrix products keep 10 bits of mantissa
 
 
+def checked_backend(game: Game, device: torch.device) -> Backend:
+    backend = Backend.on(device)
+    if backend.cuda:
+        check_against_cpu(game, backend)
+    return backend
+
+
 def check_against_cpu(game: Game, backend: Backend) -> None:
     seen, expected = _play(game, backend), _play(game, CPU)
     with torch.random.fork_rng(devices=()):

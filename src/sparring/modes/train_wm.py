@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from sparring.agents.agent import PRETRAINED, model_path
+from sparring.cluster.pretraining import pretrain_together
 from sparring.data.corpus import Corpus
 from sparring.data.sources import find_data_sets
 from sparring.model.world_model import WorldModel
@@ -14,7 +15,6 @@ from sparring.modes.context import Context
 from sparring.modes.machine import check_fits, seat_bytes
 from sparring.progress import Stage
 from sparring.training.keeper import keep_weights
-from sparring.training.pretraining import pretrain
 
 
 def run(context: Context) -> None:
@@ -77,13 +77,15 @@ def _pretraining(
     size = settings.model(on_gpu=context.device.type == "cuda")
     with Corpus(paths, game) as corpus:
         seats = corpus.seats
-        needed = settings.lanes * settings.segment * seats * seat_bytes(game.spec, seats, size)
+        lanes = -(-settings.lanes // context.ranks.size)
+        needed = lanes * settings.segment * seats * seat_bytes(game.spec, seats, size)
         check_fits("world_model.lanes, .segment, .width and .blocks", needed, context.device)
         corpus.split(settings.validation_share)
         if not own and resumed is None:
             context.follow("check data", "rows", corpus.verify())
         model = WorldModel(game.spec, size).to(context.device)
-        yield model, pretrain(model, game, corpus, settings, context.config.seed, resumed)
+        seed = context.config.seed
+        yield model, pretrain_together(context.ranks, model, game, corpus, settings, seed, resumed)
 
 
 def _lasting_name(path: Path) -> Path:

@@ -8,6 +8,7 @@ import torch
 
 from sparring.agents.agent import Agent
 from sparring.agents.registry import Registry
+from sparring.cluster.ppo import LeadingTrainer
 from sparring.errors import SparringError
 from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig, Policy
@@ -16,7 +17,7 @@ from sparring.modes.machine import check_ppo_fits
 from sparring.modes.schema import Config
 from sparring.progress import Stage, State
 from sparring.training.league import Arena, League
-from sparring.training.ppo import Trainer, fine_tune
+from sparring.training.ppo import Trainer, plain_round
 from sparring.training.ppo_config import SELF
 
 
@@ -37,7 +38,8 @@ def check_tuning(context: Context, config: Config) -> None:
     else:
         _named_opponents(context, config)
     size = model_size(config, context.device)
-    check_ppo_fits(game.spec, seats, size, config.train.rl, context.device)
+    share = replace(config.train.rl, matches=-(-config.train.rl.matches // context.ranks.size))
+    check_ppo_fits(game.spec, seats, size, share, context.device)
 
 
 def tuning_stage(
@@ -46,14 +48,15 @@ def tuning_stage(
     """`start` is the file that the policy came from."""
     config, game, maps = context.config, context.game, context.training_maps
     ppo, batch = config.train.rl.ppo(), context.batch("ppo", config.train.rl.matches)
-    environment, pretrained = context.environment, start is not None
+    environment, kind = context.environment, LeadingTrainer if context.ranks.others else Trainer
+    trainer = kind(policy, game, maps, batch, ppo, start is not None, context.ranks)
     if not config.league.generations:
         frozen = _named_opponents(context, config)
-        return fine_tune(policy, game, environment, maps, batch, ppo, pretrained, resumed, frozen)
+        return trainer.train(plain_round(game, environment, ppo, frozen), resumed)
     registry = Registry(context.out, game.spec)
     known = {registry.path(each.id).resolve(): each for each in registry.generations()}
     league = League(
-        Trainer(policy, game, maps, batch, ppo, pretrained),
+        trainer,
         # Choosing among candidates is training too, so the held-out maps stay out of it.
         Arena(game, environment, maps, context.batch("league", 1)),
         config.league,
@@ -76,6 +79,6 @@ def _named_opponents(context: Context, config: Config) -> dict[str, Agent]:
                 )
             if agent.weights:  # `best`, for one, may be another by the time of a resume
                 [path] = context.journal.pinned(f"{key}.{name}", [agent.weights].copy)
-                agent = context.agent(str(path), key)
+                agent = agent if path == agent.weights else context.agent(str(path), key)
             agents[name] = replace(agent, name=name)
     return agents

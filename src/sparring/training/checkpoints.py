@@ -78,7 +78,7 @@ def save_checkpoint(path: Path, state: State, provenance: Provenance) -> None:
         "format": "sparring checkpoint",
         "format_version": FORMAT_VERSION,
         **asdict(provenance),
-        "state": json.dumps(_without_tensors(state, tensors)),
+        "state": json.dumps(without_tensors(state, tensors)),
     }
     header = {key: str(value) for key, value in fields.items()}
     with replacing(path) as temporary:
@@ -97,13 +97,19 @@ def load_checkpoint(path: Path, provenance: Provenance) -> tuple[State, Provenan
         raise DamagedCheckpoint(f"the checkpoint {path} is damaged (its checksum is wrong)")
     game, rules_version = provenance.game, provenance.rules_version
     check_stamp(path, header, "checkpoint", FORMAT_VERSION, game, rules_version)
-    state = json.loads(
-        header["state"], object_hook=lambda node: tensors[node[TENSOR]] if TENSOR in node else node
-    )
+    state = with_tensors(header["state"], tensors)
     return state, replace(provenance, seed=int(header["seed"]), config=header["config"])
 
 
-def _without_tensors(node: Any, tensors: dict[str, Tensor]) -> Any:
+def with_tensors(text: str, tensors: Mapping[str, Tensor]) -> State:
+    """From the JSON of `without_tensors`."""
+    state: State = json.loads(
+        text, object_hook=lambda node: tensors[node[TENSOR]] if TENSOR in node else node
+    )
+    return state
+
+
+def without_tensors(node: Any, tensors: dict[str, Tensor]) -> Any:
     """Moves copies of them to `tensors`, since safetensors refuses views of one storage."""
     if isinstance(node, Tensor):
         name = str(len(tensors))
@@ -112,9 +118,9 @@ def _without_tensors(node: Any, tensors: dict[str, Tensor]) -> Any:
     if isinstance(node, dict):
         if TENSOR in node or not all(isinstance(key, str) for key in node):
             raise TypeError(f"JSON would not give back the keys {list(node)}")
-        return {key: _without_tensors(value, tensors) for key, value in node.items()}
+        return {key: without_tensors(value, tensors) for key, value in node.items()}
     if isinstance(node, list | tuple):
-        return [_without_tensors(value, tensors) for value in node]
+        return [without_tensors(value, tensors) for value in node]
     return node
 
 

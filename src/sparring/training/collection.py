@@ -103,7 +103,9 @@ def collect(
 
         while (before := writer.rows) < rows:
             count = min(at_once, -(-(rows - before) // decisions))
-            wave = replace(batch, matches=count, first_match=lanes, observe=False)
+            wave = replace(
+                batch, matches=count, first_match=batch.first_match + lanes, observe=False
+            )
             simulator = game.simulator(environment, maps, wave)
             simulator.drivers.fill_(DEMONSTRATOR)
             simulator.skills.copy_(draw_skills(skill, wave, seats))

@@ -12,6 +12,8 @@ from typing import Self, TypeVar
 
 import torch
 
+from sparring.training.ranks import ALONE, Ranks
+
 Result = TypeVar("Result")
 
 # Fixed, so that a seed means the same run on any number of cores. More would queue for the GIL.
@@ -19,9 +21,9 @@ CPU_WORKERS = 2
 
 
 class Crew:
-    def __init__(self, device: torch.device, most: int) -> None:
-        """`most` is how many shares the work can be split into."""
-        self.size = min(CPU_WORKERS, most) if device.type == "cpu" else 1
+    def __init__(self, device: torch.device, most: int, ranks: Ranks = ALONE) -> None:
+        """`most` is how many shares the work can be split into. Each of several ranks is one."""
+        self.size = min(CPU_WORKERS, most) if device.type == "cpu" and ranks.size == 1 else 1
 
     def __enter__(self) -> Self:
         self._threads = torch.get_num_threads()

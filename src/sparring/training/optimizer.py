@@ -12,6 +12,7 @@ from sparring.model.dynamics import masked_mean
 from sparring.model.policy import Policy
 from sparring.progress import State
 from sparring.training.muon import Muon
+from sparring.training.ranks import ALONE, Ranks
 
 OPTIMIZERS = ("adam", "muon")
 
@@ -24,8 +25,8 @@ class Optimizer:
     With `muon`, Adam is left with all but the hidden matrices.
     """
 
-    def __init__(self, model: Policy, max_norm: float, kind: str) -> None:
-        self._parameters, self._max_norm = list(model.parameters()), max_norm
+    def __init__(self, model: Policy, max_norm: float, kind: str, ranks: Ranks = ALONE) -> None:
+        self._parameters, self._max_norm, self._ranks = list(model.parameters()), max_norm, ranks
         hidden = model.hidden_matrices() if kind == "muon" else []
         rest = [each for each in self._parameters if not any(each is other for other in hidden)]
         self._muon = Muon(hidden)
@@ -41,6 +42,7 @@ class Optimizer:
         for parameter, *parts in zip(self._learning(), *shares, strict=True):
             if found := [part for part in parts if part is not None]:
                 parameter.grad = torch.stack(found).sum(dim=0) / len(shares)
+        self._ranks.average_gradients(self._learning())
         nn.utils.clip_grad_norm_(self._parameters, self._max_norm, foreach=True)
         self._adam.param_groups[0]["lr"] = learning_rate
         self._adam.step()
@@ -77,14 +79,16 @@ class Means:
     def add_masked(self, name: str, values: Tensor, mask: Tensor) -> None:
         self.add({name: masked_mean(values, mask)}, mask.sum())
 
-    def take(self) -> dict[str, float]:
-        """The means so far, without those that had no weight. Starts afresh."""
-        groups: dict[str, list[tuple[float, float]]] = defaultdict(list)
-        for name, value, weight in self._entries:
-            if weight > 0:
-                groups[name].append((float(value), float(weight)))
+    def take(self, ranks: Ranks = ALONE) -> dict[str, float]:
+        """The means so far over all ranks, without those that had no weight. Starts afresh."""
+        own = [(name, float(value), float(weight)) for name, value, weight in self._entries]
         self._entries.clear()
-        return {name: _mean(groups[name]) for name in sorted(groups)}
+        groups: dict[str, list[tuple[float, float]]] = defaultdict(list)
+        for part in ranks.gather({"entries": own}):
+            for name, value, weight in part["entries"]:
+                if weight > 0:
+                    groups[name].append((value, weight))
+        return ranks.share({name: _mean(groups[name]) for name in sorted(groups)})
 
 
 def _mean(pairs: list[tuple[float, float]]) -> float:

@@ -22,6 +22,7 @@ from sparring.training.learner import ITSELF, Learner, Opponent
 from sparring.training.objective import Lesson, loss_terms
 from sparring.training.optimizer import Gradients, Means, Optimizer
 from sparring.training.ppo_config import SELF, PpoConfig
+from sparring.training.ranks import ALONE, Ranks
 from sparring.training.rollout import Rollout
 
 MAX_GRADIENT_NORM = 0.5
@@ -48,25 +49,26 @@ class Trainer:
         batch: Batch,
         config: PpoConfig,
         pretrained: bool,
+        ranks: Ranks = ALONE,
     ) -> None:
-        self.policy, self._game, self._maps = policy, game, maps
+        self.policy, self._game, self._maps, self._ranks = policy, game, maps, ranks
         self._batch, self._config, self._pretrained = batch, config, pretrained
         self._anchor = copy.deepcopy(policy) if pretrained and config.anchor_weight else None
-        self._optimizer = Optimizer(policy, MAX_GRADIENT_NORM, config.optimizer)
+        self._optimizer = Optimizer(policy, MAX_GRADIENT_NORM, config.optimizer, ranks)
         self._transitions = game.transitions(maps, policy.device) if config.state_weight else None
 
     def train(self, round_: Round, resumed: State | None = None) -> Stage[None]:
         """Progress counts this round's steps. Its state holds the trainer's."""
-        config, policy, means = self._config, self.policy, Means()
+        config, policy, ranks, means = self._config, self.policy, self._ranks, Means()
         most_workers = config.matches // (config.minibatches * len(round_.environments))
-        with Crew(policy.device, most_workers) as crew:
+        with Crew(policy.device, most_workers, ranks) as crew:
             learners = self._learners(round_, crew.size)
             graphs = [
                 Graphed(functools.partial(self._differentiate, each.actor.rollout), policy.device)
                 for each in learners
             ]
             learning = sum(int(each.actor.rollout.learns.sum()) for each in learners)
-            per_rollout = config.segment * learning
+            per_rollout = config.segment * ranks.total(learning)
             total, done = -(-config.steps // (round_.of * per_rollout)) * per_rollout, 0
             if resumed is not None:
                 self.load(resumed)
@@ -75,7 +77,8 @@ class Trainer:
                     learner.load(saved)
 
             def state() -> State:
-                return self.state() | {"done": done, "learners": [e.state() for e in learners]}
+                everyone = ranks.interleaved([each.state() for each in learners])
+                return self.state() | {"done": done, "learners": everyone}
 
             while done < total:
                 share = (round_.number + done / total) / round_.of
@@ -101,14 +104,15 @@ class Trainer:
                 more = {
                     "learning_rate": learning_rate,
                     "shaping": shaping,
-                    "lost_projectiles": lost,
+                    "lost_projectiles": ranks.total(lost),
                 }
-                yield Progress(done, total, means.take() | more, state=state)
+                yield Progress(done, total, means.take(ranks) | more, state=state)
 
     def restart_from(self, policy: Policy) -> None:
         """Take these weights, and forget the momentum that led away from them."""
         self.policy.load_state_dict(policy.state_dict())
-        self._optimizer = Optimizer(self.policy, MAX_GRADIENT_NORM, self._config.optimizer)
+        kind = self._config.optimizer
+        self._optimizer = Optimizer(self.policy, MAX_GRADIENT_NORM, kind, self._ranks)
 
     def state(self) -> State:
         return {
@@ -124,11 +128,9 @@ class Trainer:
         self._optimizer.load(state["optimizer"])
 
     def _learners(self, round_: Round, workers: int) -> list[Learner]:
-        """One for each worker in each environment."""
-        config, environments = (
-            self._config,
-            [e for e in round_.environments for _ in range(workers)],
-        )
+        """One for each of this rank's workers in each environment."""
+        config, ranks = self._config, self._ranks
+        environments = [each for each in round_.environments for _ in range(workers * ranks.size)]
         count, first = len(environments), round_.number * config.matches
         bounds = pairwise(first + config.matches * part // count for part in range(count + 1))
         parts = (
@@ -138,7 +140,7 @@ class Trainer:
             Learner(
                 self.policy, self._game, environment, self._maps, part, config, round_.opponents
             )
-            for environment, part in zip(environments, parts, strict=True)
+            for environment, part in ranks.own(list(zip(environments, parts, strict=True)))
         ]
 
     def _differentiate(
@@ -193,8 +195,14 @@ def fine_tune(
     frozen: Mapping[str, Agent] | None = None,
 ) -> Stage[None]:
     """One round, against `config.opponents`. `frozen` has those of them that are not scripted."""
-    known = {name: Agent(name, driver) for driver, name in enumerate(game.spec.scripted)}
-    known |= {SELF: ITSELF, **(frozen or {})}
-    opponents = [Opponent(known[name], share) for name, share in config.opponents.items()]
     trainer = Trainer(policy, game, maps, batch, config, pretrained)
-    return trainer.train(Round([environment], opponents), resumed)
+    return trainer.train(plain_round(game, environment, config, frozen or {}), resumed)
+
+
+def plain_round(
+    game: Game, environment: EnvironmentConfig, config: PpoConfig, frozen: Mapping[str, Agent]
+) -> Round:
+    known = {name: Agent(name, driver) for driver, name in enumerate(game.spec.scripted)}
+    known |= {SELF: ITSELF, **frozen}
+    opponents = [Opponent(known[name], share) for name, share in config.opponents.items()]
+    return Round([environment], opponents)

@@ -20,6 +20,7 @@ from sparring.progress import Progress, Stage, State
 from sparring.training.crew import Crew
 from sparring.training.imitation import LossConfig, segment_loss
 from sparring.training.optimizer import OPTIMIZERS, Gradients, Means, Optimizer
+from sparring.training.ranks import ALONE, Ranks
 from sparring.training.schedule import SchedulerConfig
 
 UPDATES_PER_REPORT = 20
@@ -62,6 +63,7 @@ def pretrain(
     config: PretrainingConfig,
     seed: int,
     resumed: State | None = None,
+    ranks: Ranks = ALONE,
 ) -> Stage[None]:
     """Progress counts rows. Each epoch's last report adds the held-out metrics.
 
@@ -70,7 +72,8 @@ def pretrain(
     """
     training, held_out = corpus.split(config.validation_share)
     learner, means = copy.deepcopy(model), Means()
-    optimizer, sweeping = Optimizer(learner, 1.0, config.optimizer), config.scheduler.is_range_test
+    optimizer = Optimizer(learner, 1.0, config.optimizer, ranks)
+    sweeping, own = config.scheduler.is_range_test, slice(ranks.rank, None, ranks.size)
     total, update, first_loss = training.rows * config.epochs, 0, math.inf
     first_epoch, skipped, memories = 0, 0, []
     if resumed is not None:
@@ -89,16 +92,17 @@ def pretrain(
             "first_loss": first_loss,
             "epoch": epoch,
             "batches": batches,
-            "memories": [list(lanes.memory) for lanes in shares],
+            "memories": ranks.interleaved([list(lanes.memory) for lanes in shares]),
         }
 
     def gradients(lanes: Lanes, segment: Segment) -> Gradients:
         return optimizer.gradients(lanes.loss(segment, means))
 
-    with Crew(model.device, config.lanes) as crew:
+    with Crew(model.device, config.lanes, ranks) as crew:
         for epoch in range(first_epoch, config.epochs):
             rng = np.random.default_rng([seed, epoch])
-            with shuffled(training, config.lanes, config.segment, crew.size, rng, skipped) as feed:
+            feed = shuffled(training, config.lanes, config.segment, crew.size, rng, skipped, own)
+            with feed:
                 shares = [Lanes(learner, game, count, corpus.seats, config) for count in feed.lanes]
                 for lanes, memory in zip(shares, memories, strict=False):
                     lanes.memory = tuple(part.to(model.device, copy=True) for part in memory)
@@ -114,10 +118,10 @@ def pretrain(
                     if index % every and index < feed.count and not (sweeping and update == 1):
                         continue
                     done = training.rows * epoch + training.rows * index // feed.count
-                    metrics = means.take() | {"learning_rate": rate}
+                    metrics = means.take(ranks) | {"learning_rate": rate}
                     metrics["data_wait_share"] = feed.waited / (time.perf_counter() - started)
                     curves: dict[str, list[float]] = {}
-                    if index == feed.count and not sweeping:
+                    if index == feed.count and not sweeping and ranks.rank == 0:
                         metrics["epoch"] = epoch + 1
                         metrics |= _validate(model, game, held_out, config, crew)
                         if config.state_weight:

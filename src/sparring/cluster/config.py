@@ -1,0 +1,33 @@
+"""The cluster's settings."""
+
+import re
+from dataclasses import dataclass
+
+from sparring.errors import SparringError, check_choice, check_range
+
+LOCAL, RAY = "local", "ray"
+MAX_RANKS = 1024
+
+
+@dataclass
+class ClusterConfig:
+    engine: str
+    address: str | None  # of a Ray cluster's head; None starts one on this machine
+    workers: int | None  # ranks, the leader among them; None is one for each GPU, or each core
+
+    def check(self) -> None:
+        check_choice("cluster", self.engine, (LOCAL, RAY))
+        if self.workers is not None:
+            check_range("cluster.workers", self.workers, 2, MAX_RANKS)
+        if self.engine == LOCAL and (self.address or self.workers):
+            raise SparringError("cluster.address and cluster.workers need cluster=ray")
+        if self.address:
+            self.head()
+
+    def head(self) -> tuple[str, int]:
+        found = re.fullmatch(r"([\w.-]+):(\d{1,5})", self.address or "", re.ASCII)
+        if not found or not 0 < int(found[2]) < 65536:
+            raise SparringError(
+                f"cluster.address={self.address} is not HOST:PORT, as `ray start --head` prints it"
+            )
+        return found[1], int(found[2])

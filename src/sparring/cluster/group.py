@@ -1,0 +1,93 @@
+"""Forms the group of ranks around a store, and sets the followers to work."""
+
+import ipaddress
+import os
+import socket
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from datetime import timedelta
+from typing import Any
+
+import psutil
+import torch
+import torch.distributed as dist
+
+from sparring.cluster import collection, ppo, pretraining
+from sparring.cluster.watch import WAY_ON, Watch
+from sparring.errors import SparringError
+from sparring.games.interface import Game
+from sparring.games.registry import load_game
+from sparring.kernels.launch import Backend
+from sparring.training.ranks import RankLost, Ranks
+
+JOIN = timedelta(seconds=45)
+PATIENCE = timedelta(days=7)  # followers wait while the leader judges; `Watch` notices a death
+WORK = {"collect": collection.work, "pretrain": pretraining.work, "ppo": ppo.work}
+
+
+@contextmanager
+def joined(
+    store: dist.Store, rank: int, size: int, device: torch.device, host: str
+) -> Iterator[tuple[Ranks, Watch]]:
+    """`host` is the store's. If it is loopback, the ranks listen on loopback alone."""
+    _meet(store, rank, size, device)
+    if ipaddress.ip_address(socket.gethostbyname(host)).is_loopback:
+        for name, addresses in psutil.net_if_addrs().items():
+            if any(each.address == "127.0.0.1" for each in addresses):
+                os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
+                os.environ.setdefault("NCCL_SOCKET_IFNAME", name)
+    watch = Watch(store, rank, size)
+    try:
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
+        nccl: Any = None
+        if device.type == "cuda":
+            nccl = dist.new_group(backend="nccl", timeout=PATIENCE)
+        yield Ranks(rank, size, nccl), watch
+    except RankLost as error:
+        raise SparringError(_failure(store) or f"a rank died: {WAY_ON}") from error
+    finally:
+        watch.stop()
+
+
+@contextmanager
+def reporting(store: dist.Store, rank: int) -> Iterator[None]:
+    """Leaves word of a follower's error, for the leader to tell."""
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, RankLost):
+            cause = error if isinstance(error, SparringError) else repr(error)
+            store.set("failure", f"rank {rank} failed: {cause}")
+        raise
+
+
+def serve(ranks: Ranks, backend_for: Callable[[Game], Backend]) -> None:
+    """Do the leader's jobs, until it ends this process."""
+    backends: dict[str, Backend] = {}
+    while True:
+        job = ranks.receive(0)
+        game = load_game(job["game"])
+        if job["game"] not in backends:
+            backends[job["game"]] = backend_for(game)
+        WORK[job["kind"]](job, ranks, game, backends[job["game"]])
+
+
+def _failure(store: dist.Store) -> str | None:
+    with suppress(RuntimeError):  # the store may have gone with a rank
+        if store.check(["failure"]):
+            return str(store.get("failure").decode())
+    return None
+
+
+def _meet(store: dist.Store, rank: int, size: int, device: torch.device) -> None:
+    """Gloo would wait for a missing rank for as long as for any message."""
+    keys = [f"device/{number}" for number in range(size)]
+    try:
+        store.set(keys[rank], device.type)
+        store.wait(keys, JOIN)
+        kinds = sorted({store.get(key).decode() for key in keys})
+    except RuntimeError as error:
+        cause = f"not all {size} ranks joined within {JOIN.seconds} s: check that each has started"
+        raise SparringError(_failure(store) or cause) from error
+    if len(kinds) > 1:
+        raise SparringError(f"the ranks are on {' and '.join(kinds)}: set device to one of them")

@@ -1,0 +1,68 @@
+"""Heartbeats through the ranks' store.
+
+A dead process breaks its connections, but a dead machine or a frozen process does not, and a
+thread that waits in a collective cannot be interrupted. So a silence ends this process outright.
+That loses no more than any kill does.
+"""
+
+import os
+import sys
+import threading
+import time
+from contextlib import suppress
+from typing import NoReturn
+
+import torch.distributed as dist
+
+BEAT_SECONDS = 0.5
+SILENCE_SECONDS = 40.0
+FAREWELL_SECONDS = 5.0
+WAY_ON = "the same command with resume=true carries on from the last checkpoint"
+
+
+class Watch:
+    """The leader watches every other rank, and they watch the leader."""
+
+    def __init__(self, store: dist.Store, rank: int, size: int) -> None:
+        self._store, self._rank, self._size = store, rank, size
+        self._heard = dict.fromkeys([0] if rank else range(1, size), time.monotonic())
+        self._over = threading.Event()
+        # The first thread may itself hang, on a store whose machine is gone.
+        for target in (self._beat, self._listen):
+            threading.Thread(target=target, name="watch", daemon=True).start()
+
+    def stop(self) -> None:
+        self._over.set()
+
+    def dismiss(self) -> None:
+        """As the leader, end the others, whatever they are doing."""
+        self.stop()
+        deadline = time.monotonic() + FAREWELL_SECONDS
+        with suppress(RuntimeError):
+            self._store.set("dismissed", "yes")
+            while self._store.add("left", 0) < self._size - 1 and time.monotonic() < deadline:
+                time.sleep(BEAT_SECONDS / 10)
+
+    def _beat(self) -> None:
+        counts = dict.fromkeys(self._heard, 0)
+        with suppress(RuntimeError):  # with no store, there is silence
+            while not self._over.wait(BEAT_SECONDS):
+                self._store.add(f"beats/{self._rank}", 1)
+                for rank, before in counts.items():
+                    counts[rank] = self._store.add(f"beats/{rank}", 0)
+                    if counts[rank] > before:
+                        self._heard[rank] = time.monotonic()
+                if self._rank and self._store.check(["dismissed"]):
+                    self._store.add("left", 1)
+                    os._exit(0)
+
+    def _listen(self) -> None:
+        while not self._over.wait(BEAT_SECONDS):
+            for rank, heard in self._heard.items():
+                if time.monotonic() - heard > SILENCE_SECONDS:
+                    abandon(f"rank {rank} has been silent for {SILENCE_SECONDS:g} s: {WAY_ON}")
+
+
+def abandon(cause: str) -> NoReturn:
+    print(f"error: {cause}", file=sys.stderr, flush=True)
+    os._exit(1)
