@@ -93,7 +93,7 @@ def test_the_exported_agent_chooses_as_the_model_does(tmp_path, duel, algorithm,
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["ppo", "a2c", "dqn"])
-def test_an_example_trains_a_bot_that_mode_evaluate_plays(tmp_path, monkeypatch, capsys, name):
+def test_an_example_trains_a_bot_that_the_modes_play(tmp_path, monkeypatch, capsys, name):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(EXAMPLES)
     monkeypatch.setattr(sys, "argv", [name, "--steps=2048", "--matches=2", "--maps=2"])
@@ -101,5 +101,9 @@ def test_an_example_trains_a_bot_that_mode_evaluate_plays(tmp_path, monkeypatch,
     *_, verdict, hint = capsys.readouterr().out.splitlines()
     assert sum(map(int, re.findall(r"(\d+) (?:won|drawn|lost)", verdict))) == 2
     brief = ["matches=2", "environment.match_seconds=2", "environment.generated_maps=2"]
-    assert run([*hint.removeprefix("next: sparring ").split(), *brief, "report=r.json"]) == 0
-    assert json.loads(Path("r.json").read_text())["team1"].endswith(f"sb3_{name}.onnx")
+    command = [*hint.removeprefix("next: sparring ").split(), *brief, "report=r.json"]
+    others = [["mode=play", "matches=1", "replay.export=m.json"], ["mode=validate", "live.rooms=2"]]
+    for changes in [[], *others] if name == "ppo" else [[]]:
+        assert run([*command, *changes]) == 0
+        report = json.loads(Path("r.json").read_text())
+        assert report["team1"].endswith(f"sb3_{name}.onnx") and report["matches"] > 0
