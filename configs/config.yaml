@@ -14,7 +14,7 @@ report: null  # a file, for the result as JSON
 resume: false  # true carries on the newest run of this mode and game, if any; or a run's name
 
 # evaluate, validate and play
-team1: most_recent_rl  # for play, the champion
+team1: most_recent_rl  # the champion for play, and for export until something is trained
 team2: expert
 agents: null  # for evaluate: a list plays a round robin, in place of the two teams
 matches: null  # 1,000 in the simulator; live.rooms on a live server; no end in a window

@@ -16,6 +16,7 @@ from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig
 from sparring.model.weights import save_policy
 from sparring.modes.cli import run
+from sparring.modes.compose import load_config
 from sparring.provenance import Provenance
 
 TINY = ("--config-name", "config_test", "environment.generated_maps=2", "device=cpu")
@@ -73,9 +74,10 @@ def check_export(report):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["towerfall", "dogfight"])
-def test_a_champion_is_exported_and_plays_as_itself(sparring, name):
+def test_a_champion_is_exported_and_plays_as_itself(sparring, capsys, name):
     settings = f"game={name}", "matches=6", "environment.match_seconds=12"
-    report = sparring("mode=export", "team1=champion", *settings)
+    report = sparring("mode=export", *settings)
+    assert f"exporting the champion that ships with {name}" in capsys.readouterr().out
     folder = Path(report["path"])
     assert folder.parent == Path.cwd() / "models" / name / "export"
     champion = champion_path(load_game(name).spec)
@@ -112,6 +114,21 @@ def test_an_mlp_replaces_only_an_export_and_is_an_opponent(sparring, capsys, mon
     )
     [metrics] = Path("runs").glob("*/metrics.jsonl")
     assert "reward_vs_bot" in metrics.read_text()
+
+
+@pytest.mark.parametrize(
+    ("file", "named", "team1"),
+    [
+        ("towerfall/export/run/model.safetensors", [], "champion"),
+        ("dogfight/rl/run.safetensors", [], "champion"),
+        ("dogfight/rl/run.safetensors", ["team1=most_recent_rl"], "most_recent_rl"),
+        ("towerfall/rl/run.safetensors", [], "most_recent_rl"),
+    ],
+)
+def test_the_champion_stands_in_only_until_a_bot_is_trained_or_named(tmp_path, file, named, team1):
+    (path := tmp_path / "models" / file).parent.mkdir(parents=True)
+    path.touch()
+    assert load_config("config", ["mode=export", f"out={tmp_path}", *named]).team1 == team1
 
 
 @pytest.mark.parametrize(

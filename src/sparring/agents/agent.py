@@ -52,6 +52,11 @@ def champion_path(spec: GameSpec) -> Path:
     return load_game(spec.name).folder() / f"{CHAMPION}.safetensors"
 
 
+def has_trained(spec: GameSpec, out: Path) -> bool:
+    """Whether any stage or league has left weights. An export's copy lies a folder deeper."""
+    return any((out / "models" / spec.name).glob("*/*.safetensors"))
+
+
 def load_agent(
     name: str, spec: GameSpec, out: Path, device: torch.device | str = "cpu", key: str = "agent"
 ) -> Agent:

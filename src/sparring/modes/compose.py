@@ -17,9 +17,9 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 import sparring
-from sparring.agents.agent import CHAMPION, champion_path
+from sparring.agents.agent import CHAMPION, champion_path, has_trained
 from sparring.errors import SparringError, check_choice
-from sparring.files import read_text
+from sparring.files import read_text, user_path
 from sparring.games.interface import Game
 from sparring.games.registry import load_game
 from sparring.model.weights import POLICIES
@@ -122,6 +122,8 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
             OmegaConf.update(merged, key, OmegaConf.select(merged, key).strip().lower())
         if merged.mode == "play":
             _seat_the_champion(merged, game, [*given, *changes])
+        elif merged.mode == "export":
+            _export_the_champion(merged, game, [*given, *changes])
         # Other defaults are looked up under this one.
         check_choice("train.rl.policy_type", merged.train.rl.policy_type, POLICIES)
         if merged.train.rl.recipe == "auto":
@@ -157,6 +159,13 @@ def _seat_the_champion(merged: DictConfig, game: Game, given: list[str]) -> None
         merged.team1 = shipped
     if "team2" not in given and (merged.human_player or merged.play.physics == WORLD_MODEL):
         merged.team2 = shipped
+
+
+def _export_the_champion(merged: DictConfig, game: Game, given: list[str]) -> None:
+    """Unless the user has named a bot, or trained one."""
+    has_own = "team1" in given or has_trained(game.spec, user_path(merged.out))
+    if not has_own and champion_path(game.spec).is_file():
+        merged.team1 = CHAMPION
 
 
 def _recipe(rl: DictConfig, given: list[str]) -> str:

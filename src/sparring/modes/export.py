@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from sparring.agents.agent import Agent, find_weights, name_of
+from sparring.agents.agent import CHAMPION, Agent, find_weights, name_of
 from sparring.agents.onnx_agent import load_onnx
 from sparring.agents.onnx_session import Session
 from sparring.analysis.model_card import FORMAT, Measured, model_card, model_config
@@ -43,13 +43,14 @@ def run(context: Context) -> None:
     policy, contents = load_policy(weights, spec), {WEIGHTS_FILE: weights.read_bytes()}
     opponent, folder = context.agent(config.team2, "team2"), _folder(context)
     context.announce()
+    if (name := Path(name_of(weights, spec, context.out)).name) == CHAMPION:
+        context.say(f"exporting the champion that ships with {spec.name}: team1 can name another")
 
     # Nothing takes its name before all is measured, so a failure leaves an earlier export whole.
     with replacing(folder / ONNX_FILE) as graph:
         graph.write_bytes(to_onnx(policy))
         measured = _measure(context, policy, graph, opponent)
         np.savez_compressed(sample := io.BytesIO(), allow_pickle=False, **measured.parity.sample)
-        name = Path(name_of(weights, spec, context.out)).name
         contents |= {
             CONFIG_FILE: (json.dumps(model_config(policy), indent=2) + "\n").encode(),
             SAMPLE_FILE: sample.getvalue(),
