@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from sparring.errors import SparringError
+from sparring.games.registry import load_game
 from sparring.games.towerfall import state as s
 from sparring.games.view import Disc, to_json
 from sparring.replays import replay as replay_module
@@ -98,6 +99,15 @@ def test_a_bad_header_is_refused_by_name(saved, changes, cause):
     )
     with pytest.raises(SparringError, match=f"match.replay.*{cause}"):
         load_replay(path)
+
+
+def test_a_replay_with_an_empty_team_is_refused(tmp_path):
+    game = load_game("dogfight")
+    replay, spec = Replay(game, "{}", ["alone"]), game.spec
+    replay.add(0, [[0] * len(spec.player_fields)], [[0] * len(spec.projectile_fields)], [0])
+    save_replay(replay, tmp_path / "a.replay")
+    with pytest.raises(SparringError, match="too few players"):
+        load_replay(tmp_path / "a.replay")
 
 
 def test_a_damaged_file_is_refused(saved):

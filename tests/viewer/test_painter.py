@@ -1,7 +1,7 @@
 import pytest
 
 from sparring.games.view import Backdrop, Box, Disc, Label, Line, Polygon
-from sparring.viewer.painter import Painter
+from sparring.viewer.painter import Painter, text_width
 
 BACKDROP = Backdrop((-10, -20, 100, 50), [Box(-10, -20, 100, 50, "#000040")])
 
@@ -29,3 +29,4 @@ def test_colours_blend_and_any_name_can_be_written():
     names = [Label(70, 20, text, "#ffffff") for text in ("", "$x^$", "a\nb\0\ud800", "名前" * 999)]
     picture = Painter(BACKDROP).paint([Box(-10, -20, 10, 10, "#ffffff80"), *names])
     assert picture[5, 5].tolist() == pytest.approx([128, 128, 160], abs=1)
+    assert text_width(names[2].text, 12) > text_width("ab", 12)

@@ -93,6 +93,8 @@ def load_replay(path: Path) -> Replay:
         if (tuple(header["player_fields"]), tuple(header["projectile_fields"])) != fields:
             raise SparringError(f"{path} is of another version of {game.spec.name}: record it anew")
         count, seats, slots = header["moments"], len(header["names"]), header["slots"]
+        if 0 not in game.teams(seats):
+            raise _damaged(path, "it has too few players")
         ends = np.cumsum([1, seats, seats * len(fields[0]), slots * len(fields[1])])
         size = 4 * count * int(ends[-1])
         if size > MAX_BYTES or count > MAX_MOMENTS:

@@ -119,7 +119,11 @@ class Painter:
 
 
 def text_width(text: str, size: float) -> float:
-    return _font(round(size)).getlength(text)
+    return _font(round(size)).getlength(_one_line(text))
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.splitlines())
 
 
 @functools.lru_cache(maxsize=4096)
@@ -136,7 +140,7 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 @functools.lru_cache(maxsize=1024)
 def _sprite(text: str, colour: str, size: int) -> Pixels:
     """RGBA, bottom row first."""
-    text, font = " ".join(text.splitlines()), _font(size)
+    text, font = _one_line(text), _font(size)
     mask = Image.new("L", (int(font.getlength(text)) + 2, 2 * round(0.7 * size) + 2))
     red, green, blue, alpha = (round(255 * part) for part in _rgba(colour))
     ImageDraw.Draw(mask).text((1, mask.height // 2), text, alpha, font, anchor="lm")
