@@ -3,6 +3,7 @@ import json
 import logging
 import math
 import time
+from contextlib import suppress
 
 import aiohttp
 import numpy as np
@@ -10,6 +11,7 @@ import pytest
 
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.maps import parse_map
+from sparring.live import listening
 from sparring.live.towerfall.server import limits
 from sparring.live.towerfall.server.arena import Arena
 from sparring.live.towerfall.server.maps import MAPS, served_maps
@@ -63,6 +65,11 @@ def talk(server, conversation):
     asyncio.run(run())
 
 
+async def until(condition):
+    while not condition():  # noqa: ASYNC110
+        await asyncio.sleep(0.01)
+
+
 def shape(value):
     """Field names and kinds of value. Objects under their ids count once for each type."""
     if isinstance(value, list):
@@ -93,6 +100,9 @@ def test_replies_have_the_recordings_statuses_and_fields(server, recording):
                 await client.socket.send_json(entry["sent"])
             elif "received" in entry:
                 payload = await client.next(entry["received"]["type"])
+                if payload.get("events"):  # the players have had the time to land
+                    assert {event["type"] for event in payload["events"]} == {"collision"}
+                    payload["events"] = []
                 assert shape(payload) == shape(entry["received"]["payload"]), line
             else:
                 call = entry["path"], entry["request"], entry["token"]
@@ -116,8 +126,8 @@ class Ear(list):
 
 def test_a_kill_is_told_as_recorded_and_the_next_life_swallows_an_input(recording):
     arena = Arena()
-    room, start, ear = arena.open("r", "default", {}), time.monotonic(), Ear()
-    archer, victim = room.join("a", False), room.join("b", False)
+    room, ear = arena.open("r", "default", {}), Ear()
+    start, archer, victim = room.opened, room.join("a", False), room.join("b", False)
     room.listeners[ear] = archer
     room._world.players[:2, :2] = (60, 519), (200, 519)
     archer.queue(Input(start, s.BOW, s.DRAW))
@@ -206,16 +216,15 @@ def test_a_faulty_client_is_dropped_alone(server, fault, monkeypatch):
         faulty = await Client(client.session).enter()
         room = server.arena.rooms[faulty.me["roomId"]]
         monkeypatch.setattr(limits, "MAX_MESSAGES_PER_SECOND", 20 if fault == "flood" else 10**6)
-        try:
+        monkeypatch.setattr(limits, "MAX_REJOINS_PER_SECOND", 10**6)
+        with suppress(ConnectionError):
             while room.listeners:
                 if fault == "deaf":
                     await faulty.rejoin()  # for the full state that it brings, and never reads
                 else:
                     await faulty.send("ClientState", pad=" " * (5000 * (fault == "oversized")))
                 await asyncio.sleep(0.002)
-        except ConnectionError:
-            await asyncio.sleep(0.1)
-        assert not room.listeners
+        await until(lambda: not room.listeners)
         await client.send("Key", key="A", isDown=True)
         await client.until(lambda me: me["dx"] == -300)
 
@@ -270,7 +279,7 @@ def test_a_fast_room_that_falls_behind_slows_and_an_idle_one_stands_still():
         room.join("a", False)
     arena.play(plain.opened + 0.1, [fast, plain])
     assert [room.clock - room.opened for room in (fast, plain)] == pytest.approx([0.24, 0.1])
-    plain.visited -= limits.IDLE_SECONDS
+    plain.visited = plain.opened - limits.IDLE_SECONDS
     before = plain._world.players.copy()
     arena.play(plain.opened + 0.2, [plain])
     assert (plain._world.players == before).all()
@@ -356,6 +365,82 @@ def test_floods_of_requests_and_of_passwords_are_refused_alone(server, monkeypat
         assert (await client.call("/api/joinGame", {**two, "playerName": "b"}))[0] == 200
 
     talk(server, play)
+
+
+def test_a_flood_of_rejoins_is_refused_before_it_drowns_the_room(server):
+    async def play(client):
+        await client.enter()
+        while True:
+            await client.rejoin()
+            while (message := await client.socket.receive_json())["type"] == "GameState":
+                pass
+            if message["type"] == "ErrorMessage":
+                break
+        assert "rejoins at most 10 times" in message["payload"]["message"]
+        await client.send("Key", key="A", isDown=True)
+        await client.until(lambda me: me["dx"] == -300)
+
+    talk(server, play)
+
+
+def test_the_oldest_plain_connection_gives_way_and_a_player_does_not(server, monkeypatch):
+    async def play(client):
+        await client.enter()
+        monkeypatch.setattr(listening, "MAX_PLAIN_CONNECTIONS", 2)
+        streams = []
+        for _ in range(3):
+            reader, writer = await asyncio.open_connection(*server.url[7:].split(":"))
+            writer.write(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            assert b" 200 " in await reader.readuntil(b"}")
+            streams.append((reader, writer))
+        assert await streams[0][0].read() == b""
+        for reader, writer in streams[1:]:
+            writer.write(b"GET /health HTTP/1.1\r\nHost: localhost\r\n\r\n")
+            assert b" 200 " in await reader.readuntil(b"}")
+        for _, writer in streams:
+            writer.close()
+        await client.send("Key", key="A", isDown=True)
+        await client.until(lambda me: me["dx"] == -300)
+
+    talk(server, play)
+
+
+def test_websockets_are_limited_and_one_in_no_room_gives_way(server, monkeypatch):
+    async def another(client):
+        other = Client(client.session)
+        other.me, other.socket = client.me, await client.session.ws_connect("/ws")
+        await other.rejoin()
+        await other.next("RejoinGameResponse")
+        return other
+
+    async def is_closed(client):
+        async for _ in client.socket:
+            pass
+        return client.socket.closed
+
+    async def play(client):
+        monkeypatch.setattr(limits, "MAX_CONNECTIONS_EACH", 2)
+        second = await another(await client.enter())
+        third = await another(client)
+        assert await is_closed(client)
+        monkeypatch.setattr(limits, "MAX_CONNECTIONS", 2)
+        with pytest.raises(aiohttp.WSServerHandshakeError, match="503"):
+            await client.session.ws_connect("/ws")
+        await second.send("ExitGame")
+        await second.next("ExitGameResponse")
+        heirs = [await Client(client.session).enter() for _ in range(2)]
+        assert await is_closed(second) and await is_closed(third)
+        await heirs[0].next("GameState")
+
+    talk(server, play)
+
+
+def test_waiting_inputs_are_limited():
+    member = Member("a", 0)
+    for _ in range(limits.MAX_WAITING_INPUTS):
+        member.take(Input(0, s.MOVE, s.PRESS_A))
+    with pytest.raises(limits.Refusal, match="Over 64 inputs"):
+        member.take(Input(0, s.MOVE, s.PRESS_A))
 
 
 def test_a_malformed_request_leaves_no_token_in_a_log(server, caplog):

@@ -114,6 +114,8 @@ class Arena:
 
     def _close(self, room: Room) -> None:
         del self.rooms[room.id], self._rows[room]
+        for member in room.members.values():  # an exit would now empty a seat in another room
+            member.present = False
 
 
 def _is_idle(room: Room) -> bool:

@@ -1,6 +1,5 @@
 """One client's WebSocket: what it may say, and how it is written to."""
 
-import socket
 import struct
 import time
 from functools import lru_cache
@@ -14,7 +13,6 @@ from sparring.live.towerfall.server.limits import Fields, Refusal
 from sparring.live.towerfall.server.members import Member
 from sparring.live.towerfall.server.room import Room, encode
 
-SEND_BUFFER_BYTES = 64 << 10  # or the system would hide megabytes that a client has not read
 REJOIN_FIELDS = ("roomName", "roomCode", "roomPassword", "playerName", "playerId")
 
 
@@ -28,13 +26,10 @@ class Connection:
 
     @property
     def in_a_room(self) -> bool:
-        return self._place is not None
+        return self._place is not None and self._place[1].present
 
     async def serve(self) -> web.WebSocketResponse:
         await self._socket.prepare(self._request)
-        if self._transport is not None:
-            raw = self._transport.get_extra_info("socket")
-            raw.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, SEND_BUFFER_BYTES)
         rate = limits.Rate()
         try:
             async for frame in self._socket:
@@ -98,6 +93,8 @@ class Connection:
             self._answer_rejoin("Player not found in room" if room else "Room not found")
         elif not member.has_token(payload.text("playerToken")):
             self._answer_rejoin("Invalid player token")
+        elif member.rejoins.count() > (most := limits.MAX_REJOINS_PER_SECOND):
+            raise Refusal(f"A member rejoins at most {most} times a second")
         else:
             self._detach()
             self._place = room, member

@@ -14,6 +14,7 @@ MAX_CONNECTIONS_EACH = 4  # of one member
 MAX_MESSAGE_BYTES = 4096  # of a request's body or a WebSocket message
 MAX_MESSAGES_PER_SECOND = 500  # on one connection, and requests with one token
 FAST_ROOM_ALLOWANCE = 4  # times as many, in a room that is sped up
+MAX_REJOINS_PER_SECOND = 10  # of one member: each sends the whole room a full state
 MAX_WRONG_PASSWORDS_PER_SECOND = 10  # for one room
 MAX_WAITING_INPUTS = 64  # of one player
 MAX_UNSENT_BYTES = 512 << 10  # to one connection

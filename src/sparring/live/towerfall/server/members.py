@@ -36,6 +36,7 @@ class Member:
     respawned: bool = False  # and has sent nothing since
     waiting: deque[Input] = field(default_factory=deque)
     requests: limits.Rate = field(default_factory=limits.Rate)
+    rejoins: limits.Rate = field(default_factory=limits.Rate)
     has_connected: bool = False
     visited: float = 0.0  # when it last had a connection, or made a request
 

@@ -6,6 +6,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from sparring.live.guard import SECRET_HEADER, Guard
+from sparring.live.listening import kept
 from sparring.live.towerfall.server import limits
 from sparring.live.towerfall.server.access import admit
 from sparring.live.towerfall.server.arena import Arena
@@ -187,9 +188,11 @@ class Routes:
             if idle is None:
                 raise Refusal(f"The server holds at most {limits.MAX_CONNECTIONS} connections", 503)
             idle.drop()
+            self._connections.remove(idle)  # now, or the next to come would drop the same one
         self._connections.add(connection := Connection(self._arena, request))
         try:
-            return await connection.serve()
+            with kept(request):
+                return await connection.serve()
         finally:
             self._connections.discard(connection)
 

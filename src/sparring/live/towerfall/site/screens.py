@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from sparring.games.view import to_json
+from sparring.live.listening import kept
 from sparring.live.towerfall.server import limits
 from sparring.live.towerfall.server.access import admit
 from sparring.live.towerfall.server.arena import TICK, Arena
@@ -21,6 +22,7 @@ MAX_ROOMS, MAX_SCREENS = 16, 64
 TIME_SHARE = 1 / 3  # of the loop's, that drawing may take. Past it, pictures come less often.
 AFTER_TICK_SECONDS = 0.003
 GRACE_SECONDS = 15.0  # for a page to come back, as after a reload, before its member exits
+DEAF_SECONDS = 15.0  # for a page to take a picture, before its connection is dropped
 
 
 @dataclass(eq=False)
@@ -64,10 +66,11 @@ class Screens:
             await socket.send_json({"error": str(refusal)})
             return socket
         screen = audience.screens[socket] = Screen(member)
-        sender = asyncio.create_task(_send(socket, room, screen))
+        sender = asyncio.create_task(_send(socket, request, room, screen))
         self._wanted.set()
         try:
-            await socket.receive()  # a page says no more, so whatever comes ends it
+            with kept(request):
+                await socket.receive()  # a page says no more, so whatever comes ends it
         finally:
             sender.cancel()
             del audience.screens[socket]
@@ -105,18 +108,25 @@ class Screens:
             await asyncio.sleep(rest + (AFTER_TICK_SECONDS - time.monotonic() - rest) % TICK)
 
 
-async def _send(socket: web.WebSocketResponse, room: Room, screen: Screen) -> None:
+async def _send(
+    socket: web.WebSocketResponse, request: web.Request, room: Room, screen: Screen
+) -> None:
     frame, shapes = backdrop_of(room.layout)
-    with suppress(ConnectionError):
-        await socket.send_json({"backdrop": {"frame": frame, "shapes": to_json(shapes)}})
+    try:
+        async with asyncio.timeout(DEAF_SECONDS):
+            await socket.send_json({"backdrop": {"frame": frame, "shapes": to_json(shapes)}})
         while screen.member.present:
             with suppress(TimeoutError):  # a room that has closed sends no more
                 async with asyncio.timeout(1):
                     await screen.fresh.wait()
             if screen.fresh.is_set():
                 screen.fresh.clear()
-                await socket.send_str(screen.picture)
-        await socket.close()
+                async with asyncio.timeout(DEAF_SECONDS):
+                    await socket.send_str(screen.picture)
+        await socket.close(drain=False)
+    except (ConnectionError, TimeoutError):
+        if request.transport is not None:
+            request.transport.abort()
 
 
 def _see_out(room: Room, member: Member) -> None:
