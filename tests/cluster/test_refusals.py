@@ -14,6 +14,7 @@ from sparring.modes.cli import run
         (["cluster.workers=4"], "need cluster=ray"),
         (["cluster=ray", "cluster.workers=1"], "cluster.workers"),
         (["cluster=ray", "cluster.address=ray://head"], "is not HOST:PORT"),
+        (["cluster=ray", "device=cuda:1"], "several ranks need device=cuda"),
         (["cluster=Ray", "mode=evaluate"], "mode=evaluate runs in one process"),
         (["cluster=ray", "cluster.workers=25"], "world_model.lanes is enough for 24 ranks"),
     ],
@@ -33,10 +34,17 @@ def test_an_unreachable_cluster_is_refused(tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_a_silent_rank_ends_the_leader():
+@pytest.mark.parametrize(
+    ("event", "cause"),
+    [
+        ("watch.SILENCE_SECONDS = 1", "rank 1 has been silent"),
+        ("watch.FAREWELL_SECONDS = 0; store.set('failure', 'a full disk')", "a full disk"),
+    ],
+)
+def test_a_silent_or_failed_rank_ends_a_busy_leader(event, cause):
     script = (
         "import time, torch.distributed as dist; from sparring.cluster import watch; "
-        "watch.SILENCE_SECONDS = 1; watch.Watch(dist.HashStore(), 0, 2); time.sleep(60)"
+        f"store = dist.HashStore(); {event}; watch.Watch(store, 0, 2); time.sleep(60)"
     )
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert ended.returncode == 1 and ended.stderr.startswith("error: rank 1 has been silent")
+    assert ended.returncode == 1 and ended.stderr.startswith(f"error: {cause}")

@@ -2,7 +2,6 @@
 
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -25,16 +24,30 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="n
 MAIN = str(Path(__file__).parents[2] / "main.py")
 TINY = [
     *("--config-name", "config_test", "device=cpu", "resume=true", "checkpoints.every_seconds=0"),
-    *("environment.match_seconds=2", "environment.generated_maps=2", "world_model.epochs=2"),
+    *("environment.match_seconds=2", "environment.generated_maps=2", "world_model.epochs=4"),
     *("world_model.lanes=4", "world_model.segment=2", "train.rl.matches=8", "train.rl.segment=8"),
     *(
-        "train.rl.steps=1200",
+        "train.rl.steps=2400",
         "league.generations=2",
         "league.matches=8",
         "world_model.learning_rate=0.001",
     ),
     *("train.validation.every_steps=0", "train.evaluation.matches=8"),
 ]
+# Shards of 300 rows, of which the leader plays none while a file is there.
+SMALL_SHARDS = """
+import os, time
+from sparring.cluster import collection
+from sparring.modes.cli import main
+
+def held(*arguments, play=collection._play):
+    while os.path.exists({hold!r}):
+        time.sleep(0.02)
+    return play(*arguments)
+
+collection.SHARD_ROWS["cpu"], collection._play = 300, held
+main()
+"""
 
 
 def free_port():
@@ -79,8 +92,11 @@ def until(process, condition):
 
 
 def follower_of(process, is_it):
-    [found] = filter(is_it, psutil.Process(process.pid).children(recursive=True))
-    return found
+    for child in psutil.Process(process.pid).children(recursive=True):
+        with suppress(psutil.NoSuchProcess):
+            if is_it(child):
+                return child
+    pytest.fail("there is no follower")
 
 
 def checkpoints_in(stage, out):
@@ -105,12 +121,13 @@ def test_two_ranks_learn_what_one_does_though_one_is_killed_in_each_stage(tmp_pa
         with torchrun(*job, f"out={two}") as process:
             until(process, lambda stage=stage: checkpoints_in(stage, two))
             enough = checkpoints_in(stage, two) + 3
+            follower = follower_of(process, lambda each: each.environ().get("RANK") == "1")
             until(process, lambda stage=stage, enough=enough: checkpoints_in(stage, two) >= enough)
-            follower_of(process, lambda each: each.environ().get("RANK") == "1").kill()
+            follower.kill()
             _, errors = process.communicate(timeout=60)
         # Either the leader notices first, or torchrun does and stops it.
         assert process.returncode and ("error: a rank died" in errors or "interrupted" in errors)
-        assert checkpoints_in(stage, two) >= enough
+        assert not list(two.glob("runs/*/summary.json"))
     with torchrun(*job, f"out={two}") as process:
         _, errors = process.communicate(timeout=600)
     assert process.returncode == 0, errors
@@ -120,11 +137,8 @@ def test_two_ranks_learn_what_one_does_though_one_is_killed_in_each_stage(tmp_pa
 
 def test_a_killed_ray_worker_loses_no_finished_shard(tmp_path, game, monkeypatch):
     pytest.importorskip("ray")
-    # Shards of 300 rows, in place of those that take seconds each.
-    small = (
-        "from sparring.cluster import collection; from sparring.modes.cli import main; "
-        "collection.SHARD_ROWS['cpu'] = 300; main()"
-    )
+    (hold := tmp_path / "hold").touch()
+    small = SMALL_SHARDS.format(hold=str(hold))
     job = ["-c", small, *TINY, "collect.rows=6000", "cluster=ray", "cluster.workers=2"]
     job += [
         "train.rl.steps=500",
@@ -142,7 +156,8 @@ def test_a_killed_ray_worker_loses_no_finished_shard(tmp_path, game, monkeypatch
             for each in member.net_connections()
             if each.status == psutil.CONN_LISTEN
         }
-        worker.send_signal(signal.SIGKILL)
+        worker.kill()
+        hold.unlink()
         _, errors = process.communicate(timeout=60)
     assert listening == {"127.0.0.1"}
     assert process.returncode == 1 and errors.splitlines()[-1].startswith("error: a rank died")

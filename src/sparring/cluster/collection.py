@@ -19,7 +19,7 @@ from sparring.games.interface import Batch, EnvironmentConfig, Game, Maps
 from sparring.kernels.launch import Backend
 from sparring.progress import Progress, Stage, State, finish
 from sparring.provenance import Provenance
-from sparring.training.collection import Collected, SkillConfig, collect
+from sparring.training.collection import Collected, SkillConfig, check_space, collect
 from sparring.training.ranks import Ranks
 
 SHARD_ROWS = {"cpu": 250_000, "cuda": 2_000_000}  # at most; a kill loses those under way
@@ -39,6 +39,8 @@ def collect_together(
     provenance: Provenance,
 ) -> Stage[Collected]:
     folder = path.absolute().with_name(f".{path.name}.ranks")
+    if not folder.exists():  # the shards, and then the file that joins them
+        check_space(path, rows, row_fields(game.spec, environment.max_ships, slots=0), copies=2)
     with writing(folder):
         folder.mkdir(parents=True, exist_ok=True)
     shards = ranks.size * -(-rows // (ranks.size * SHARD_ROWS[batch.backend.device.type]))

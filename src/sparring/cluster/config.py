@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from sparring.errors import SparringError, check_choice, check_range
 
 LOCAL, RAY = "local", "ray"
+LOOPBACK = "127.0.0.1"
 MAX_RANKS = 1024
 
 

@@ -1,10 +1,8 @@
 """Forms the group of ranks around a store, and sets the followers to work."""
 
-import ipaddress
 import os
-import socket
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any
 
@@ -13,7 +11,7 @@ import torch
 import torch.distributed as dist
 
 from sparring.cluster import collection, ppo, pretraining
-from sparring.cluster.watch import WAY_ON, Watch
+from sparring.cluster.watch import WAY_ON, Watch, failure
 from sparring.errors import SparringError
 from sparring.games.interface import Game
 from sparring.games.registry import load_game
@@ -27,24 +25,20 @@ WORK = {"collect": collection.work, "pretrain": pretraining.work, "ppo": ppo.wor
 
 @contextmanager
 def joined(
-    store: dist.Store, rank: int, size: int, device: torch.device, host: str
+    store: dist.Store, rank: int, size: int, device: torch.device, one_machine: bool
 ) -> Iterator[tuple[Ranks, Watch]]:
-    """`host` is the store's. If it is loopback, the ranks listen on loopback alone."""
+    """On one machine, the ranks listen on loopback alone."""
     _meet(store, rank, size, device)
-    if ipaddress.ip_address(socket.gethostbyname(host)).is_loopback:
+    if one_machine:
         for name, addresses in psutil.net_if_addrs().items():
             if any(each.address == "127.0.0.1" for each in addresses):
                 os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
                 os.environ.setdefault("NCCL_SOCKET_IFNAME", name)
     watch = Watch(store, rank, size)
     try:
-        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
-        nccl: Any = None
-        if device.type == "cuda":
-            nccl = dist.new_group(backend="nccl", timeout=PATIENCE)
-        yield Ranks(rank, size, nccl), watch
+        yield _connect(store, rank, size, device), watch
     except RankLost as error:
-        raise SparringError(_failure(store) or f"a rank died: {WAY_ON}") from error
+        raise SparringError(failure(store) or f"a rank died: {WAY_ON}") from error
     finally:
         watch.stop()
 
@@ -72,11 +66,18 @@ def serve(ranks: Ranks, backend_for: Callable[[Game], Backend]) -> None:
         WORK[job["kind"]](job, ranks, game, backends[job["game"]])
 
 
-def _failure(store: dist.Store) -> str | None:
-    with suppress(RuntimeError):  # the store may have gone with a rank
-        if store.check(["failure"]):
-            return str(store.get("failure").decode())
-    return None
+def _connect(store: dist.Store, rank: int, size: int, device: torch.device) -> Ranks:
+    nccl: Any = None
+    try:
+        dist.init_process_group("gloo", store=store, rank=rank, world_size=size, timeout=PATIENCE)
+        if device.type == "cuda":
+            nccl = dist.new_group(backend="nccl", timeout=PATIENCE)
+    except RuntimeError as error:
+        raise SparringError(
+            f"the ranks cannot reach each other ({str(error).splitlines()[0]}): "
+            "set GLOO_SOCKET_IFNAME to the network that they share"
+        ) from error
+    return Ranks(rank, size, nccl)
 
 
 def _meet(store: dist.Store, rank: int, size: int, device: torch.device) -> None:
@@ -88,6 +89,6 @@ def _meet(store: dist.Store, rank: int, size: int, device: torch.device) -> None
         kinds = sorted({store.get(key).decode() for key in keys})
     except RuntimeError as error:
         cause = f"not all {size} ranks joined within {JOIN.seconds} s: check that each has started"
-        raise SparringError(_failure(store) or cause) from error
+        raise SparringError(failure(store) or cause) from error
     if len(kinds) > 1:
         raise SparringError(f"the ranks are on {' and '.join(kinds)}: set device to one of them")

@@ -13,12 +13,11 @@ from typing import Any
 
 import torch.distributed as dist
 
-from sparring.cluster.config import ClusterConfig
+from sparring.cluster.config import LOOPBACK, ClusterConfig
 from sparring.cluster.group import JOIN
 from sparring.cluster.watch import abandon
 from sparring.errors import SparringError
 
-LOOPBACK = "127.0.0.1"
 CONNECT_SECONDS = 5
 
 # Takes the store's host and port, a rank, and how many there are.
@@ -108,9 +107,8 @@ def embedded(workers: int | None) -> Iterator[Any]:
         with _variables(variables):
             ray = _import_ray(on_loopback=True)
             stack.callback(ray.shutdown)
-            cores = max(os.cpu_count() or 1, workers or 2)
             _init(
-                ray, "local", include_dashboard=False, num_cpus=cores, object_store_memory=1 << 27
+                ray, "local", include_dashboard=False, num_cpus=workers, object_store_memory=1 << 27
             )
         yield ray
 

@@ -5,7 +5,6 @@ from dataclasses import asdict
 import torch
 
 from sparring.agents.agent import Agent
-from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
 from sparring.model.policy import ModelConfig, Policy
 from sparring.model.weights import POLICIES
@@ -26,10 +25,7 @@ def unpack_policy(parcel: State, spec: GameSpec, device: torch.device) -> Policy
 def pack_agent(agent: Agent) -> State | None:
     if agent is ITSELF:
         return None
-    if agent.policy is not None and not isinstance(agent.policy, Policy):
-        raise SparringError(
-            f"the opponent {agent.name} cannot be sent to other ranks: give its safetensors weights"
-        )
+    assert isinstance(agent.policy, Policy | None)
     policy = None if agent.policy is None else pack_policy(agent.policy)
     return {"name": agent.name, "driver": agent.driver, "policy": policy}
 

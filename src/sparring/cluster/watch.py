@@ -28,11 +28,13 @@ class Watch:
         self._heard = dict.fromkeys([0] if rank else range(1, size), time.monotonic())
         self._over = threading.Event()
         # The first thread may itself hang, on a store whose machine is gone.
-        for target in (self._beat, self._listen):
-            threading.Thread(target=target, name="watch", daemon=True).start()
+        self._beating = threading.Thread(target=self._beat, name="watch", daemon=True)
+        self._beating.start()
+        threading.Thread(target=self._listen, name="watch", daemon=True).start()
 
     def stop(self) -> None:
         self._over.set()
+        self._beating.join(FAREWELL_SECONDS)  # Python must not exit while it is in the store
 
     def dismiss(self) -> None:
         """As the leader, end the others, whatever they are doing."""
@@ -55,12 +57,25 @@ class Watch:
                 if self._rank and self._store.check(["dismissed"]):
                     self._store.add("left", 1)
                     os._exit(0)
+                # If the leader is waiting for that rank, it tells the cause itself, and stops this.
+                if not self._rank and (cause := failure(self._store)):
+                    if not self._over.wait(FAREWELL_SECONDS):
+                        abandon(cause)
+                    return
 
     def _listen(self) -> None:
         while not self._over.wait(BEAT_SECONDS):
             for rank, heard in self._heard.items():
                 if time.monotonic() - heard > SILENCE_SECONDS:
                     abandon(f"rank {rank} has been silent for {SILENCE_SECONDS:g} s: {WAY_ON}")
+
+
+def failure(store: dist.Store) -> str | None:
+    """What a follower left word of."""
+    with suppress(RuntimeError):  # the store may have gone with a rank
+        if store.check(["failure"]):
+            return str(store.get("failure").decode())
+    return None
 
 
 def abandon(cause: str) -> NoReturn:

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import torch
 import torch.distributed as dist
 
-from sparring.cluster.config import MAX_RANKS, RAY
+from sparring.cluster.config import LOOPBACK, MAX_RANKS, RAY
 from sparring.cluster.group import JOIN, joined, reporting, serve
 from sparring.errors import SparringError
 from sparring.extras import require_extra
@@ -38,6 +38,8 @@ def launched(config: Config) -> Iterator[tuple[Ranks, str]]:
         )
     if config.collect.render_mode == HUMAN:
         raise SparringError(f"collect.render_mode={HUMAN} shows a collection of one process only")
+    if config.device.startswith("cuda:"):
+        raise SparringError(f"device={config.device} is one GPU: several ranks need device=cuda")
     with (_torchrun if by_torchrun else _ray)(config) as found:
         yield found
 
@@ -45,23 +47,18 @@ def launched(config: Config) -> Iterator[tuple[Ranks, str]]:
 @contextmanager
 def _torchrun(config: Config) -> Iterator[tuple[Ranks, str]]:
     _check_size(config, int(os.environ["WORLD_SIZE"]))
-    if config.device.startswith("cuda:"):
-        raise SparringError(f"device={config.device} is one GPU: under torchrun, use device=cuda")
-    on_gpu = choose_device(config.device)[0].type == "cuda"
-    name = f"cuda:{os.environ['LOCAL_RANK']}" if on_gpu else "cpu"
+    device, _ = choose_device(config.device, int(os.environ["LOCAL_RANK"]))
+    one_machine = os.environ["LOCAL_WORLD_SIZE"] == os.environ["WORLD_SIZE"]
     try:
         store, rank, size = next(dist.rendezvous("env://", timeout=JOIN))
     except RuntimeError as error:
         raise SparringError(f"torchrun's ranks did not meet within {JOIN.seconds} s") from error
     store = dist.PrefixStore(f"sparring/{os.environ['TORCHELASTIC_RESTART_COUNT']}", store)
     if rank:
-        _follow(store, rank, size, name, os.environ["MASTER_ADDR"])
-    with joined(store, 0, size, choose_device(name)[0], os.environ["MASTER_ADDR"]) as (
-        ranks,
-        watch,
-    ):
+        _follow(store, rank, size, str(device), one_machine)
+    with joined(store, 0, size, device, one_machine) as (ranks, watch):
         try:
-            yield ranks, name
+            yield ranks, str(device)
         finally:
             watch.dismiss()
 
@@ -79,25 +76,25 @@ def _ray(config: Config) -> Iterator[tuple[Ranks, str]]:
         if not on_gpu:
             torch.set_num_threads(1)  # as each of the others has
         store = cluster.start(size, functools.partial(_follow_on_ray, "cuda" if on_gpu else "cpu"))
-        with joined(store, 0, size, choose_device(name)[0], cluster.host) as (ranks, _):
+        with joined(store, 0, size, choose_device(name)[0], cluster.host == LOOPBACK) as (ranks, _):
             yield ranks, name
 
 
 def _follow_on_ray(device: str, host: str, port: int, rank: int, size: int) -> None:
     try:
-        _follow(dist.TCPStore(host, port, timeout=JOIN), rank, size, device, host)
+        _follow(dist.TCPStore(host, port, timeout=JOIN), rank, size, device, host == LOOPBACK)
     finally:
         os._exit(1)  # the actor would live on, and hold its connections open
 
 
-def _follow(store: dist.Store, rank: int, size: int, name: str, host: str) -> None:
+def _follow(store: dist.Store, rank: int, size: int, name: str, one_machine: bool) -> None:
     # The leader gets these too, and needs every rank for its last checkpoint.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     with reporting(store, rank):
         device, _ = choose_device(name)
     tune_process()
-    with joined(store, rank, size, device, host) as (ranks, _), reporting(store, rank):
+    with joined(store, rank, size, device, one_machine) as (ranks, _), reporting(store, rank):
         serve(ranks, functools.partial(checked_backend, device=device))
 
 

@@ -17,14 +17,14 @@ from sparring.training.ppo_config import PpoConfig
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
-def choose_device(name: str) -> tuple[torch.device, str]:
-    """The device, and a few words on what was taken and why."""
+def choose_device(name: str, index: int = 0) -> tuple[torch.device, str]:
+    """The device, and a few words on what was taken and why. `index` is the default GPU."""
     if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", name):
         raise SparringError(f"device={name} is unknown: use auto, cpu, cuda or cuda:N")
     cpu = f"cpu, {torch.get_num_threads()} threads"
     if name == "cpu":
         return torch.device("cpu"), cpu
-    device = torch.device("cuda", int(name.partition(":")[2] or 0))
+    device = torch.device("cuda", int(name.partition(":")[2] or index))
     if obstacle := _cuda_obstacle(device):
         if name == "auto":
             return torch.device("cpu"), f"{cpu} ({obstacle})"

@@ -72,10 +72,11 @@ def _named_opponents(context: Context, config: Config) -> dict[str, Agent]:
     for name in config.train.rl.opponents:
         if name != SELF:
             agent = context.agent(name, key)
-            if context.device.type == "cuda" and not isinstance(agent.policy, Policy | None):
+            plain = context.device.type == "cpu" and not context.ranks.others
+            if not (plain or isinstance(agent.policy, Policy | None)):
                 raise SparringError(
-                    f"{key}: {name} is ONNX, which cannot join the graphs that train on a GPU: "
-                    "give its safetensors weights, or use device=cpu"
+                    f"{key}: {name} is ONNX, which cannot join a GPU's graphs or go to other "
+                    "ranks: give its safetensors weights, or use one process with device=cpu"
                 )
             if agent.weights:  # `best`, for one, may be another by the time of a resume
                 [path] = context.journal.pinned(f"{key}.{name}", [agent.weights].copy)

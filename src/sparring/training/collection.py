@@ -84,7 +84,7 @@ def collect(
         resumed = {"kept": [], "lanes": 0, "lost": 0}
     kept, lanes, lost = resumed["kept"], resumed["lanes"], resumed["lost"]
     decisions, seats = game.match_decisions(environment), environment.max_ships
-    _check_space(path, rows, row_fields(game.spec, seats, slots=0))
+    check_space(path, rows, row_fields(game.spec, seats, slots=0))
     sample = game.simulator(environment, maps, replace(batch, matches=1)).snapshot
     game.observe(sample, maps)  # so that it compiles on this thread, where Ctrl-C can stop it
     fields = row_fields(game.spec, seats, sample.projectiles.shape[1])
@@ -173,9 +173,9 @@ def draw_skills(skill: SkillConfig, wave: Batch, seats: int) -> Tensor:
     return torch.from_numpy(skills_MS)
 
 
-def _check_space(path: Path, rows: int, fields: dict[str, Field]) -> None:
+def check_space(path: Path, rows: int, fields: dict[str, Field], copies: int = 1) -> None:
     # A lower bound, so that nothing that would fit is refused: tokens are stored unpacked.
-    needed = rows * row_bytes({"tokens": fields["tokens"]})
+    needed = copies * rows * row_bytes({"tokens": fields["tokens"]})
     with writing(path):
         free = shutil.disk_usage(next(p for p in path.absolute().parents if p.exists())).free
     if needed > free:
