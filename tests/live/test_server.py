@@ -161,8 +161,8 @@ def test_extra_inputs_wait_for_later_ticks_in_order():
 
 
 def test_every_spawn_point_is_clear_and_has_ground_below():
-    arena, start = Arena(), time.monotonic()
-    rooms = {name: arena.open("r", name, {}) for name in MAPS}
+    arena = Arena()
+    rooms, start = {name: arena.open("r", name, {}) for name in MAPS}, time.monotonic()
     for name, room in rooms.items():
         assert parse_map(json.loads(MAPS[name].to_json()), name) == MAPS[name]
         for point in MAPS[name].spawns:
