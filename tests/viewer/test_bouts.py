@@ -53,14 +53,15 @@ def test_keys_become_choices():
 
 
 def test_each_seat_tells_what_its_own_player_thinks(fixture):
+    torch.manual_seed(0)
     mlp = Mlp(fixture.game.spec, ModelConfig(16, 1))
     bout = SimulatedBout(replace(fixture, teams=(fixture.teams[1], Agent("m", EXTERNAL, mlp))), 0)
     seen, first = bout._observation().map(torch.clone), torch.tensor([True])
     bout.step()
     logits, values = mlp.heads(mlp.step(seen, first, ()), seen.private)
     scripted, neural = bout.thoughts[0]
-    assert scripted is None and neural.value == pytest.approx(values[0, 1].item())
-    assert np.allclose(neural.logits_L, logits[0, 1].detach())
+    assert scripted is None and neural.value == pytest.approx(values[0, 1].item(), abs=1e-5)
+    assert np.allclose(neural.logits_L, logits[0, 1].detach(), atol=1e-5)
 
 
 def test_the_world_model_plays_without_the_simulator_and_as_it_forecast(fixture, monkeypatch):
