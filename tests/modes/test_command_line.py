@@ -119,6 +119,7 @@ def test_a_nan_stops_training_and_saves_no_bad_weights(capsys, tmp_path, data_fi
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
 @pytest.mark.parametrize("limit", [100_000, 3_000_000], ids=["in a shard", "in the data set"])
+@pytest.mark.slow
 def test_a_disk_that_refuses_a_write_leaves_no_half_file(tmp_path, maps, data_file, limit):
     program = (
         "import resource; from sparring.modes.cli import main;"

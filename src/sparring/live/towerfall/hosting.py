@@ -1,6 +1,7 @@
 """What mode=serve runs: the embedded server in this process, and the bot service in another."""
 
 import asyncio
+import gc
 import os
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -42,6 +43,7 @@ async def host(hosting: Hosting, say: Say) -> None:
     add_site(app, arena, guard, Path(hosting.out), hosting.studio)
     async with serving(app, hosting.host, hosting.port) as url:
         say(f"the server is at {url} (open it in a browser to play; Ctrl-C stops it)")
+        gc.freeze()  # or a full collection would walk all of numba, and every room would wait
         jobs = [asyncio.create_task(arena.run())]
         if hosting.bot_port is not None:
             jobs.append(

@@ -18,6 +18,8 @@ from sparring.live.towerfall.mirror import MALFORMED, Mirror
 
 JOIN_SECONDS = 15.0  # for every player to show in the room's state
 LEAVE_SECONDS = 1.0  # for each step of leaving
+# States that nobody needs are read this often, unless they are large enough to pile up.
+DRAIN_SECONDS, DRAIN_CHARACTERS = 0.1, 2048
 
 
 class Seat:
@@ -30,6 +32,7 @@ class Seat:
         self.heard = time.monotonic()  # when the last one came
         self._socket: aiohttp.ClientWebSocketResponse | None = None
         self._reader: asyncio.Task[bool | None] | None = None
+        self._dozing: tuple[asyncio.Transport, asyncio.TimerHandle] | None = None
 
     @property
     def connected(self) -> bool:
@@ -51,6 +54,20 @@ class Seat:
         if not accepted:
             raise Refused("the server did not let a player into its room")
         self._reader = asyncio.create_task(self._read(until="ExitGameResponse"))
+
+    def doze(self, seconds: float) -> None:
+        """Leave messages in the socket for a while. Reading several costs little more than one."""
+        if self._dozing is None and self.connected:
+            assert self._socket is not None
+            transport = self._socket._writer.transport  # aiohttp has no public way to it
+            transport.pause_reading()
+            self._dozing = transport, asyncio.get_running_loop().call_later(seconds, self._wake)
+
+    def _wake(self) -> None:
+        if self._dozing is not None:
+            (transport, alarm), self._dozing = self._dozing, None
+            alarm.cancel()
+            transport.resume_reading()
 
     async def rejoin(self) -> None:
         """The server answers with a full state, and with the spectators if there are any."""
@@ -92,9 +109,12 @@ class Seat:
                             return reply["payload"]["success"] is True
                 if self.mirror is not None:
                     self.mirror.read(frame.data, self.heard)
+                elif len(frame.data) < DRAIN_CHARACTERS:
+                    self.doze(DRAIN_SECONDS)
         return None
 
     async def _hang_up(self) -> None:
+        self._wake()
         if self._reader is not None:
             self._reader.cancel()
             self._reader = None

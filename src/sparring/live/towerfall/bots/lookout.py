@@ -10,7 +10,7 @@ from sparring.live.towerfall.mirror import MALFORMED, Mirror
 GRACE_SECONDS = 3.0  # for spectators to be listed, or for someone to come back
 # The real server keeps the player of a closed tab, and keeps a room for as long as bots play.
 IDLE_SECONDS, WATCHING_SECONDS = 1800.0, 6 * 3600.0
-SLOWED = '"tickMultiplier":0.'
+SLOWED, PACED = '"tickMultiplier":0.', '"tickMultiplier":'
 
 
 class Lookout(Mirror):
@@ -22,6 +22,7 @@ class Lookout(Mirror):
     def __init__(self, on_state: Callable[[float], None], now: float) -> None:
         super().__init__()
         self._on_state, self._stirred = on_state, now
+        self.real_time = True  # as far as the newest state says
         self._asked: float | None = None
         self._full_states, self._watched = 0, False  # since then
         self._known: set[str] = set()  # the people's ids, and the spectators' names
@@ -35,6 +36,7 @@ class Lookout(Mirror):
         if self.cells is not cells:
             self._full_states += 1
         if self.newest > newest:
+            self.real_time = PACED not in text
             self._on_state(now)
         elif '"Spectators"' in text:
             with suppress(*MALFORMED):

@@ -21,6 +21,7 @@ PERIOD, BEATS = s.DECISION_SECONDS, s.TICKS_PER_DECISION
 # be sent. So rooms fill one beat of the period, and then the next.
 PHASES, ROOMS_IN_A_PHASE = (0, 2, 1, 3), 8
 GATHER_SECONDS = 0.002  # that a state waits for those of the other rooms that are due
+AWAKE_BEATS = 0.4  # before the state that is due, a room's socket is read again
 
 
 @dataclass
@@ -100,6 +101,16 @@ class Pacer:
                     if await _send(moves):
                         sent = time.monotonic()
                         self.latencies.add(sent - arrivals[party], sent)
+                    self._doze(party, arrivals[party])
+
+    def _doze(self, party: Party, arrival: float) -> None:
+        """The states between two decisions are read together, and in no other room's way."""
+        turn = self._turns.get(party)
+        if turn and turn.due is not None and party.lookout.real_time:
+            beats = min(turn.due - _beat(party), BEATS) - AWAKE_BEATS
+            for bot in party.playing:
+                if bot.seat.mirror:
+                    bot.seat.doze(arrival + beats * PERIOD / BEATS - time.monotonic())
 
 
 def _beat(party: Party) -> int:
