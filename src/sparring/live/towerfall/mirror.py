@@ -22,6 +22,8 @@ CLOCK_DRIFT = 1e-3  # how fast the two clocks may part, in seconds a second
 REMEMBER_SECONDS = 30.0  # a removed id; no message is as late as that
 TICK = float(s.TICK)
 STRANGER = -1  # the owner of an arrow that no seat shot
+KINDS = float(s.FLYING), float(s.GROUNDED)  # by whether it is grounded
+NO_ARROW: tuple[float, ...] = (0.0,) * len(s.ARROW_FIELDS)
 
 # Nearly every message begins so. What follows its objects is events, which are not needed.
 PARTIAL = '{"type":"GameState","payload":{"fullUpdate":false,"objectStates":'
@@ -142,13 +144,13 @@ class Mirror:
             flying_first = sorted(shown, key=lambda key: self.arrows[key].grounded)
             shown = {key: shown[key] for key in flying_first[: len(arrows_AF)]}
         self._slots = {key: slot for key, slot in self._slots.items() if key in shown}
-        arrows_AF[:] = 0
-        for key, arrow in shown.items():
-            if key not in self._slots:
-                self._slots[key] = min(set(range(len(arrows_AF))).difference(self._slots.values()))
-            kind = s.GROUNDED if arrow.grounded else s.FLYING
-            owner = seats.index(arrow.owner) if arrow.owner in seats else STRANGER
-            arrows_AF[self._slots[key]] = *arrow.motion, kind, owner, arrow.spent
+        if new := [key for key in shown if key not in self._slots]:
+            free = sorted(set(range(len(arrows_AF))).difference(self._slots.values()))
+            self._slots.update(zip(new, free, strict=False))
+        owners, rows = {key: seat for seat, key in enumerate(seats)}, [NO_ARROW] * len(arrows_AF)
+        for key, (_, motion, grounded, owner, spent) in shown.items():
+            rows[self._slots[key]] = *motion, KINDS[grounded], owners.get(owner, STRANGER), spent
+        arrows_AF[:] = rows
 
     def _update(self, key: str, fields: dict[str, Any]) -> float:
         stamp = datetime.fromisoformat(fields["llut"]).timestamp()
@@ -181,18 +183,21 @@ class Mirror:
 
     def _drop_ghosts(self) -> None:
         """Drop arrows whose removal was lost. If one does exist, a later message brings it back."""
-        takers = [p for p in self.players.values() if p.arrows < s.QUIVER and not self._is_dead(p)]
-        for key, arrow in list(self.arrows.items()):
-            if arrow.grounded:
-                ghost = any(
-                    player.stamp > arrow.stamp + 2 * TICK
-                    and math.dist(player.motion[:2], arrow.motion[:2]) < GHOST_REACH
-                    for player in takers
-                )
-            else:
-                ghost = self.newest - arrow.stamp > SILENCE
-            if ghost:
-                del self.arrows[key]
+        arrows, silent = self.arrows.items(), self.newest - SILENCE
+        ghosts = [key for key, arrow in arrows if not arrow.grounded and arrow.stamp < silent]
+        for player in self.players.values():
+            if player.arrows < s.QUIVER and not self._is_dead(player):
+                x, y, _, _ = player.motion
+                ghosts += [
+                    key
+                    for key, arrow in arrows
+                    if abs(arrow.motion[0] - x) < GHOST_REACH  # which spares most the rest
+                    and arrow.grounded
+                    and player.stamp > arrow.stamp + 2 * TICK
+                    and math.dist((x, y), arrow.motion[:2]) < GHOST_REACH
+                ]
+        for key in ghosts:
+            self.arrows.pop(key, None)
 
 
 def _number(value: Any, limit: float) -> float:

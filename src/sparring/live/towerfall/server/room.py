@@ -210,15 +210,18 @@ class Room:
         world, changed, events = self._world, self._changed, self._events
         if (now := world.arrows.tobytes()) == self._arrow_bytes:  # most lie still, most of the time
             return
-        self._arrow_bytes, slots = now, world.order[: world.counters[s.ARROW_COUNT]].tolist()
+        before, self._arrow_bytes, size = self._arrow_bytes, now, world.arrows[0].nbytes
+        slots = world.order[: world.counters[s.ARROW_COUNT]].tolist()
         for slot in self._arrows.keys() - slots:
             gone = self._arrows.pop(slot)
             changed[gone.id] = None
             x, y = gone.state[s.X], gone.state[s.Y]
             events.append(event("object_destroyed", objectID=gone.id, x=x, y=y))
-        states = world.arrows[: max(slots, default=0) + 1].tolist()
         for slot in slots:
-            state, arrow = states[slot], self._arrows.get(slot)
+            arrow, start = self._arrows.get(slot), slot * size
+            if arrow and now[start : start + size] == before[start : start + size]:
+                continue
+            state = world.arrows[slot].tolist()
             if arrow is None:
                 owner = self._seated[int(state[s.OWNER])].id
                 arrow = self._arrows[slot] = Arrow(str(uuid.uuid4()), owner, 0, [])
