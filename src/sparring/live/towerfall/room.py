@@ -33,6 +33,7 @@ class Seat:
         self._socket: aiohttp.ClientWebSocketResponse | None = None
         self._reader: asyncio.Task[bool | None] | None = None
         self._dozing: tuple[asyncio.Transport, asyncio.TimerHandle] | None = None
+        self._leaving = False
 
     @property
     def connected(self) -> bool:
@@ -57,7 +58,7 @@ class Seat:
 
     def doze(self, seconds: float) -> None:
         """Leave messages in the socket for a while. Reading several costs little more than one."""
-        if self._dozing is None and self.connected:
+        if self._dozing is None and self.connected and not self._leaving:
             assert self._socket is not None
             transport = self._socket._writer.transport  # aiohttp has no public way to it
             transport.pause_reading()
@@ -87,13 +88,23 @@ class Seat:
         try:
             with suppress(Voided, TimeoutError):
                 async with asyncio.timeout(LEAVE_SECONDS):
-                    if not self.connected:
+                    # A connection may have dropped without our knowing it yet.
+                    if not (self.connected and await self._exit()):
                         await self.connect(None)
-                    await self.send([message("ExitGame")])
-                    assert self._reader is not None
-                    await self._reader
+                        await self._exit()
         finally:
             await self._hang_up()
+
+    async def _exit(self) -> bool:
+        """Whether the server answered."""
+        assert self._reader is not None
+        self._leaving = True
+        self._wake()
+        try:
+            await self.send([message("ExitGame")])
+        except Voided:
+            return False
+        return await self._reader is not None
 
     async def _read(self, until: str) -> bool | None:
         """Read up to a reply of that type, and say whether it reported success, if it came."""
