@@ -55,7 +55,9 @@ def test_the_cache_key_follows_rules_and_constants_from_anywhere_but_not_their_p
     assert len(names) == 2
 
 
-def test_equally_named_rules_keep_their_own_code(tmp_path):
+def test_equally_named_rules_keep_their_own_code(tmp_path, monkeypatch):
+    # A later process could not load these from the cache, since their module has no name to import.
+    monkeypatch.setattr(caching.config, "CACHE_DIR", str(tmp_path / "cache"))
     for value in (1, 2):
         out = torch.zeros(1)
         written(tmp_path, value).bind(CPU, 1, out)()
