@@ -2,7 +2,8 @@
 
 A wave is one simulator, each of whose lanes plays match after match. A match's rows wait in memory
 until it ends, and every match that is begun is played out, so that long ones get their share.
-Other threads observe the ended matches, a block at a time, and write them.
+Other threads observe the ended matches, a block at a time, and write them. A GPU plays on while
+its last few decisions are copied to the host.
 
 Shapes: M lanes, T decisions, S seats.
 """
@@ -35,6 +36,7 @@ from sparring.games.interface import (
 from sparring.progress import Progress, Stage, State
 from sparring.provenance import Provenance
 from sparring.training.outbox import Outbox
+from sparring.training.transfer import moments, uploaded
 
 LANES_BYTES = 1 << 30  # for the matches under way, were all to reach the time limit
 # More lanes share Python's time for a step, but more of them idle while a wave's last matches end.
@@ -135,19 +137,19 @@ def play_wave(
     }
     lengths_M, open_M = np.zeros_like(lanes_M), np.ones(len(lanes_M), bool)
     steps = rows = matches = 0
+    played = _moments(simulator, after_step)
+    now = next(played)
     while open_M.any():
-        for name, tensor in simulator.snapshot._asdict().items():
-            held[name][lanes_M, lengths_M] = tensor.cpu().numpy()
-        simulator.step()
-        if after_step:
-            after_step()
+        for name in Snapshot._fields:
+            held[name][lanes_M, lengths_M] = now[name]
+        now = next(played)
         for name in OUTCOME_FIELDS:
-            held[name][lanes_M, lengths_M] = getattr(simulator.outcome, name).cpu().numpy()
+            held[name][lanes_M, lengths_M] = now[name]
         lengths_M += open_M
         steps += 1
         if steps % STEPS_TO_A_REPORT == 0:
             yield rows + int(lengths_M.sum()) // 2
-        ended_M = open_M & (simulator.outcome.ended.cpu().numpy() != RUNNING)
+        ended_M = open_M & (now["ended"] != RUNNING)
         if not ended_M.any():
             continue
         for lane in np.flatnonzero(ended_M):
@@ -160,8 +162,20 @@ def play_wave(
         expected = rows + lengths_M.sum() + (lengths_M > 0).sum() * rows / matches / 2
         if ended_M.all() or expected >= wanted or steps >= WAVE_TIME_LIMITS * decisions:
             open_M &= ~ended_M
-            closed = np.flatnonzero(ended_M).tolist()  # they step on, and idle players cost least
-            simulator.drivers[closed], simulator.outcome.actions[closed] = EXTERNAL, 0
+            # They step on, and idle players cost least. A GPU hears of it a few steps late.
+            closed_M1 = uploaded(torch.from_numpy(ended_M), simulator.drivers.device)[:, None]
+            simulator.drivers.masked_fill_(closed_M1, EXTERNAL)
+            simulator.outcome.actions.masked_fill_(closed_M1[..., None], 0)
+
+
+def _moments(simulator: Simulator, after_step: Callable[[], None] | None) -> Iterator[Rows]:
+    def step() -> None:
+        simulator.step()
+        if after_step:
+            after_step()
+
+    outcome = {name: getattr(simulator.outcome, name) for name in (*OUTCOME_FIELDS, "ended")}
+    return moments(simulator.snapshot._asdict() | outcome, step)
 
 
 def draw_skills(skill: SkillConfig, wave: Batch, seats: int) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from sparring.data.layout import Field, Rows, row_bytes
 from sparring.data.writer import DataWriter
 from sparring.games.interface import Game, Maps, Observation, Snapshot
+from sparring.training.transfer import uploaded
 
 BLOCK_BYTES = 8 << 20  # of the rows that are handed on at once
 OBSERVED_BYTES = {"cpu": 4 << 20, "cuda": 64 << 20}  # at once; a CPU's stay in its cache
@@ -35,7 +36,7 @@ class Outbox:
         self._writes: deque[Future[None]] = deque()
         # Torch's own threads would spin on the cores that these need.
         self._torch_threads = torch.get_num_threads()
-        self._observers = ThreadPoolExecutor(OBSERVERS, "observer", torch.set_num_threads, (1,))
+        self._observers = ThreadPoolExecutor(OBSERVERS, "observer", _start_observer, (device,))
         self._writing = ThreadPoolExecutor(1, "writer")
 
     def add(self, match: Rows) -> None:
@@ -73,8 +74,16 @@ class Outbox:
         for start in range(0, count, self._observed_rows):
             part = slice(start, start + self._observed_rows)
             tensors = (torch.from_numpy(rows[name][part]) for name in Snapshot._fields)
-            snapshot = Snapshot(*(tensor.to(self._device) for tensor in tensors))
+            snapshot = Snapshot(*(uploaded(tensor, self._device) for tensor in tensors))
             tokens, masks = self._game.observe_tokens(snapshot, self._maps)
             rows["tokens"][part] = tokens.cpu().numpy()
             rows["action_masks"][part] = masks.cpu().numpy()
         return rows
+
+
+def _start_observer(device: torch.device) -> None:
+    torch.set_num_threads(1)
+    if device.type == "cuda":
+        # A new thread is on the first GPU, and on the stream where it would wait for the players.
+        torch.cuda.set_device(device)
+        torch.cuda.set_stream(torch.cuda.Stream(device))
