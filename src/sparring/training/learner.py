@@ -3,7 +3,6 @@
 Shapes: M matches, T decisions, S seats, H action heads.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -17,7 +16,6 @@ from sparring.games.interface import EXTERNAL, RUNNING, Batch, EnvironmentConfig
 from sparring.model.dynamics import masked_mean
 from sparring.model.policy import Policy
 from sparring.progress import State
-from sparring.training.graph import Graphed
 from sparring.training.objective import Lesson
 from sparring.training.optimizer import Means
 from sparring.training.ppo_config import SELF, PpoConfig
@@ -61,7 +59,6 @@ class Learner:
         self.actor = Actor(policy, simulator, config.segment, seed, learns_MS, rivals)
         self._rewards = Rewards(config.rewards, game.spec, game.teams(seats), policy.device)
         self._anchor_memory = policy.initial_memory(*self._ours_MS.shape)
-        self._advantages = Graphed(functools.partial(advantages, self.actor.rollout), policy.device)
 
     @torch.no_grad()
     def play(self, anchor: Policy | None, shaping: float, means: Means) -> Lesson:
@@ -71,7 +68,7 @@ class Learner:
         self._score(means)
         self._describe(parts_MTSP, means)
         rollout.rewards.copy_(self._rewards.total(parts_MTSP))
-        advantages_MTS = self._advantages(next_values_MTS, config.gamma, config.gae_lambda)
+        advantages_MTS = advantages(rollout, next_values_MTS, config.gamma, config.gae_lambda)
         returns_MTS = advantages_MTS + rollout.values
         acted_MTS = rollout.counted.any(dim=-1)
         advantages_MTS -= masked_mean(advantages_MTS, acted_MTS)

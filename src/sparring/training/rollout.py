@@ -136,6 +136,11 @@ class Actor:
 
 def advantages(rollout: Rollout, next_values_MTS: Tensor, gamma: float, decay: float) -> Tensor:
     """Generalised advantage estimates, MTS. `decay` is lambda."""
+    if next_values_MTS.is_cuda:
+        from sparring.training.advantage_kernel import fused_advantages  # a CPU needs no Triton
+
+        inputs = rollout.rewards, rollout.values, next_values_MTS, rollout.ended
+        return fused_advantages(*inputs, gamma, decay)
     result_MTS = rollout.rewards + gamma * next_values_MTS - rollout.values
     carry_MT1 = (gamma * decay) * (rollout.ended == RUNNING)[..., None]
     for t in reversed(range(result_MTS.shape[1] - 1)):
