@@ -1,6 +1,7 @@
 """Trains generation after generation against a pool, and keeps only those that prove stronger."""
 
 import copy
+import gc
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
@@ -81,11 +82,7 @@ class League:
             mix = choose_opponents(config, *pool, standing.win_rates, seed, standing.number)
             round_ = Round(environments, mix, standing.number, config.generations)
             later = steps * (config.generations - standing.number - 1) // config.generations
-            trained = in_round["done"] if in_round else 0
-            for progress in self._trainer.train(round_, in_round):
-                trained, total = progress.done, standing.steps + progress.total + later
-                state = self._state_with(progress.state)
-                yield replace(progress, done=standing.steps + trained, total=total, state=state)
+            trained = yield from self._train(round_, in_round, later)
             in_round, done = None, standing.steps + trained
             met = [agent for agent, _ in mix]
             results = yield from self._follow(self._judge(met), done, done + later)
@@ -93,6 +90,16 @@ class League:
             state = self._state_with(self._trainer.state)
             yield Progress(done, done + later, metrics, state=state, stage="league", note=note)
         self._trainer.restart_from(list(self._pool.values())[-1])
+
+    def _train(self, round_: Round, resumed: State | None, later: int) -> Stage[int]:
+        """Returns the round's steps. `later` are those of the rounds after it."""
+        gc.collect()  # the last round's matches and graphs lie in cycles, and two may not fit
+        before, trained = self._standing.steps, resumed["done"] if resumed else 0
+        for progress in self._trainer.train(round_, resumed):
+            trained, total = progress.done, before + progress.total + later
+            state = self._state_with(progress.state)
+            yield replace(progress, done=before + trained, total=total, state=state)
+        return trained
 
     def _place(self) -> Stage[None]:
         """Rate the scripted levels, and skip those of the curriculum that are beaten already."""
