@@ -49,7 +49,9 @@ class Dynamics(nn.Module):
         if self.projectile is None:
             return flights.features[:, :0]
         seats_Q = flights.rows * joined_NSF.shape[1] + flights.seats
-        targets_QF = joined_NSF.flatten(0, 1).index_select(0, seats_Q)
+        all_BF = joined_NSF.flatten(0, 1)
+        # Seats repeat. On each device, only one of these sums their gradients in a fixed order.
+        targets_QF = all_BF[seats_Q] if all_BF.is_cuda else all_BF.index_select(0, seats_Q)
         predicted_QF: Tensor = self.projectile(torch.cat((flights.features, targets_QF), dim=1))
         return predicted_QF
 

@@ -10,12 +10,14 @@ from torch import Tensor
 
 from sparring.data.feed import Segment
 from sparring.games.interface import EDGE_PRESENT, Game, Snapshot
-from sparring.games.transitions import Transitions
+from sparring.games.transitions import Changes, Flights, Transitions
+from sparring.kernels.launch import CPU, map_tensors
 from sparring.model.choices import Choices
 from sparring.model.dynamics import Dynamics, change_loss, masked_mean
 from sparring.model.policy import Memory
 from sparring.model.world_model import WorldModel
 from sparring.training.optimizer import Means
+from sparring.training.transfer import uploaded
 
 MAX_DRIFT = 10  # units of motion; kernels index with positions, even a diverged model's
 
@@ -33,6 +35,7 @@ class LossConfig:
 def segment_loss(
     model: WorldModel,
     game: Game,
+    transitions: Transitions,
     segment: Segment,
     memory: Memory,
     config: LossConfig,
@@ -40,7 +43,7 @@ def segment_loss(
     diagnose: bool = False,
 ) -> tuple[Tensor, Memory]:
     """The loss, and the memory after the segment. Adds its metrics to `means`."""
-    batch = {name: values.to(model.device) for name, values in segment.rows.items()}
+    batch = {name: uploaded(values, model.device) for name, values in segment.rows.items()}
     now = {name: values[:, :-1].flatten(0, 1) for name, values in batch.items()}
     first_BT, real_N1, heads = batch["first"][:, :-1], now["real"][:, None], model.spec.heads
     observation = game.observe(_snapshot(now), segment.maps)
@@ -62,11 +65,10 @@ def segment_loss(
     }
     loss = losses["action_loss"] + config.value_weight * losses["value_loss"]
     if config.state_weight:
-        transitions = game.transitions(segment.maps, model.device)
         joined_NSF = model.dynamics.join(latents_NSD, now["actions"])
         losses["state_loss"] = _player_loss(
             model.dynamics, transitions, joined_NSF.unflatten(0, first_BT.shape), batch, config
-        ) + _flight_loss(model.dynamics, transitions, joined_NSF, now, batch)
+        ) + _flight_loss(model.dynamics, game, joined_NSF, segment)
         loss = loss + config.state_weight * losses["state_loss"]
     means.add({"loss": loss, **losses}, real_N1.sum())
 
@@ -121,14 +123,20 @@ def _player_loss(
     return (even_loss + predict(slice(1, None, 2), drifted_BTSF)[0]) / 2
 
 
-def _flight_loss(
-    dynamics: Dynamics, transitions: Transitions, joined_NSF: Tensor, now: Batch, batch: Batch
-) -> Tensor:
-    then = {name: batch[name][:, 1:].flatten(0, 1) for name in (*Snapshot._fields, "first")}
+def _flight_loss(dynamics: Dynamics, game: Game, joined_NSF: Tensor, segment: Segment) -> Tensor:
+    found = _find_flights(game, segment)
+    flights, changes, continues_Q = map_tensors(found, lambda t: uploaded(t, joined_NSF.device))
+    return change_loss(dynamics.predict_flights(joined_NSF, flights), changes, continues_Q)
+
+
+def _find_flights(game: Game, segment: Segment) -> tuple[Flights, Changes, Tensor]:
+    """On the host, which would otherwise have to wait for a GPU to say how many there are."""
+    rows, transitions = segment.rows, game.transitions(segment.maps, CPU.device)
+    now = {name: rows[name][:, :-1].flatten(0, 1) for name in (*Snapshot._fields, "actions")}
+    then = {name: rows[name][:, 1:].flatten(0, 1) for name in (*Snapshot._fields, "first")}
     flights = transitions.flights(_snapshot(now), now["actions"])
     changes = transitions.flight_changes(flights, _snapshot(now), _snapshot(then))
-    predicted_QF = dynamics.predict_flights(joined_NSF, flights)
-    return change_loss(predicted_QF, changes, ~then["first"][flights.rows])
+    return flights, changes, ~then["first"][flights.rows]
 
 
 def _score_changes(wrong_BTSH: Tensor, counted_BTSH: Tensor, batch: Batch, means: Means) -> None:

@@ -14,7 +14,8 @@ from sparring.data.corpus import Corpus, Part, span_rows
 from sparring.data.feed import Segment, in_order, shuffled, windows
 from sparring.errors import check_choice, check_range
 from sparring.evaluation.closed_loop import CONTEXT, MODEL, STEPS, roll_out
-from sparring.games.interface import Game
+from sparring.games.interface import Game, Maps
+from sparring.games.transitions import Transitions
 from sparring.model.world_model import WorldModel
 from sparring.progress import Progress, Stage, State
 from sparring.training.crew import Crew
@@ -145,10 +146,19 @@ class Lanes:
     ) -> None:
         self._model, self._game, self._config = model, game, config
         self.memory = model.initial_memory(count, seats)
+        # Kept while the maps last, since making them would wait for a GPU.
+        self._maps: Maps | None = None
+        self._transitions: Transitions
 
     def loss(self, segment: Segment, means: Means, diagnose: bool = False) -> Tensor:
+        model, game = self._model, self._game
+        if segment.maps is not self._maps:
+            self._maps, self._transitions = (
+                segment.maps,
+                game.transitions(segment.maps, model.device),
+            )
         loss, self.memory = segment_loss(
-            self._model, self._game, segment, self.memory, self._config, means, diagnose
+            model, game, self._transitions, segment, self.memory, self._config, means, diagnose
         )
         return loss
 

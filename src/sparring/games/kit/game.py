@@ -1,5 +1,6 @@
 """A game's four rules and its names, behind the Game interface."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping
@@ -207,5 +208,9 @@ class KitGame(OpenWorldGame):
         return Path(inspect.getfile(inspect.unwrap(self.play))).parent
 
     def _venue(self, maps: Maps, seats: int, device: torch.device) -> Venue:
-        teams_S = torch.tensor(self.teams(seats), dtype=torch.int32, device=device)
-        return Venue(world_sizes(maps, device), teams_S)
+        return Venue(world_sizes(maps, device), _teams(tuple(self.teams(seats)), device))
+
+
+@functools.cache  # pretraining observes at each update, and a new tensor would wait for a GPU
+def _teams(teams: tuple[int, ...], device: torch.device) -> torch.Tensor:
+    return torch.tensor(teams, dtype=torch.int32, device=device)
