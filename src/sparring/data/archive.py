@@ -4,14 +4,16 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
 from sparring.data.layout import CHUNK_ROWS, Field
 from sparring.errors import SparringError
+
+if TYPE_CHECKING:
+    import h5py
 
 # Left alone, this cache grows with the index of chunks, and so with the file.
 METADATA_CACHE_BYTES = 128 << 10
@@ -27,6 +29,8 @@ class Damage(SparringError):
 
 class Archive:
     def __init__(self, path: Path) -> None:
+        import h5py
+
         if not path.is_file():
             raise SparringError(
                 f"there is no data set at {path}: make one with mode=collect_massive"
@@ -62,7 +66,9 @@ class Archive:
                 raise Damage(self.path, name, "is missing")
             return self._file.attrs[name]
 
-    def array(self, name: str) -> h5py.Dataset:
+    def array(self, name: str) -> "h5py.Dataset":
+        import h5py
+
         with self._reading(name):
             array = self._file.get(name)
             if not isinstance(array, h5py.Dataset):
@@ -71,7 +77,7 @@ class Archive:
                 raise Damage(self.path, name, "has no rows")
             return array
 
-    def shaped(self, name: str, rows: int, field: Field) -> h5py.Dataset:
+    def shaped(self, name: str, rows: int, field: Field) -> "h5py.Dataset":
         array, shape, dtype = self.array(name), (rows, *field.shape), np.dtype(field.dtype)
         with self._reading(name):
             if (array.shape, array.dtype) != (shape, dtype):
@@ -118,13 +124,15 @@ class Archive:
         return lengths
 
     def documents(self) -> list[str]:
+        import h5py
+
         array = self.array("maps")
         with self._reading("maps"):
             if array.ndim != 1 or not len(array) or not h5py.check_string_dtype(array.dtype):
                 raise Damage(self.path, "maps", "must list one JSON text for each map")
             return list(array.asstr()[:])
 
-    def read(self, name: str, array: h5py.Dataset, start: int, stop: int) -> NDArray[Any]:
+    def read(self, name: str, array: "h5py.Dataset", start: int, stop: int) -> NDArray[Any]:
         try:
             values: NDArray[Any] = array[start:stop]
         except _HDF5_ERRORS as error:

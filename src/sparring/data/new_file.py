@@ -5,8 +5,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import h5py
+if TYPE_CHECKING:
+    import h5py
 
 
 class HeldErrors:
@@ -41,7 +43,9 @@ class HeldErrors:
 
 
 @contextmanager
-def created(path: Path) -> Iterator[tuple[h5py.File, HeldErrors]]:
+def created(path: Path) -> Iterator[tuple["h5py.File", HeldErrors]]:
+    import h5py  # late, here and in this package's other files: most modes open no data set
+
     target = HeldErrors(path)
     try:
         with signals_held():

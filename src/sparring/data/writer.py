@@ -13,7 +13,6 @@ from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numba
 import numpy as np
 from numpy.typing import NDArray
@@ -149,6 +148,8 @@ def new_data_set(
     kept: Sequence[int] = (),
 ) -> Iterator[DataWriter]:
     """The file appears at `path` only if the block finishes. Until then, shards stay."""
+    import h5py
+
     with writing(path):
         leftovers = path.parent.glob(f".{glob.escape(path.name)}.*.tmp")
         for leftover in {*leftovers, *_shard_folder(path).glob("*")} - {*_shards(path, kept)}:

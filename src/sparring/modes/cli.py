@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sparring.errors import SparringError
+from sparring.modes.warm_start import importing, load_kernels_without_compiler
 
 if TYPE_CHECKING:
     from sparring.modes.context import Context
@@ -100,12 +101,14 @@ def _run_mode(arguments: Sequence[str]) -> None:
         raise SparringError(f"{unknown[0]} is not a flag: settings are key=value; see --help")
 
     # Imported late, so that --help does not wait for torch.
-    from sparring.files import check_writable, user_path
-    from sparring.modes.compose import load_config, to_yaml
-    from sparring.modes.context import Context
-    from sparring.modes.launch import launched
+    with importing():
+        from sparring.files import check_writable, user_path
+        from sparring.modes.compose import load_config, to_yaml
+        from sparring.modes.context import Context
+        from sparring.modes.launch import launched
 
-    config = load_config(flags.config_name, flags.overrides)
+        config = load_config(flags.config_name, flags.overrides)
+        load_kernels_without_compiler()
     if flags.cfg:
         print(to_yaml(config), end="")
         return

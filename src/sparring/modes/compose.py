@@ -99,7 +99,7 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
     shipped = sorted(path.stem for path in folder.glob("*.yaml"))
     try:
         with initialize_config_dir(str(folder), version_base="1.3"):
-            known, changes = _known_keys(), {}
+            known, changes = list(_keys(_defaults())), {}
             if name not in shipped and Path(name).is_file():
                 changes = _read_changes(Path(name), known)
                 store.store(name="from_file", node=changes)
@@ -129,12 +129,7 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
         if merged.train.rl.recipe == "auto":
             merged.train.rl.recipe = _recipe(merged.train.rl, given)
         check_choice("train.rl.recipe", merged.train.rl.recipe, ("auto", *merged.train.rl.tuned))
-        for key in known:  # one at a time, so that a failed ${reference} names its key
-            try:
-                OmegaConf.select(merged, key)
-            except OmegaConfBaseException as error:
-                raise SparringError(f"{key}: {str(error).splitlines()[0]}") from error
-        config = OmegaConf.to_object(merged)
+        config = _resolved(merged, known)
     except (HydraException, OmegaConfBaseException) as error:
         raise SparringError(_explain(error)) from error
     assert isinstance(config, Config)
@@ -143,9 +138,8 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
     return config
 
 
-@functools.cache
 def default_game() -> str:
-    return str(yaml.safe_load((config_folder() / "config.yaml").read_bytes())["game"])
+    return str(_defaults()["game"])
 
 
 def to_yaml(config: Config) -> str:
@@ -175,10 +169,24 @@ def _recipe(rl: DictConfig, given: list[str]) -> str:
     return SCRATCH if from_scratch and not tuned else str(rl.policy_type)
 
 
+def _resolved(merged: DictConfig, known: list[str]) -> object:
+    try:
+        return OmegaConf.to_object(merged)
+    except OmegaConfBaseException:
+        for key in known:  # one at a time, so that a failed ${reference} names its key
+            try:
+                OmegaConf.select(merged, key)
+            except OmegaConfBaseException as error:
+                raise SparringError(f"{key}: {str(error).splitlines()[0]}") from error
+        raise
+
+
 @functools.cache
-def _known_keys() -> list[str]:
-    """Hydra must have been initialised."""
-    return list(_keys(OmegaConf.to_container(compose("config"))))
+def _defaults() -> dict[str, Any]:
+    """config.yaml has every setting, and Hydra would take far longer to list them."""
+    written: dict[str, Any] = yaml.safe_load((config_folder() / "config.yaml").read_bytes())
+    del written["defaults"]
+    return written
 
 
 def _keys(node: Any, prefix: str = "") -> Iterator[str]:

@@ -1,22 +1,27 @@
 """Shows a stage's progress: a bar on a terminal, and plain lines anywhere else."""
 
+import functools
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-from rich import progress as bars
-from rich.console import Console
+from typing import TYPE_CHECKING
 
 from sparring.progress import Progress
+
+if TYPE_CHECKING:
+    from rich.console import Console
 
 PLAIN_INTERVAL = 10.0  # seconds between lines
 SHOWN_METRICS = ("action_loss", "reward_vs_expert")
 
 
 class Display:
-    def __init__(self) -> None:
-        self._console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+    @functools.cached_property
+    def _console(self) -> "Console":
+        from rich.console import Console  # which only a terminal waits for
+
+        return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
     def say(self, text: str) -> None:
         if sys.stdout.isatty():
@@ -34,6 +39,8 @@ class Display:
 
     @contextmanager
     def _bar(self, name: str, meter: "Meter") -> Iterator[Callable[[Progress], None]]:
+        from rich import progress as bars
+
         columns = (
             bars.TextColumn("{task.description}", markup=False),
             bars.BarColumn(bar_width=None),
