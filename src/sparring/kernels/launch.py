@@ -13,21 +13,24 @@ from numba.core.registry import CPUDispatcher
 
 from sparring.errors import SparringError
 from sparring.kernels import cubin, driver
+from sparring.kernels.compiler import KernelCompiler
 from sparring.kernels.faults import explaining
 from sparring.kernels.parameters import kinds
 from sparring.kernels.rule import OPTIONS
+from sparring.kernels.shapes import Shapes, fixing, shapes_of
 from sparring.kernels.sources import rule_digest
 
 MATCHES_PER_THREAD = 128  # fewer finish before a second thread would have woken
 
-# The loops below are templates: each Kernel copies them, with these two names bound.
+# The loops below are templates: each Kernel copies them, with these names bound.
 _rule: Any = None
+_fix: Any = None
 cuda: Any = None
 
 
 def _cpu_loop(first: int, last: int, arguments: tuple[Any, ...]) -> None:
     for match in range(first, last):
-        _rule(match, *arguments)
+        _rule(match, *_fix(arguments))
 
 
 def _cuda_loop(count: int, arguments: tuple[Any, ...]) -> None:
@@ -70,9 +73,18 @@ class _CpuLoop(CPUDispatcher):  # type: ignore[misc]
 class Kernel:
     """A rule of the form `rule(match, *arguments)`, compiled on first use."""
 
-    def __init__(self, rule: Callable[..., None]) -> None:
-        self.rule = rule
+    def __init__(self, rule: Callable[..., None], shapes: Shapes = ()) -> None:
+        self.rule, self._shapes = rule, shapes
         self._loaded: dict[Any, Any] = {}
+        self._fitted: dict[Shapes, Kernel] = {}
+
+    def fitted_to(self, first: Any) -> "Kernel":
+        """A kernel that is faster on a CPU, since the shapes in its first argument are compiled in.
+
+        It must be given those shapes, but for the first dimensions. Each fit is a compile.
+        """
+        shapes = shapes_of(first)
+        return self._fitted.setdefault(shapes, Kernel(self.rule, shapes))
 
     def bind(self, backend: Backend, count: int, *arguments: Any) -> Callable[[], None]:
         """Return a call that runs matches 0 to `count` - 1 on these tensors, as often as wanted.
@@ -121,7 +133,9 @@ class Kernel:
 
     @functools.cached_property
     def cpu(self) -> Any:
-        loop = _CpuLoop(self._copy(_cpu_loop), targetoptions=OPTIONS | {"nopython": True})
+        function = self._copy(_cpu_loop, _fix=fixing(self._shapes))
+        options = OPTIONS | {"nopython": True, "no_cfunc_wrapper": True}
+        loop = _CpuLoop(function, targetoptions=options, pipeline_class=KernelCompiler)
         try:
             loop.enable_caching()  # beside this file or, if that is read-only, in the user's cache
         except RuntimeError as error:
@@ -137,7 +151,7 @@ class Kernel:
     def name(self) -> str:
         # numba's cache is keyed on a function's name and its own file, so it would not notice a
         # change in the rules. A digest of them in the name does.
-        return f"{self.rule.__name__}_{rule_digest(self.rule)}"
+        return f"{self.rule.__name__}_{rule_digest(self.rule, self._shapes)}"
 
     def _copy(self, template: Any, **names: Any) -> types.FunctionType:
         scope = {"__name__": __name__, "_rule": self.rule, **names}

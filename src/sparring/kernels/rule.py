@@ -4,7 +4,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
-from numba.core.registry import CPUDispatcher
+
+from sparring.kernels.compiler import Rule
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -27,17 +28,17 @@ _CALLED_BY_KERNELS = {
 }
 
 
-class _Rule(CPUDispatcher):  # type: ignore[misc]
-    def __call__(self, *arguments: Any) -> None:
-        # To save compile time there is no entry from Python, and numba would crash without one.
-        raise TypeError(f"{self.__name__} is a rule: only a Kernel or another rule can call it")
-
-
 def rule(function: Function) -> Function:
     """Mark a function that kernels call, on either device."""
-    return cast(Function, _Rule(function, targetoptions=_CALLED_BY_KERNELS))
+    return cast(Function, Rule(function, _CALLED_BY_KERNELS))
 
 
 def inline_rule(function: Function) -> Function:
     """A rule that is small or has one caller, where passing its arrays would cost the most."""
-    return cast(Function, _Rule(function, targetoptions=_CALLED_BY_KERNELS | {"forceinline": True}))
+    return cast(Function, Rule(function, _CALLED_BY_KERNELS | {"forceinline": True}))
+
+
+def with_cpu_form(on_cpu: Function) -> Callable[[Function], Function]:
+    """An inline rule, in whose place a CPU runs `on_cpu`. Both must give the same results."""
+    options = _CALLED_BY_KERNELS | {"forceinline": True}
+    return lambda function: cast(Function, Rule(function, options, on_cpu))

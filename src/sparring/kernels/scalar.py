@@ -27,8 +27,7 @@ def length(x: float, y: float) -> float:
 
 @inline_rule
 def floor(value: float) -> int:
-    whole = int(value)
-    return whole - 1 if f32(whole) > value else whole
+    return int(math.floor(value))  # noqa: RUF046 - on CUDA it is a float
 
 
 @inline_rule

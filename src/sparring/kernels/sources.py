@@ -24,11 +24,11 @@ def reached(rule: Any) -> list[Any]:
     return rules
 
 
-def rule_digest(rule: Any) -> str:
+def rule_digest(rule: Any, shapes: Any) -> str:
     """Changes with all that is compiled in, whichever package or setting it comes from."""
     functions = [each.py_func for each in reached(rule)]
     files = [Path(inspect.getfile(function)) for function in functions]
-    digest = hashlib.sha256(source_digest(files[0].parent).encode())
+    digest = hashlib.sha256(f"{source_digest(files[0].parent)}{shapes}".encode())
     for path in dict.fromkeys(files):
         digest.update(path.read_bytes())
     for function in functions:

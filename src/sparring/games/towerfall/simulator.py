@@ -16,6 +16,7 @@ from sparring.games.towerfall.state import World
 
 class TowerfallSimulator(KernelSimulator):
     aim_head = AIM_HEAD
+    usual_seats = 2
 
     def __init__(
         self, environment: EnvironmentConfig, atlas: Atlas, batch: Batch, decisions: int
