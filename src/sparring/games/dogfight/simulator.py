@@ -11,6 +11,8 @@ from sparring.games.simulator import KernelSimulator
 
 
 class DogfightSimulator(KernelSimulator):
+    usual_seats = 8
+
     def __init__(self, seats: int, sizes: Tensor, batch: Batch, decisions: int) -> None:
         backend, matches = batch.backend, batch.matches
         world, map_ids = (
