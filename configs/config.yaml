@@ -218,6 +218,16 @@ runs:
   stop: null  # a run's name, or `latest`, the newest that is running
   wait_seconds: 60  # for it to stop; 0 only asks
 
+bench:  # see docs/performance.md
+  games: null  # a list; by default `game` alone
+  parts: null  # of limit, simulator, gymnasium, collection, pretraining, ppo, inference and start
+  matches: null  # these three are lists, in place of each part's own
+  lanes: null  # of pretraining
+  threads: null
+  repeats: 5  # at most: fewer if time is short
+  repeat_seconds: 0.2  # at least, of each repeat
+  seconds: 240  # for the whole run, compiling included
+
 logging:  # besides metrics.jsonl and metrics.csv; each needs the extra of its name
   tensorboard: false
   wandb: false

@@ -32,5 +32,9 @@ ablation:
   steps: {scratch: 10000, imitation: 10000, dynamics: 10000, mlp: 10000}
   matches: 16
 
+bench:
+  repeats: 1
+  repeat_seconds: 0
+
 live:
   rooms: 3

@@ -91,6 +91,13 @@ def files(folder):
         ("mode=ablation ablation.opponent=wizard", "ablation.opponent=wizard is no agent"),
         ("mode=ablation train.rl.start=scratch", "makes its own data and weights"),
         ("mode=bench train.rl.matches=262144 train.rl.segment=1024", "train.rl.matches"),
+        ("mode=bench bench.games=[towerfall,chess]", "bench.games=chess is unknown"),
+        ("mode=bench bench.parts=[]", "bench.parts lists 0"),
+        ("mode=bench bench.parts=pong", "bench.parts=pong is unknown: use one of limit, simulator"),
+        ("mode=bench bench.matches=[64,0]", "bench.matches=0 is out of range"),
+        ("mode=bench bench.matches=1", "bench.matches=1 is fewer than PPO's 2 minibatches"),
+        ("mode=bench bench.matches=4000000 train.rl.segment=1024", "bench.matches"),
+        ("mode=bench bench.threads=255", "bench.threads=255 is out of range"),
         ("environment.world_size=[4000,4000] environment.generated_maps=96", "generated_maps=95"),
         ("report=.", "it is a folder"),
     ],
@@ -201,11 +208,3 @@ def test_written_maps_can_be_played_and_are_never_overwritten(capsys, tmp_path):
     assert json.loads((tmp_path / "r.json").read_text())["matches"] == 4
     assert run(["maps"], make_maps) == 1
     assert json.loads((tmp_path / "maps/map_001.json").read_text()) == edited
-
-
-@pytest.mark.slow
-def test_the_benchmark_reports_its_rates(tmp_path):
-    assert run([*TINY, "mode=bench", "environment.match_seconds=1", "report=r.json"]) == 0
-    report = json.loads((tmp_path / "r.json").read_text())
-    assert report["sim_ticks_per_s_per_core"] > report["ppo_steps_per_s"] > 0
-    assert report["gymnasium_steps_per_s"] > 0

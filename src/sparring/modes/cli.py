@@ -36,7 +36,7 @@ modes:
   mode=verify           check the simulator against traces=FILE, or the server at live.url
   mode=runs             list the runs, or stop one with runs.stop=RUN
   mode=contract         test that a game keeps to what Sparring needs of it
-  mode=bench            time the simulator and PPO on this machine
+  mode=bench            time the simulator, each stage of training and inference on this machine
 
 examples:
   %(prog)s --config-name config_test
@@ -116,7 +116,7 @@ def _run_mode(arguments: Sequence[str]) -> None:
     if report_path:
         check_writable(report_path)
     with launched(config) as (ranks, device):
-        _run_in(Context(config, ranks, device), report_path)
+        _run_in(Context(config, ranks, device, (flags.config_name, flags.overrides)), report_path)
 
 
 def _run_in(context: "Context", report_path: Path | None) -> None:

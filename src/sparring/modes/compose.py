@@ -62,6 +62,7 @@ TEXT_LIST_KEYS = (
     "models.compare",
     "dashboard.runs",
     "serve.origins",
+    *("bench.games", "bench.parts", "bench.matches", "bench.lanes", "bench.threads"),
 )
 LIST_ITEM = r"""\s*('[^']*'|"[^"]*"|[^,]*?)\s*(?:,|$)"""  # in quotes, it may hold a comma
 NAME_KEYS = (  # in any case

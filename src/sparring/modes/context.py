@@ -4,7 +4,7 @@ import functools
 import json
 import shlex
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -18,7 +18,7 @@ from sparring.files import user_path
 from sparring.games.interface import Batch, Maps
 from sparring.games.registry import load_game
 from sparring.kernels.launch import Backend
-from sparring.modes.compose import default_game
+from sparring.modes.compose import default_game, load_config
 from sparring.modes.display import Display
 from sparring.modes.journal import Journal, Stopped
 from sparring.modes.machine import choose_device, tune_process
@@ -38,8 +38,15 @@ CPU_MODES = ("runs", "export", "play", "replay")
 class Context:
     """Its `with` block takes over the run to resume, if any, and records how the run ends."""
 
-    def __init__(self, config: Config, ranks: Ranks = ALONE, device: str | None = None) -> None:
-        """`device` is the one that this rank was given."""
+    def __init__(
+        self,
+        config: Config,
+        ranks: Ranks = ALONE,
+        device: str | None = None,
+        command: tuple[str, Sequence[str]] | None = None,
+    ) -> None:
+        """`device` is the one that this rank was given. `command` is what made the config."""
+        self._command = command
         for tracker in ("tensorboard", "wandb"):
             if getattr(config.logging, tracker):
                 require_extra(tracker, f"logging.{tracker}=true")
@@ -81,6 +88,14 @@ class Context:
     @property
     def log(self) -> MetricLog:
         return self.journal.log
+
+    def of_game(self, name: str) -> "Context":
+        """As the same command would have it with `game=name`, and so with that game's defaults."""
+        if name == self.config.game:
+            return self
+        assert self._command, "only the command line's context can change its game"
+        config_name, overrides = self._command
+        return Context(load_config(config_name, [*overrides, f"game={name}"]))
 
     def announce(self) -> None:
         self.say(f"{self.config.game}, seed {self.config.seed}, on {self._device_words}")

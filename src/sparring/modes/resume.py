@@ -17,7 +17,7 @@ NEVER_COUNT = (
     *("human_player", "play", "replay", "collect.render_mode"),
     *("train.validation", "train.evaluation"),
     *("team1", "team2", "agents", "matches", "traces"),
-    *("eval_wm", "ablation", "runs", "models", "dashboard", "export"),
+    *("eval_wm", "ablation", "runs", "models", "dashboard", "export", "bench"),
     *("device", "cluster"),  # what they resolved to is compared in their place
     *("train.rl.tuned", "train.rl.recipe"),  # and here, the settings that they gave
 )

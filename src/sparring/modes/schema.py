@@ -8,6 +8,7 @@ from typing import Any
 from sparring.cluster.config import ClusterConfig
 from sparring.errors import SparringError, check_choice, check_range
 from sparring.games.interface import EnvironmentConfig, Game
+from sparring.games.registry import game_names
 from sparring.live.interface import LiveConfig, ServeConfig
 from sparring.model.policy import ModelConfig
 from sparring.training.checkpoints import CheckpointConfig
@@ -39,6 +40,10 @@ MODES = (
     "bench",
 )
 RESUMABLE_MODES = ("train", "train_wm", "collect", "collect_massive")
+BENCH_PARTS = (
+    *("limit", "simulator", "gymnasium", "collection"),
+    *("pretraining", "ppo", "inference", "start"),
+)
 SIZES = {
     "tiny": ModelConfig(32, 1),
     "small": ModelConfig(64, 2),
@@ -264,6 +269,33 @@ class RunsSettings:
 
 
 @dataclass
+class BenchSettings:
+    games: list[str] | None
+    parts: list[str] | None
+    matches: list[int] | None
+    lanes: list[int] | None
+    threads: list[int] | None
+    repeats: int
+    repeat_seconds: float
+    seconds: float
+
+    def check(self) -> None:
+        _check_names("bench.games", self.games, 1, MAX_COMPARED)
+        _check_names("bench.parts", self.parts, 1, len(BENCH_PARTS))
+        self.games = self.games and list(dict.fromkeys(name.lower() for name in self.games))
+        self.parts = self.parts and [name.lower() for name in self.parts]
+        for game in self.games or ():
+            check_choice("bench.games", game, game_names())
+        for part in self.parts or ():
+            check_choice("bench.parts", part, BENCH_PARTS)
+        for name, most in (("matches", 1 << 22), ("lanes", 4096), ("threads", 256)):
+            _check_sizes(f"bench.{name}", getattr(self, name), most)
+        check_range("bench.repeats", self.repeats, 1, 1000)
+        check_range("bench.repeat_seconds", self.repeat_seconds, 0, 600)
+        check_range("bench.seconds", self.seconds, 1, 86_400)
+
+
+@dataclass
 class Config:
     mode: str
     game: str
@@ -296,6 +328,7 @@ class Config:
     checkpoints: CheckpointConfig
     cluster: ClusterConfig
     runs: RunsSettings
+    bench: BenchSettings
 
     def stages(self) -> tuple[bool, bool, bool]:
         """Whether a resumable mode collects, pretrains and runs PPO."""
@@ -333,6 +366,7 @@ class Config:
         self.logging.check()
         self.checkpoints.check()
         self.cluster.check()
+        self.bench.check()
         check_range("runs.wait_seconds", self.runs.wait_seconds, 0, 86_400)
         if self.runs.stop and self.mode != "runs":
             raise SparringError(f"runs.stop={self.runs.stop} needs mode=runs")
@@ -358,6 +392,15 @@ class Config:
             if value and self.mode not in modes:
                 needed = " or ".join(f"mode={mode}" for mode in modes)
                 raise SparringError(f"{key} needs {needed}")
+
+
+def _check_sizes(key: str, sizes: list[int] | None, most: int) -> None:
+    if sizes is None:
+        return
+    if not 1 <= len(sizes) <= MAX_COMPARED or not all(isinstance(size, int) for size in sizes):
+        raise SparringError(f"{key} must list 1 to {MAX_COMPARED} whole numbers, as in {key}=[1,2]")
+    for size in sizes:
+        check_range(key, size, 1, most)
 
 
 def _check_names(key: str, names: list[str] | None, fewest: int, most: int) -> None:

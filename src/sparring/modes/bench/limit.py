@@ -1,0 +1,48 @@
+"""The limit of a network's speed: this machine's matrix-product rate, over its operations."""
+
+from collections.abc import Iterator
+
+import torch
+from torch import nn
+
+from sparring.model.policy import Policy
+from sparring.modes.bench.case import Case, Laps, Series, sweep
+from sparring.modes.bench.hardware import fewer_threads
+from sparring.modes.context import Context
+
+SIDE = {"cpu": 1024, "cuda": 8192}  # of square matrices, which are multiplied at the highest rate
+# Linear layers, by their weights' names.
+ON_EDGES = ("edge_trunk", "edge_bias")
+ON_OBSERVATIONS = ("embed.0", "edge_trunk", "layers.0")  # whose inputs need no gradient
+
+
+def limit(context: Context) -> Iterator[Series]:
+    def laps(side: int) -> Laps:
+        left, right, product = torch.rand(3, side, side, device=context.device)
+        torch.mm(left, right, out=product)
+        yield 0
+        while True:
+            torch.mm(left, right, out=product)
+            yield 2 * side**3
+
+    device = context.device
+    name = "TF32" if device.type == "cuda" else "float32"
+    usual = Case(name, laps, SIDE[device.type], torch.get_num_threads(), key="matrix_flops")
+    cases = sweep(context, device, usual, None, threads=fewer_threads())
+    yield Series(None, "limit", "matrix products", "operations/s", device, cases, 3, "side")
+
+
+def operations(policy: Policy, seats: int, acts: int, trains: int, predicted: float) -> float:
+    """The multiplies and adds of the linear layers, for one decision of one seat.
+
+    It is chosen `acts` times and trained on `trains` times, in the share `predicted` of which the
+    seat's next state is predicted too. Projectiles vary in number, so their head is left out.
+    """
+    total = 0.0
+    for name, layer in policy.named_modules():
+        if isinstance(layer, nn.Linear) and not name.startswith("dynamics.projectile"):
+            rows = seats + policy.spec.seen_projectiles if name.endswith(ON_EDGES) else 1
+            training = trains * (2 if name in ON_OBSERVATIONS else 3)
+            products = training * predicted if name.startswith("dynamics.") else training + acts
+            total += 2 * layer.weight.numel() * rows * products
+    return total
