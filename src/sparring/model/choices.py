@@ -3,19 +3,28 @@
 Shapes: N decisions, H heads, L logits of all heads, C choices of one head.
 """
 
+import itertools
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from sparring.games.interface import Head
+from sparring.model.compiled import softmax
+from sparring.model.compiled.entry import takes
 
 
 class Choices:
     def __init__(self, logits_NL: Tensor, heads: Sequence[Head]) -> None:
-        # With decisions last, a softmax over a few choices runs on whole vectors.
-        parts = logits_NL.t().contiguous().split([head.size for head in heads])
-        self.log_probs_CN = [part.log_softmax(dim=0) for part in parts]
+        self._sizes = [head.size for head in heads]
+        self._compiled = softmax.normalise(logits_NL, self._sizes) if takes(logits_NL) else None
+        if self._compiled is None:
+            # With decisions last, a softmax over a few choices runs on whole vectors.
+            parts = logits_NL.t().contiguous().split(self._sizes)
+            self.log_probs_CN = [part.log_softmax(dim=0) for part in parts]
+        else:
+            self.log_probs_CN = list(self._compiled[0].split(self._sizes))
 
     def sample(self, generator: torch.Generator) -> Tensor:
         """Actions NH."""
@@ -33,11 +42,16 @@ class Choices:
 
     def log_prob(self, actions_NH: Tensor) -> Tensor:
         """NH."""
+        if self._compiled is not None:
+            starts_H = torch.tensor([0, *itertools.accumulate(self._sizes[:-1])])
+            return self._compiled[0].gather(0, actions_NH.t().contiguous() + starts_H[:, None]).t()
         pairs = zip(self.log_probs_CN, actions_NH.t().long(), strict=True)
         return torch.cat([log_CN.gather(0, action_N[None]) for log_CN, action_N in pairs]).t()
 
     def entropy(self) -> Tensor:
         """NH."""
+        if self._compiled is not None:
+            return self._compiled[1].t()
         return torch.stack([-(log_CN.exp() * log_CN).sum(0) for log_CN in self.log_probs_CN]).t()
 
     def divergence_from(self, reference: "Choices") -> Tensor:
@@ -46,6 +60,17 @@ class Choices:
         return torch.stack(
             [(ref_CN.exp() * (ref_CN - own_CN)).sum(0) for ref_CN, own_CN in pairs]
         ).t()
+
+
+def draw(logits_L: Tensor, heads: Sequence[Head], chance: torch.Generator) -> tuple[Tensor, Tensor]:
+    """Actions H and their log probabilities H, for any leading dimensions."""
+    shape = *logits_L.shape[:-1], len(heads)
+    if takes(logits_L):
+        draws_HN = torch.rand(len(heads), math.prod(shape[:-1]), generator=chance)
+        return softmax.choose(logits_L, [head.size for head in heads], draws_HN)
+    choices = Choices(logits_L.flatten(0, -2), heads)
+    actions_NH = choices.sample(chance)
+    return actions_NH.view(shape), choices.log_prob(actions_NH).reshape(shape)
 
 
 def effective(heads: Sequence[Head], masks_H: Tensor, actions_H: Tensor) -> Tensor:

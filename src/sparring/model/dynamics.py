@@ -11,6 +11,9 @@ from torch import Tensor, nn
 
 from sparring.games.interface import GameSpec
 from sparring.games.transitions import Changes, Flights
+from sparring.model.compiled.calls import run_on_rows
+from sparring.model.compiled.entry import takes
+from sparring.model.compiled.program import Program, Value
 
 HUBER_BETA = 0.05
 
@@ -42,8 +45,7 @@ class Dynamics(nn.Module):
         return torch.cat((latents_NSD, own_NSL, others_NSL), dim=2)
 
     def predict_players(self, joined_NSF: Tensor, features_NSF: Tensor) -> Tensor:
-        predicted_NSF: Tensor = self.player(torch.cat((features_NSF, joined_NSF), dim=2))
-        return predicted_NSF
+        return _predict(self.player, features_NSF, joined_NSF)
 
     def predict_flights(self, joined_NSF: Tensor, flights: Flights) -> Tensor:
         if self.projectile is None:
@@ -52,8 +54,18 @@ class Dynamics(nn.Module):
         all_BF = joined_NSF.flatten(0, 1)
         # Seats repeat. On each device, only one of these sums their gradients in a fixed order.
         targets_QF = all_BF[seats_Q] if all_BF.is_cuda else all_BF.index_select(0, seats_Q)
-        predicted_QF: Tensor = self.projectile(torch.cat((flights.features, targets_QF), dim=1))
-        return predicted_QF
+        return _predict(self.projectile, flights.features, targets_QF)
+
+
+def _predict(head: nn.Module, features_F: Tensor, joined_F: Tensor) -> Tensor:
+    if takes(joined_F):
+        return run_on_rows(head, _write_head, (features_F, joined_F))[0]
+    predicted_F: Tensor = head(torch.cat((features_F, joined_F), dim=-1))
+    return predicted_F
+
+
+def _write_head(head: nn.Module, program: Program, *inputs: Value) -> list[Value]:
+    return [program.layers(program.join(*inputs), head)]
 
 
 def _head(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

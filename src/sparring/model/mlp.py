@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from sparring.games.interface import EDGE_DISTANCE, EDGE_PRESENT, GameSpec, Observation
+from sparring.model.compiled.program import Program, Value
 from sparring.model.policy import Memory, ModelConfig, Policy, quiet
 
 
@@ -31,16 +32,20 @@ class Mlp(Policy):
     def initial_memory(self, matches: int, seats: int) -> Memory:
         return ()
 
-    def forward(
-        self, observation_MT: Observation, first_MT: Tensor, memory: Memory, remember: bool = False
+    def _forward(
+        self, observation_MT: Observation, first_MT: Tensor, memory: Memory, remember: bool
     ) -> tuple[Tensor, Memory]:
         flat_NSF = flatten_public(observation_MT.map(lambda t: t.flatten(0, 1)))
         return self.layers(flat_NSF).unflatten(0, first_MT.shape), ()
 
-    @torch.no_grad()
-    def step(self, observation_M: Observation, first_M: Tensor, memory: Memory) -> Tensor:
+    def _step(self, observation_M: Observation, first_M: Tensor, memory: Memory) -> Tensor:
         latents_MSD: Tensor = self.layers(flatten_public(observation_M))
         return latents_MSD
+
+    def _write(
+        self, program: Program, tokens: Value, edges: Value, first: Value, *memory: Value
+    ) -> Value:
+        return program.layers(program.neighbourhood(tokens, edges), self.layers)
 
 
 def flatten_public(observation_N: Observation) -> Tensor:

@@ -21,11 +21,12 @@ from torch import Tensor, nn
 
 from sparring.games.interface import EDGE_DISTANCE, EDGE_PRESENT
 from sparring.model.attention import RelationalAttention
+from sparring.model.compiled.relations import ABSENT
 from sparring.model.decision import METADATA_PREFIX, Port, ports_of, stamp
 from sparring.model.mamba2 import Mamba2
 from sparring.model.mlp import Mlp
 from sparring.model.policy import Policy
-from sparring.model.world_model import ABSENT, WorldModel
+from sparring.model.world_model import WorldModel
 
 OPSET, IR_VERSION = 17, 8  # the first with LayerNormalization, so that old runtimes can read it
 LEAST_LOG_DECAY = -48 * math.log(2)  # as in the scan, which spares a CPU subnormal numbers

@@ -8,14 +8,17 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from sparring.errors import SparringError, check_range
 from sparring.games.interface import GameSpec, Observation
-from sparring.model.choices import Choices
+from sparring.model.choices import draw
+from sparring.model.compiled.calls import run, run_on_rows
+from sparring.model.compiled.entry import takes
+from sparring.model.compiled.program import Program, Value
 
 # What a policy remembers of each match. Every tensor is indexed by seat, then match.
 Memory = tuple[Tensor, ...]
@@ -73,12 +76,14 @@ class Chooser(nn.Module, ABC):
     ) -> Tensor:
         if self.listener:
             self.listener(logits_MSL, values_MS)
-        chosen_NH = Choices(logits_MSL.flatten(0, 1), self.spec.heads).sample(chance)
-        return torch.unflatten(chosen_NH, 0, logits_MSL.shape[:2])
+        return draw(logits_MSL, self.spec.heads, chance)[0]
 
 
 class Policy(Chooser):
-    """A backbone over public state, then heads that also see a seat's private inputs."""
+    """A backbone over public state, then heads that also see a seat's private inputs.
+
+    A subclass gives its backbone as torch operations, and as a program for the compiled path.
+    """
 
     kind: ClassVar[str]
 
@@ -86,28 +91,87 @@ class Policy(Chooser):
         super().__init__(spec)
         self.config, self.actor, self.critic = config, actor, critic
 
-    @abstractmethod
     def forward(
         self, observation_MT: Observation, first_MT: Tensor, memory: Memory, remember: bool = False
     ) -> tuple[Tensor, Memory]:
         """Latents MTSD and, with `remember`, the memory after them. `first` marks a new match."""
+        if not takes(observation_MT.tokens):
+            return self._forward(observation_MT, first_MT, memory, remember)
+        after = _copied(memory)
+        (latents_MTSD,) = self._run(_Outputs(True, False), observation_MT, first_MT, after)
+        return latents_MTSD, after if remember else ()
 
-    @abstractmethod
+    @torch.no_grad()
     def step(self, observation_M: Observation, first_M: Tensor, memory: Memory) -> Tensor:
         """Latents MSD of one decision, without gradients. Updates `memory` in place."""
+        if not takes(observation_M.tokens):
+            return self._step(observation_M, first_M, memory)
+        return self._run(_Outputs(True, False), observation_M, first_M, memory)[0]
 
     def heads(self, latents_D: Tensor, private_F: Tensor) -> tuple[Tensor, Tensor]:
         """Logits and values, for any leading dimensions."""
-        inputs_F = torch.cat((latents_D, private_F), dim=-1)
-        return self.actor(inputs_F), self.critic(inputs_F).squeeze(-1)
+        if takes(latents_D):
+            logits_L, values_1 = run_on_rows(self, Policy._write_heads, (latents_D, private_F))
+        else:
+            inputs_F = torch.cat((latents_D, private_F), dim=-1)
+            logits_L, values_1 = self.actor(inputs_F), self.critic(inputs_F)
+        return logits_L, values_1.squeeze(-1)
 
     @torch.no_grad()
+    def assess(
+        self, observation_M: Observation, first_M: Tensor, memory: Memory
+    ) -> tuple[Tensor, Tensor]:
+        """`step`, then `heads`."""
+        if not takes(observation_M.tokens):
+            return self.heads(self.step(observation_M, first_M, memory), observation_M.private)
+        logits_MSL, values_MS1 = self._run(_Outputs(False, True), observation_M, first_M, memory)
+        return logits_MSL, values_MS1.squeeze(-1)
+
+    def replay(
+        self, observation_MT: Observation, first_MT: Tensor, memory: Memory, latents: bool
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """`forward`, then `heads`: logits, values and, if they are asked for, the latents."""
+        if not takes(observation_MT.tokens):
+            latents_MTSD, _ = self(observation_MT, first_MT, memory)
+            found = self.heads(latents_MTSD, observation_MT.private)
+            return *found, latents_MTSD if latents else None
+        outputs = self._run(_Outputs(latents, True), observation_MT, first_MT, _copied(memory))
+        return outputs[-2], outputs[-1].squeeze(-1), outputs[0] if latents else None
+
     def choose(
         self, observation_M: Observation, first_M: Tensor, memory: Memory, chance: torch.Generator
     ) -> Tensor:
         """Samples, as in training."""
-        latents_MSD = self.step(observation_M, first_M, memory)
-        return self._sample(*self.heads(latents_MSD, observation_M.private), chance)
+        return self._sample(*self.assess(observation_M, first_M, memory), chance)
+
+    @abstractmethod
+    def _forward(
+        self, observation_MT: Observation, first_MT: Tensor, memory: Memory, remember: bool
+    ) -> tuple[Tensor, Memory]: ...
+
+    @abstractmethod
+    def _step(self, observation_M: Observation, first_M: Tensor, memory: Memory) -> Tensor: ...
+
+    @abstractmethod
+    def _write(
+        self, program: Program, tokens: Value, edges: Value, first: Value, *memory: Value
+    ) -> Value: ...
+
+    def _write_heads(self, program: Program, latents: Value, private: Value) -> list[Value]:
+        inputs = program.join(latents, private)
+        return [program.layers(inputs, head) for head in (self.actor, self.critic)]
+
+    def _run(
+        self, outputs: "_Outputs", observation: Observation, first: Tensor, memory: Memory
+    ) -> tuple[Tensor, ...]:
+        """Of one decision or of several."""
+        inputs = (
+            observation.private,
+            observation.tokens,
+            observation.edges,
+            first.float()[..., None],
+        )
+        return run(self, outputs, inputs, memory, observation.tokens.shape[1:-1])
 
     def output_heads(self) -> list[nn.Module]:
         return [self.actor, self.critic]
@@ -117,6 +181,24 @@ class Policy(Chooser):
         last = [_last_layer(head) for head in self.output_heads()]
         layers = (each for each in self.modules() if isinstance(each, nn.Linear))
         return [each.weight for each in layers if each not in last and min(each.weight.shape) >= 16]
+
+
+class _Outputs(NamedTuple):
+    """Writes the program that gives these."""
+
+    latents: bool
+    heads: bool
+
+    def __call__(
+        self, policy: Policy, program: Program, private: Value, *public: Value
+    ) -> list[Value]:
+        latents = policy._write(program, *public)
+        heads = policy._write_heads(program, latents, private) if self.heads else []
+        return [latents, *heads] if self.latents else heads
+
+
+def _copied(memory: Memory) -> Memory:
+    return tuple(part.detach().clone(memory_format=torch.contiguous_format) for part in memory)
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

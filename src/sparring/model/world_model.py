@@ -15,11 +15,11 @@ from torch import Tensor, nn
 
 from sparring.games.interface import EDGE_PRESENT, GameSpec, Observation
 from sparring.model.attention import RelationalAttention
+from sparring.model.compiled.program import Program, Value
+from sparring.model.compiled.relations import ABSENT
 from sparring.model.dynamics import Dynamics
 from sparring.model.mamba2 import Mamba2, Mamba2State
 from sparring.model.policy import Memory, ModelConfig, Policy, perceptron, quiet
-
-ABSENT = 1e4  # taken from the attention score of an edge that does not exist
 
 
 class Block(nn.Module):
@@ -56,8 +56,8 @@ class WorldModel(Policy):
         states = (block.time.initial_state(seats * matches) for block in self.layers)
         return tuple(part.unflatten(0, (seats, matches)) for state in states for part in state)
 
-    def forward(
-        self, observation_MT: Observation, first_MT: Tensor, memory: Memory, remember: bool = False
+    def _forward(
+        self, observation_MT: Observation, first_MT: Tensor, memory: Memory, remember: bool
     ) -> tuple[Tensor, Memory]:
         matches, length, seats, _ = observation_MT.tokens.shape
         x_SND, edges_EJSN, absent_JSN = self._encode(observation_MT.map(lambda t: t.flatten(0, 1)))
@@ -70,8 +70,7 @@ class WorldModel(Policy):
             after += [part.detach().unflatten(0, (seats, matches)) for part in state or ()]
         return rearrange(self.norm(x_SND), "s (m t) d -> m t s d", m=matches), tuple(after)
 
-    @torch.no_grad()
-    def step(self, observation_M: Observation, first_M: Tensor, memory: Memory) -> Tensor:
+    def _step(self, observation_M: Observation, first_M: Tensor, memory: Memory) -> Tensor:
         x_SMD, edges_EJSM, absent_JSM = self._encode(observation_M)
         first_B = first_M.repeat(len(x_SMD))
         for index, block in enumerate(self.layers):
@@ -80,6 +79,22 @@ class WorldModel(Policy):
             x_SMD = block.across_players(x_SMD + x_BD.view_as(x_SMD), edges_EJSM, absent_JSM)
         latents_MSD: Tensor = self.norm(x_SMD).transpose(0, 1)
         return latents_MSD
+
+    def _write(
+        self, program: Program, tokens: Value, edges: Value, first: Value, *memory: Value
+    ) -> Value:
+        x = program.layers(tokens, self.embed)
+        hidden = program.linear(edges, self.edge_trunk, rectify=True)
+        for block, conv, ssm in zip(self.layers, memory[::2], memory[1::2], strict=True):
+            time, space = block.time, block.space
+            projected = program.linear(program.layer_norm(x, block.time_norm), time.in_proj)
+            gate, xbc, dt = projected.split(time.inner, time.channels, time.heads)
+            y = program.scan(program.convolve(xbc, time.conv1d, conv, first), dt, time, ssm, first)
+            x = program.linear(program.gated_norm(y, gate, time.norm), time.out_proj, residual=x)
+            qkv = program.linear(program.layer_norm(x, block.space_norm), space.qkv)
+            mixed = program.attend(qkv, hidden, edges, space.edge_bias)
+            x = program.linear(mixed, space.out, residual=x)
+        return program.layer_norm(x, self.norm)
 
     def _encode(self, observation_N: Observation) -> tuple[Tensor, Tensor, Tensor]:
         features_JSNF = rearrange(observation_N.edges, "n s j f -> j s n f").contiguous()

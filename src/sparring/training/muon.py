@@ -21,16 +21,19 @@ class Muon:
 
     @torch.no_grad()
     def step(self, learning_rate: float) -> None:
+        found = [(each, each.grad) for each in self.momenta if each.grad is not None]
+        if not found:
+            return
+        grads, momenta = [grad for _, grad in found], [self.momenta[each] for each, _ in found]
+        torch._foreach_lerp_(momenta, grads, 1 - MOMENTUM)
+        directions = torch._foreach_lerp(grads, momenta, MOMENTUM)
         by_shape: dict[torch.Size, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-        for matrix, momentum in self.momenta.items():
-            if matrix.grad is not None:
-                direction = matrix.grad.lerp(momentum.lerp_(matrix.grad, 1 - MOMENTUM), MOMENTUM)
-                by_shape[_wide(matrix).shape].append((_wide(matrix), _wide(direction)))
+        for (matrix, _), direction in zip(found, directions, strict=True):
+            by_shape[(wide := _wide(matrix)).shape].append((wide, _wide(direction)))
         for (_, columns), pairs in by_shape.items():
             updates_BRC = orthogonalised(torch.stack([direction for _, direction in pairs]))
-            updates_BRC *= learning_rate * _ADAM_STEP * columns**0.5
-            for (matrix_RC, _), update_RC in zip(pairs, updates_BRC, strict=True):
-                matrix_RC -= update_RC
+            size = learning_rate * _ADAM_STEP * columns**0.5
+            torch._foreach_sub_([matrix for matrix, _ in pairs], updates_BRC.unbind(), alpha=size)
 
 
 def orthogonalised(x_BRC: Tensor) -> Tensor:

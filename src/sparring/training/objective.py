@@ -43,33 +43,44 @@ def loss_terms(
     def flat(tensor_MTS: Tensor) -> Tensor:
         return pick(tensor_MTS).flatten(0, 2)
 
-    observation = rollout.observation.map(pick)
-    latents_BTSD, _ = policy(observation, pick(rollout.first), memory_of(rollout.memory, rows_B))
-    logits_BTSL, values_BTS = policy.heads(latents_BTSD, observation.private)
-    choices, counted_NH = Choices(logits_BTSL.flatten(0, 2), heads), flat(rollout.counted)
-    acted_N, learns_BTS = counted_NH.any(dim=1), pick(rollout.learns)[:, None].expand_as(values_BTS)
+    def by_head(tensor_MTSH: Tensor) -> Tensor:
+        """HN. With decisions last, sums over the few heads run on whole vectors."""
+        return flat(tensor_MTSH).t().to(torch.float32, memory_format=torch.contiguous_format)
 
-    def over_heads(values_NH: Tensor) -> Tensor:
-        return (values_NH * counted_NH).sum(dim=1)
+    observation, memory = rollout.observation.map(pick), memory_of(rollout.memory, rows_B)
+    predicts = transitions is not None and isinstance(policy, WorldModel)
+    found = policy.replay(observation, pick(rollout.first), memory, latents=predicts)
+    logits_BTSL, values_BTS, latents_BTSD = found
+    choices, counted_HN = Choices(logits_BTSL.flatten(0, 2), heads), by_head(rollout.counted)
+    acted_N, learns_BTS = (
+        counted_HN.amax(dim=0),
+        pick(rollout.learns)[:, None].expand_as(values_BTS),
+    )
+    shares_N = acted_N / acted_N.sum().clamp(min=1)
 
-    log_ratio_N = over_heads(choices.log_prob(flat(rollout.actions)) - flat(rollout.log_probs))
+    def over_heads(values_HN: Tensor) -> Tensor:
+        return (values_HN * counted_HN).sum(dim=0)
+
+    log_probs_HN = choices.log_prob(flat(rollout.actions)).t()
+    log_ratio_N = over_heads(log_probs_HN - by_head(rollout.log_probs))
     ratio_N, advantages_N = log_ratio_N.exp(), flat(lesson.advantages)
     clipped_N = ratio_N.clamp(1 - clip, 1 + clip)
     gain_N = torch.minimum(ratio_N * advantages_N, clipped_N * advantages_N)
-    entropy_NH = choices.entropy()
+    entropy_HN = choices.entropy().t() * counted_HN
     terms = {
-        "policy_loss": -masked_mean(gain_N, acted_N),
+        "policy_loss": -gain_N.dot(shares_N),
         "value_loss": masked_mean((values_BTS - pick(lesson.returns)).square(), learns_BTS),
-        "entropy": masked_mean(over_heads(entropy_NH), acted_N),
-        "approx_kl": masked_mean(ratio_N - 1 - log_ratio_N, acted_N),
-        "clipped_share": masked_mean(clipped_N != ratio_N, acted_N),
+        "entropy": entropy_HN.sum(dim=0).dot(shares_N),
     }
-    by_head_H = (entropy_NH.detach() * counted_NH).sum(dim=0) / counted_NH.sum(dim=0).clamp(min=1)
-    terms |= {f"entropy_{head.name}": each for head, each in zip(heads, by_head_H, strict=True)}
+    with torch.no_grad():
+        terms["approx_kl"] = (ratio_N - 1 - log_ratio_N).dot(shares_N)
+        terms["clipped_share"] = ((clipped_N != ratio_N) * shares_N).sum()
+        entropy_H = entropy_HN.sum(dim=1) / counted_HN.sum(dim=1).clamp(min=1)
+    terms |= {f"entropy_{head.name}": each for head, each in zip(heads, entropy_H, strict=True)}
     if lesson.anchor_logits is not None:
         divergence_NH = choices.divergence_from(Choices(flat(lesson.anchor_logits), heads))
-        terms["anchor_kl"] = masked_mean(over_heads(divergence_NH), acted_N)
-    if transitions is not None and isinstance(policy, WorldModel):
+        terms["anchor_kl"] = over_heads(divergence_NH.t()).dot(shares_N)
+    if transitions is not None and isinstance(policy, WorldModel) and latents_BTSD is not None:
         some = -(-len(rows_B) // STATE_LOSS_THINNING)
         players, after, map_ids, actions = (
             tensor[rows_B[:some]].flatten(0, 1)

@@ -1,6 +1,6 @@
 """The optimiser that both training stages use, and the averaging of their metrics."""
 
-import copy
+import functools
 import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from sparring.model.dynamics import masked_mean
 from sparring.model.policy import Policy
 from sparring.progress import State
+from sparring.training.adam import Adam
 from sparring.training.muon import Muon
 from sparring.training.ranks import ALONE, Ranks
 
@@ -29,8 +30,7 @@ class Optimizer:
         self._parameters, self._max_norm, self._ranks = list(model.parameters()), max_norm, ranks
         hidden = model.hidden_matrices() if kind == "muon" else []
         rest = [each for each in self._parameters if not any(each is other for other in hidden)]
-        self._muon = Muon(hidden)
-        self._adam = torch.optim.Adam(rest, betas=(0.9, 0.99), eps=1e-7, fused=True)
+        self._muon, self._adam = Muon(hidden), Adam(rest)
 
     def gradients(self, loss: Tensor) -> Gradients:
         """Safe to call from several threads."""
@@ -39,27 +39,31 @@ class Optimizer:
     def descend(self, shares: Sequence[Gradients], learning_rate: float) -> None:
         for parameter in self._parameters:
             parameter.grad = None
-        for parameter, *parts in zip(self._learning(), *shares, strict=True):
-            if found := [part for part in parts if part is not None]:
-                parameter.grad = torch.stack(found).sum(dim=0) / len(shares)
-        self._ranks.average_gradients(self._learning())
+        learning = self._learning()
+        pairs = zip(learning, *shares, strict=True)
+        used = [(each, parts) for each, *parts in pairs if any(p is not None for p in parts)]
+        filled = (
+            [torch.zeros_like(each) if p is None else p for p in parts] for each, parts in used
+        )
+        by_share = zip(*filled, strict=True)
+        means = torch._foreach_div(functools.reduce(torch._foreach_add, by_share), len(shares))
+        for (parameter, _), mean in zip(used, means, strict=True):
+            parameter.grad = mean.contiguous()
+        self._ranks.average_gradients(learning)
         nn.utils.clip_grad_norm_(self._parameters, self._max_norm, foreach=True)
-        self._adam.param_groups[0]["lr"] = learning_rate
-        self._adam.step()
+        self._adam.step(learning_rate)
         self._muon.step(learning_rate)
 
     def state(self) -> State:
         """Its own tensors, not copies. Adam has none for a parameter that has had no step."""
-        moments = self._adam.state_dict()["state"]
         return {
-            "adam": {str(number): dict(each) for number, each in moments.items()},
+            "adam": {str(number): dict(each) for number, each in self._adam.moments.items()},
             "muon": list(self._muon.momenta.values()),
         }
 
     def load(self, state: State) -> None:
         """Takes copies, on the parameters' device."""
-        moments = {int(number): copy.deepcopy(each) for number, each in state["adam"].items()}
-        self._adam.load_state_dict(self._adam.state_dict() | {"state": moments})
+        self._adam.load({int(number): each for number, each in state["adam"].items()})
         for momentum, saved in zip(self._muon.momenta.values(), state["muon"], strict=True):
             momentum.copy_(saved)
 

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from sparring.agents.lineup import Seated
 from sparring.games.interface import EXTERNAL, RUNNING, Observation, Simulator
-from sparring.model.choices import Choices, effective
+from sparring.model.choices import draw, effective
 from sparring.model.policy import Memory, Policy
 from sparring.training.graph import Graphed
 from sparring.training.time_limits import GatheredLimits, MaskedLimits
@@ -63,7 +63,7 @@ class Actor:
         def timed(like: Tensor) -> Tensor:
             return like.new_zeros(len(like), length, *like.shape[1:])
 
-        self.rollout = Rollout(
+        self.rollout = out = Rollout(
             memory=tuple(map(torch.zeros_like, self.memory)),
             learns=simulator.drivers == EXTERNAL if learns_MS is None else learns_MS,
             observation=simulator.observation.map(timed),
@@ -80,23 +80,24 @@ class Actor:
             ended=timed(outcome.ended),
             results=timed(outcome.results),
         )
+        # One call copies all that is stored before a decision, and one all that is stored after it.
+        self._before = [*simulator.observation, self._first_M, snapshot.map_ids, snapshot.players]
+        self._slots_before = _by_time(*out.observation, out.first, out.map_ids, out.players)
+        kept = ("actions", "terms", "rewards", "ended", "results")
+        self._after = [outcome.players, *(getattr(outcome, name) for name in kept)]
+        stored = (getattr(out, name) for name in kept)
+        self._slots_after = _by_time(out.values, out.log_probs, out.next_players, *stored)
 
     @torch.no_grad()
     def play(self) -> Tensor:
         """Refill `rollout`. Returns MTS: the value of the state that each decision led to."""
-        policy, simulator, out = self.policy, self.simulator, self.rollout
-        seen, outcome = simulator.observation, simulator.outcome
+        policy, seen, out = self.policy, self.simulator.observation, self.rollout
         for before, part in zip(out.memory, self.memory, strict=True):
             before.copy_(part)
         for t in range(self.length):
-            for stored, current in zip(out.observation, seen, strict=True):
-                stored[:, t] = current
-            out.first[:, t], out.map_ids[:, t] = self._first_M, simulator.snapshot.map_ids
-            out.players[:, t] = simulator.snapshot.players
-            out.values[:, t], out.log_probs[:, t] = self._decide()
-            out.actions[:, t], out.terms[:, t] = outcome.actions, outcome.terms
-            out.rewards[:, t], out.ended[:, t] = outcome.rewards, outcome.ended
-            out.results[:, t], out.next_players[:, t] = outcome.results, outcome.players
+            torch._foreach_copy_(self._slots_before[t], self._before)
+            decided = self._decide()
+            torch._foreach_copy_(self._slots_after[t], [*decided, *self._after])
             self.limits.note(t)
         masks_MTSH = out.observation.masks & out.learns[:, None, :, None]
         out.counted.copy_(effective(policy.spec.heads, masks_MTSH, out.actions))
@@ -117,21 +118,21 @@ class Actor:
     def _decide_once(self) -> tuple[Tensor, Tensor]:
         """Play one decision. Returns the values MS before it, and its log probabilities MSH."""
         policy, seen, outcome = self.policy, self.simulator.observation, self.simulator.outcome
-        latents_MSD = policy.step(seen, self._first_M, self.memory)
-        logits_MSL, values_MS = policy.heads(latents_MSD, seen.private)
-        choices = Choices(logits_MSL.flatten(0, 1), policy.spec.heads)
-        actions_NH = choices.sample(self.generator)
-        actions_MSH = actions_NH.view(outcome.actions.shape)
+        logits_MSL, values_MS = policy.assess(seen, self._first_M, self.memory)
+        actions_MSH, log_probs_MSH = draw(logits_MSL, policy.spec.heads, self.generator)
         for rival in self._rivals:
             rival.act(seen, self._first_M, self.generator, actions_MSH)
         self.simulator.step(actions_MSH)
         torch.ne(outcome.ended, RUNNING, out=self._first_M)
-        return values_MS, choices.log_prob(actions_NH).unflatten(0, values_MS.shape)
+        return values_MS, log_probs_MSH
 
     def _value(self, observation: Observation, memory: Memory) -> Tensor:
         first_M = self._first_M.new_zeros(len(observation.tokens))
-        latents_MSD = self.policy.step(observation, first_M, memory)
-        return self.policy.heads(latents_MSD, observation.private)[1]
+        return self.policy.assess(observation, first_M, memory)[1]
+
+
+def _by_time(*tensors_MT: Tensor) -> list[tuple[Tensor, ...]]:
+    return list(zip(*(each.unbind(1) for each in tensors_MT), strict=True))
 
 
 def advantages(rollout: Rollout, next_values_MTS: Tensor, gamma: float, decay: float) -> Tensor:

@@ -1,0 +1,63 @@
+"""Where Python calls this package's rules, and when it may."""
+
+import functools
+import hashlib
+from pathlib import Path
+from typing import Any, cast
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from sparring.errors import SparringError
+from sparring.kernels import compiler
+from sparring.kernels.rule import OPTIONS, Function
+from sparring.model.compiled.vectors import SUPPORTED
+
+_LINE = 64  # bytes of a cache line
+
+
+def takes(tensor: Tensor) -> bool:
+    """Whether a network that is given this runs compiled. If not, it runs as torch operations."""
+    plain = tensor.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return SUPPORTED and tensor.is_cpu and plain
+
+
+class Floats:
+    """Memory for rules to work in. Unlike a tensor, it is made without giving up the GIL."""
+
+    def __init__(self, count: int) -> None:
+        self._array = np.empty(count + _LINE // 4, np.float32)
+        self._address: int = -(-self._array.__array_interface__["data"][0] // _LINE) * _LINE
+
+    def data_ptr(self) -> int:
+        return self._address
+
+
+def entry(function: Function) -> Function:
+    """Compiled on first use, and kept on disk until a file of this package changes."""
+
+    @functools.cache
+    def compiled() -> Any:
+        function.__qualname__ = f"{function.__name__}_{_digest()}"  # which numba's cache goes by
+        try:
+            return numba.njit(
+                function,
+                cache=True,
+                no_cfunc_wrapper=True,
+                pipeline_class=compiler.KernelCompiler,
+                **OPTIONS,
+            )
+        except RuntimeError as error:
+            raise SparringError(
+                "there is no folder to keep compiled kernels in: set NUMBA_CACHE_DIR to one"
+            ) from error
+
+    return cast(Function, lambda *arguments: compiled()(*arguments))
+
+
+@functools.cache
+def _digest() -> str:
+    paths = *sorted(Path(__file__).parent.glob("*.py")), Path(compiler.__file__)
+    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()[:12]

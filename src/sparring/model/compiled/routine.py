@@ -1,0 +1,154 @@
+"""A module's program, ready to run either way on a batch, in parts and on threads."""
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from sparring.kernels.launch import _workers
+from sparring.model.compiled import interpreter
+from sparring.model.compiled.entry import Floats
+from sparring.model.compiled.operands import Tile
+from sparring.model.compiled.plan import Plan
+from sparring.model.compiled.program import TENSORS, Buffer, Program, Value
+
+# A batch that learns is split by its size alone, so its gradients do not depend on the threads.
+PART_TILES, MOST_PARTS = 5, 16
+
+# Given the module, the program, the inputs and the memories, it returns the outputs.
+Writer = Callable[..., Sequence[Value]]
+
+
+class Part(NamedTuple):
+    begin: int  # a match
+    end: int
+    saved: Floats
+
+
+class Kept(NamedTuple):
+    """From the way forward, for the way back."""
+
+    weights: Floats
+    parts: list[Part]
+
+
+class Routine:
+    def __init__(
+        self,
+        module: nn.Module,
+        write: Writer,
+        rows: Sequence[int],
+        shapes: Sequence[torch.Size],
+        learns: Sequence[bool],
+    ) -> None:
+        """`shapes` are of a match's inputs, of which `learns` tells, then of a seat's memories."""
+        self.learns, self.given, self._rows = learns, len(shapes), rows
+        self._decisions, self._seats = (1, 1, *rows)[-2:]
+        program = Program(self._decisions, self._seats)
+        self._tensors: list[Value] = []
+        for shape, each in zip(shapes, learns, strict=False):
+            self._tensor(math.prod(shape[:-1]), shape[-1], each)
+        for shape in shapes[len(learns) :]:
+            self._tensor(1, math.prod(shape), False)
+        for result in write(module, program, *self._tensors):
+            program.copy(self._tensor(math.prod(rows), result.width, True), result)
+        self._plans = Plan(program, learning=False), Plan(program, learning=True)
+        self._owners = [(each.module._parameters, each.name) for each in program.parameters]
+        self._shapes = [each.module.get_parameter(each.name).shape for each in program.parameters]
+        self._weight_floats, self._zeros = program.weight_floats, torch.zeros(program.widest)
+
+    def parameters(self) -> list[Tensor]:
+        found: list[Any] = [owner[name] for owner, name in self._owners]
+        if [each.shape for each in found] != self._shapes:
+            raise ValueError("a parameter has changed its shape")
+        return found
+
+    def forward(
+        self, given: Sequence[Tensor], parameters: Sequence[Tensor], learning: bool
+    ) -> tuple[tuple[Tensor, ...], Kept]:
+        plan, matches = self._plans[learning], given[0].shape[0]
+        weights, parameters = Floats(self._weight_floats), [p.contiguous() for p in parameters]
+        interpreter.transpose_all(plan.packing, weights.data_ptr() + plan.offsets, _at(parameters))
+        outputs = [_new(matches, *self._rows, each.width) for each in self._tensors[self.given :]]
+        tiles = -(-matches // plan.tile)
+        count = min(tiles // PART_TILES, MOST_PARTS if learning else torch.get_num_threads()) or 1
+        bounds = itertools.pairwise(tiles * part // count * plan.tile for part in range(count + 1))
+        parts = [Part(a, min(b, matches), Floats((b - a) * plan.saved)) for a, b in bounds]
+        tensors = [(each, each) for each in (*given, *outputs)]
+        self._in_parts(
+            interpreter.forward, plan, plan.forward, parts, [[weights] * 3] * count, tensors
+        )
+        return tuple(outputs), Kept(weights, parts)
+
+    def backward(
+        self, given: Sequence[Tensor], kept: Kept, grads: Sequence[Tensor]
+    ) -> list[Tensor | None]:
+        """From the outputs' gradients, those of the given tensors and of the parameters."""
+        plan, upright = self._plans[True], Floats(self._weight_floats)
+        places = (each.data_ptr() + plan.offsets for each in (upright, kept.weights))
+        interpreter.transpose_all(plan.raising, *places)
+        pairs = list(itertools.zip_longest(given, self.learns))
+        tensors = [(each, torch.zeros_like(each) if learns else each) for each, learns in pairs]
+        found = [None if grad is each else grad for each, grad in tensors]
+        tensors += [(grad, grad) for grad in map(Tensor.contiguous, grads)]
+        sums = torch.zeros(len(kept.parts), self._weight_floats, dtype=torch.float32)
+        weights = [(kept.weights, each, upright) for each in sums.unbind()]
+        self._in_parts(interpreter.backward, plan, plan.backward, kept.parts, weights, tensors)
+        for _, each, _ in weights[1:]:
+            weights[0][1].add_(each)
+        learned = [_new(*shape) for shape in self._shapes]
+        interpreter.transpose_all(plan.unpacking, _at(learned), sums.data_ptr() + plan.offsets)
+        return [*found, *learned]
+
+    def _tensor(self, height: int, width: int, learns: bool) -> Value:
+        buffer = Buffer(height, width, learns, TENSORS + 2 * len(self._tensors))
+        self._tensors.append(Value(buffer, width))
+        return self._tensors[-1]
+
+    def _in_parts(
+        self,
+        loop: Callable[..., None],
+        plan: Plan,
+        tables: tuple[Any, Any],
+        parts: Sequence[Part],
+        weights: Sequence[Sequence[Floats | Tensor]],
+        tensors: Sequence[tuple[Tensor, Tensor]],
+    ) -> None:
+        """Each part has its WEIGHTS, WEIGHT_GRADS and UPRIGHT, and each tensor its gradient."""
+        whole = Tile(plan.tile, self._decisions, self._seats, parts[-1].end)
+        shared = [(self._zeros.data_ptr(), 0)] + [
+            (each.data_ptr(), value.buffer.height * value.width)
+            for value, pair in zip(self._tensors, tensors, strict=True)
+            for each in pair
+        ]
+
+        def work(numbers: range) -> None:
+            scratch = Floats(plan.scratch)
+            for number in numbers:
+                begin, end, saved = parts[number]
+                before = saved.data_ptr() - 4 * begin * plan.saved  # where match 0 would be
+                own = [(scratch.data_ptr(), 0), (before, plan.saved)]
+                own += [(each.data_ptr(), 0) for each in weights[number]]
+                loop(*tables, np.array(own + shared, np.int64), whole, begin, end)
+
+        threads = min(torch.get_num_threads(), len(parts))
+        mine, *others = (range(first, len(parts), threads) for first in range(threads))
+        running = [_workers().submit(work, numbers) for numbers in others]
+        try:
+            work(mine)
+        finally:
+            for future in running:
+                future.result()
+
+
+def _new(*shape: int) -> Tensor:
+    """Unlike `torch.empty`, this keeps the GIL, which it would take long to get back."""
+    return torch.from_numpy(np.empty(shape, np.float32))
+
+
+def _at(tensors: Sequence[Tensor]) -> Any:
+    return np.array([each.data_ptr() for each in tensors], np.int64)

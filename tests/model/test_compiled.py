@@ -1,0 +1,195 @@
+"""The compiled path, against the torch operations in float64."""
+
+import copy
+import os
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+
+from sparring.games.interface import EDGE_PRESENT, Head, Observation
+from sparring.games.registry import load_game
+from sparring.model.choices import Choices, draw
+from sparring.model.compiled import entry, vectors
+from sparring.model.mlp import Mlp
+from sparring.model.policy import ModelConfig
+from sparring.model.world_model import WorldModel
+
+pytestmark = pytest.mark.skipif(not vectors.SUPPORTED, reason="needs AVX2 and FMA")
+
+SMALL = ModelConfig(64, 2)
+
+
+def scene(kind=WorldModel, config=SMALL, game="towerfall", matches=5, decisions=7, seats=2):
+    """A model whose every parameter matters, and inputs for it."""
+    torch.manual_seed(0)
+    spec = load_game(game).spec
+    model = kind(spec, config)
+    for parameter in model.parameters():
+        parameter.data += 0.1 * torch.randn_like(parameter)
+    *floats, masks = Observation.zeros(spec, matches * decisions, seats, "cpu")
+    seen = Observation(*map(torch.randn_like, floats), masks)
+    seen.edges[..., EDGE_PRESENT] = (seen.edges[..., EDGE_PRESENT] > -0.5).float()
+    seen.edges[:, :, 0, EDGE_PRESENT] = 1
+    memory = tuple(map(torch.randn_like, model.initial_memory(matches, seats)))
+    first = torch.rand(matches, decisions) < 0.2
+    return model, seen.map(lambda part: part.unflatten(0, first.shape)), first, memory
+
+
+def results(model, seen, first, memory, dtype=torch.float32):
+    """Every output, and the gradients of a loss that uses them all."""
+    model, spec = copy.deepcopy(model).to(dtype), model.spec
+    seen = Observation(*(part.to(dtype) for part in seen[:3]), seen.masks)
+    memory = tuple(part.to(dtype) for part in memory)
+    logits, values, latents = model.replay(seen, first, memory, latents=True)
+    again, after = model(seen, first, memory, remember=True)
+    apart = model.heads(again, seen.private)
+    choices = Choices(logits.flatten(0, 2), spec.heads)
+    actions = torch.arange(values.numel())[:, None] % torch.tensor([h.size for h in spec.heads])
+    outputs = [logits, values, latents, *apart, choices.log_prob(actions), choices.entropy()]
+    if isinstance(model, WorldModel):
+        joined = model.dynamics.join(
+            again.flatten(0, 1), actions.view(-1, *values.shape[2:], len(spec.heads))
+        )
+        features = joined.new_ones(*joined.shape[:2], len(spec.player_features))
+        outputs.append(model.dynamics.predict_players(joined, features))
+    sum((each * each.detach().cos()).mean() for each in outputs).backward()
+    grads = {name: each.grad for name, each in model.named_parameters() if each.grad is not None}
+    return dict(enumerate(each.detach() for each in (*outputs, *after))) | grads
+
+
+def assert_same(found, expected):
+    assert found.keys() == expected.keys()
+    for name, each in expected.items():
+        # A ReLU within rounding of zero may open on one side only, so a gradient is judged whole.
+        assert (found[name] - each).norm() <= 2e-4 * each.norm() + 1e-9, name
+
+
+sizes = st.builds(
+    ModelConfig,
+    width=st.sampled_from([16, 48, 80]),
+    blocks=st.integers(1, 2),
+    edge_width=st.sampled_from([4, 20, 72]),
+    attention_heads=st.sampled_from([1, 2, 4]),
+    state_size=st.sampled_from([1, 5, 17]),
+)
+
+
+@settings(max_examples=15, deadline=None, derandomize=True, database=None)
+@given(
+    st.sampled_from([WorldModel, Mlp]),
+    sizes,
+    st.sampled_from(["towerfall", "dogfight"]),
+    st.integers(1, 9),
+    st.integers(1, 9),
+    st.sampled_from([2, 3, 18]),
+)
+@example(WorldModel, SMALL, "towerfall", 35, 33, 2)  # several parts, and a tile that is not full
+@example(WorldModel, ModelConfig(272, 1), "dogfight", 1, 3, 2)  # more heads than a vector has lanes
+@example(Mlp, ModelConfig(128, 2), "towerfall", 35, 33, 2)
+def test_outputs_memory_and_gradients_are_those_of_torch(
+    kind, config, game, matches, length, seats
+):
+    inputs = scene(kind, config, game, matches, length, seats)
+    assert_same(results(*inputs), results(*inputs, torch.float64))
+
+
+def test_a_processor_without_the_instructions_runs_torch(monkeypatch):
+    inputs = scene()
+    compiled = results(*inputs)
+    monkeypatch.setattr(entry, "SUPPORTED", False)
+    plain = results(*inputs)
+    assert_same(plain, compiled)
+    assert not torch.equal(plain[0], compiled[0])
+
+
+@pytest.mark.parametrize("kind", [WorldModel, Mlp])
+def test_playing_and_replaying_agree_bit_for_bit(kind):
+    model, seen, first, memory = scene(kind, matches=9)
+    logits, values, _ = model.replay(seen, first, memory, latents=False)
+    _, after = model(seen, first, memory, remember=True)
+    for t in range(first.shape[1]):
+        played = model.assess(Observation(*(part[:, t] for part in seen)), first[:, t], memory)
+        assert torch.equal(played[0], logits[:, t]) and torch.equal(played[1], values[:, t])
+    assert all(map(torch.equal, memory, after))
+
+
+def test_gradients_do_not_depend_on_the_threads():
+    model, seen, first, memory = scene(matches=50, decisions=32)
+    found, threads = [], torch.get_num_threads()
+    try:
+        for count in (1, 3):
+            torch.set_num_threads(count)
+            logits, _, _ = model.replay(seen, first, memory, latents=False)
+            found.append(torch.autograd.grad(logits, model.edge_trunk.weight, logits.detach())[0])
+    finally:
+        torch.set_num_threads(threads)
+    assert torch.equal(*found)
+
+
+def test_changed_and_replaced_weights_are_used_at_once():
+    model, *inputs = scene()
+    model(*inputs)
+    model.norm.weight.data.zero_()
+    model.norm.bias = torch.nn.Parameter(torch.full((64,), 3.0))
+    assert (model(*inputs)[0] == 3).all()
+
+
+@pytest.mark.parametrize("name", ["embed.0.weight", "blocks.0.time.A_log", "edge_trunk.bias"])
+def test_a_nan_reaches_the_entropy(name):
+    model, seen, first, memory = scene()
+    model.get_parameter(name).data.view(-1)[0] = torch.nan
+    logits, _, _ = model.replay(seen, first, memory, latents=False)
+    assert Choices(logits.flatten(0, 2), model.spec.heads).entropy().isnan().all()
+
+
+def test_denormals_work_again_after_a_call():
+    results(*scene())
+    assert sys.float_info.min / len("four") > 0
+
+
+def test_no_matches_give_no_rows():
+    model, seen, first, _ = scene()
+    none = seen.map(lambda part: part[:0]), first[:0], model.initial_memory(0, 2)
+    assert model.replay(*none, latents=False)[0].shape == (0, 7, 2, 35)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda seen, first, memory: (seen._replace(tokens=seen.tokens[..., 1:]), first, memory),
+        lambda seen, first, memory: (seen._replace(edges=seen.edges[:, 1:]), first, memory),
+        lambda seen, first, memory: (seen._replace(edges=seen.edges.half()), first, memory),
+        lambda seen, first, memory: (seen._replace(private=seen.private[:, 1:]), first, memory),
+        lambda seen, first, memory: (seen, first[1:], memory),
+        lambda seen, first, memory: (seen, first[:, 1:], memory),
+        lambda seen, first, memory: (seen, first, tuple(part[:, 1:] for part in memory)),
+        lambda seen, first, memory: (seen, first, tuple(part[:, :, 1:] for part in memory)),
+    ],
+)
+def test_inputs_that_do_not_fit_are_refused_before_any_is_read(spoil):
+    model, *inputs = scene()
+    with pytest.raises(ValueError):
+        model.replay(*spoil(*inputs), latents=False)
+
+
+@pytest.mark.parametrize("scale", [0.1, 5, 300])
+def test_a_draw_is_the_one_that_torch_makes(scale):
+    heads = [Head("one", 1), Head("few", 3), Head("many", 37)]
+    logits = scale * torch.randn(7, 143, 41, generator=torch.Generator().manual_seed(1))
+    actions, log_probs = draw(logits, heads, torch.Generator().manual_seed(2))
+    expected = draw(logits.double(), heads, torch.Generator().manual_seed(2))
+    assert torch.equal(actions, expected[0])
+    torch.testing.assert_close(log_probs, expected[1].float(), atol=2e-6, rtol=2e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(vectors.LANES == 8, reason="the other tests have run on this width")
+def test_all_of_it_with_avx2_alone():
+    older = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    command = [sys.executable, "-m", "pytest", "-n0", "-q", "-rs", __file__]
+    done = subprocess.run(command, env=older, capture_output=True, text=True)
+    assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout
