@@ -209,6 +209,11 @@ checkpoints:
   every_seconds: 30  # 0 is at every chance; when they are taken does not change the result
   keep: 3
 
+gpu:  # see docs/gpu.md
+  precision: auto  # of Mamba2's scan: bfloat16 or float32; auto is bfloat16 if the GPU has it
+  sized: []  # the sizes that are chosen to fit memory, unless they are given: see config_gpu.yaml
+  memory_share: 0.5  # of the free memory, which those may take
+
 cluster:  # torchrun needs none of these: see docs/cluster.md
   engine: local  # or ray; cluster=ray says the same
   address: null  # HOST:PORT of a Ray cluster that this machine is in; null starts one here

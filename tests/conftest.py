@@ -90,6 +90,15 @@ def cuda_results(tmp_path_factory):
     return folder
 
 
+@pytest.fixture
+def pretend_gpu(monkeypatch):
+    """See fixtures/pretend_gpu.py. Tests that use it are marked `emulated`."""
+    pytest.importorskip("triton")
+    monkeypatch.syspath_prepend(TESTS / "fixtures")
+    with importlib.import_module("pretend_gpu").PretendGpu().installed(monkeypatch) as gpu:
+        yield gpu
+
+
 @pytest.fixture(scope="session")
 def register():
     def register(folder, package, games):

@@ -17,6 +17,7 @@ from sparring.errors import SparringError
 from sparring.files import read_text, write_text, writing
 from sparring.games.interface import Batch, EnvironmentConfig, Game, Maps
 from sparring.kernels.launch import Backend
+from sparring.model.fused import precision
 from sparring.progress import Progress, Stage, State, finish
 from sparring.provenance import Provenance
 from sparring.training.collection import Collected, SkillConfig, check_space, collect
@@ -47,6 +48,7 @@ def collect_together(
     job = {
         "kind": "collect",
         "game": game.spec.name,
+        "precision": precision(),
         "maps": maps.documents(),
         "environment": asdict(environment),
         "matches": batch.matches,

@@ -16,6 +16,7 @@ from sparring.errors import SparringError
 from sparring.games.interface import Game
 from sparring.games.registry import load_game
 from sparring.kernels.launch import Backend
+from sparring.model.fused import set_precision
 from sparring.training.ranks import RankLost, Ranks
 
 JOIN = timedelta(seconds=45)
@@ -61,6 +62,7 @@ def serve(ranks: Ranks, backend_for: Callable[[Game], Backend]) -> None:
     while True:
         job = ranks.receive(0)
         game = load_game(job["game"])
+        set_precision(job["precision"])
         if job["game"] not in backends:
             backends[job["game"]] = backend_for(game)
         WORK[job["kind"]](job, ranks, game, backends[job["game"]])

@@ -6,6 +6,7 @@ from sparring.cluster.lockstep import follow, lead
 from sparring.cluster.parcels import pack_agent, pack_policy, unpack_agent, unpack_policy
 from sparring.games.interface import Batch, EnvironmentConfig, Game
 from sparring.kernels.launch import Backend
+from sparring.model.fused import precision
 from sparring.progress import Stage, State
 from sparring.training.learner import Opponent
 from sparring.training.ppo import Round, Trainer
@@ -26,6 +27,7 @@ class LeadingTrainer(Trainer):
         job = {
             "kind": "ppo",
             "game": self._game.spec.name,
+            "precision": precision(),
             "maps": self._maps.documents(),
             "seed": self._batch.seed,
             "config": asdict(self._config),

@@ -8,6 +8,7 @@ from sparring.cluster.parcels import pack_policy, unpack_policy
 from sparring.data.corpus import Corpus
 from sparring.games.interface import Game
 from sparring.kernels.launch import Backend
+from sparring.model.fused import precision
 from sparring.model.world_model import WorldModel
 from sparring.progress import Stage, State
 from sparring.training.pretraining import PretrainingConfig, pretrain
@@ -31,6 +32,7 @@ def pretrain_together(
     job = {
         "kind": "pretrain",
         "game": game.spec.name,
+        "precision": precision(),
         "paths": [str(path.absolute()) for path in corpus.paths],
         "seed": seed,
         "config": {field.name: settings[field.name] for field in fields(PretrainingConfig)},

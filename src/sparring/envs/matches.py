@@ -14,7 +14,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium
 import numpy as np
-import psutil
 import torch
 
 from sparring.agents.agent import Agent, load_agent
@@ -30,6 +29,7 @@ from sparring.files import user_path
 from sparring.games.interface import FINISHED, Batch, Observation
 from sparring.games.registry import load_game
 from sparring.games.simulator import FREE_AIM, KernelSimulator
+from sparring.memory import SUGGESTED_SHARE, host_bytes
 from sparring.training.rewards import GAME
 
 if TYPE_CHECKING:
@@ -106,8 +106,9 @@ class Matches:
         # A batched space has two bounds and two flags for each number, beside the number itself.
         shown = 5 * math.prod(self.encoder.space().shape or ())
         each = 3 * sum(part.nbytes for part in like) + shown
-        if self.count > (most := psutil.virtual_memory().total // each):
-            raise SparringError(f"num_envs={self.count} needs too much memory: {most:,} would fit")
+        if self.count > (most := host_bytes() // each):
+            fitting = int(SUGGESTED_SHARE * most)
+            raise SparringError(f"num_envs={self.count} needs too much memory: {fitting} would fit")
 
     def start(self, seed: int) -> None:
         """Match `m` is the one that the seed `seed + m` gives alone."""

@@ -24,6 +24,19 @@ _DETERMINISM = "mamba_ssm.utils.determinism"
 MAX_CHUNKS = 65_535  # of one launch: the kernels spread them over a grid's second axis
 _MAX_ELEMENTS = 2**31 - 1  # their offsets are 32 bits wide
 
+PRECISIONS = {"bfloat16": torch.bfloat16, "float32": torch.float32}
+_precision = "float32"
+
+
+def set_precision(name: str) -> None:
+    """Of x, B and C, for the whole process. Steps, decays, sums and the state stay in float32."""
+    global _precision
+    _precision = name
+
+
+def precision() -> str:
+    return _precision
+
 
 def fused_scan(
     x_BTHP: Tensor,
@@ -63,21 +76,23 @@ def fused_scan(
         state_BNHP = state_BNHP.masked_fill(first_BT[:, 0, None, None, None], 0.0)
         initial_BHPN = rearrange(state_BNHP, "b n h p -> b h p n").contiguous()
 
+    narrow = PRECISIONS[_precision]
     result = kernel(
-        x_BTHP,
+        x_BTHP.to(narrow),
         dt_BTH,
         a_H,
-        rearrange(b_BTN, "b t n -> b t 1 n"),
-        rearrange(c_BTN, "b t n -> b t 1 n"),
+        rearrange(b_BTN.to(narrow), "b t n -> b t 1 n"),
+        rearrange(c_BTN.to(narrow), "b t n -> b t 1 n"),
         chunk_size,
-        D=d_H,
         initial_states=initial_BHPN,
         seq_idx=seq_idx_BT,
         return_final_states=return_state,
     )
-    if not return_state:
-        return result, None
-    y_BTHP, final_BHPN = result
+    y_BTHP, final_BHPN = result if return_state else (result, None)
+    # The skip is most of the output, so it is added here, where it is not rounded.
+    y_BTHP = torch.addcmul(y_BTHP, x_BTHP, d_H[:, None])
+    if final_BHPN is None:
+        return y_BTHP, None
     return y_BTHP, rearrange(final_BHPN, "b h p n -> b n h p").contiguous()
 
 

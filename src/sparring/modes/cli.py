@@ -89,7 +89,7 @@ def _run_mode(arguments: Sequence[str]) -> None:
     )
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="change a setting")
     parser.add_argument(
-        "--config-name", "-cn", default="config", help="config, config_test, or a YAML file"
+        "--config-name", "-cn", default="config", help="config, config_test, config_gpu or a file"
     )
     parser.add_argument("--cfg", "-c", choices=["job"], help="print the checked config and stop")
     parser.add_argument("--version", action="version", version=f"sparring {version('sparring')}")

@@ -1,17 +1,21 @@
 """mode=collect: a small data set of expert play."""
 
+import functools
 import os
 import shutil
 from pathlib import Path
 
+import torch
+
 from sparring.cluster.collection import collect_together
 from sparring.data.layout import data_path
 from sparring.files import replacing
+from sparring.kernels.launch import CPU
 from sparring.modes import showing
 from sparring.modes.context import Context
-from sparring.modes.machine import check_fits, seat_bytes
+from sparring.modes.machine import Demand, check_fits, collection_bytes
 from sparring.modes.schema import CollectionSize
-from sparring.training.collection import collect
+from sparring.training.collection import collect, plan_waves
 
 
 def run(context: Context, size: CollectionSize | None = None) -> None:
@@ -23,16 +27,14 @@ def run(context: Context, size: CollectionSize | None = None) -> None:
 
 def collect_data(context: Context, size: CollectionSize) -> Path:
     config, game, environment = context.config, context.game, context.environment
-    rows, seats = config.collect.rows or size.rows, environment.max_ships
-    at_once = min(size.matches, -(-rows // game.match_decisions(environment)))
-    needed = 4 * at_once * seats * seat_bytes(game.spec, seats)
-    check_fits("collect.massive.matches and environment.max_ships", needed, context.device)
+    rows = config.collect.rows or size.rows
+    _check_fits(context, size, rows)
     path, latest = data_path(context.out, context.run_name), data_path(context.out)
     job = (
         game,
         environment,
         context.training_maps,
-        context.batch("collect", at_once),
+        context.batch("collect", size.matches),
         rows,
         config.collect.skill,
         config.train.rl.gamma,
@@ -59,3 +61,22 @@ def collect_data(context: Context, size: CollectionSize) -> Path:
         context.say(f"{collected.lost_projectiles:,} projectiles found no free slot and were lost")
     context.report.update(path=str(latest.absolute()), rows=collected.rows)
     return path
+
+
+def _check_fits(context: Context, size: CollectionSize, rows: int) -> None:
+    game, batch = context.game, context.batch("collect", size.matches)
+    waves = plan_waves(game, context.environment, context.training_maps, batch)
+    key = f"collect.{'small' if context.config.mode == 'collect' else 'massive'}.matches"
+
+    def needed(device: torch.device, matches: int) -> int:
+        lanes = waves.lanes(matches, rows, batch.backend.cuda)
+        ranks = context.ranks.size // context.memories
+        return ranks * collection_bytes(game.spec, waves, device, lanes)
+
+    others = "environment.match_seconds or environment.max_ships"
+    check_fits(
+        *(
+            Demand(key, size.matches, functools.partial(needed, device), device, others)
+            for device in (context.device, CPU.device)
+        )
+    )

@@ -77,6 +77,7 @@ NAME_KEYS = (  # in any case
     "train.rl.rewards.preset",
     "league.selection",
     "play.physics",
+    "gpu.precision",
     "cluster.engine",
     "logging.wandb_mode",
 )
@@ -135,6 +136,8 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
         raise SparringError(_explain(error)) from error
     assert isinstance(config, Config)
     config.train.rl.share_changes([key.removeprefix("train.rl.") for key in given], whole_mix_given)
+    written = [] if "sized" in (changes.get("gpu") or ()) else list(_keys(changes))
+    config.gpu.sized = [key for key in config.gpu.sized if key not in (*given, *written)]
     config.check(game)
     return config
 
@@ -239,6 +242,7 @@ def _read_changes(path: Path, known: list[str]) -> dict[str, Any]:
 
 def _keep_as_it_ran(saved: dict[str, Any]) -> None:
     """A run's saved config that predates a setting gets the value that then went without saying."""
+    saved.setdefault("gpu", {"precision": "float32"})
     world_model, rl = saved["world_model"], saved["train"]["rl"]
     if "optimizer" not in world_model and "optimizer" not in rl:
         then = {"optimizer": "adam", "averaged_updates": 1, "threat_weight": 1, "two_step": False}

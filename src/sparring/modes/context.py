@@ -2,6 +2,7 @@
 
 import functools
 import json
+import os
 import shlex
 import sys
 from collections.abc import Callable, Sequence
@@ -18,10 +19,12 @@ from sparring.files import user_path
 from sparring.games.interface import Batch, Maps
 from sparring.games.registry import load_game
 from sparring.kernels.launch import Backend
+from sparring.model.fused import set_precision
 from sparring.modes.compose import default_game, load_config
 from sparring.modes.display import Display
 from sparring.modes.journal import Journal, Stopped
 from sparring.modes.machine import choose_device, tune_process
+from sparring.modes.preset import settled
 from sparring.modes.schema import Config
 from sparring.modes.self_check import checked_backend
 from sparring.progress import Progress, Result, Stage
@@ -50,18 +53,24 @@ class Context:
         for tracker in ("tensorboard", "wandb"):
             if getattr(config.logging, tracker):
                 require_extra(tracker, f"logging.{tracker}=true")
-        self.config, self.game, self.ranks = config, load_game(config.game), ranks
+        self.game, self.ranks = load_game(config.game), ranks
         self.environment = config.environment.resolve(self.game)
         self.out = user_path(config.out)
         device = "cpu" if config.mode in CPU_MODES else device or config.device
         self.device, self._device_words = choose_device(device)
+        config, self._sizes_words = settled(config, self.game, self.device, ranks.size)
+        self.config, kind = config, self.device.type
+        if kind == "cuda":
+            set_precision(config.gpu.precision)
+            self._device_words += f", scanning in {config.gpu.precision}"
+            kind += " with gpu.precision=bfloat16" * (config.gpu.precision == "bfloat16")
         self.display = Display()
         self.say = self.display.say
         spec, settings = self.game.spec, json.dumps(asdict(replace(config, resume=False)))
         provenance = Provenance(spec.name, spec.rules_version, config.seed, settings)
         several = f", in each of {ranks.size} ranks" if ranks.others else ""
         self._device_words += several
-        self.journal = Journal(config, provenance, self.device.type + several, self.say)
+        self.journal = Journal(config, provenance, kind + several, self.say)
         self.report: dict[str, Any] = self.journal.report
         tune_process()
         torch.manual_seed(config.seed)
@@ -99,6 +108,8 @@ class Context:
 
     def announce(self) -> None:
         self.say(f"{self.config.game}, seed {self.config.seed}, on {self._device_words}")
+        if self._sizes_words:
+            self.say(self._sizes_words)
 
     def make_folder(self) -> Path:
         """The run's own, which only the modes that produce files need."""
@@ -115,14 +126,23 @@ class Context:
         return self.game.maps(self.environment, self.config.seed, held_out=True)
 
     @functools.cached_property
-    def _backend(self) -> Backend:
+    def backend(self) -> Backend:
+        """Asking for it checks a GPU against the CPU."""
         return checked_backend(self.game, self.device)
+
+    @property
+    def memories(self) -> int:
+        """How many the ranks spread a batch over. Those on the CPUs of one machine share one."""
+        ranks, cluster = self.ranks.size, self.config.cluster
+        if self.device.type == "cuda" or cluster.address:
+            return ranks
+        return max(1, ranks // int(os.environ.get("LOCAL_WORLD_SIZE", ranks)))
 
     def seed_for(self, stream: str) -> int:
         return (STREAMS.index(stream) << 32) + self.config.seed
 
     def batch(self, stream: str, matches: int) -> Batch:
-        return Batch(matches, self.seed_for(stream), backend=self._backend)
+        return Batch(matches, self.seed_for(stream), backend=self.backend)
 
     def agent(self, name: str, key: str) -> Agent:
         return load_agent(name, self.game.spec, self.out, self.device, key)

@@ -12,7 +12,7 @@ from sparring.model.weights import load_policy
 from sparring.model.world_model import WorldModel
 from sparring.modes.context import Context
 from sparring.modes.evaluate import describe_maps
-from sparring.modes.machine import check_fits
+from sparring.modes.machine import Demand, check_fits
 from sparring.progress import Progress, Stage
 from sparring.training.recording import record_windows
 
@@ -29,9 +29,9 @@ def run(context: Context) -> None:
     if chosen:
         check_writable(chosen)
     # The truth and three predictors' errors, each held twice while the parts are joined.
-    values = 8 * settings.windows * settings.steps * context.environment.max_ships
-    keys = "eval_wm.windows, eval_wm.steps and environment.max_ships"
-    check_fits(keys, 4 * values * len(spec.player_fields), CPU.device)
+    each = 8 * 4 * settings.steps * context.environment.max_ships * len(spec.player_fields)
+    others = "eval_wm.steps or environment.max_ships"
+    check_fits(Demand("eval_wm.windows", settings.windows, lambda n: n * each, CPU.device, others))
     context.announce()
 
     rollouts = context.follow("roll out", "windows", _roll_out(context, model))

@@ -53,6 +53,8 @@ class Journal:
         self._config, self._device, self._say = config, device, say
         self._out = user_path(config.out)
         self._arithmetic = f"torch {torch.__version__} with {torch.get_num_threads()} threads"
+        if device.startswith("cuda"):
+            self._arithmetic += f" and {torch.cuda.get_device_name()}"
         self.name, self.provenance = new_run_name(), provenance
         self.report: dict[str, Any] = {}
         self._pins = Pins(self._out, {})

@@ -104,11 +104,9 @@ def _shares(config: Config) -> dict[str, int]:
     if pretraining:
         found["world_model.lanes"] = config.world_model.lanes
     if tuning:
-        game = load_game(config.game)
-        seats = config.league.seats(game, config.environment.resolve(game).max_ships)
-        kinds = len(seats) if config.league.generations else 1
+        kinds = len(config.tuning_seats(load_game(config.game)))
         found["train.rl.matches"] = rl.matches // (rl.minibatches * kinds)
-    return found
+    return {key: most for key, most in found.items() if key not in config.gpu.sized}
 
 
 def _check_size(config: Config, size: int) -> None:

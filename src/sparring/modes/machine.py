@@ -1,19 +1,29 @@
 """Chooses the device, tunes the process for it, and refuses work that cannot fit."""
 
+import bisect
 import ctypes
 import gc
 import importlib.util
+import os
 import platform
 import re
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
-import psutil
 import torch
 
+from sparring.data.layout import row_bytes
 from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
+from sparring.memory import SUGGESTED_SHARE, host_bytes
 from sparring.model.policy import ModelConfig
+from sparring.training.collection import Waves
+from sparring.training.outbox import BLOCK_BYTES, OBSERVED_BYTES, OBSERVERS, WAITING_BLOCKS
 from sparring.training.ppo_config import PpoConfig
+from sparring.training.transfer import BLOCK_STEPS
 
+_GPU_FIXED_BYTES = 256 << 20  # maps, and the libraries' workspaces
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
@@ -28,15 +38,17 @@ def choose_device(name: str, index: int = 0) -> tuple[torch.device, str]:
     if obstacle := _cuda_obstacle(device):
         if name == "auto":
             return torch.device("cpu"), f"{cpu} ({obstacle})"
-        raise SparringError(f"device={name} cannot be used: {obstacle}")
+        cause = "" if torch.cuda.is_available() else f" ({_why_no_cuda()})"
+        raise SparringError(f"device={name} cannot be used: {obstacle}{cause}; set device=cpu")
     torch.cuda.set_device(device)
     torch.backends.cuda.matmul.allow_tf32 = True  # as in the scan's Triton kernels
     return device, f"{device}, {torch.cuda.get_device_name(device)}"
 
 
 def _cuda_obstacle(device: torch.device) -> str | None:
-    if not torch.cuda.is_available():
-        return "torch finds no CUDA device"
+    with warnings.catch_warnings(action="ignore"):  # of a driver's fault, over several lines
+        if not torch.cuda.is_available():
+            return "torch finds no CUDA device"
     if device.index >= torch.cuda.device_count():
         return f"there are only {torch.cuda.device_count()} CUDA devices"
     if not all(importlib.util.find_spec(name) for name in ("numba_cuda", "mamba_ssm")):
@@ -50,6 +62,18 @@ def _cuda_obstacle(device: torch.device) -> str | None:
     except (RuntimeError, ImportError, OSError) as error:
         return f"CUDA does not work: {error}".splitlines()[0]
     return None
+
+
+def _why_no_cuda() -> str:
+    if not torch.backends.cuda.is_built():
+        return f"torch {torch.__version__} was built without CUDA"
+    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
+        return f"CUDA_VISIBLE_DEVICES={visible!r} hides every GPU"
+    try:
+        torch.cuda.init()
+    except RuntimeError as error:
+        return str(error).splitlines()[0].partition(". ")[0]
+    return "the driver reports none"
 
 
 def tune_process() -> None:
@@ -71,34 +95,83 @@ def seat_bytes(spec: GameSpec, seats: int, model: ModelConfig | None = None) -> 
     return 4 * floats
 
 
+def collection_bytes(spec: GameSpec, waves: Waves, device: torch.device, lanes: int) -> int:
+    """A GPU holds the simulator, and the host the matches under way. A CPU holds both."""
+    # A match has two observations, and state that is smaller than two more.
+    each = 4 * waves.seats * seat_bytes(spec, waves.seats)
+    if device.type == "cuda":
+        each += 2 * BLOCK_STEPS * row_bytes(waves.played)
+        return lanes * each + OBSERVERS * OBSERVED_BYTES["cuda"]
+    return lanes * (each + waves.lane_bytes) + WAITING_BLOCKS * BLOCK_BYTES
+
+
+def pretraining_bytes(
+    spec: GameSpec, seats: int, model: ModelConfig, segment: int, lanes: int
+) -> int:
+    heads = 4 * 12 * model.width  # those of the next state, for a seat and a projectile
+    return _weight_bytes(model) + lanes * segment * seats * (seat_bytes(spec, seats, model) + heads)
+
+
 def ppo_bytes(
     spec: GameSpec, seats: int, model: ModelConfig, ppo: PpoConfig, device: torch.device
 ) -> int:
     learning = seat_bytes(spec, seats, model) // ppo.minibatches
-    each = ppo.segment * (seat_bytes(spec, seats) + learning)
-    if device.type == "cuda":
-        # A graph keeps activations of its own, and the scan's state is held for every match:
-        # now, before the segment, at a time limit, and while the next state is valued.
-        each += ppo.segment * learning + 4 * 4 * model.blocks * model.width * model.state_size
-    return ppo.matches * seats * each
+    # The pretrained policy reads a whole rollout, but keeps less than one block's activations.
+    anchor = seat_bytes(spec, seats, replace(model, blocks=1)) * 2 // 3 * (ppo.anchor_weight > 0)
+    if device.type != "cuda":
+        each = ppo.segment * (seat_bytes(spec, seats) + max(learning, anchor))
+        return _weight_bytes(model) + ppo.matches * seats * each
+    # A graph keeps activations of its own, and the scan's state is held for every match:
+    # now, before the segment, at a time limit, and while the next state is valued.
+    each = ppo.segment * (seat_bytes(spec, seats) + 2 * learning + anchor)
+    each += 4 * 4 * model.blocks * model.width * model.state_size
+    return _GPU_FIXED_BYTES + _weight_bytes(model) + ppo.matches * seats * each
 
 
-def check_ppo_fits(
-    spec: GameSpec, seats: int, model: ModelConfig, ppo: PpoConfig, device: torch.device
-) -> None:
-    keys = "train.rl.matches, train.rl.segment and environment.max_ships"
-    check_fits(keys, ppo_bytes(spec, seats, model, ppo, device), device)
+def _weight_bytes(model: ModelConfig) -> int:
+    """Six copies: with gradients, the optimiser's, and an average or a pretrained policy."""
+    return 6 * 4 * (5 * model.blocks + 20) * model.width**2
 
 
 def memory_bytes(device: torch.device) -> int:
-    on_gpu = device.type == "cuda"
-    return torch.cuda.mem_get_info(device)[1] if on_gpu else psutil.virtual_memory().total
+    """What this process could still allocate."""
+    if device.type != "cuda":
+        return host_bytes()
+    cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
+    return torch.cuda.mem_get_info(device)[0] + cached
 
 
-def check_fits(keys: str, needed: int, device: torch.device) -> None:
-    total = memory_bytes(device)
-    if needed > total:
+@dataclass(frozen=True)
+class Demand:
+    """What a batch of the size that a setting has would take of a device's memory."""
+
+    key: str
+    size: int
+    needed: Callable[[int], int]  # bytes, for any size from `least` up
+    device: torch.device
+    others: str  # the other settings that decide them
+    least: int = 1
+
+    def largest(self, room: float) -> int:
+        """Up to `size`, and at least `least`, which may not fit."""
+        above = range(self.least + 1, self.size + 1)
+        return self.least + bisect.bisect(above, room, key=self.needed)
+
+
+def check_fits(*demands: Demand) -> None:
+    """The tightest is the one that is refused, so the size that it names suits the others too."""
+    free = {device: memory_bytes(device) for device in {each.device for each in demands}}
+    if refused := [each for each in demands if each.needed(each.size) > free[each.device]]:
+        worst = min(refused, key=lambda each: each.largest(free[each.device]))
+        key, room, least = worst.key, free[worst.device], worst.needed(worst.least)
+        way_out = f"{key}={worst.largest(SUGGESTED_SHARE * room)} would fit"
+        if least > room:
+            way_out = f"even {key}={worst.least} would need {gib(least)}, so lower {worst.others}"
         raise SparringError(
-            f"{keys} would need about {needed / 2**30:,.0f} GiB, and {device} has "
-            f"{total / 2**30:.0f} GiB: lower them"
+            f"{key}={worst.size} would need about {gib(worst.needed(worst.size))}, and "
+            f"{worst.device} has {gib(room)} free: {way_out}"
         )
+
+
+def gib(count: int) -> str:
+    return f"{count / 2**30:,.1f} GiB" if count >> 30 else f"{count >> 20} MiB"

@@ -18,7 +18,7 @@ NEVER_COUNT = (
     *("train.validation", "train.evaluation"),
     *("team1", "team2", "agents", "matches", "traces"),
     *("eval_wm", "ablation", "runs", "models", "dashboard", "export", "bench"),
-    *("device", "cluster"),  # what they resolved to is compared in their place
+    *("device", "gpu", "cluster"),  # what they resolved to is compared in their place
     *("train.rl.tuned", "train.rl.recipe"),  # and here, the settings that they gave
 )
 STAGE_FLAGS = ("train.run_collect", "train.run_world_model", "train.run_rl")
@@ -72,7 +72,7 @@ def _counts(key: str, config: Config) -> bool:
     small = config.mode == "collect"
     # The first entry that covers the key decides.
     rules = (
-        (NEVER_COUNT, False),
+        ((*NEVER_COUNT, *config.gpu.sized), False),
         (STAGE_FLAGS, config.mode == "train"),
         (("collect.small",), collecting and small),
         (("collect.massive",), collecting and not small),

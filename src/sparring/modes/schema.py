@@ -10,6 +10,8 @@ from sparring.errors import SparringError, check_choice, check_range
 from sparring.games.interface import EnvironmentConfig, Game
 from sparring.games.registry import game_names
 from sparring.live.interface import LiveConfig, ServeConfig
+from sparring.model.fused import PRECISIONS
+from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig
 from sparring.training.checkpoints import CheckpointConfig
 from sparring.training.collection import SkillConfig
@@ -54,6 +56,12 @@ MAX_AGENTS, MAX_COMPARED, MAX_RUNS = 32, 8, 32
 SCRATCH = "scratch"
 PRETRAINED_ARMS = ("imitation", "dynamics")
 ARMS = (SCRATCH, *PRETRAINED_ARMS, "mlp")
+SIZED_KEYS = COLLECTED, LANES, MATCHES, MINIBATCHES = (
+    "collect.massive.matches",
+    "world_model.lanes",
+    "train.rl.matches",
+    "train.rl.minibatches",
+)
 
 
 @dataclass
@@ -220,6 +228,14 @@ class RlSettings(PpoConfig):
     def ppo(self) -> PpoConfig:
         return PpoConfig(**{field.name: getattr(self, field.name) for field in fields(PpoConfig)})
 
+    @property
+    def from_scratch(self) -> bool:
+        return self.start == SCRATCH or (not self.start and self.policy_type == Mlp.kind)
+
+    def ppo_as_started(self) -> PpoConfig:
+        """From scratch, there is no pretrained policy to keep near."""
+        return replace(self.ppo(), anchor_weight=0) if self.from_scratch else self.ppo()
+
 
 @dataclass
 class EvaluationSettings:
@@ -296,6 +312,19 @@ class BenchSettings:
 
 
 @dataclass
+class GpuSettings:
+    precision: str
+    sized: list[str]
+    memory_share: float
+
+    def check(self) -> None:
+        check_choice("gpu.precision", self.precision, ("auto", *PRECISIONS))
+        for key in self.sized:
+            check_choice("gpu.sized", str(key), SIZED_KEYS)
+        check_range("gpu.memory_share", self.memory_share, 0.01, 0.9)
+
+
+@dataclass
 class Config:
     mode: str
     game: str
@@ -326,6 +355,7 @@ class Config:
     serve: ServeConfig
     logging: LoggingConfig
     checkpoints: CheckpointConfig
+    gpu: GpuSettings
     cluster: ClusterConfig
     runs: RunsSettings
     bench: BenchSettings
@@ -335,6 +365,18 @@ class Config:
         if self.mode == "train":
             return self.train.stages()
         return self.mode != "train_wm", self.mode == "train_wm", False
+
+    def policy_size(self, on_gpu: bool) -> ModelConfig:
+        """Of PPO's policy, unless that starts from another run's weights."""
+        rl = self.train.rl
+        if rl.policy_type == Mlp.kind:
+            return ModelConfig(rl.mlp_width, rl.mlp_layers)
+        return self.world_model.model(on_gpu)
+
+    def tuning_seats(self, game: Game) -> list[int]:
+        """Each size of match that PPO plays."""
+        seats = self.environment.resolve(game).max_ships
+        return self.league.seats(game, seats) if self.league.generations else [seats]
 
     def check(self, game: Game) -> None:
         """Also fills in the game's defaults."""
@@ -365,6 +407,7 @@ class Config:
         self.serve.check()
         self.logging.check()
         self.checkpoints.check()
+        self.gpu.check()
         self.cluster.check()
         self.bench.check()
         check_range("runs.wait_seconds", self.runs.wait_seconds, 0, 86_400)

@@ -12,16 +12,14 @@ from sparring.live.interface import has_wire, load_wire
 from sparring.live.validator import Validation, Validator
 from sparring.model.mlp import Mlp
 from sparring.model.policy import Policy
-from sparring.model.weights import load_policy
-from sparring.model.world_model import WorldModel
+from sparring.model.weights import POLICIES, load_policy
 from sparring.modes import validate
 from sparring.modes.collect import collect_data
 from sparring.modes.context import Context
 from sparring.modes.evaluate import describe_maps, evaluate
 from sparring.modes.registering import register_run
-from sparring.modes.schema import SCRATCH
-from sparring.modes.train_wm import pretrain_model
-from sparring.modes.tuning import check_tuning, model_size, tuning_stage
+from sparring.modes.train_wm import check_pretraining_fits, pretrain_model
+from sparring.modes.tuning import check_tuning, tuning_stage
 from sparring.progress import Progress, Stage
 from sparring.training.keeper import keep_weights
 
@@ -33,6 +31,8 @@ def run(context: Context) -> None:
         _check_ahead(context, pretraining)
     if pretraining and config.world_model.data and not journal.is_done("pretrain"):
         find_data_sets(config.world_model.sources(), context.out)
+    elif collecting and pretraining and not journal.is_done("pretrain"):
+        check_pretraining_fits(context, context.environment.max_ships)
     if pretraining and config.world_model.scheduler.is_range_test:
         raise SparringError(
             f"world_model.scheduler.type={config.world_model.scheduler.type} makes no model to "
@@ -82,20 +82,19 @@ def _check_ahead(context: Context, pretraining: bool) -> None:
         validate.live_opponent(context, train.validation.opponent, "train.validation.opponent")
         if config.live.url:
             wire.reach(config.live.url)
+    size = None
     if (train.rl.start or not pretraining) and not context.journal.is_done("ppo"):
-        starting_policy(context, None)
-    check_tuning(context, config)
+        size = starting_policy(context, None)[0].config
+    check_tuning(context, config, size)
 
 
 def starting_policy(context: Context, pretrained: Path | None) -> tuple[Policy, Path | None]:
     """The policy, and the weights that it comes from."""
     rl, spec = context.config.train.rl, context.game.spec
-    is_mlp = rl.policy_type == Mlp.kind
-    start = rl.start or (SCRATCH if is_mlp else str(pretrained or "most_recent_bc"))
-    if start == SCRATCH:
-        size = model_size(context.config, context.device)
-        return (Mlp if is_mlp else WorldModel)(spec, size).to(context.device), None
-    key = "train.rl.start"
+    if rl.from_scratch:
+        size = context.config.policy_size(context.device.type == "cuda")
+        return POLICIES[rl.policy_type](spec, size).to(context.device), None
+    key, start = "train.rl.start", rl.start or str(pretrained or "most_recent_bc")
     [path] = context.journal.pinned(key, lambda: [find_weights(start, spec, context.out, key)])
     policy = load_policy(path, spec, context.device)
     if policy.kind != rl.policy_type:

@@ -12,7 +12,7 @@ from sparring.data.corpus import Corpus
 from sparring.data.sources import find_data_sets
 from sparring.model.world_model import WorldModel
 from sparring.modes.context import Context
-from sparring.modes.machine import check_fits, seat_bytes
+from sparring.modes.machine import Demand, check_fits, pretraining_bytes
 from sparring.progress import Stage
 from sparring.training.keeper import keep_weights
 
@@ -54,6 +54,18 @@ def pretrain_model(context: Context, collected: Path | None) -> Path:
     return path
 
 
+def check_pretraining_fits(context: Context, seats: int) -> None:
+    settings, device = context.config.world_model, context.device
+    shape = context.game.spec, seats, settings.model(device.type == "cuda"), settings.segment
+
+    def needed(lanes: int) -> int:
+        return pretraining_bytes(*shape, -(-lanes // context.memories))
+
+    others = "world_model.segment, .width or .blocks"
+    least = context.ranks.size
+    check_fits(Demand("world_model.lanes", settings.lanes, needed, device, others, least))
+
+
 def _sweep(context: Context) -> None:
     """It ends on ruined weights, so it saves none."""
     with _pretraining(context, None) as (_, stage):
@@ -76,14 +88,11 @@ def _pretraining(
     )
     size = settings.model(on_gpu=context.device.type == "cuda")
     with Corpus(paths, game) as corpus:
-        seats = corpus.seats
-        lanes = -(-settings.lanes // context.ranks.size)
-        needed = lanes * settings.segment * seats * seat_bytes(game.spec, seats, size)
-        check_fits("world_model.lanes, .segment, .width and .blocks", needed, context.device)
+        check_pretraining_fits(context, corpus.seats)
         corpus.split(settings.validation_share)
         if not own and resumed is None:
             context.follow("check data", "rows", corpus.verify())
-        model = WorldModel(game.spec, size).to(context.device)
+        model = WorldModel(game.spec, size).to(context.backend.device)
         seed = context.config.seed
         yield model, pretrain_together(context.ranks, model, game, corpus, settings, seed, resumed)
 

@@ -4,16 +4,13 @@ import functools
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
 from sparring.agents.agent import Agent
 from sparring.agents.registry import Registry
 from sparring.cluster.ppo import LeadingTrainer
 from sparring.errors import SparringError
-from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig, Policy
 from sparring.modes.context import Context
-from sparring.modes.machine import check_ppo_fits
+from sparring.modes.machine import Demand, check_fits, ppo_bytes
 from sparring.modes.schema import Config
 from sparring.progress import Stage, State
 from sparring.training.league import Arena, League
@@ -21,25 +18,25 @@ from sparring.training.ppo import Trainer, plain_round
 from sparring.training.ppo_config import SELF
 
 
-def model_size(config: Config, device: torch.device) -> ModelConfig:
-    rl = config.train.rl
-    if rl.policy_type == Mlp.kind:
-        return ModelConfig(rl.mlp_width, rl.mlp_layers)
-    return config.world_model.model(on_gpu=device.type == "cuda")
+def check_tuning(context: Context, config: Config, size: ModelConfig | None = None) -> None:
+    """Refuse, before the first stage, opponents or sizes of match that PPO could not have.
 
-
-def check_tuning(context: Context, config: Config) -> None:
-    """Refuse, before the first stage, opponents or sizes of match that PPO could not have."""
-    game, environment = context.game, context.environment
-    seats = environment.max_ships
+    `size` is that of the weights that it starts from, if they exist already.
+    """
+    game, device, seats = context.game, context.device, config.tuning_seats(context.game)
     if config.league.generations:
-        seats = max(config.league.seats(game, seats))
-        game.check(replace(environment, max_ships=seats))
+        game.check(replace(context.environment, max_ships=max(seats)))
     else:
         _named_opponents(context, config)
-    size = model_size(config, context.device)
-    share = replace(config.train.rl, matches=-(-config.train.rl.matches // context.ranks.size))
-    check_ppo_fits(game.spec, seats, size, share, context.device)
+    size, ppo = size or config.policy_size(device.type == "cuda"), config.train.rl.ppo_as_started()
+
+    def needed(matches: int) -> int:
+        share = replace(ppo, matches=-(-matches // context.memories))
+        return ppo_bytes(game.spec, max(seats), size, share, device)
+
+    others = "train.rl.segment, environment.max_ships or the model's size"
+    least = context.ranks.size * len(seats) * ppo.minibatches
+    check_fits(Demand("train.rl.matches", ppo.matches, needed, device, others, least))
 
 
 def tuning_stage(

@@ -64,6 +64,35 @@ class Collected:
     lost_projectiles: int
 
 
+@dataclass(frozen=True)
+class Waves:
+    """What a collection stores, and how many matches it can have under way."""
+
+    fields: dict[str, Field]
+    decisions: int  # of a match that reaches the time limit
+    seats: int
+
+    @property
+    def played(self) -> dict[str, Field]:
+        return {name: self.fields[name] for name in PLAYED_FIELDS}
+
+    @property
+    def lane_bytes(self) -> int:
+        return self.decisions * row_bytes(self.played)
+
+    def lanes(self, most: int, rows: int, cuda: bool) -> int:
+        most = min(most, -(-rows // self.decisions), max(1, LANES_BYTES // self.lane_bytes))
+        busy = rows // (TIME_LIMITS_A_LANE * self.decisions)
+        return most if cuda else min(most, max(FEWEST_CPU_LANES, busy), MOST_CPU_LANES)
+
+
+def plan_waves(game: Game, environment: EnvironmentConfig, maps: Maps, batch: Batch) -> Waves:
+    sample = game.simulator(environment, maps, replace(batch, matches=1)).snapshot
+    game.observe(sample, maps)  # so that it compiles on this thread, where Ctrl-C can stop it
+    fields = row_fields(game.spec, environment.max_ships, sample.projectiles.shape[1])
+    return Waves(fields, game.match_decisions(environment), environment.max_ships)
+
+
 def collect(
     game: Game,
     environment: EnvironmentConfig,
@@ -87,14 +116,9 @@ def collect(
     kept, lanes, lost = resumed["kept"], resumed["lanes"], resumed["lost"]
     decisions, seats = game.match_decisions(environment), environment.max_ships
     check_space(path, rows, row_fields(game.spec, seats, slots=0))
-    sample = game.simulator(environment, maps, replace(batch, matches=1)).snapshot
-    game.observe(sample, maps)  # so that it compiles on this thread, where Ctrl-C can stop it
-    fields = row_fields(game.spec, seats, sample.projectiles.shape[1])
-    played = {name: fields[name] for name in PLAYED_FIELDS}
-    at_once = min(batch.matches, max(1, LANES_BYTES // (decisions * row_bytes(played))))
-    if not batch.backend.cuda:
-        busy = rows // (TIME_LIMITS_A_LANE * decisions)
-        at_once = min(at_once, max(FEWEST_CPU_LANES, busy), MOST_CPU_LANES)
+    waves = plan_waves(game, environment, maps, batch)
+    fields, played = waves.fields, waves.played
+    at_once = waves.lanes(batch.matches, rows, batch.backend.cuda)
     with (
         new_data_set(path, game.spec, fields, maps.documents(), gamma, provenance, kept) as writer,
         closing(Outbox(game, maps, batch.backend.device, fields, writer)) as outbox,

@@ -8,6 +8,7 @@ from sparring.training.optimizer import OPTIMIZERS
 from sparring.training.rewards import RewardConfig
 
 SELF = "self"
+MOST_MATCHES = 1 << 18
 
 
 @dataclass
@@ -34,7 +35,7 @@ class PpoConfig:
     def check(self, spec: GameSpec) -> None:
         limits = {
             "steps": (1, 10**12),
-            "matches": (1, 1 << 18),
+            "matches": (1, MOST_MATCHES),
             "segment": (2, 1024),
             "minibatches": (1, self.matches),
             "epochs": (1, 100),

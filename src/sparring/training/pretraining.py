@@ -24,6 +24,7 @@ from sparring.training.optimizer import OPTIMIZERS, Gradients, Means, Optimizer
 from sparring.training.ranks import ALONE, Ranks
 from sparring.training.schedule import SchedulerConfig
 
+MOST_LANES = 4096
 UPDATES_PER_REPORT = 20
 RANGE_TEST_REPORTS = 2000  # about, at most
 DIVERGED = 4  # a range test ends once its loss is this many times its first
@@ -44,7 +45,7 @@ class PretrainingConfig(LossConfig):
 
     def check(self) -> None:
         check_range("world_model.epochs", self.epochs, 1, 10_000)
-        check_range("world_model.lanes", self.lanes, 1, 4096)
+        check_range("world_model.lanes", self.lanes, 1, MOST_LANES)
         check_range("world_model.segment", self.segment, 2, 1024)
         check_choice("world_model.optimizer", self.optimizer, OPTIMIZERS)
         check_range("world_model.learning_rate", self.learning_rate, 1e-9, 1e9)

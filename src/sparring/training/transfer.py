@@ -16,7 +16,9 @@ BLOCK_STEPS = 8  # that are copied at once
 
 def uploaded(tensor: Tensor, device: torch.device) -> Tensor:
     """A plain copy to a GPU would first wait for all the work that is queued there."""
-    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor
+    if device.type != "cuda":
+        return tensor
+    return tensor.contiguous().pin_memory().to(device, non_blocking=True)
 
 
 def moments(tensors: Mapping[str, Tensor], step: Callable[[], None]) -> Iterator[Rows]:

@@ -19,7 +19,7 @@ from sparring.modes.bench.networks import SMALL
 from sparring.modes.bench.phases import WAITING, Targets
 from sparring.modes.bench.simulation import simulator_bytes, simulator_step
 from sparring.modes.context import Context
-from sparring.modes.machine import seat_bytes
+from sparring.modes.machine import pretraining_bytes
 from sparring.progress import finish
 from sparring.training.collection import collect
 from sparring.training.optimizer import Optimizer
@@ -83,7 +83,7 @@ def pretraining(folder: Path, context: Context) -> Iterator[Series]:
         {"segment": settings.segment},
         "pretrain_rows_per_s",
         seats * operations(WorldModel(spec, SMALL), seats, 0, 1, bool(settings.state_weight)),
-        lambda lanes: lanes * settings.segment * seats * seat_bytes(spec, seats, SMALL),
+        functools.partial(pretraining_bytes, spec, seats, SMALL, settings.segment),
     )
     given = context.config.bench.lanes
     cases = sweep(context, device, usual, given, [2 * settings.lanes], fewer_threads())

@@ -9,10 +9,10 @@ from sparring.modes.bench import data, limit, networks, simulation, start
 from sparring.modes.bench.case import Series
 from sparring.modes.bench.hardware import usable_cores
 from sparring.modes.context import Context
-from sparring.modes.machine import check_fits
-from sparring.modes.schema import BENCH_PARTS
+from sparring.modes.machine import Demand, check_fits
+from sparring.modes.schema import BENCH_PARTS, BenchSettings
 
-SIZED_BY = {"pretraining": "world_model.lanes", "ppo": "train.rl.matches, train.rl.segment"}
+SIZED_BY = {"pretraining": "world_model.lanes", "ppo": "train.rl.matches"}
 
 
 def plan(games: list[Context], folder: Path) -> list[Series]:
@@ -39,12 +39,12 @@ def plan(games: list[Context], folder: Path) -> list[Series]:
                 if settings.parts:
                     raise
                 context.say(f"left out: {error}")
-    for series in planned:
-        _check(series, f"bench.{series.batch_name}", getattr(settings, series.batch_name, None))
+    check_fits(*(each for series in planned for each in _demands(series, settings)))
     return planned
 
 
-def _check(series: Series, key: str, given: list[int] | None) -> None:
+def _demands(series: Series, settings: BenchSettings) -> Iterator[Demand]:
+    key, given = f"bench.{series.batch_name}", getattr(settings, series.batch_name, None)
     for case in series.cases:
         if case.batch < (minibatches := case.settings.get("minibatches", 1)):
             raise SparringError(
@@ -53,5 +53,5 @@ def _check(series: Series, key: str, given: list[int] | None) -> None:
             )
         if given or case.key:
             sized_by = key if given else SIZED_BY.get(series.part, key)
-            keys = f"{sized_by} and environment.max_ships"
-            check_fits(keys, case.needed(case.batch), series.device)
+            others = "environment.max_ships or the segment"
+            yield Demand(sized_by, case.batch, case.needed, series.device, others, minibatches)
