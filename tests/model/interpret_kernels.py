@@ -7,15 +7,24 @@ import contextlib
 import json
 import os
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 from unittest import mock
 
+import numpy as np
 import torch
 
-from sparring.model import mamba2
+from sparring.agents.agent import champion_path
+from sparring.games.interface import Batch
+from sparring.games.registry import load_game
+from sparring.model import fused, mamba2
+from sparring.model.choices import Choices
 from sparring.model.fused import fused_scan
 from sparring.model.scan import chunked_scan, scan_step
+from sparring.model.weights import load_policy
+from sparring.modes import self_check
+from sparring.training.rollout import Actor, advantages
 
 CHUNK = 16
 
@@ -32,6 +41,36 @@ def with_gradients(outputs, inputs):
     generator = torch.Generator().manual_seed(1)
     loss = sum((t * torch.randn(t.shape, generator=generator)).sum() for t in outputs)
     return [*outputs, *torch.autograd.grad(loss, list(inputs))]
+
+
+def mend_bfloat16():
+    """The interpreter holds bfloat16 as integers: it multiplies them so, and truncates to them.
+
+    A GPU rounds to the nearest, and sums a matrix product in float32. Any other use is refused.
+    """
+    import triton.language as tl
+    from triton.runtime.interpreter import InterpreterBuilder, TensorHandle
+
+    cast, dot = InterpreterBuilder.cast_impl, InterpreterBuilder.create_dot
+    binary = InterpreterBuilder.binary_op
+
+    def wide(handle):
+        if handle.dtype.scalar != tl.bfloat16:
+            return handle
+        return TensorHandle((handle.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+
+    def rounding_cast(self, source, kind):
+        if kind.scalar != tl.bfloat16:
+            return cast(self, wide(source), kind)
+        narrow = torch.tensor(wide(source).data.copy()).bfloat16()
+        return TensorHandle(narrow.view(torch.uint16).numpy(), tl.bfloat16)
+
+    def checked_binary(self, left, right, operation):
+        assert tl.bfloat16 not in (left.dtype.scalar, right.dtype.scalar)
+        return binary(self, left, right, operation)
+
+    InterpreterBuilder.cast_impl, InterpreterBuilder.binary_op = rounding_cast, checked_binary
+    InterpreterBuilder.create_dot = lambda self, a, b, *rest: dot(self, wide(a), wide(b), *rest)
 
 
 def compare_scans():
@@ -66,7 +105,7 @@ def compare_layers():
     inputs = {"x": x, **dict(layer.named_parameters())}
 
     ours = with_gradients(layer(x, first, return_state=False)[:1], inputs.values())
-    with mock.patch.object(mamba2, "chunked_scan", fused_scan):
+    with on_kernels():
         theirs = with_gradients(layer(x, first, return_state=False)[:1], inputs.values())
     return errors(["out", *(f"grad {name}" for name in inputs)], ours, theirs)
 
@@ -85,6 +124,57 @@ def compare_steps():
     return errors(["y", "state"], ours, theirs)
 
 
+def compare_advantages():
+    """More seats than one program takes, every kind of ending, and values that lie time first."""
+    from sparring.training.advantage_kernel import fused_advantages
+
+    rewards, next_values = torch.randn(2, 50, 9, 3)
+    values, ended = (
+        torch.randn(9, 50, 3).transpose(0, 1),
+        torch.randint(-5, 3, (50, 9)).relu().int(),
+    )
+    rollout = SimpleNamespace(rewards=rewards, values=values, ended=ended)
+    ours = advantages(rollout, next_values, 0.98, 0.9)
+    theirs = fused_advantages(rewards, values, next_values, ended, 0.98, 0.9)
+    return errors(["advantages"], [ours], [theirs])
+
+
+@torch.no_grad()
+def compare_ratios(name="towerfall", matches=1, length=32):
+    """PPO's first ratio: a champion plays step by step, and the kernels replay a segment."""
+    game = load_game(name)
+    environment = replace(game.default_environment(), generated_maps=2)
+    policy = load_policy(champion_path(game.spec), game.spec)
+    simulator = game.simulator(environment, game.maps(environment, 0, False), Batch(matches, 0))
+    actor = Actor(policy, simulator, length, seed=0)
+    actor.play(), actor.play()
+    played = actor.rollout
+    with on_kernels():
+        latents, _ = policy(played.observation, played.first, played.memory)
+    logits, _ = policy.heads(latents, played.observation.private)
+    replayed = Choices(logits.flatten(0, 2), game.spec.heads).log_prob(played.actions.flatten(0, 2))
+    changes = (replayed - played.log_probs.flatten(0, 2)) * played.counted.flatten(0, 2)
+    log_ratios = changes.sum(dim=1).double()
+    return {
+        "largest": log_ratios.expm1().abs().max().item(),
+        "approx_kl": (log_ratios.expm1() - log_ratios).mean().item(),
+    }
+
+
+def compare_self_checks():
+    layer, x = mamba2.Mamba2(32, state_size=8), torch.randn(2, 32, 32)
+    first = torch.rand(2, 32) < 0.05
+    ours = self_check._scan(layer, x, first)
+    with on_kernels():
+        theirs = self_check._scan(layer, x, first)
+    return [((a - b).norm() / a.norm()).item() for a, b in zip(ours, theirs, strict=True)]
+
+
+def on_kernels():
+    """Layers take the path that they would on CUDA."""
+    return mock.patch.multiple(torch.Tensor, is_cuda=True, is_cpu=False)
+
+
 def main():
     # Deterministic mode picks one configuration per kernel; autotuning would need a GPU to time.
     os.environ.update(TRITON_INTERPRET="1", MAMBA_DETERMINISTIC="1", TRITON_CACHE_AUTOTUNING="0")
@@ -96,6 +186,14 @@ def main():
         mock.patch("torch.cuda.get_device_properties", lambda _: properties),
     ):
         report = {"scan": compare_scans(), "layer": compare_layers(), "step": compare_steps()}
+        report["advantages"] = compare_advantages()
+        mend_bfloat16()
+        fused.set_precision("bfloat16")
+        report["bfloat16"] = {
+            "scan": compare_scans(),
+            "ratio": compare_ratios(),
+            "self_check": compare_self_checks(),
+        }
     report["imported"] = sorted({"mamba_ssm", "transformers", "triton"} & sys.modules.keys())
     (Path(sys.argv[1]) / "interpreted.json").write_text(json.dumps(report))
 

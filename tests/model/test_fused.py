@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ import torch
 from sparring.errors import SparringError
 from sparring.model.fused import MAX_CHUNKS, fused_scan, load_kernel
 from sparring.model.scan import chunked_scan
+from sparring.modes.self_check import TOLERANCES
 
 CPU_PATH = """
 import sys
@@ -36,11 +38,31 @@ def interpreted(cuda_results):
     return json.loads((cuda_results / "interpreted.json").read_text())
 
 
-@pytest.mark.parametrize(("case", "tensors"), [("scan", 9), ("layer", 10), ("step", 2)])
+@pytest.mark.parametrize(
+    ("case", "tensors"), [("scan", 9), ("layer", 10), ("step", 2), ("advantages", 1)]
+)
 def test_torch_scan_equals_the_triton_kernels(interpreted, case, tensors):
     errors = interpreted[case]
     assert len(errors) == tensors
     assert all(error < 2e-5 for error in errors.values()), errors
+
+
+def test_bfloat16_rounds_the_scan_a_little_and_keeps_ppos_first_ratio_near_1(interpreted):
+    found = interpreted["bfloat16"]
+    assert 1e-4 < found["scan"]["y"] <= max(found["scan"].values()) < 1e-2
+    assert found["ratio"]["approx_kl"] < 1e-5 and 1e-5 < found["ratio"]["largest"] < 0.03
+    assert max(found["self_check"]) < TOLERANCES["Mamba2 scan"] / 5
+
+
+@pytest.mark.emulated
+def test_every_triton_kernel_compiles_for_sm_90(tmp_path):
+    pytest.importorskip("triton")
+    run_python(Path(__file__).with_name("compile_kernels.py"), tmp_path / "compiled.json")
+    compiled = json.loads((tmp_path / "compiled.json").read_text())
+    assert {"_step", "_scan", "_chunk_scan_fwd_kernel", "_bmm_chunk_bwd_kernel"} <= set(compiled)
+    assert all(each["target"] == "sm_90a" and each["machine_code"] for each in compiled.values())
+    assert compiled["_chunk_scan_fwd_kernel"]["bfloat16_products"]
+    assert compiled["_bmm_chunk_bwd_kernel"]["bfloat16_products"]
 
 
 def test_kernels_load_without_the_rest_of_mamba_ssm(interpreted):

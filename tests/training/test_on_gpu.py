@@ -2,20 +2,23 @@
 
 import copy
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
 import torch
 
-from sparring.agents.agent import Agent
+from sparring.agents.agent import Agent, champion_path
 from sparring.games.interface import EXTERNAL, TIME_LIMIT, Batch
 from sparring.kernels.launch import Backend
+from sparring.model.fused import PRECISIONS
+from sparring.model.weights import load_policy
 from sparring.modes.compose import load_config
 from sparring.training.graph import Graphed
 from sparring.training.learner import ITSELF, Learner, Opponent
 from sparring.training.optimizer import Means
 from sparring.training.ppo import fine_tune
-from sparring.training.rollout import Actor
+from sparring.training.rollout import Actor, advantages
 from sparring.training.time_limits import MaskedLimits
 
 ON_GPU = Batch(24, 0, stagger=True, backend=Backend.on("cuda"))
@@ -38,6 +41,28 @@ def test_masked_time_limits_equal_gathered_ones(game, environment, maps, model):
     with mock.patch("sparring.training.rollout.GatheredLimits", MaskedLimits):
         masked = two_segments()
     torch.testing.assert_close(masked, two_segments())
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_ppos_first_ratio_is_near_1(game, environment, maps, config, precision, monkeypatch):
+    monkeypatch.setattr("sparring.model.fused._precision", precision)
+    policy = load_policy(champion_path(game.spec), game.spec, "cuda")
+    still = replace(config, steps=1, learning_rate=1e-9)
+    [progress] = fine_tune(policy, game, environment, maps, ON_GPU, still, pretrained=False)
+    assert progress.metrics["approx_kl"] < 1e-4 and progress.metrics["clipped_share"] == 0
+
+
+@pytest.mark.gpu
+def test_the_advantage_kernel_equals_the_cpus_scan():
+    torch.manual_seed(0)
+    on_cpu = *torch.randn(3, 1000, 33, 3), torch.randint(-20, 3, (1000, 33)).relu().int()
+
+    def scan(rewards, values, next_values, ended):
+        rollout = SimpleNamespace(rewards=rewards, values=values, ended=ended)
+        return advantages(rollout, next_values, 0.98, 0.9).cpu()
+
+    torch.testing.assert_close(scan(*(each.cuda() for each in on_cpu)), scan(*on_cpu))
 
 
 @pytest.mark.gpu
