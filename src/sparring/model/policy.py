@@ -8,7 +8,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -183,7 +183,8 @@ class Policy(Chooser):
         return [each.weight for each in layers if each not in last and min(each.weight.shape) >= 16]
 
 
-class _Outputs(NamedTuple):
+@dataclass(frozen=True)
+class _Outputs:
     """Writes the program that gives these."""
 
     latents: bool

@@ -5,6 +5,7 @@ Shapes: M matches, T decisions, S seats.
 
 from collections.abc import Callable
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -23,9 +24,13 @@ class GatheredLimits:
 
     def note(self, t: int) -> None:
         """Call after decision `t` of a segment."""
-        rows = (self._simulator.outcome.ended == TIME_LIMIT).nonzero()[:, 0]
-        if len(rows):
-            last = Observation._make(part[rows] for part in self._simulator.last_observation)
+        # Each call to torch hands the GIL to the other worker, and most decisions stop no match.
+        found = np.flatnonzero(self._simulator.outcome.ended.numpy() == TIME_LIMIT)
+        if len(found):
+            rows = torch.from_numpy(found)
+            last = Observation._make(
+                part.index_select(0, rows) for part in self._simulator.last_observation
+            )
             memory = memory_of(self._memory, rows)
             self._stopped.append((rows, torch.full_like(rows, t), last, memory))
 

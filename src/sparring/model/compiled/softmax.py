@@ -31,9 +31,9 @@ from sparring.model.compiled.vectors import (
 
 def normalise(logits_NL: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor]:
     """Log probabilities LN, and entropies HN."""
-    found: tuple[Tensor, Tensor]
-    found = _Normalise.apply(logits_NL.contiguous(), _starts(logits_NL, sizes))
-    return found
+    starts = _starts(logits_NL, sizes)
+    log_probs_LN, entropies_HN = _Normalise.apply(logits_NL.contiguous(), starts)
+    return log_probs_LN, entropies_HN
 
 
 def choose(logits_L: Tensor, sizes: Sequence[int], draws_HN: Tensor) -> tuple[Tensor, Tensor]:
