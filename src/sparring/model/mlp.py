@@ -47,6 +47,10 @@ class Mlp(Policy):
     ) -> Value:
         return program.layers(program.neighbourhood(tokens, edges), self.layers)
 
+    def _write_heads(self, program: Program, latents: Value, private: Value) -> list[Value]:
+        both = program.linear(program.join(latents, private), self.actor, self.critic)
+        return both.split(both.width - 1, 1)
+
 
 def flatten_public(observation_N: Observation) -> Tensor:
     """A seat's token, its nearest neighbour's token and edge, and its projectile edges."""

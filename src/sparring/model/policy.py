@@ -111,7 +111,7 @@ class Policy(Chooser):
     def heads(self, latents_D: Tensor, private_F: Tensor) -> tuple[Tensor, Tensor]:
         """Logits and values, for any leading dimensions."""
         if takes(latents_D):
-            logits_L, values_1 = run_on_rows(self, Policy._write_heads, (latents_D, private_F))
+            logits_L, values_1 = run_on_rows(self, type(self)._write_heads, (latents_D, private_F))
         else:
             inputs_F = torch.cat((latents_D, private_F), dim=-1)
             logits_L, values_1 = self.actor(inputs_F), self.critic(inputs_F)

@@ -36,7 +36,7 @@ def run(
     if key not in routines:
         routines[key] = Routine(module, *key)
     routine = routines[key]
-    given, parameters = [*inputs, *memory], routine.parameters()
+    given, parameters = [*inputs, *memory], routine.packing.parameters()
     tensors = given + parameters
     if not all(each.is_cpu and each.dtype is torch.float32 for each in tensors):
         raise ValueError("a compiled network takes float32 tensors on the CPU")

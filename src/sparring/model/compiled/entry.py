@@ -35,6 +35,11 @@ class Floats:
         return self._address
 
 
+def new_tensor(*shape: int) -> Tensor:
+    """Unlike `torch.empty`, this keeps the GIL, which can take long to get back."""
+    return torch.from_numpy(np.empty(shape, np.float32))
+
+
 def entry(function: Function) -> Function:
     """Compiled on first use, and kept on disk until a file of this package changes."""
 

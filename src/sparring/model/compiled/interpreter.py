@@ -122,11 +122,3 @@ def backward(
             else:
                 products.linear_back(tile, y, a, b, c, d, code == Code.RECTIFIED)
     restore_mode(mode)
-
-
-@entry
-def transpose_all(layouts: Array, to: Array, of: Array) -> None:
-    """A layout is the stride to write with, and the stride, rows and width of what is read."""
-    for index, each in enumerate(layouts):
-        place, source = floats_at(to[index]), floats_at(of[index])
-        products.transpose(place, each[0], source, each[1], each[2], each[3])

@@ -16,8 +16,8 @@ from sparring.model.compiled.program import (
     Operation,
     Program,
     Value,
-    padded,
 )
+from sparring.model.compiled.vectors import padded
 
 TILE_ROWS = 192  # about: so many rows of the values in use stay in the second cache
 
@@ -32,24 +32,9 @@ class Plan:
         self._data, floats = self._place(ahead, reuse=not learning, start=0)
         self._data_region = SAVED if learning else SCRATCH
         self._grads, back_floats = self._place(back, reuse=True, start=padded(program.room))
-        self.saved = -(-floats // self.tile) if learning else 0  # floats for each match
-        self.saved = padded(self.saved)
+        self.saved = padded(-(-floats // self.tile)) if learning else 0  # floats for each match
         self.scratch = back_floats if learning else floats
         self.forward, self.backward = self._tables(ahead), self._tables(back)
-
-        sizes = [(each.rows, each.columns or 1) for each in program.parameters]
-        self.offsets = 4 * np.array([each.offset for each in program.parameters], np.int64)
-        # For `transpose_all`: from the parameters to WEIGHTS, from there to UPRIGHT, and back.
-        self.packing = np.array([(padded(r), c, r, c) for r, c in sizes], np.int64)
-        uprights = (padded(each.columns or 0) for each in program.parameters)
-        self.raising = np.array(
-            [
-                (stride, padded(r), c if stride else 0, r)
-                for stride, (r, c) in zip(uprights, sizes, strict=True)
-            ],
-            np.int64,
-        )
-        self.unpacking = np.array([(c, padded(r), c, r) for r, c in sizes], np.int64)
 
     def _place(
         self, operations: Sequence[Operation], reuse: bool, start: int

@@ -1,20 +1,17 @@
 """A network written down as a list of operations, which the interpreter can run either way."""
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from torch import nn
 
 from sparring.model.compiled.interpreter import Code
+from sparring.model.compiled.packing import Packing
 from sparring.model.compiled.recurrence import TAPS, scan_room
-from sparring.model.compiled.vectors import LANES
+from sparring.model.compiled.vectors import LANES, padded
 
 # Regions of memory. After these, each tensor of a call has one for itself and one for its gradient.
 SCRATCH, SAVED, WEIGHTS, WEIGHT_GRADS, UPRIGHT, ZEROS, TENSORS = range(7)
-
-
-def padded(width: int) -> int:
-    return -(-width // LANES) * LANES
 
 
 @dataclass(eq=False)
@@ -44,24 +41,14 @@ class Operation(NamedTuple):
     operands: tuple[Value, ...]  # the result first
 
 
-class Parameter(NamedTuple):
-    """A call keeps a copy at `offset`, which is transposed if it has `columns`."""
-
-    module: nn.Module
-    name: str
-    rows: int
-    columns: int | None
-    offset: int
-
-
 class Program:
     """Each method adds operations, and returns their result."""
 
     def __init__(self, decisions: int, seats: int) -> None:
         self.decisions, self.seats = decisions, seats
         self.operations: list[Operation] = []
-        self.parameters: list[Parameter] = []
-        self.weight_floats = self.room = self.widest = 0
+        self.packing = Packing()
+        self.room = self.widest = 0
 
     def join(self, *parts: Value) -> Value:
         """Side by side. The first part stays where it is, if its rows can be made longer."""
@@ -70,9 +57,9 @@ class Program:
         in_place = buffer.region is None and buffer.learns and buffer.stride == parts[0].width
         if in_place:
             buffer.stride = padded(sum(widths))
-        joined = (
-            Value(buffer, sum(widths)) if in_place else self._new(parts[0], sum(widths), learns)
-        )
+        else:
+            buffer = self._new(parts[0], sum(widths), learns).buffer
+        joined = Value(buffer, sum(widths))
         for place, part in [*zip(joined.split(*widths), parts, strict=True)][in_place:]:
             self.copy(place, part)
         return joined
@@ -96,44 +83,43 @@ class Program:
         return x
 
     def linear(
-        self, x: Value, layer: nn.Module, rectify: bool = False, residual: Value | None = None
+        self, x: Value, *layers: Any, rectify: bool = False, residual: Value | None = None
     ) -> Value:
-        assert isinstance(layer, nn.Linear)
-        assert residual is None or layer.bias is None
-        _require(x.width == layer.in_features, f"{layer} is given {x.width} features")
+        """Several layers are one product, with their results side by side."""
+        for layer in layers:
+            assert isinstance(layer, nn.Linear) and (residual is None or layer.bias is None)
+            _require(x.width == layer.in_features, f"{layer} is given {x.width} features")
         if x.buffer.learns and x.buffer.region is not None:
             x = self.join(x)  # its gradient needs room for whole vectors
-        weight = self._parameter(layer, "weight", columns=layer.in_features)
-        start = residual or Value(Buffer(0, 0, False, ZEROS), layer.out_features)
-        if layer.bias is not None:
-            start = self._parameter(layer, "bias")
+        weight = self._parameter("weight", *layers, columns=x.width)
+        start = residual or Value(Buffer(0, 0, False, ZEROS), weight.width)
+        if any(layer.bias is not None for layer in layers):
+            start = self._parameter("bias", *layers)
         upright = Value(Buffer(0, padded(x.width), False, UPRIGHT, weight.buffer.offset), x.width)
-        code, result = Code.RECTIFIED if rectify else Code.LINEAR, self._new(x, layer.out_features)
-        return self._add(code, result, x, weight, start, upright)
+        code = Code.RECTIFIED if rectify else Code.LINEAR
+        return self._add(code, self._new(x, weight.width), x, weight, start, upright)
 
     def layer_norm(self, x: Value, norm: nn.LayerNorm) -> Value:
-        weight, bias = self._parameter(norm, "weight"), self._parameter(norm, "bias")
+        weight, bias = self._parameter("weight", norm), self._parameter("bias", norm)
         moments = Value(Buffer(x.buffer.height, 2, False), 2)
         return self._add(Code.LAYER_NORM, self._new(x, x.width), x, weight, bias, moments)
 
     def gated_norm(self, x: Value, gate: Value, norm: nn.RMSNorm) -> Value:
-        weight, scales = (
-            self._parameter(norm, "weight"),
-            Value(Buffer(x.buffer.height, 1, False), 1),
-        )
+        weight = self._parameter("weight", norm)
+        scales = Value(Buffer(x.buffer.height, 1, False), 1)
         return self._add(Code.GATED_NORM, self._new(x, x.width), x, gate, weight, scales)
 
     def convolve(self, x: Value, layer: nn.Conv1d, memory: Value, first: Value) -> Value:
         assert layer.kernel_size == (TAPS,)
         _require(memory.width == (TAPS - 1) * x.width, "the memory is another network's")
         _require(first.buffer.height == self.decisions, "`first` needs a mark for each decision")
-        taps, bias = self._parameter(layer, "weight", TAPS), self._parameter(layer, "bias")
+        taps, bias = self._parameter("weight", layer, columns=TAPS), self._parameter("bias", layer)
         return self._add(Code.CONVOLVE, self._new(x, x.width), x, taps, bias, memory, first)
 
-    def scan(self, x: Value, dt: Value, layer: nn.Module, memory: Value, first: Value) -> Value:
+    def scan(self, x: Value, dt: Value, layer: Any, memory: Value, first: Value) -> Value:
         """`x` is the input, b and c. `layer` is a Mamba2."""
-        bias, rate, skip = (self._parameter(layer, name) for name in ("dt_bias", "A_log", "D"))
-        inner, size = vars(layer)["inner"], vars(layer)["state_size"]
+        bias, rate, skip = (self._parameter(name, layer) for name in ("dt_bias", "A_log", "D"))
+        inner, size = layer.inner, layer.state_size
         assert inner % (dt.width * LANES) == 0
         _require(memory.width == size * inner, "the memory is another network's")
         steps = self._add(Code.STEP_SIZES, self._new(dt, 2 * dt.width), dt, bias, rate, first)
@@ -144,7 +130,7 @@ class Program:
     def attend(self, qkv: Value, edges: Value, features: Value, edge_bias: nn.Linear) -> Value:
         """`features` are those that `edges` were made from."""
         weights = self._new(qkv, edge_bias.out_features * self._edges_each(qkv, edges))
-        self._add(Code.WEIGH, weights, qkv, edges, self._parameter(edge_bias, "weight"), features)
+        self._add(Code.WEIGH, weights, qkv, edges, self._parameter("weight", edge_bias), features)
         mixed = self._new(qkv, qkv.width // 3 + edges.width)
         return self._add(Code.MIX, mixed, weights, qkv, edges)
 
@@ -153,14 +139,10 @@ class Program:
         _require(each >= self.seats and not rest, "every seat needs an edge to every seat")
         return each
 
-    def _parameter(self, module: nn.Module, name: str, columns: int | None = None) -> Value:
+    def _parameter(self, name: str, *modules: nn.Module, columns: int | None = None) -> Value:
         """Without `columns` it is one row, which every row of a tile shares."""
-        rows = module.get_parameter(name).numel() // (columns or 1)
-        self.parameters.append(Parameter(module, name, rows, columns, self.weight_floats))
-        buffer = Buffer(0, padded(rows) if columns else 0, True, WEIGHTS, self.weight_floats)
-        # A matrix has room to lie either way up.
-        self.weight_floats += padded(rows) * (padded(columns) if columns else 1)
-        return Value(buffer, rows)
+        offset, width = self.packing.add(modules, name, columns)
+        return Value(Buffer(0, padded(width) if columns else 0, True, WEIGHTS, offset), width)
 
     def _new(self, like: Value, width: int, learns: bool = True) -> Value:
         self.widest = max(self.widest, padded(width))

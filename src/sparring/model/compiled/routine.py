@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from sparring.kernels.launch import _workers
 from sparring.model.compiled import interpreter
-from sparring.model.compiled.entry import Floats
+from sparring.model.compiled.entry import Floats, new_tensor
 from sparring.model.compiled.operands import Tile
 from sparring.model.compiled.plan import Plan
 from sparring.model.compiled.program import TENSORS, Buffer, Program, Value
@@ -57,23 +57,19 @@ class Routine:
         for result in write(module, program, *self._tensors):
             program.copy(self._tensor(math.prod(rows), result.width, True), result)
         self._plans = Plan(program, learning=False), Plan(program, learning=True)
-        self._owners = [(each.module._parameters, each.name) for each in program.parameters]
-        self._shapes = [each.module.get_parameter(each.name).shape for each in program.parameters]
-        self._weight_floats, self._zeros = program.weight_floats, torch.zeros(program.widest)
-
-    def parameters(self) -> list[Tensor]:
-        found: list[Any] = [owner[name] for owner, name in self._owners]
-        if [each.shape for each in found] != self._shapes:
-            raise ValueError("a parameter has changed its shape")
-        return found
+        self.packing, self._zeros = (
+            program.packing,
+            torch.zeros(program.widest, dtype=torch.float32),
+        )
 
     def forward(
         self, given: Sequence[Tensor], parameters: Sequence[Tensor], learning: bool
     ) -> tuple[tuple[Tensor, ...], Kept]:
         plan, matches = self._plans[learning], given[0].shape[0]
-        weights, parameters = Floats(self._weight_floats), [p.contiguous() for p in parameters]
-        interpreter.transpose_all(plan.packing, weights.data_ptr() + plan.offsets, _at(parameters))
-        outputs = [_new(matches, *self._rows, each.width) for each in self._tensors[self.given :]]
+        weights = self.packing.pack(parameters)
+        outputs = [
+            new_tensor(matches, *self._rows, each.width) for each in self._tensors[self.given :]
+        ]
         tiles = -(-matches // plan.tile)
         count = min(tiles // PART_TILES, MOST_PARTS if learning else torch.get_num_threads()) or 1
         bounds = itertools.pairwise(tiles * part // count * plan.tile for part in range(count + 1))
@@ -88,21 +84,17 @@ class Routine:
         self, given: Sequence[Tensor], kept: Kept, grads: Sequence[Tensor]
     ) -> list[Tensor | None]:
         """From the outputs' gradients, those of the given tensors and of the parameters."""
-        plan, upright = self._plans[True], Floats(self._weight_floats)
-        places = (each.data_ptr() + plan.offsets for each in (upright, kept.weights))
-        interpreter.transpose_all(plan.raising, *places)
+        plan, upright = self._plans[True], self.packing.upright(kept.weights)
         pairs = list(itertools.zip_longest(given, self.learns))
         tensors = [(each, torch.zeros_like(each) if learns else each) for each, learns in pairs]
         found = [None if grad is each else grad for each, grad in tensors]
         tensors += [(grad, grad) for grad in map(Tensor.contiguous, grads)]
-        sums = torch.zeros(len(kept.parts), self._weight_floats, dtype=torch.float32)
+        sums = torch.zeros(len(kept.parts), self.packing.floats, dtype=torch.float32)
         weights = [(kept.weights, each, upright) for each in sums.unbind()]
         self._in_parts(interpreter.backward, plan, plan.backward, kept.parts, weights, tensors)
         for _, each, _ in weights[1:]:
             weights[0][1].add_(each)
-        learned = [_new(*shape) for shape in self._shapes]
-        interpreter.transpose_all(plan.unpacking, _at(learned), sums.data_ptr() + plan.offsets)
-        return [*found, *learned]
+        return [*found, *self.packing.unpack(sums)]
 
     def _tensor(self, height: int, width: int, learns: bool) -> Value:
         buffer = Buffer(height, width, learns, TENSORS + 2 * len(self._tensors))
@@ -143,12 +135,3 @@ class Routine:
         finally:
             for future in running:
                 future.result()
-
-
-def _new(*shape: int) -> Tensor:
-    """Unlike `torch.empty`, this keeps the GIL, which it would take long to get back."""
-    return torch.from_numpy(np.empty(shape, np.float32))
-
-
-def _at(tensors: Sequence[Tensor]) -> Any:
-    return np.array([each.data_ptr() for each in tensors], np.int64)

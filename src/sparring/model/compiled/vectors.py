@@ -26,6 +26,11 @@ FLOATS, INTS = ir.VectorType(ir.FloatType(), LANES), ir.VectorType(INT, LANES)
 _NO_DENORMALS = 0x8040  # the two bits of MXCSR
 
 
+def padded(width: int) -> int:
+    """To whole vectors."""
+    return -(-width // LANES) * LANES
+
+
 class _PointerType(types.CPointer):  # type: ignore[misc]
     pass
 
