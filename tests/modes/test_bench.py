@@ -1,5 +1,6 @@
 import json
 import os
+import platform
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -78,23 +79,24 @@ def test_cases_take_turns_and_laps_of_nothing_are_not_timed(monkeypatch):
             yield batch
 
     series = series_of(Case("a", laps, 10, 1), Case("a", laps, 30, 2))
-    results = finish(measure(series, SETTINGS, 1e6, 1e6, pytest.fail))
+    results = finish(measure(series, SETTINGS, 1e6, 1e6, (), pytest.fail))
     assert order == [(10, 1), (30, 2)] * 3 and torch.get_num_threads() == threads
     assert [result.repeats for result in results] == [[5] * 3, [15] * 3]
 
 
-def test_with_no_time_left_only_the_first_case_and_those_with_keys_run_and_only_once():
+@pytest.mark.parametrize(("left", "timed"), [(1e6, [1, 3, 4]), (-1, [4])])
+def test_a_series_whose_share_is_spent_times_only_what_it_must_and_only_once(left, timed):
     def laps(batch):
         while True:
             yield batch
 
-    cases, left_out = (
-        [Case("a", laps, 1, 1), Case("a", laps, 2, 1), Case("a", laps, 3, 1, key="k")],
-        [],
-    )
-    stage = measure(series_of(*cases), SETTINGS, -1, -1, lambda case, _: left_out.append(case))
-    assert [(each.case.batch, len(each.repeats)) for each in finish(stage)] == [(1, 1), (3, 1)]
-    assert left_out == [cases[1]]
+    keys, left_out = {1: None, 2: None, 3: "new", 4: "promised"}, []
+    series = series_of(*(Case("a", laps, batch, 1, key=key) for batch, key in keys.items()))
+    stage = measure(series, SETTINGS, -1, left, ["promised"], lambda c, _: left_out.append(c.batch))
+    assert [(each.case.batch, len(each.repeats)) for each in finish(stage)] == [
+        (n, 1) for n in timed
+    ]
+    assert sorted(left_out + timed) == list(keys)
 
 
 @pytest.mark.skipif(not CAN_PIN, reason="needs Linux")
@@ -109,7 +111,7 @@ def test_one_thread_holds_a_stages_own_threads_to_one_core():
                 yield 1
 
         series = series_of(Case("a", laps, 1, 1), own_threads=True)
-        finish(measure(series, replace(SETTINGS, repeats=1), 1, 1, pytest.fail))
+        finish(measure(series, replace(SETTINGS, repeats=1), 1, 1, (), pytest.fail))
         assert seen == {1} and pool.submit(os.sched_getaffinity, 0).result() == before
 
 
@@ -149,6 +151,13 @@ def test_a_peak_is_of_its_own_work_and_not_of_what_came_before():
             held = torch.ones(size, dtype=torch.uint8)
         assert size - 4 * MIB < peak.bytes < size + 16 * MIB
         del held
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's count")
+def test_steady_work_is_counted_closer_than_pages_could():
+    with Peak(CPU, steady=True) as peak:
+        held = torch.empty(3 * MIB, dtype=torch.uint8)
+    assert peak.bytes == pytest.approx(held.nbytes, rel=0.1)
 
 
 def test_operations_are_counted_from_the_layers(game):

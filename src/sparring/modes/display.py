@@ -86,7 +86,7 @@ class Meter:
             self.rate = (progress.done - self._first[1]) / (now - self._first[0])
 
     def amount(self) -> str:
-        rate = f" at {self.rate:,.0f}/s" if self.rate > 0 else ""
+        rate = f" at {self.rate:,.{0 if self.rate >= 10 else 2}f}/s" if self.rate > 0 else ""
         return f"{self.latest.done:,} {self.unit}{rate}"
 
     def __str__(self) -> str:

@@ -62,11 +62,11 @@ def _rehearsals(planned: list[Series]) -> Stage[None]:
 def _measure(context: Context, series: Series, share: float, left: float) -> list[Result]:
     def leave_out(case: Case, reason: str) -> None:
         context.report["left_out"].append(report.identify(series, case) | {"reason": reason})
-        named = series.describe(case)
-        context.say(f"left out {tables.describe(named, list(named))}, since {reason}")
+        context.say(f"left out {tables.tell_apart(series, series.describe(case))}: {reason}")
 
     context.say("")
-    stage = measure(series, context.config.bench, share, left, leave_out)
+    promised = report.PROMISED if series.game == next(iter(context.report["games"])) else ()
+    stage = measure(series, context.config.bench, share, left, promised, leave_out)
     return context.follow(series.label, "repeats", stage)
 
 

@@ -54,6 +54,7 @@ class Series:
     batch_name: str = "matches"
     fewest: int = 2  # the batch of a rehearsal
     own_threads: bool = False  # it starts some, however few torch is given
+    steady: bool = False  # it allocates nothing as it runs
     new_process: bool = False  # each lap is one, and its figure is a time and not a rate
     phases: Callable[[], Targets] = dict
     explain: Callable[[list[Result]], None] = lambda _: None  # fills in what `phases` cannot see

@@ -8,6 +8,12 @@ from sparring.modes.bench.case import Case, Result, Series
 
 FORMAT_VERSION = 1
 TWO_THREADS, TEN_TIMES = "two_threads", "ten_times"
+# A default run has these of its first game, even if that takes more than its time.
+PROMISED = (
+    *("sim_ticks_per_s_per_core", "sim_expert_ticks_per_s_per_core", "gymnasium_steps_per_s"),
+    *("sim_expert_observed_ticks_per_s_per_core", "ppo_steps_per_s", "sim_ticks_per_s"),
+    *("sim_expert_observed_ticks_per_s", "ppo_large_batch_steps_per_s"),
+)
 
 Record = dict[str, Any]
 

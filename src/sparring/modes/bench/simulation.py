@@ -90,7 +90,9 @@ def _series(
     cases += sweep(context, device, usual("expert", True, expert_matches, keys[2]), given)
     title = "simulator" if device.type == "cpu" else "simulator on the GPU"
     game, unit = context.config.game, "match-ticks/s"
-    return Series(game, "simulator", title, unit, device, cases, 22, explain=_by_differences)
+    return Series(
+        game, "simulator", title, unit, device, cases, 22, steady=True, explain=_by_differences
+    )
 
 
 def _laps(context: Context, device: torch.device, player: str, observe: bool, matches: int) -> Laps:
@@ -107,14 +109,15 @@ def _laps(context: Context, device: torch.device, player: str, observe: bool, ma
 
 def _by_differences(results: list[Result]) -> None:
     """A step is one kernel, so a part's time is what it adds to the case without it."""
-    for result in results:
-        size = result.case.batch, result.case.threads
+    for observed in (each for each in results if each.case.settings["observations"]):
+        size = observed.case.batch, observed.case.threads
         alike = [each for each in results if (each.case.batch, each.case.threads) == size]
-        if len(alike) == 3 and result is not alike[0]:
-            costs = [1 / each.median for each in alike[: alike.index(result) + 1]]
-            bounds = [0.0, *itertools.accumulate((min(each, costs[-1]) for each in costs), max)]
-            shares = [(b - a) / costs[-1] for a, b in itertools.pairwise(bounds)]
-            result.time_shares = dict(zip(("rules", "players", "observing"), shares, strict=False))
+        if len(alike) == 3:
+            weakest, expert = (min(1, observed.median / each.median) for each in alike[:2])
+            shares = {"rules": weakest, "players": expert - weakest}
+            if weakest >= expert:  # as when wild shooting costs more than the experts' thought
+                shares = {"rules and players": expert}
+            observed.time_shares = shares | {"observing": 1 - expert}
 
 
 def _gymnasium_laps(context: Context, matches: int) -> Laps:

@@ -27,24 +27,24 @@ def series_lines(
     """Settings that all the rows share stand in the first table only."""
     names = list(series.describe(series.cases[0]))
     yield _table([_cells(each, names) | _figures(each) for each in records])
-    names = [n for n in names if n == "name" or len({each[n] for each in records}) > 1]
+    names = _differing(series)
     if timed := [each for each in records if each["time_shares"]]:
         yield "where the time goes:"
         yield _table([_cells(each, names) | _shares(each["time_shares"]) for each in timed])
     for kind, ratio in ratios:
         if kind == TWO_THREADS:
-            which = describe(ratio, [name for name in names if name != "threads"])
+            which = tell_apart(series, ratio, but="threads")
             yield f"two threads: {ratio['ratio']:.2f} times one ({which})"
         else:
             memory = f"{ratio['memory_ratio']:.1f}" if ratio["memory_ratio"] else "?"
             yield (
                 f"ten times the {series.batch_name}: {ratio['time_ratio']:.1f} times the time and "
-                f"{memory} times the memory (of {describe(ratio, names)})"
+                f"{memory} times the memory (of {tell_apart(series, ratio)})"
             )
 
 
-def describe(record: Record, names: Sequence[str]) -> str:
-    cells = _cells(record, names).items()
+def tell_apart(series: Series, record: Record, but: str = "") -> str:
+    cells = _cells(record, [name for name in _differing(series) if name != but]).items()
     return ", ".join(f"{name} {cell}" if name else cell for name, cell in cells)
 
 
@@ -61,6 +61,11 @@ def short(value: float) -> str:
         if rounded >= size:
             return f"{rounded / size:#.3g}".rstrip(".") + suffix
     return f"{rounded:#.3g}".rstrip(".")
+
+
+def _differing(series: Series) -> list[str]:
+    cases = [series.describe(case) for case in series.cases]
+    return [name for name in cases[0] if name == "name" or len({each[name] for each in cases}) > 1]
 
 
 def _cells(record: Record, names: Sequence[str]) -> dict[str, str]:

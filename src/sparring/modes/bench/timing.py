@@ -2,7 +2,7 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, closing, contextmanager, nullcontext
 
 import torch
@@ -16,7 +16,7 @@ from sparring.modes.schema import BenchSettings
 from sparring.progress import Progress, Stage
 
 MEMORY_SHARE = 0.75  # of the device's, for the cases of a series, which are all held at once
-OVERRUN = 2  # times its share of the time, after which a series begins no more cases
+OVERRUN = 2  # times its share of the time, after which a series begins only cases with a key
 
 
 def rehearse(series: Series) -> None:
@@ -30,21 +30,28 @@ def measure(
     settings: BenchSettings,
     share: float,
     left: float,
+    promised: Collection[str],
     leave_out: Callable[[Case, str], None],
 ) -> Stage[list[Result]]:
     """`share` is its part of the seconds that are `left`. Progress counts repeats.
 
-    The first case, and any with a key, are timed once however long that takes.
+    Cases with a `promised` key are timed once however late it is.
     """
     started, phases, needed = time.monotonic(), Phases(series.phases()), 0
-    total, runners, round_seconds = len(series.cases) * settings.repeats, [], 0.0
+    runners, round_seconds = [], 0.0
+
+    def progress(done: int) -> Progress:
+        in_time = int(done * share / max(time.monotonic() - started, 1e-3))
+        return Progress(done, min(max(in_time, done, 1), len(series.cases) * settings.repeats))
+
     with phases.installed(), ExitStack() as stack:
-        yield Progress(0, total)
+        yield progress(0)
         for case in series.cases:
             optional = case is not series.cases[0] and not case.key
             room = MEMORY_SHARE * memory_bytes(series.device) - needed
-            if optional and time.monotonic() - started > min(left, OVERRUN * share):
-                leave_out(case, "there was no time: raise bench.seconds")
+            allowed = min(left, OVERRUN * share) if optional else left
+            if case.key not in promised and time.monotonic() - started > allowed:
+                leave_out(case, "there is no time for it; raise bench.seconds")
             elif optional and case.needed(case.batch) > room:
                 leave_out(case, "it does not fit in memory beside the others")
             elif _must_pin(series, case) and not CAN_PIN:
@@ -53,14 +60,14 @@ def measure(
                 needed += case.needed(case.batch)
                 runners.append(stack.enter_context(closing(_Runner(series, case, phases))))
                 round_seconds += runners[-1].first_repeat(settings.repeat_seconds)
-                yield Progress(len(runners), total)
+                yield progress(len(runners))
         for done in range(1, settings.repeats):
             if time.monotonic() - started + round_seconds > share:
                 break
             round_seconds = 0.0
             for number, runner in enumerate(runners, 1):
                 round_seconds += runner.repeat(settings.repeat_seconds)
-                yield Progress(done * len(runners) + number, settings.repeats * len(runners))
+                yield progress(done * len(runners) + number)
         results = [runner.result() for runner in runners]
     series.explain(results)
     return results
@@ -80,7 +87,8 @@ class _Runner:
         self._spent: dict[str, float] = defaultdict(float)
 
     def first_repeat(self, least_seconds: float) -> float:
-        with Peak(self._series.device, children=self._series.new_process) as peak:
+        series = self._series
+        with Peak(series.device, series.new_process, series.steady) as peak:
             seconds = self.repeat(least_seconds)
         self._result.peak_bytes, self._result.peak_gpu_bytes = peak.bytes, peak.gpu_bytes
         return seconds
