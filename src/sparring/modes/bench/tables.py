@@ -50,7 +50,7 @@ def tell_apart(series: Series, record: Record, but: str = "") -> str:
 
 def spread(repeats: Sequence[float]) -> tuple[str, str, str]:
     """The median, the range and the count."""
-    bounds = f"{short(min(repeats))} to {short(max(repeats))}"
+    bounds = f"{short(min(repeats))} to {short(max(repeats))}" if len(repeats) > 1 else "-"
     return short(statistics.median(repeats)), bounds, str(len(repeats))
 
 
