@@ -88,7 +88,7 @@ sizes = st.builds(
     st.sampled_from([2, 3, 18]),
 )
 @example(WorldModel, SMALL, "towerfall", 35, 33, 2)  # several parts, and a tile that is not full
-@example(WorldModel, ModelConfig(272, 1), "dogfight", 1, 3, 2)  # more heads than a vector has lanes
+@example(WorldModel, ModelConfig(128, 1, 48, 16, 64), "dogfight", 1, 3, 2)
 @example(Mlp, ModelConfig(128, 2), "towerfall", 35, 33, 2)
 def test_outputs_memory_and_gradients_are_those_of_torch(
     kind, config, game, matches, length, seats
@@ -104,6 +104,12 @@ def test_a_processor_without_the_instructions_runs_torch(monkeypatch):
     plain = results(*inputs)
     assert_same(plain, compiled)
     assert not torch.equal(plain[0], compiled[0])
+
+
+@pytest.mark.parametrize(("width", "compiled"), [(128, True), (144, False)])
+def test_a_wide_network_is_left_to_torch(width, compiled):
+    model, *inputs = scene(config=ModelConfig(width, 1))
+    assert ("Differentiable" in model(*inputs)[0].grad_fn.name()) == compiled
 
 
 @pytest.mark.parametrize("kind", [WorldModel, Mlp])

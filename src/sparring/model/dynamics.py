@@ -27,7 +27,7 @@ class Dynamics(nn.Module):
         super().__init__()
         *starts, self.choices = itertools.accumulate((h.size for h in spec.heads), initial=0)
         self.register_buffer("starts_H", torch.tensor(starts), persistent=False)
-        self.joined = width + 2 * self.choices
+        self._width, self.joined = width, width + 2 * self.choices
         self.player = _head(
             len(spec.player_features) + self.joined,
             2 * width,
@@ -45,7 +45,7 @@ class Dynamics(nn.Module):
         return torch.cat((latents_NSD, own_NSL, others_NSL), dim=2)
 
     def predict_players(self, joined_NSF: Tensor, features_NSF: Tensor) -> Tensor:
-        return _predict(self.player, features_NSF, joined_NSF)
+        return self._predict(self.player, features_NSF, joined_NSF)
 
     def predict_flights(self, joined_NSF: Tensor, flights: Flights) -> Tensor:
         if self.projectile is None:
@@ -54,14 +54,13 @@ class Dynamics(nn.Module):
         all_BF = joined_NSF.flatten(0, 1)
         # Seats repeat. On each device, only one of these sums their gradients in a fixed order.
         targets_QF = all_BF[seats_Q] if all_BF.is_cuda else all_BF.index_select(0, seats_Q)
-        return _predict(self.projectile, flights.features, targets_QF)
+        return self._predict(self.projectile, flights.features, targets_QF)
 
-
-def _predict(head: nn.Module, features_F: Tensor, joined_F: Tensor) -> Tensor:
-    if takes(joined_F):
-        return run_on_rows(head, _write_head, (features_F, joined_F))[0]
-    predicted_F: Tensor = head(torch.cat((features_F, joined_F), dim=-1))
-    return predicted_F
+    def _predict(self, head: nn.Module, features_F: Tensor, joined_F: Tensor) -> Tensor:
+        if takes(joined_F, self._width):
+            return run_on_rows(head, _write_head, (features_F, joined_F))[0]
+        predicted_F: Tensor = head(torch.cat((features_F, joined_F), dim=-1))
+        return predicted_F
 
 
 def _write_head(head: nn.Module, program: Program, *inputs: Value) -> list[Value]:

@@ -95,7 +95,7 @@ class Policy(Chooser):
         self, observation_MT: Observation, first_MT: Tensor, memory: Memory, remember: bool = False
     ) -> tuple[Tensor, Memory]:
         """Latents MTSD and, with `remember`, the memory after them. `first` marks a new match."""
-        if not takes(observation_MT.tokens):
+        if not takes(observation_MT.tokens, self.config.width):
             return self._forward(observation_MT, first_MT, memory, remember)
         after = _copied(memory)
         (latents_MTSD,) = self._run(_Outputs(True, False), observation_MT, first_MT, after)
@@ -104,13 +104,13 @@ class Policy(Chooser):
     @torch.no_grad()
     def step(self, observation_M: Observation, first_M: Tensor, memory: Memory) -> Tensor:
         """Latents MSD of one decision, without gradients. Updates `memory` in place."""
-        if not takes(observation_M.tokens):
+        if not takes(observation_M.tokens, self.config.width):
             return self._step(observation_M, first_M, memory)
         return self._run(_Outputs(True, False), observation_M, first_M, memory)[0]
 
     def heads(self, latents_D: Tensor, private_F: Tensor) -> tuple[Tensor, Tensor]:
         """Logits and values, for any leading dimensions."""
-        if takes(latents_D):
+        if takes(latents_D, self.config.width):
             logits_L, values_1 = run_on_rows(self, type(self)._write_heads, (latents_D, private_F))
         else:
             inputs_F = torch.cat((latents_D, private_F), dim=-1)
@@ -122,7 +122,7 @@ class Policy(Chooser):
         self, observation_M: Observation, first_M: Tensor, memory: Memory
     ) -> tuple[Tensor, Tensor]:
         """`step`, then `heads`."""
-        if not takes(observation_M.tokens):
+        if not takes(observation_M.tokens, self.config.width):
             return self.heads(self.step(observation_M, first_M, memory), observation_M.private)
         logits_MSL, values_MS1 = self._run(_Outputs(False, True), observation_M, first_M, memory)
         return logits_MSL, values_MS1.squeeze(-1)
@@ -131,7 +131,7 @@ class Policy(Chooser):
         self, observation_MT: Observation, first_MT: Tensor, memory: Memory, latents: bool
     ) -> tuple[Tensor, Tensor, Tensor | None]:
         """`forward`, then `heads`: logits, values and, if they are asked for, the latents."""
-        if not takes(observation_MT.tokens):
+        if not takes(observation_MT.tokens, self.config.width):
             latents_MTSD, _ = self(observation_MT, first_MT, memory)
             found = self.heads(latents_MTSD, observation_MT.private)
             return *found, latents_MTSD if latents else None

@@ -15,13 +15,15 @@ from sparring.kernels import compiler
 from sparring.kernels.rule import OPTIONS, Function
 from sparring.model.compiled.vectors import SUPPORTED
 
+# A wider network is mostly matrix products, which torch spreads better over many threads.
+WIDEST = 128
 _LINE = 64  # bytes of a cache line
 
 
-def takes(tensor: Tensor) -> bool:
-    """Whether a network that is given this runs compiled. If not, it runs as torch operations."""
+def takes(tensor: Tensor, width: int = 0) -> bool:
+    """Whether a network this wide runs compiled on this. If not, it runs as torch operations."""
     plain = tensor.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return SUPPORTED and tensor.is_cpu and plain
+    return SUPPORTED and tensor.is_cpu and plain and width <= WIDEST
 
 
 class Floats:
