@@ -2,10 +2,12 @@
 
 Trigonometry and the logarithm are written out, because the libraries' versions widen to 64 bits on
 CUDA and differ in the last bit from one platform to the next. Errors are below 1e-6.
+`clamp`, `length`, `flag`, `squash`, `wrap` and `atan2` take lanes too.
 """
 
 import math
 
+from sparring.kernels.lanes import anywhere, round_down, where
 from sparring.kernels.rule import f32, inline_rule, rule
 
 ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
@@ -32,7 +34,7 @@ def floor(value: float) -> int:
 
 @inline_rule
 def flag(condition: bool) -> float:
-    return ONE if condition else ZERO
+    return where(condition, ONE, ZERO)
 
 
 @inline_rule
@@ -50,11 +52,12 @@ def nearest_image(offset: float, period: float) -> float:
 @inline_rule
 def wrap(value: float, period: float) -> float:
     """The equivalent value from 0 up to, but never, `period`."""
-    if value < ZERO or value >= period:
-        value -= period * f32(floor(value / period))
-        if not ZERO <= value < period:  # rounding
-            return ZERO
-    return value
+    outside = (value < ZERO) | (value >= period)
+    if not anywhere(outside):
+        return value
+    moved = value - period * round_down(value / period)
+    inside = (moved >= ZERO) & (moved < period)  # but for rounding
+    return where(outside, where(inside, moved, ZERO), value)
 
 
 @inline_rule
@@ -73,19 +76,16 @@ def log(value: float) -> float:
 
 @inline_rule
 def atan2(y: float, x: float) -> float:
-    ratio = min(abs(x), abs(y)) / max(abs(x), abs(y), TINY)
-    base = ZERO
-    if ratio > _TAN_EIGHTH_PI:
-        base, ratio = QUARTER_PI, (ratio - ONE) / (ratio + ONE)
+    ratio = min(abs(x), abs(y)) / max(max(abs(x), abs(y)), TINY)
+    steep = ratio > _TAN_EIGHTH_PI
+    base, ratio = where(steep, (QUARTER_PI, (ratio - ONE) / (ratio + ONE)), (ZERO, ratio))
     square = ratio * ratio
     series = f32(1 / 9) - square * (f32(1 / 11) - square * f32(1 / 13))
     series = f32(1 / 3) - square * (f32(1 / 5) - square * (f32(1 / 7) - square * series))
     angle = base + ratio * (ONE - square * series)
-    if abs(y) > abs(x):
-        angle = HALF_PI - angle
-    if x < ZERO:
-        angle = PI - angle
-    return -angle if y < ZERO else angle
+    angle = where(abs(y) > abs(x), HALF_PI - angle, angle)
+    angle = where(x < ZERO, PI - angle, angle)
+    return where(y < ZERO, -angle, angle)
 
 
 @rule

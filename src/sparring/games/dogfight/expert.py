@@ -6,6 +6,7 @@ from sparring.games.dogfight import state as s
 from sparring.games.dogfight.rules import Torus, distance_squared, near
 from sparring.games.dogfight.state import VX, VY, X, Y
 from sparring.kernels.chance import Key, below, fork, uniform
+from sparring.kernels.lanes import take_row, where
 from sparring.kernels.rule import Array, f32, inline_rule
 from sparring.kernels.scalar import HUGE, ONE, ZERO, floor, wrap
 
@@ -17,7 +18,6 @@ SKILLS = {
     "advanced": 0.8,
     "expert": 1.0,
 }
-NOBODY = -1
 
 RANGE, TOO_CLOSE, TARGET_RADIUS, TOO_SLOW = f32(600), f32(40), f32(20), f32(30)
 # Angles are compared by their tangents, which takes no trigonometry.
@@ -29,15 +29,15 @@ LONGEST_SPELL = f32(64)  # ticks
 
 
 @inline_rule
-def nearest_enemy(ships: Array, torus: Torus, seat: int) -> tuple[int, float]:
-    """The living one, and how far it is."""
-    found, least, ship = NOBODY, HUGE, ships[seat]
+def nearest_enemy(ships: Array, torus: Torus, ship: Array) -> tuple[bool, Array, float]:
+    """Whether one lives, its fields, and how far it is."""
+    found, least = 0, HUGE
     for other in range(ships.shape[0]):
-        if ships[other, s.TEAM] != ship[s.TEAM]:
-            gap = distance_squared(torus, ship, ships[other])
-            gap = gap if ships[other, s.HEALTH] > ZERO else HUGE
-            found, least = other if gap < least else found, min(gap, least)
-    return found, math.sqrt(least)
+        gap = distance_squared(torus, ship, ships[other])
+        enemy = (ships[other, s.TEAM] != ship[s.TEAM]) & (ships[other, s.HEALTH] > ZERO)
+        gap = where(enemy, gap, HUGE)
+        found, least = where(gap < least, other, found), min(gap, least)
+    return least < HUGE, take_row(ships, (found,), s.SHIP_FIELDS), math.sqrt(least)
 
 
 @inline_rule
@@ -50,26 +50,22 @@ def expert_aim(ship: Array, target: Array, torus: Torus, distance: float) -> tup
 
 
 @inline_rule
-def expert_choice(ships: Array, torus: Torus, seat: int, out: Array) -> None:
-    ship = ships[seat]
-    out[s.THROTTLE] = out[s.STEER] = out[s.FIRE] = 0
-    if ship[s.HEALTH] <= ZERO:
-        return
-    enemy, distance = nearest_enemy(ships, torus, seat)
-    if enemy == NOBODY:
-        return
-    ahead, right = expert_aim(ship, ships[enemy], torus, distance)
+def expert_choice(ships: Array, torus: Torus, seats: int) -> tuple[int, int, int]:
+    """The throttle, steer and fire of a group of seats."""
+    ship = take_row(ships, (seats,), s.SHIP_FIELDS)
+    found, target, distance = nearest_enemy(ships, torus, ship)
+    ahead, right = expert_aim(ship, target, torus, distance)
     aside, charge = abs(right), ship[s.POWER] / s.FULL
-    # `&` and `|` take no branches, which a processor could not predict here.
-    to_the_left = s.LEFT if aside <= GENTLE_WITHIN * ahead else s.SHARP_LEFT
-    out[s.STEER] = (to_the_left + (right >= ZERO)) * (aside > STRAIGHT_WITHIN * ahead)
+    turn = where(aside <= GENTLE_WITHIN * ahead, s.LEFT, s.SHARP_LEFT) + where(right >= ZERO, 1, 0)
+    steer = where(aside > STRAIGHT_WITHIN * ahead, turn, s.STRAIGHT)
     slow = ship[VX] * ship[VX] + ship[VY] * ship[VY] < TOO_SLOW * TOO_SLOW
     boost = slow | (charge > f32(0.9) * (ONE - distance / RANGE))
-    out[s.THROTTLE] = s.REVERSE if distance < TOO_CLOSE else s.BOOST * boost
+    throttle = where(distance < TOO_CLOSE, s.REVERSE, where(boost, s.BOOST, s.COAST))
     # The cone is twice the target's angle, and 45 degrees at most. In range it is over 1 degree.
     rise, run = (TARGET_RADIUS + TARGET_RADIUS) * distance, distance * distance
     in_cone = (aside < ahead) & (aside * (run - TARGET_RADIUS * TARGET_RADIUS) < ahead * rise)
-    out[s.FIRE] = in_cone & (run < RANGE * RANGE * charge)
+    fire = where(in_cone & (run < RANGE * RANGE * charge), 1, 0)
+    return where(found & (ship[s.HEALTH] > ZERO), (throttle, steer, fire), 0)
 
 
 @inline_rule

@@ -33,7 +33,8 @@ class Dogfight(OpenWorldGame):
     max_seats = state.MAX_SHIPS
 
     def default_environment(self) -> EnvironmentConfig:
-        return EnvironmentConfig(max_ships=8, world_size=[state.WORLD_SIDE] * 2, match_seconds=60)
+        size = [state.WORLD_SIDE] * 2
+        return EnvironmentConfig(max_ships=state.USUAL_SHIPS, world_size=size, match_seconds=60)
 
     def teams(self, seats: int) -> list[int]:
         return [int(seat >= seats // 2) for seat in range(seats)]
@@ -48,7 +49,8 @@ class Dogfight(OpenWorldGame):
     def observe(self, snapshot: Snapshot, maps: Maps, edges: bool = True) -> Observation:
         (rows, seats, _), device = snapshot.players.shape, snapshot.players.device
         observation = Observation.zeros(SPEC, rows, seats, device, edges)
-        OBSERVE.bind(Backend.on(device), rows, snapshot, world_sizes(maps, device), observation)()
+        kernel = OBSERVE.fitted_to(snapshot) if seats == state.USUAL_SHIPS else OBSERVE
+        kernel.bind(Backend.on(device), rows, snapshot, world_sizes(maps, device), observation)()
         return observation
 
     def observe_tokens(self, snapshot: Snapshot, maps: Maps) -> tuple[Tensor, Tensor]:

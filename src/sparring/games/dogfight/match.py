@@ -18,11 +18,14 @@ from sparring.games.interface import (
 )
 from sparring.games.simulator import Setup
 from sparring.kernels.chance import Key, below, decision_key, fork, normal_pair, uniform
+from sparring.kernels.instructions import prefetch
+from sparring.kernels.lanes import among, anywhere, groups, put_row, take, take_row, where
 from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import Array, f32, inline_rule
-from sparring.kernels.scalar import HALF, ONE, TAU, ZERO, cos, flag, sin, wrap
+from sparring.kernels.scalar import HALF, TAU, ZERO, cos, flag, sin, wrap
 
 LEVEL_SKILLS = tuple(map(f32, SKILLS.values()))
+EXPERT = list(SKILLS).index("expert")  # the driver that has no lapses
 DECISION, CLOCK = range(2)  # a match's counters; CLOCK runs on through restarts
 DECIDE, START, FIRST_TICK = range(3)  # the streams of one decision
 SECONDS = f32(s.DECISION_SECONDS)
@@ -70,38 +73,52 @@ def _start(m: int, table: Table, torus: Torus, setup: Setup, key: Key) -> None:
 
 
 @inline_rule
+def _scripted(driver: int) -> bool:
+    return (driver >= 0) & (driver < len(LEVEL_SKILLS))
+
+
+@inline_rule
+def _ask_expert(ships: Array, torus: Torus, seats: int, asking: bool, choices: Array) -> None:
+    """The choices of the seats that are not asking stay as they are."""
+    if anywhere(asking):
+        theirs, kept = expert_choice(ships, torus, seats), take_row(choices, (seats,), s.HEAD_SIZES)
+        put_row(choices, (seats,), where(asking, theirs, kept))
+
+
+@inline_rule
 def _hold_actions(m: int, table: Table, torus: Torus, key: Key) -> None:
     """Set the inputs of the seats that choose once in a decision."""
     world, outcome = table.world, table.outcome
-    for seat in range(world.ships.shape[1]):
-        driver = table.drivers[m, seat]
-        played: Array = outcome.actions[m, seat]
-        if driver == DEMONSTRATOR:
-            expert_choice(world.ships[m], torus, seat, played)
+    for seats in groups(world.ships[m]):
+        drivers = take(table.drivers, (m, seats))
+        shown: Array = outcome.expert_actions[m]
+        _ask_expert(world.ships[m], torus, seats, drivers == DEMONSTRATOR, shown)
+        for seat in among(seats, (drivers < 0) | (drivers >= len(LEVEL_SKILLS))):
+            played: Array = outcome.actions[m, seat]
+            if table.drivers[m, seat] == DEMONSTRATOR:
+                for head in range(len(s.HEAD_SIZES)):
+                    played[head] = shown[seat, head]
+                spells, skill = table.spells[m, seat], table.skills[m, seat]
+                lapse(spells, skill, fork(key, seat), s.TICKS_PER_DECISION, played)
             for head in range(len(s.HEAD_SIZES)):
-                outcome.expert_actions[m, seat, head] = played[head]
-            spells, skill = table.spells[m, seat], table.skills[m, seat]
-            lapse(spells, skill, fork(key, seat), s.TICKS_PER_DECISION, played)
-        for head in range(len(s.HEAD_SIZES)):
-            known = 0 <= played[head] < s.HEAD_SIZES[head]
-            world.inputs[m, seat, head] = played[head] if known else 0
+                known = 0 <= played[head] < s.HEAD_SIZES[head]
+                world.inputs[m, seat, head] = played[head] if known else 0
 
 
 @inline_rule
 def _play_tick(m: int, table: Table, torus: Torus, key: Key) -> bool:
     """Scripted seats choose anew on every tick. Returns whether the match is done."""
-    world, seats = table.world, table.world.ships.shape[1]
-    for seat in range(seats):
-        driver = table.drivers[m, seat]
-        if 0 <= driver < len(LEVEL_SKILLS):
-            inputs, spells = world.inputs[m, seat], table.spells[m, seat]
-            expert_choice(world.ships[m], torus, seat, inputs)
-            if LEVEL_SKILLS[driver] < ONE:
-                lapse(spells, LEVEL_SKILLS[driver], fork(key, seat), 1, inputs)
+    world, count = table.world, table.world.ships.shape[1]
+    for seats in groups(world.ships[m]):
+        drivers = take(table.drivers, (m, seats))
+        _ask_expert(world.ships[m], torus, seats, _scripted(drivers), world.inputs[m])
+        for seat in among(seats, _scripted(drivers) & (drivers != EXPERT)):
+            skill = LEVEL_SKILLS[table.drivers[m, seat]]
+            lapse(table.spells[m, seat], skill, fork(key, seat), 1, world.inputs[m, seat])
     done = tick(m, world, torus, table.outcome)
-    for seat in range(seats):
+    for seat in range(count):
         if world.ships[m, seat, s.FIRED] != ZERO:
-            _draw_noise(world.noise[m, seat], fork(key, seats + seat))
+            _draw_noise(world.noise[m, seat], fork(key, count + seat))
     return done
 
 
@@ -141,10 +158,21 @@ def _decide(m: int, table: Table, torus: Torus, setup: Setup, key: Key) -> int:
 
 
 @inline_rule
+def _fetch_next_match(m: int, table: Table) -> None:
+    """What is read here and there, which a processor would not guess that it is about to need."""
+    following = min(m + 1, table.counters.shape[0] - 1)
+    prefetch(table.world.bullets[following])
+    prefetch(table.world.ships[following])
+    for seat in range(table.world.ships.shape[1]):
+        prefetch(table.observation.tokens[following, seat, AIMS_AT : AIMS_AT + len(AIMS)])
+
+
+@inline_rule
 def step_match(m: int, table: Table, sizes: Array, setup: Setup) -> None:
     """The first call only starts the match. That keeps all of this in one compiled kernel."""
     clock, torus = table.counters[m, CLOCK], Torus(sizes[0, 0], sizes[0, 1])
     key, ended = decision_key(setup.seed, setup.first_match + m, clock), RUNNING
+    _fetch_next_match(m, table)
     if clock > 0:
         ended = _decide(m, table, torus, setup, key)
         table.outcome.ended[m] = ended

@@ -1,17 +1,25 @@
-"""One tick of one match, a function to each step. The rules themselves draw no chance."""
+"""One tick of one match, a function to each step. The rules themselves draw no chance.
 
-from typing import Any, NamedTuple
+`seats` is a group of seats in lanes, and a `ship` that is taken from them holds all of theirs.
+"""
 
-import numpy as np
+from typing import NamedTuple
 
 from sparring.games.dogfight import state as s
 from sparring.games.dogfight.state import VX, VY, World, X, Y
 from sparring.games.interface import Outcome
-from sparring.kernels.rule import Array, f32, inline_rule
-from sparring.kernels.scalar import HALF, ONE, ZERO, clamp, flag, length, wrap
-
-# Each axis is cut into 64 strips, a bit to each. Few bullets share both strips with a ship.
-STRIPS, _BIT, _TOP = f32(64), np.uint64(1), np.uint64(63)
+from sparring.kernels.lanes import (
+    among,
+    anywhere,
+    group_size,
+    groups,
+    put_row,
+    take,
+    take_row,
+    where,
+)
+from sparring.kernels.rule import Array, inline_rule
+from sparring.kernels.scalar import HALF, ONE, ZERO, clamp, length, wrap
 
 
 class Torus(NamedTuple):
@@ -22,14 +30,15 @@ class Torus(NamedTuple):
 @inline_rule
 def near(offset: float, side: float) -> float:
     """The shortest way round, for an offset of less than one and a half sides."""
-    return offset - side * (flag(offset >= HALF * side) - flag(offset < -HALF * side))
+    return offset - where(offset >= HALF * side, side, where(offset < -HALF * side, -side, ZERO))
 
 
 @inline_rule
 def distance_squared(torus: Torus, here: Array, there: Array) -> float:
     dx, dy = abs(there[X] - here[X]), abs(there[Y] - here[Y])
     dx, dy = min(dx, torus.width - dx), min(dy, torus.height - dy)
-    return f32(dx * dx + dy * dy)
+    squared: float = dx * dx + dy * dy
+    return squared
 
 
 @inline_rule
@@ -41,43 +50,45 @@ def towards(torus: Torus, here: Array, there: Array) -> tuple[float, float]:
 def course(ship: Array) -> tuple[float, float, float]:
     """The speed, and the direction from which steering offsets the heading."""
     speed = length(ship[VX], ship[VY])
-    if speed < s.AT_REST:
-        return speed, ship[s.HX], ship[s.HY]
-    return speed, ship[VX] / speed, ship[VY] / speed
+    ux, uy = where(
+        speed < s.AT_REST, (ship[s.HX], ship[s.HY]), (ship[VX] / speed, ship[VY] / speed)
+    )
+    return speed, ux, uy
 
 
 @inline_rule
-def _spend_power(ship: Array, throttle: int) -> float:
-    """Returns the thrust."""
-    ship[s.POWER] = clamp(ship[s.POWER] + s.POWER_GAIN[throttle], ZERO, s.FULL)
-    return s.THRUST[throttle] if ship[s.POWER] > ZERO else ZERO
+def _spend_power(ship: Array, throttle: int) -> tuple[float, float]:
+    """The power that is left, and the thrust."""
+    power = clamp(ship[s.POWER] + s.POWER_GAIN[throttle], ZERO, s.FULL)
+    return power, where(power > ZERO, s.THRUST[throttle], ZERO)
 
 
 @inline_rule
-def _fly(ship: Array, torus: Torus, thrust: float, steer: int) -> None:
+def _fly(ship: Array, torus: Torus, thrust: float, steer: int) -> tuple[float, ...]:
+    """The ship's new fields, up to its turn rate."""
     speed, ux, uy = course(ship)
-    hx = ux * s.OFFSET_COS[steer] - uy * s.OFFSET_SIN[steer]
-    hy = ux * s.OFFSET_SIN[steer] + uy * s.OFFSET_COS[steer]
+    cosine, sine = s.OFFSET_COS[steer], s.OFFSET_SIN[steer]
+    hx, hy = ux * cosine - uy * sine, ux * sine + uy * cosine
     drag, lift = s.DRAG[steer] * speed, s.LIFT[steer] * speed
     vx = ship[VX] + (thrust * hx - drag * ship[VX] - lift * ship[VY]) * s.DT
     vy = ship[VY] + (thrust * hy - drag * ship[VY] + lift * ship[VX]) * s.DT
-    ship[X] = wrap(ship[X] + vx * s.DT, torus.width)
-    ship[Y] = wrap(ship[Y] + vy * s.DT, torus.height)
-    if vx * vx + vy * vy < s.AT_REST * s.AT_REST:
-        vx, vy = s.AT_REST * hx, s.AT_REST * hy
-    ship[VX], ship[VY], ship[s.HX], ship[s.HY] = vx, vy, hx, hy
-    ship[s.TURN_RATE] = s.OFFSET_RATE[steer]
+    x, y = wrap(ship[X] + vx * s.DT, torus.width), wrap(ship[Y] + vy * s.DT, torus.height)
+    stopped = vx * vx + vy * vy < s.AT_REST * s.AT_REST
+    vx, vy = where(stopped, (s.AT_REST * hx, s.AT_REST * hy), (vx, vy))
+    return x, y, vx, vy, hx, hy, s.OFFSET_RATE[steer]
 
 
 @inline_rule
-def _work_gun(m: int, world: World, seat: int, outcome: Outcome) -> None:
+def _work_gun(ship: Array, power: float, fire: int) -> tuple[float, float, float]:
+    """The ship's new power, whether it fired, and its reload."""
+    ready = (ship[s.RELOAD] == ZERO) & (power >= s.SHOT_COST) & (ship[s.HEALTH] > ZERO)
+    waiting = power, ZERO, max(ship[s.RELOAD] - ONE, ZERO)
+    return where(ready & (fire == 1), (power - s.SHOT_COST, ONE, s.RELOAD_TICKS), waiting)
+
+
+@inline_rule
+def _launch_bullet(m: int, world: World, seat: int, outcome: Outcome) -> None:
     ship, bullets = world.ships[m, seat], world.bullets[m]
-    ready = (ship[s.RELOAD] == ZERO) & (ship[s.POWER] >= s.SHOT_COST) & (ship[s.HEALTH] > ZERO)
-    if not ready & (world.inputs[m, seat, s.FIRE] == 1):
-        ship[s.FIRED], ship[s.RELOAD] = ZERO, max(ship[s.RELOAD] - ONE, ZERO)
-        return
-    ship[s.FIRED], ship[s.RELOAD] = ONE, s.RELOAD_TICKS
-    ship[s.POWER] -= s.SHOT_COST
     outcome.terms[m, seat, s.SHOT] += ONE
     first, free = seat * s.BULLETS_PER_SHIP, 0
     while free < s.BULLETS_PER_SHIP - 1 and bullets[first + free, s.TICKS_LEFT] != ZERO:
@@ -108,18 +119,10 @@ def _hit(m: int, world: World, owner: int, victim: int, outcome: Outcome) -> Non
 
 
 @inline_rule
-def _strip(place: float, scale: float) -> Any:
-    return _BIT << (np.uint64(int(place * scale)) & _TOP)
-
-
-@inline_rule
-def _strips_in_reach(ships: Array, axis: int, scale: float) -> Any:
-    strips = np.uint64(0)
-    for seat in range(ships.shape[0]):
-        strips |= _strip(ships[seat, axis], scale) * np.uint64(ships[seat, s.HEALTH] > ZERO)
-    for _ in range(int((s.HIT_RADIUS + ONE) * scale) + 1):
-        strips |= strips << _BIT | strips >> _TOP | strips >> _BIT | strips << _TOP
-    return strips
+def _touches(torus: Torus, bullet: Array, ship: Array) -> bool:
+    close = distance_squared(torus, bullet, ship) < s.HIT_RADIUS * s.HIT_RADIUS
+    alive: bool = ship[s.HEALTH] > ZERO
+    return close & alive
 
 
 @inline_rule
@@ -128,54 +131,56 @@ def _strike(
 ) -> bool:
     """Returns whether the bullet hit anything."""
     ships, struck = world.ships[m], False
-    for seat in range(ships.shape[0]):
-        gap = distance_squared(torus, bullet, ships[seat])
-        if gap < s.HIT_RADIUS * s.HIT_RADIUS and seat != owner and ships[seat, s.HEALTH] > ZERO:
+    for seats in groups(ships):
+        ship = take_row(ships, (seats,), s.SHIP_FIELDS)
+        for seat in among(seats, _touches(torus, bullet, ship) & (seats != owner)):
             _hit(m, world, owner, seat, outcome)
             struck = True
     return struck
 
 
 @inline_rule
-def _move_bullets(m: int, world: World, torus: Torus, outcome: Outcome) -> None:
-    across, down = STRIPS / torus.width, STRIPS / torus.height
-    columns = _strips_in_reach(world.ships[m], X, across)
-    rows = _strips_in_reach(world.ships[m], Y, down)
-    for owner in range(world.ships.shape[1]):
-        slots, world.loaded[m, owner] = world.loaded[m, owner], 0
-        for place in range(slots):
+def _move_bullets(m: int, world: World, seats: int, torus: Torus, outcome: Outcome) -> None:
+    """Those that these seats have fired."""
+    ship = take_row(world.ships[m], (seats,), s.SHIP_FIELDS)
+    # If the group holds every ship, one comparison shows that most bullets touch none.
+    more_ships = world.ships.shape[1] > group_size(seats)
+    for owner in among(seats, take(world.loaded, (m, seats)) > 0):
+        loaded = 0
+        for place in range(world.loaded[m, owner]):
             bullet = world.bullets[m, owner * s.BULLETS_PER_SHIP + place]
             x = wrap(bullet[X] + bullet[VX] * s.DT, torus.width)
             y = wrap(bullet[Y] + bullet[VY] * s.DT, torus.height)
             bullet[X], bullet[Y], bullet[s.TICKS_LEFT] = x, y, bullet[s.TICKS_LEFT] - ONE
-            close = min(columns & _strip(x, across), rows & _strip(y, down))
+            close = more_ships | anywhere(_touches(torus, (x, y), ship) & (seats != owner))
             gone = bullet[s.TICKS_LEFT] <= ZERO
             if gone or (close and _strike(m, world, bullet, owner, torus, outcome)):
                 for column in range(len(s.BULLET_FIELDS)):
                     bullet[column] = ZERO
             else:
-                world.loaded[m, owner] = place + 1
+                loaded = place + 1
+        world.loaded[m, owner] = loaded
 
 
 @inline_rule
 def _judge(m: int, world: World, outcome: Outcome) -> bool:
     """Take the damage. Returns whether the match is done."""
-    ships, first, second = world.ships[m], 0, 0
-    for seat in range(ships.shape[0]):
-        ship = ships[seat]
-        if world.damage[m, seat] > ZERO:
-            ship[s.HEALTH] = max(ship[s.HEALTH] - world.damage[m, seat], ZERO)
+    ships, first, second = world.ships[m], False, False
+    for seats in groups(ships):
+        for seat in among(seats, take(world.damage, (m, seats)) > ZERO):
+            ships[seat, s.HEALTH] = max(ships[seat, s.HEALTH] - world.damage[m, seat], ZERO)
             world.damage[m, seat] = ZERO
-            if ship[s.HEALTH] == ZERO:
+            if ships[seat, s.HEALTH] == ZERO:
                 outcome.terms[m, seat, s.DEATH] += ONE
-        first |= (ship[s.HEALTH] > ZERO) & (ship[s.TEAM] == ZERO)
-        second |= (ship[s.HEALTH] > ZERO) & (ship[s.TEAM] != ZERO)
+        alive, teams = take(ships, (seats, s.HEALTH)) > ZERO, take(ships, (seats, s.TEAM))
+        first |= anywhere(alive & (teams == ZERO))
+        second |= anywhere(alive & (teams != ZERO))
     if first != second:
         for seat in range(ships.shape[0]):
-            won = (ships[seat, s.TEAM] == ZERO) == (first == 1)
+            won = (ships[seat, s.TEAM] == ZERO) == first
             outcome.results[m, seat] = 1 if won else -1
             outcome.rewards[m, seat] += ONE if won else -ONE
-    return first + second < 2
+    return not (first and second)
 
 
 @inline_rule
@@ -190,9 +195,16 @@ def clear_score(m: int, outcome: Outcome) -> None:
 @inline_rule
 def tick(m: int, world: World, torus: Torus, outcome: Outcome) -> bool:
     """Adds to the rewards, terms and kills of `outcome`. Returns whether the match is done."""
-    for seat in range(world.ships.shape[1]):
-        ship, inputs = world.ships[m, seat], world.inputs[m, seat]
-        _fly(ship, torus, _spend_power(ship, inputs[s.THROTTLE]), inputs[s.STEER])
-        _work_gun(m, world, seat, outcome)
-    _move_bullets(m, world, torus, outcome)
+    ships = world.ships[m]
+    for seats in groups(ships):
+        ship = take_row(ships, (seats,), s.SHIP_FIELDS)
+        throttle, steer, fire = take_row(world.inputs[m], (seats,), s.HEAD_SIZES)
+        power, thrust = _spend_power(ship, throttle)
+        flown = _fly(ship, torus, thrust, steer)
+        power, fired, reload = _work_gun(ship, power, fire)
+        put_row(ships, (seats,), (*flown, ship[s.HEALTH], power, fired, reload, ship[s.TEAM]))
+        for seat in among(seats, fired != ZERO):
+            _launch_bullet(m, world, seat, outcome)
+    for seats in groups(ships):
+        _move_bullets(m, world, seats, torus, outcome)
     return _judge(m, world, outcome)

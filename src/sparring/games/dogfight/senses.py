@@ -68,7 +68,7 @@ def lead(torus: Torus, ship: Array, ux: float, uy: float, target: Array) -> Lead
     dx, dy = towards(torus, ship, target)
     vx, vy = target[VX] - ship[VX], target[VY] - ship[VY]
     turn = LIFT_PER_SLIP * target[s.TURN_RATE] * s.DT * length(target[VX], target[VY])
-    qx, qy, seconds = dx, dy, ZERO
+    qx, qy = dx, dy
     for _ in range(3):
         seconds = length(qx, qy) * (ONE / s.BULLET_SPEED)
         held = min(seconds, TURN_HELD)

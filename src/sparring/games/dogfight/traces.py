@@ -18,6 +18,7 @@ from sparring.games.dogfight.spec import SPEC
 from sparring.games.dogfight.state import World
 from sparring.games.interface import Outcome, Replay
 from sparring.games.open_world import MAX_SIDE, MIN_SIDE
+from sparring.kernels.lanes import groups, put_row
 from sparring.kernels.launch import Backend, Kernel
 from sparring.kernels.rule import Array, inline_rule
 
@@ -63,8 +64,8 @@ class _Tick(NamedTuple):
 @inline_rule
 def replay_tick(m: int, world: World, outcome: Outcome, more: _Tick) -> None:
     torus = Torus(more.size[0], more.size[1])
-    for seat in range(world.ships.shape[1]):
-        expert_choice(world.ships[m], torus, seat, more.expert[m, seat])
+    for seats in groups(world.ships[m]):
+        put_row(more.expert, (m, seats), expert_choice(world.ships[m], torus, seats))
     clear_score(m, outcome)
     more.done[m] = tick(m, world, torus, outcome)
 
