@@ -1,5 +1,6 @@
 """Spares a new process two costs that it would pay before its first step."""
 
+import functools
 import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -26,7 +27,12 @@ def load_kernels_without_compiler() -> None:
     from numba.core.caching import Cache
     from numba.core.runtime import rtsys
 
+    original = getattr(Cache.load_overload, "__wrapped__", Cache.load_overload)
+
+    @functools.wraps(original)
     def load_overload(cache: Any, signature: Any, context: Any) -> Any:
+        if not cache._py_func.__module__.startswith("sparring."):  # another's may need more
+            return original(cache, signature, context)
         rtsys.initialize(context)
         with cache._guard_against_spurious_io_errors():
             return cache._load_overload(signature, context)
