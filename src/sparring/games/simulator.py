@@ -30,7 +30,7 @@ class KernelSimulator(Simulator):
     """A game's subclass sets `drivers` and `skills`, and ends its `__init__` with `start`."""
 
     aim_head: int | None = None
-    usual_seats: int | None = None  # matches of this size get a faster kernel of their own
+    usual_seats: int | None = None  # matches of this size get a faster CPU kernel of their own
 
     def __init__(self, spec: GameSpec, snapshot: Snapshot, batch: Batch, decisions: int) -> None:
         backend, (matches, seats, _) = batch.backend, snapshot.players.shape
@@ -45,7 +45,7 @@ class KernelSimulator(Simulator):
 
     def start(self, kernel: Kernel, table: Any, *constants: Any) -> None:
         """`table` holds all that the kernel writes. Its first launch only starts the matches."""
-        if self.snapshot.players.shape[1] == self.usual_seats:
+        if self.snapshot.players.shape[1] == self.usual_seats and not self._batch.backend.cuda:
             kernel = kernel.fitted_to(table)
         self.table, self.arguments, self._kernel = table, (table, *constants), kernel
         self._launch = kernel.bind(self._batch.backend, self._batch.matches, *self.arguments)

@@ -44,7 +44,8 @@ class _KernelLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]
         for function in self._final_module.functions:
             if function.linkage == llvm.Linkage.linkonce_odr:
                 function.linkage = llvm.Linkage.internal
-        passes, builder = self.codegen._module_pass_manager(slp_vectorize=True)
+        # Rules' loops are short and their values mixed, so LLVM's own vectors only slow them.
+        passes, builder = self.codegen._module_pass_manager(loop_vectorize=False)
         passes.run(self._final_module, builder)
 
 

@@ -1,3 +1,4 @@
+import hashlib
 from dataclasses import replace
 
 import pytest
@@ -112,3 +113,21 @@ def test_chosen_matches_restart_while_the_others_play_on(game, environment, maps
     assert torch.equal(played(cut, 20).outcome.ended != 0, ~chosen)
     assert same(*([t[~chosen] for t in each.snapshot] for each in (cut, played(plain, 20))))
     assert torch.equal(played(cut, 30).outcome.ended != 0, chosen)
+
+
+@pytest.mark.parametrize(("seats", "digest"), [(2, "85878a84e5375dd2"), (16, "2d460d0d34182e75")])
+def test_matches_and_observations_keep_the_bits_that_bots_were_trained_on(game, seats, digest):
+    """The digests come from rules that took no shortcuts. Only a new rules version changes them."""
+    usual = game.default_environment()
+    environment = replace(usual, max_ships=seats, match_seconds=12, generated_maps=4)
+    simulator = game.simulator(
+        environment, game.maps(environment, 0, False), Batch(256 // seats, 0)
+    )
+    simulator.drivers.copy_(torch.arange(256).view(-1, seats) // 3 % 8 - 2)
+    simulator.skills.fill_(0.5)
+    seen = hashlib.sha256()
+    for _ in range(200):
+        simulator.step()
+        for part in (*simulator.snapshot, *simulator.observation, *simulator.outcome):
+            seen.update(part.numpy())
+    assert seen.hexdigest()[:16] == digest

@@ -20,19 +20,24 @@ from sparring.games.towerfall.controller import (
     Wish,
 )
 from sparring.games.towerfall.geometry import Terrain, across, advance, shaft_of, solid_at
+from sparring.games.towerfall.marks import marked_from
 from sparring.games.towerfall.senses import (
     FORECAST_STEP,
     NOBODY,
+    SHOT_STEPS,
     Route,
     Shot,
     distance_between,
     enemy_by_rank,
+    fetch_routes,
     glide,
     is_threat,
     nearest_pickup,
+    pickups_among,
     route_to,
     solve_shot,
     standing,
+    threats_among,
 )
 from sparring.games.towerfall.state import VX, VY, X, Y
 from sparring.kernels.chance import Key, uniform
@@ -64,14 +69,14 @@ SAFE_GAP = f32(34)  # from a player's centre to a shaft: its radius, and room fo
 
 
 @inline_rule
-def _best_shot(terrain: Terrain, players: Array, seat: int) -> tuple[int, int, Shot]:
+def _best_shot(terrain: Terrain, players: Array, seat: int, steps: int) -> tuple[int, int, Shot]:
     """The rank and seat of the enemy that a clear shot reaches soonest, or else of the nearest."""
     best_rank, best_enemy, best, last = 0, NOBODY, Shot(False, False, ZERO, HUGE), NOBODY
     for rank in range(min(TARGETS, players.shape[0] - 1)):
         enemy = enemy_by_rank(players, seat, rank)
         if enemy == last:
             break
-        shot, last = solve_shot(terrain, players[seat], players[enemy]), enemy
+        shot, last = solve_shot(terrain, players[seat], players[enemy], steps), enemy
         if rank == 0 or (shot.clear and (shot.seconds < best.seconds or not best.clear)):
             best_rank, best_enemy, best = rank, enemy, shot
     return best_rank, best_enemy, best
@@ -114,11 +119,19 @@ def _is_stuck(private: Array, route: Route, key: Key) -> bool:
 
 
 @rule
-def _gap(terrain: Terrain, me: Array, arrows: Array, seat: int, move: int, vertical: int) -> float:
-    """How close any arrow would come with these keys, up to SAFE_GAP."""
-    least = SAFE_GAP
-    for slot in range(arrows.shape[0]):
-        arrow = arrows[slot]
+def _gap(
+    terrain: Terrain,
+    me: Array,
+    arrows: Array,
+    seat: int,
+    threats: int,
+    keys: tuple[int, int],
+    to_beat: float,
+) -> float:
+    """How close any arrow would come with these keys, up to SAFE_GAP. It gives up at `to_beat`."""
+    (move, vertical), least, slot = keys, SAFE_GAP, marked_from(threats, 0)
+    while slot < arrows.shape[0]:
+        arrow, slot = arrows[slot], marked_from(threats, slot + 1)
         if not is_threat(arrow, seat):
             continue
         x, y, vx, vy = me[X], me[Y], me[VX], me[VY]
@@ -141,6 +154,8 @@ def _gap(terrain: Terrain, me: Array, arrows: Array, seat: int, move: int, verti
             share = clamp(-(from_x * sweep_x + from_y * sweep_y) / sweep, ZERO, ONE)
             if sweep < f32(200 * 200):  # or else it passed the far side of the wrap
                 least = min(least, length(from_x + share * sweep_x, from_y + share * sweep_y))
+            if least <= to_beat:
+                return least
             if solid_at(terrain, ax + tip_x, ay + tip_y):
                 break
     return least
@@ -152,10 +167,11 @@ def _dodge(
 ) -> tuple[int, int]:
     """The smallest change of keys that is safe, or else the keys that come closest to it."""
     best_move, best_vertical, widest = move, vertical, -ONE
+    threats = threats_among(arrows, seat)
     for other_vertical in range(3 if me[s.JUMPS] < s.MAX_JUMPS else 1):
         for other_move in range(3):
             keys = (move + other_move) % 3, (vertical + other_vertical) % 3
-            gap = _gap(terrain, me, arrows, seat, keys[0], keys[1])
+            gap = _gap(terrain, me, arrows, seat, threats, keys, widest)
             if gap >= SAFE_GAP:
                 return keys
             if gap > widest:
@@ -178,7 +194,7 @@ def _choose_route(
     missing = s.QUIVER - me[s.ARROWS]
     slot, pickup = NOBODY, Route(ZERO, ZERO, HUGE)
     if missing > ZERO:
-        slot, pickup = nearest_pickup(tables, index, terrain, me, arrows)
+        slot, pickup = nearest_pickup(tables, index, terrain, me, arrows, pickups_among(arrows))
     if nearest == NOBODY:
         return pickup
     enemy = players[nearest]
@@ -203,19 +219,23 @@ def archer_wish(
     seat: int,
     private: Array,
     level: Array,
+    aims_always: bool,
     key: Key,
 ) -> Wish:
+    """Without `aims_always`, the target and the angle mean something only if it shoots."""
     me = players[seat]
     if me[s.DEAD] != ZERO:
         return Wish(STAY, LEVEL, HOLD, 0, ZERO)
+    fetch_routes(tables, index, me)
 
     # A drawn bow costs nothing, so it is always drawn, and loosed only for a shot that is quick.
     bow, rank, angle = HOLD, 0, ZERO
     if me[s.DRAWING] != ZERO:
-        rank, enemy, shot = _best_shot(terrain, players, seat)
+        longest = level[LONGEST_SHOT] + (me[s.ARROWS] - ONE) * level[PER_SPARE_ARROW]
+        steps = min(int(max(longest, level[SURE_SHOT]) / FORECAST_STEP) + 2, SHOT_STEPS)
+        rank, enemy, shot = _best_shot(terrain, players, seat, SHOT_STEPS if aims_always else steps)
         angle = shot.angle + level[AIM_ERROR] * (uniform(key, 0) - uniform(key, 1))
         if shot.clear:
-            longest = level[LONGEST_SHOT] + (me[s.ARROWS] - ONE) * level[PER_SPARE_ARROW]
             if players[enemy, s.DRAWING] == ZERO:
                 longest = level[SURE_SHOT]
             if shot.seconds <= longest and uniform(key, 2) < level[TRIGGER]:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from sparring.errors import SparringError
 from sparring.games.interface import Maps, Scenery
@@ -16,7 +17,7 @@ from sparring.games.towerfall.state import CELL, WRAP_MARGIN
 from sparring.kernels.launch import CPU, Kernel, map_tensors
 from sparring.kernels.rule import Array, inline_rule
 
-MAX_ATLAS_CELLS = 4_000_000  # about 180 bytes each
+MAX_ATLAS_CELLS = 4_000_000  # about 200 bytes each
 SURVEY = Kernel(survey.survey_map)
 
 
@@ -26,6 +27,7 @@ class Tables(NamedTuple):
     sizes: Array  # (maps, 2)
     spawns: Array  # (maps, MAX_SPAWNS, 2)
     spawn_counts: Array  # (maps,) int32
+    windows: Array  # (maps, rows / 4, columns / 4) int64, as in `Terrain`
     near: Array
     periods: Array
     sight: Array
@@ -35,7 +37,7 @@ class Tables(NamedTuple):
 
 @inline_rule
 def terrain_of(tables: Tables, index: int) -> Terrain:
-    return Terrain(tables.near[index], tables.sizes[index, 0], tables.sizes[index, 1])
+    return Terrain(tables.windows[index], tables.sizes[index, 0], tables.sizes[index, 1])
 
 
 class Atlas(Maps):
@@ -51,21 +53,26 @@ class Atlas(Maps):
             )
         count, grid = len(maps), (rows, columns)
         sizes = torch.tensor([each.size for each in maps], dtype=torch.int32)
+        near = _near_masks(maps, rows // 4 * 4 + 5, columns // 4 * 4 + 5)
+        # numpy asks for huge pages, which make reads from all over so large a table quicker.
+        ways = np.zeros((count, *grid, survey.LANDMARKS if routes else 0, 3), np.int8)
         tables = Tables(
             sizes.float(),
             torch.zeros(count, MAX_SPAWNS, 2),
             torch.tensor([len(each.spawns) for each in maps], dtype=torch.int32),
-            torch.stack([_near_masks(each, rows, columns) for each in maps]),
+            torch.from_numpy(_windows(near)),
+            torch.from_numpy(near[:, :rows, :columns].copy()),
             (sizes + 19) // 20 + 2 * PAD,
             torch.zeros(count, *grid, len(survey.DIRECTIONS), dtype=torch.int8),
             torch.zeros(count, *grid, dtype=torch.int8),
-            torch.zeros(count, survey.LANDMARKS if routes else 0, *grid, 3, dtype=torch.int8),
+            torch.from_numpy(ways),
         )
         for index, each in enumerate(maps):
             tables.spawns[index, : len(each.spawns)] = torch.tensor(each.spawns)
         if routes:
             scratch = torch.zeros(count, survey.BEST + 1, rows * columns, dtype=torch.int32)
-            SURVEY.bind(CPU, count, survey.Survey._make((*tables[3:], scratch)))()
+            neighbours = torch.zeros(count, rows * columns, 8, dtype=torch.uint16)
+            SURVEY.bind(CPU, count, survey.Survey._make((*tables[4:], scratch, neighbours)))()
         self._tables = {torch.device("cpu"): tables}
 
     def documents(self) -> list[str]:
@@ -87,11 +94,18 @@ class Atlas(Maps):
         return self._tables[device]
 
 
-def _near_masks(source: Map, rows: int, columns: int) -> torch.Tensor:
-    solid = source.solid()
-    padded = np.zeros((rows + 3, columns + 3), np.int32)
-    padded[PAD + 2 : PAD + 2 + solid.shape[0], PAD + 2 : PAD + 2 + solid.shape[1]] = solid
-    masks = np.zeros((rows, columns), np.int32)
-    for bit in range(16):
-        masks |= padded[bit // 4 : bit // 4 + rows, bit % 4 : bit % 4 + columns] << bit
-    return torch.from_numpy(masks)
+def _near_masks(maps: Sequence[Map], rows: int, columns: int) -> NDArray[np.int32]:
+    padded = np.zeros((len(maps), rows + 3, columns + 3), np.int32)
+    for cells, each in zip(padded[:, PAD + 2 :, PAD + 2 :], maps, strict=True):
+        cells[: len(each.rows), : len(each.rows[0])] = each.solid()
+    fours = np.bitwise_or.reduce([padded[..., j : j + columns] << j for j in range(4)])
+    masks: NDArray[np.int32] = np.bitwise_or.reduce(
+        [fours[:, i : i + rows] << 8 * i for i in range(4)]
+    )
+    return masks
+
+
+def _windows(near: NDArray[np.int32]) -> NDArray[np.int64]:
+    quarters = near[:, ::4, ::4].astype(np.int64)
+    halves = quarters[..., :-1] | quarters[..., 1:] << 4
+    return halves[:, :-1] | halves[:, 1:] << 32

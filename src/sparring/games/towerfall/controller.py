@@ -8,6 +8,7 @@ from sparring.games.simulator import AIM_STEPS
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.senses import NOBODY, enemy_by_rank
 from sparring.games.towerfall.state import X, Y
+from sparring.kernels.lanes import where
 from sparring.kernels.rule import Array, f32, i64, inline_rule, rule
 from sparring.kernels.scalar import HUGE, ONE, TAU, ZERO, atan2, cos, nearest_image, sin
 
@@ -61,12 +62,14 @@ def lift_index(players: Array, seat: int, rank: int, angle: float) -> float:
     """Where an absolute angle lies among LIFTS, as a fractional index."""
     bearing, up = bearing_to(players, seat, rank)
     lift = nearest_image(up * (angle - bearing), TAU)
+    lower = 0
+    for each in LIFTS:
+        lower += i64(each < lift)
     best, least = 0, HUGE
-    for index in range(len(LIFTS)):
+    for index in (lower - 1, lower) if 0 < lower < len(LIFTS) else (0, len(LIFTS) - 1):
         error = abs(nearest_image(lift - LIFTS[index], TAU))
-        if error < least:
-            best, least = index, error
-    other = best + 1 if lift > LIFTS[best] else best - 1
+        best, least = where(error < least, index, best), min(least, error)
+    other = best + where(lift > LIFTS[best], 1, -1)
     if abs(lift - LIFTS[best]) > ONE or not 0 <= other < len(LIFTS):
         return f32(best)
     return f32(best) + f32(0.999) * (lift - LIFTS[best]) / abs(LIFTS[other] - LIFTS[best])
@@ -74,10 +77,13 @@ def lift_index(players: Array, seat: int, rank: int, angle: float) -> float:
 
 @inline_rule
 def _lifted_wish(players: Array, seat: int, action: Array, lift: float) -> Wish:
-    rank = min(max(int(action[TARGET_HEAD]), 0), TARGETS - 1)
-    bearing, up = bearing_to(players, seat, rank)
+    """The angle is left at 0 unless an arrow is about to leave."""
+    rank, angle = min(max(int(action[TARGET_HEAD]), 0), TARGETS - 1), ZERO
     move, vertical, bow = action[MOVE_HEAD], action[VERTICAL_HEAD], action[BOW_HEAD]
-    return Wish(i64(move), i64(vertical), i64(bow), rank, bearing + up * lift)
+    if players[seat, s.DRAWING] != ZERO and bow == LET_GO:
+        bearing, up = bearing_to(players, seat, rank)
+        angle = bearing + up * lift
+    return Wish(i64(move), i64(vertical), i64(bow), rank, angle)
 
 
 @inline_rule
@@ -110,25 +116,21 @@ def write_events(player: Array, private: Array, wish: Wish, insist: bool, events
     """
     move = vertical = bow = s.NO_EVENT
     alive = player[s.DEAD] == ZERO
-    going = int(private[s.MOVE])
-    if insist:
-        going = LEFT if player[s.VX] < ZERO else RIGHT if player[s.VX] > ZERO else STAY
-    if alive and wish.move != going:
-        if wish.move in (LEFT, RIGHT):
-            move = s.PRESS_A if wish.move == LEFT else s.PRESS_D
-        elif going != STAY:
-            move = s.RELEASE_A if going == LEFT else s.RELEASE_D
-    changed = f32(wish.vertical) != private[s.VERTICAL]
-    if alive and wish.vertical in (JUMP, DIVE) and (insist or changed):
-        vertical = s.PRESS_W if wish.vertical == JUMP else s.PRESS_S
-    elif alive and changed and not insist:
-        vertical = s.RELEASE_W
+    if alive:
+        going = where(player[s.VX] < ZERO, LEFT, where(player[s.VX] > ZERO, RIGHT, STAY))
+        going = where(insist, going, int(private[s.MOVE]))
+        move = where(going == STAY, move, where(going == LEFT, s.RELEASE_A, s.RELEASE_D))
+        move = where(wish.move == LEFT, s.PRESS_A, where(wish.move == RIGHT, s.PRESS_D, move))
+        move = where(wish.move == going, s.NO_EVENT, move)
+        vertical = where(insist, s.NO_EVENT, s.RELEASE_W)
+        vertical = where(wish.vertical == JUMP, s.PRESS_W, vertical)
+        vertical = where(wish.vertical == DIVE, s.PRESS_S, vertical)
+        vertical = where(insist | (f32(wish.vertical) != private[s.VERTICAL]), vertical, s.NO_EVENT)
 
     events[s.TARGET_X] = events[s.TARGET_Y] = ZERO
     private[s.SINCE_SHOT] += f32(s.DECISION_SECONDS)
     if alive and player[s.DRAWING] == ZERO:
-        if wish.bow == HOLD and player[s.ARROWS] > ZERO:
-            bow = s.DRAW
+        bow = where((wish.bow == HOLD) & (player[s.ARROWS] > ZERO), s.DRAW, bow)
     elif alive and wish.bow == LET_GO:
         bow, private[s.SINCE_SHOT] = s.RELEASE, ZERO
         events[s.TARGET_X] = player[X] + CLICK_DISTANCE * cos(wish.angle)

@@ -4,7 +4,6 @@ import hashlib
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from sparring.games.towerfall.maps import Map, rows_of
@@ -109,23 +108,27 @@ def _safe_points(solid: Grid) -> NDArray[np.int64]:
 
 
 def _clear_around(solid: Grid, side: int) -> Grid:
-    windows = sliding_window_view(np.pad(solid, side // 2), (side, side))
-    return ~np.asarray(windows.any(axis=(2, 3)))
+    (rows, columns), edge = solid.shape, side // 2
+    padded = np.zeros((rows + 2 * edge, columns + 2 * edge), bool)
+    padded[edge:-edge, edge:-edge] = solid
+    for _ in range(side - 1):
+        padded = padded[1:] | padded[:-1]
+        padded = padded[:, 1:] | padded[:, :-1]
+    return ~padded
 
 
 def _flood(passable: Grid, start: tuple[np.intp, ...]) -> Grid:
-    reached = np.zeros_like(passable)
-    reached[start] = True
-    while True:
-        grown = reached.copy()
-        grown[1:] |= reached[:-1]
-        grown[:-1] |= reached[1:]
-        grown[:, 1:] |= reached[:, :-1]
-        grown[:, :-1] |= reached[:, 1:]
-        grown &= passable
-        if np.array_equal(grown, reached):
-            return reached
+    """Cells are the bits of one whole number, and each row ends in one that is shut."""
+    rows, width = len(passable), passable.shape[1] + 1
+    cells = np.hstack((passable, np.zeros((rows, 1), bool)))
+    allowed = int.from_bytes(np.packbits(cells, bitorder="little").tobytes(), "little")
+    reached, grown = 0, 1 << int(start[0] * width + start[1])
+    while grown != reached:
         reached = grown
+        grown = (grown | grown << 1 | grown >> 1 | grown << width | grown >> width) & allowed
+    packed = np.frombuffer(reached.to_bytes(-(-cells.size // 8), "little"), np.uint8)
+    bits = np.unpackbits(packed, count=cells.size, bitorder="little")
+    return bits.reshape(rows, width)[:, :-1].astype(bool)
 
 
 def _spread(

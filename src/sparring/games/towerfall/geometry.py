@@ -3,18 +3,27 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from sparring.games.towerfall.state import CELL, GRAVITY, MAX_SPEED, RADIUS, SHAFT, WRAP_MARGIN
-from sparring.kernels.rule import Array, f32, inline_rule
+from sparring.kernels.instructions import lowest_bit
+from sparring.kernels.rule import Array, f32, i64, inline_rule
 from sparring.kernels.scalar import ONE, TINY, TWO, ZERO, atan2, clamp, floor, length, nearest_image
 
 PAD = 2  # tables indexed by cell begin this many cells outside the grid
-OWN_CELL = 1 << 10  # in a mask of near cells
+
+# In a mask of near cells, bit 8i + j stands for the cell i - 2 rows and j - 2 columns on.
+OWN_CELL, NEAR_CELLS, FIRST_ROW, FIRST_COLUMN = 1 << 18, 0x0F0F0F0F, 0x0F, 0x01010101
+_OWN_AND_BESIDE = 0x040E0400
+SLACK = f32(0.01)  # pixels, far over any rounding: a quick test errs by this much to be safe
 
 
 class Terrain(NamedTuple):
-    """One map."""
+    """One map. It is small enough to stay in a processor's cache."""
 
-    near: Array  # by cell: bit 4i + j is set if the cell i - 2 rows and j - 2 columns on is solid
+    # For each four by four cells, a mask of the solid ones among the eight by eight around them.
+    # No solid cell is near the last row of cells, or the last column.
+    windows: Array
     width: float
     height: float
 
@@ -51,11 +60,37 @@ def cell_of(value: float) -> int:
 
 
 @inline_rule
+def _within(index: int, count: int) -> int:
+    """Any index that is outside, on either side, becomes the last."""
+    return i64(min(np.uint64(index), np.uint64(count - 1)))
+
+
+@inline_rule
 def near_cells(terrain: Terrain, row: int, column: int) -> int:
-    rows, columns = terrain.near.shape
-    if 0 <= row + PAD < rows and 0 <= column + PAD < columns:
-        return int(terrain.near[row + PAD, column + PAD])
-    return 0
+    """The solid ones."""
+    rows, columns = terrain.windows.shape
+    row, column = _within(row + PAD, 4 * rows), _within(column + PAD, 4 * columns)
+    window: int = terrain.windows[row >> 2, column >> 2]
+    return window >> 8 * (row & 3) + (column & 3) & NEAR_CELLS
+
+
+@inline_rule
+def first_corner(cells: int, row: int, column: int) -> tuple[float, float]:
+    """The left and top of the first of these near cells, which go row by row."""
+    bit = lowest_bit(cells)
+    return f32(column - 2 + (bit & 7)) * CELL, f32(row - 2 + (bit >> 3)) * CELL
+
+
+@inline_rule
+def cells_in_reach(x: float, y: float) -> int:
+    """The near cells that a player may touch, from this offset within its own."""
+    cells = _OWN_AND_BESIDE
+    for down in range(2):
+        for right in range(2):
+            dx, dy = f32(right) * CELL - x, f32(down) * CELL - y
+            reached = dx * dx + dy * dy < (RADIUS + SLACK) * (RADIUS + SLACK)
+            cells |= i64(reached) << 9 + 16 * down + 2 * right
+    return NEAR_CELLS if min(x, y) < SLACK else cells
 
 
 @inline_rule
@@ -72,10 +107,9 @@ def shaft_of(vx: float, vy: float) -> tuple[float, float]:
 @inline_rule
 def _crosses_line(line: float, low: float, along: float, sideways: float) -> bool:
     """Whether a shaft from the origin crosses the cell edge `line` away, which starts at `low`."""
-    if along == ZERO:
-        return False
-    share = line / along
-    return ZERO <= share <= ONE and low <= share * sideways <= low + CELL
+    share = line / along  # of no length, it is infinite or not a number, and fails the test
+    reached = share * sideways
+    return (share >= ZERO) & (share <= ONE) & (low <= reached) & (reached <= low + CELL)
 
 
 @inline_rule
@@ -85,18 +119,21 @@ def shaft_meets_wall(terrain: Terrain, x: float, y: float, vx: float, vy: float)
     if cells == 0:
         return False
     dx, dy = shaft_of(vx, vy)
-    for down in range(4):
-        top = f32(row - 2 + down) * CELL - y
-        if cells >> 4 * down & 15 == 0 or top > max(dy, ZERO) or top + CELL < min(dy, ZERO):
-            continue
-        for right in range(4):
-            left = f32(column - 2 + right) * CELL - x
-            if not cells >> 4 * down + right & 1:
-                continue
-            if _crosses_line(left, top, dx, dy) or _crosses_line(left + CELL, top, dx, dy):
-                return True
-            if _crosses_line(top, left, dy, dx) or _crosses_line(top + CELL, left, dy, dx):
-                return True
+    rows = columns = 0
+    for step in range(4):
+        left, top = f32(column - 2 + step) * CELL - x, f32(row - 2 + step) * CELL - y
+        level = (top <= max(dy, ZERO)) & (top + CELL >= min(dy, ZERO))
+        abreast = (left <= max(dx, ZERO) + SLACK) & (left + CELL >= min(dx, ZERO) - SLACK)
+        rows |= i64(level) * FIRST_ROW << 8 * step
+        columns |= i64(abreast) * FIRST_COLUMN << step
+    cells &= rows & columns
+    while cells:
+        left, top = first_corner(cells, row, column)
+        left, top, cells = left - x, top - y, cells & cells - 1
+        if _crosses_line(left, top, dx, dy) or _crosses_line(left + CELL, top, dx, dy):
+            return True
+        if _crosses_line(top, left, dy, dx) or _crosses_line(top + CELL, left, dy, dx):
+            return True
     return False
 
 
@@ -110,6 +147,14 @@ def shaft_meets_player(x: float, y: float, vx: float, vy: float) -> bool:
         return False
     chord = math.sqrt(RADIUS * RADIUS - miss * miss)
     return ZERO <= closest - chord <= SHAFT or ZERO <= closest + chord <= SHAFT
+
+
+@inline_rule
+def plainly_below(top: float, x: float, y: float) -> bool:
+    """Whether all of a player at the origin that is under `top` is within 35.8 degrees of straight
+    down, seen from (x, y). If so, so is the mean of any contacts with a cell that begins there."""
+    half_width = f32(0.72) * (top - y) - abs(x)
+    return min(top, half_width) > ZERO and top * top + half_width * half_width > RADIUS * RADIUS
 
 
 @inline_rule

@@ -35,7 +35,7 @@ class Map:
 
 
 def rows_of(solid: NDArray[np.bool_]) -> tuple[str, ...]:
-    return tuple("".join(row) for row in np.where(solid, "B", "."))
+    return tuple(row.tobytes().decode() for row in np.where(solid, b"B", b"."))
 
 
 def parse_map(value: Any, source: str) -> Map:

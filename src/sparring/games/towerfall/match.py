@@ -6,12 +6,13 @@ from sparring.games.interface import RUNNING, TIME_LIMIT, Observation, Outcome, 
 from sparring.games.simulator import Setup
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Tables
-from sparring.games.towerfall.observation import observe_match
-from sparring.games.towerfall.rules import respawn, tick
+from sparring.games.towerfall.observation import observe
+from sparring.games.towerfall.rules import awake_arrows, respawn, tick
 from sparring.games.towerfall.score import close_score, open_score
 from sparring.games.towerfall.seats import Seats, decide
 from sparring.games.towerfall.state import World
 from sparring.kernels.chance import Key, below, decision_key, fork, uniform
+from sparring.kernels.instructions import prefetch
 from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import Array, f32, inline_rule
 from sparring.kernels.scalar import ZERO
@@ -19,6 +20,8 @@ from sparring.kernels.scalar import ZERO
 # The server's ticks, as measured: 5th to 95th percentile 18.4 to 21.0 ms, and a random order.
 SHORTEST_TICK, TICK_SPREAD = f32(0.0179), f32(0.0019)
 ARROWS_FIRST_CHANCE = f32(0.25)
+LONGEST_DECISION = f32(s.TICKS_PER_DECISION * (SHORTEST_TICK + 2 * TICK_SPREAD))
+USUAL_ARROWS = 12  # slots that are worth fetching ahead
 
 DECIDE, START, FIRST_TICK = range(3)  # the streams of one decision
 
@@ -65,7 +68,7 @@ def _start(m: int, table: Table, tables: Tables, setup: Setup, max_delay: int, k
 
 
 @inline_rule
-def _play_tick(m: int, table: Table, tables: Tables, number: int, key: Key) -> None:
+def _play_tick(m: int, table: Table, tables: Tables, number: int, key: Key, awake: int) -> int:
     world = table.world
     dt = SHORTEST_TICK + TICK_SPREAD * (uniform(key, 0) + uniform(key, 1))
     for seat in range(world.players.shape[1]):
@@ -78,7 +81,24 @@ def _play_tick(m: int, table: Table, tables: Tables, number: int, key: Key) -> N
             event[s.MOVE] = event[s.VERTICAL] = event[s.BOW] = s.NO_EVENT
         if world.players[m, seat, s.DEAD] != ZERO:
             event[s.SPAWN] = f32(below(key, 4 + 2 * seat, tables.spawn_counts[world.map_ids[m]]))
-    tick(m, world, tables, dt, uniform(key, 2) < ARROWS_FIRST_CHANCE, False)
+    return tick(m, world, tables, dt, uniform(key, 2) < ARROWS_FIRST_CHANCE, False, awake)
+
+
+@inline_rule
+def _slots_in_use(m: int, world: World) -> int:
+    """One more than the last slot that holds an arrow."""
+    end = 0
+    for age in range(world.counters[m, s.ARROW_COUNT]):
+        end = max(end, world.order[m, age] + 1)
+    return end
+
+
+@inline_rule
+def _fetch_next_match(m: int, world: World, tables: Tables) -> None:
+    """What a processor would not guess that it is about to need."""
+    following = min(m + 1, world.map_ids.shape[0] - 1)
+    prefetch(tables.windows[world.map_ids[following]])
+    prefetch(world.arrows[following, :USUAL_ARROWS])
 
 
 @inline_rule
@@ -87,22 +107,25 @@ def step_match(m: int, table: Table, tables: Tables, setup: Setup, max_delay: in
     world, outcome, counters = table.world, table.outcome, table.world.counters[m]
     key = decision_key(setup.seed, setup.first_match + m, counters[s.CLOCK])
     ended = False
+    _fetch_next_match(m, world, tables)
     if counters[s.CLOCK] > 0:
-        decide(m, table.snapshot, tables, table.seats, outcome, fork(key, DECIDE))
+        slots = _slots_in_use(m, world)
+        decide(m, table.snapshot, slots, tables, table.seats, outcome, fork(key, DECIDE))
         open_score(m, world, outcome)
+        awake = awake_arrows(m, world, LONGEST_DECISION)
         for number in range(s.TICKS_PER_DECISION):
-            _play_tick(m, table, tables, number, fork(key, FIRST_TICK + number))
+            awake = _play_tick(m, table, tables, number, fork(key, FIRST_TICK + number), awake)
         close_score(m, world, outcome)
         counters[s.DECISION] += 1
         ended = counters[s.DECISION] >= setup.decisions
         outcome.ended[m] = TIME_LIMIT if ended else RUNNING
     if ended and setup.observe:
-        observe_match(m, table.snapshot, tables, table.last_observation)
+        observe(m, table.snapshot, _slots_in_use(m, world), tables, table.last_observation)
     if ended or counters[s.CLOCK] == 0:
         _start(m, table, tables, setup, max_delay, fork(key, START))
     counters[s.CLOCK] += 1
     if setup.observe:
-        observe_match(m, table.snapshot, tables, table.observation)
+        observe(m, table.snapshot, _slots_in_use(m, world), tables, table.observation)
 
 
 STEP = Kernel(step_match)

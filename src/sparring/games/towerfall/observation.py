@@ -6,20 +6,27 @@ from sparring.games.towerfall import state as s
 from sparring.games.towerfall import survey
 from sparring.games.towerfall.atlas import Tables, terrain_of
 from sparring.games.towerfall.geometry import PAD, Terrain, across
+from sparring.games.towerfall.marks import marked_from
 from sparring.games.towerfall.rules import launch_speed
 from sparring.games.towerfall.senses import (
     NOBODY,
+    SHOT_STEPS,
     Route,
     closest_approach,
     enemy_by_rank,
+    fetch_routes,
     is_threat,
     nearest_pickup,
+    pickups_among,
     route_to,
     solve_shot,
     standing,
     table_cell,
+    threats_among,
 )
 from sparring.games.towerfall.state import VX, VY, X, Y
+from sparring.kernels.instructions import prefetch
+from sparring.kernels.lanes import where
 from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import Array, f32, inline_rule, rule
 from sparring.kernels.scalar import HALF, HUGE, ONE, TAU, TWO, ZERO, cos, flag, length, sin, squash
@@ -92,8 +99,8 @@ def _write_walls(token: Array, tables: Tables, index: int, player: Array) -> Non
     row2, column2 = table_cell(
         tables,
         index,
-        player[X] + (s.CELL if inside_x > HALF * s.CELL else -s.CELL),
-        player[Y] + (s.CELL if inside_y > HALF * s.CELL else -s.CELL),
+        player[X] + where(inside_x > HALF * s.CELL, s.CELL, -s.CELL),
+        player[Y] + where(inside_y > HALF * s.CELL, s.CELL, -s.CELL),
     )
     for direction in range(4):
         sideways = direction < survey.DOWN
@@ -106,7 +113,7 @@ def _write_walls(token: Array, tables: Tables, index: int, player: Array) -> Non
 
 @inline_rule
 def _write_goal(token: Array, at: int, dx: float, dy: float, route: Route) -> None:
-    token[at], token[at + 1] = ONE, ONE if dx >= ZERO else -ONE
+    token[at], token[at + 1] = ONE, where(dx >= ZERO, ONE, -ONE)
     token[at + 2], token[at + 3], token[at + 4] = dx / FAR, dy / FAR, length(dx, dy) / FAR
     token[at + 5], token[at + 6] = TWO * squash(route.dx, NEAR), TWO * squash(route.dy, NEAR)
     token[at + 7] = TWO * squash(route.distance, FAR)
@@ -114,7 +121,7 @@ def _write_goal(token: Array, at: int, dx: float, dy: float, route: Route) -> No
 
 @inline_rule
 def _write_shot(token: Array, terrain: Terrain, players: Array, seat: int, enemy: int) -> None:
-    shot = solve_shot(terrain, players[seat], players[enemy])
+    shot = solve_shot(terrain, players[seat], players[enemy], SHOT_STEPS)
     token[SHOT_AT], token[SHOT_AT + 1] = flag(shot.possible), flag(shot.clear)
     token[SHOT_AT + 2] = TWO * shot.seconds
     token[SHOT_AT + 3] = max(TWO - f32(4) * shot.seconds, ZERO) if shot.clear else ZERO
@@ -155,19 +162,20 @@ def _write_edges(
         else:
             _write_edge(edges[other], terrain, player, players[other], ZERO)
             edges[other, ENEMY], edges[other, NEAREST_ENEMY] = ONE, flag(other == nearest)
-    fall = s.GRAVITY if standing(terrain, player) else ZERO
-    passed = -ONE
+    passed, threats = -ONE, threats_among(arrows, seat)
     for place in range(seats, seats + SEEN_ARROWS):
-        best, least = NOBODY, HUGE
-        for slot in range(arrows.shape[0] if passed < HUGE else 0):
+        best, least, slot = NOBODY, HUGE, marked_from(threats, 0)
+        while passed < HUGE and slot < arrows.shape[0]:
             if is_threat(arrows[slot], seat):
                 dx, dy = across(terrain, arrows[slot, X] - player[X], arrows[slot, Y] - player[Y])
                 if passed < length(dx, dy) < least:
                     best, least = slot, length(dx, dy)
+            slot = marked_from(threats, slot + 1)
         passed = least
         if best == NOBODY:
             _clear(edges[place], 0, len(EDGE_FEATURES))
         else:
+            fall = s.GRAVITY * flag(standing(terrain, player))
             _write_edge(edges[place], terrain, player, arrows[best], fall)
             edges[place, FLYING] = ONE
 
@@ -177,40 +185,56 @@ def _write_private(features: Array, private: Array, player: Array) -> None:
     move, vertical = int(private[s.MOVE]), int(private[s.VERTICAL])
     features[0], features[1] = flag(move == c.LEFT), flag(move == c.RIGHT)
     features[2], features[3] = flag(vertical == c.JUMP), flag(vertical == c.DIVE)
-    features[4], features[5] = private[s.BOW], flag(move != c.STAY and player[VX] == ZERO)
+    features[4], features[5] = private[s.BOW], flag((move != c.STAY) & (player[VX] == ZERO))
+
+
+@inline_rule
+def _fetch_surveyed(tables: Tables, index: int, player: Array) -> None:
+    fetch_routes(tables, index, player)
+    row, column = table_cell(tables, index, player[X], player[Y])
+    for beside in range(-1, 2):
+        prefetch(tables.sight[index, min(max(row + beside, 0), tables.sight.shape[1] - 1), column])
 
 
 @rule
-def observe_match(m: int, snapshot: Snapshot, tables: Tables, out: Observation) -> None:
+def observe(m: int, snapshot: Snapshot, slots: int, tables: Tables, out: Observation) -> None:
+    """Only the first `slots` may hold arrows."""
     players: Array = snapshot.players[m]
-    arrows: Array = snapshot.projectiles[m]
+    arrows: Array = snapshot.projectiles[m, :slots]
     index = int(snapshot.map_ids[m])
-    terrain, living = terrain_of(tables, index), 0
+    terrain, living, pickups = terrain_of(tables, index), 0, pickups_among(arrows)
+    prefetch(tables.regions[index])
     for seat in range(players.shape[0]):
         living += 1 if players[seat, s.DEAD] == ZERO else 0
+        _fetch_surveyed(tables, index, players[seat])
     for seat in range(players.shape[0]):
         player, token, masks = players[seat], out.tokens[m, seat], out.masks[m, seat]
         alive, enemy = player[s.DEAD] == ZERO, enemy_by_rank(players, seat, 0)
+        drawn = alive & (player[s.DRAWING] != ZERO)
         _write_body(token, terrain, player)
-        _write_walls(token, tables, index, player)
+        _write_edges(out.edges[m, seat], terrain, players, arrows, seat, enemy)
+        _write_private(out.private[m, seat], snapshot.private[m, seat], player)
         _clear(token, ENEMY_AT, len(TOKEN_FEATURES))
+        if drawn and enemy != NOBODY:
+            _write_shot(token, terrain, players, seat, enemy)
+        _write_walls(token, tables, index, player)
         if alive and enemy != NOBODY:
             dx, dy = players[enemy, X] - player[X], players[enemy, Y] - player[Y]
             route = route_to(tables, index, terrain, player, players[enemy])
             _write_goal(token, ENEMY_AT, dx, dy, route)
-            if player[s.DRAWING] != ZERO:
-                _write_shot(token, terrain, players, seat, enemy)
         if alive:
-            slot, route = nearest_pickup(tables, index, terrain, player, arrows)
+            slot, route = nearest_pickup(tables, index, terrain, player, arrows, pickups)
             if slot != NOBODY:
                 dx, dy = across(terrain, arrows[slot, X] - player[X], arrows[slot, Y] - player[Y])
                 _write_goal(token, PICKUP_AT, dx, dy, route)
-        _write_edges(out.edges[m, seat], terrain, players, arrows, seat, enemy)
-        _write_private(out.private[m, seat], snapshot.private[m, seat], player)
-        drawn = alive and player[s.DRAWING] != ZERO
         masks[c.MOVE_HEAD] = masks[c.VERTICAL_HEAD] = alive
-        masks[c.BOW_HEAD] = alive and player[s.ARROWS] > ZERO
-        masks[c.TARGET_HEAD], masks[c.AIM_HEAD] = drawn and living > 2, drawn and living > 1
+        masks[c.BOW_HEAD] = alive & (player[s.ARROWS] > ZERO)
+        masks[c.TARGET_HEAD], masks[c.AIM_HEAD] = drawn & (living > 2), drawn & (living > 1)
+
+
+@inline_rule
+def observe_match(m: int, snapshot: Snapshot, tables: Tables, out: Observation) -> None:
+    observe(m, snapshot, snapshot.projectiles.shape[1], tables, out)
 
 
 OBSERVE = Kernel(observe_match)

@@ -29,7 +29,8 @@ def decide_match(
     clocks: Array,
 ) -> None:
     clocks[m] += 1
-    decide(m, snapshot, tables, seats, outcome, decision_key(seed, m, clocks[m]))
+    key = decision_key(seed, m, clocks[m])
+    decide(m, snapshot, snapshot.projectiles.shape[1], tables, seats, outcome, key)
 
 
 DECIDE = Kernel(decide_match)

@@ -5,19 +5,25 @@ import math
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Tables, terrain_of
 from sparring.games.towerfall.geometry import (
+    SLACK,
     Terrain,
     advance,
     cell_of,
+    cells_in_reach,
     contact_angle,
     contact_points,
+    first_corner,
     near_cells,
+    plainly_below,
     shaft_meets_player,
     shaft_meets_wall,
     wrap,
 )
+from sparring.games.towerfall.marks import ALL, mark, marked_from
 from sparring.games.towerfall.state import VX, VY, World, X, Y
+from sparring.kernels.lanes import where
 from sparring.kernels.rule import Array, f32, inline_rule
-from sparring.kernels.scalar import HALF_PI, ONE, PI, TINY, ZERO, length
+from sparring.kernels.scalar import HALF_PI, ONE, PI, TINY, ZERO, flag, length
 
 CONTACT_CONE = f32(0.2 * math.pi)
 
@@ -56,7 +62,7 @@ def respawn(player: Array, spawns: Array, point: int) -> None:
 
 @inline_rule
 def has_key_event(event: Array) -> bool:
-    return bool(event[s.MOVE] != s.NO_EVENT or event[s.VERTICAL] != s.NO_EVENT)
+    return bool((event[s.MOVE] != s.NO_EVENT) | (event[s.VERTICAL] != s.NO_EVENT))
 
 
 @inline_rule
@@ -64,13 +70,12 @@ def press_keys(player: Array, event: Array) -> None:
     """Any key event first advances the player, through whatever is in the way."""
     x, y, vx, vy = advance(player[X], player[Y], player[VX], player[VY], event[s.PHASE])
     move, vertical = event[s.MOVE], event[s.VERTICAL]
-    if move in (s.PRESS_A, s.PRESS_D):
-        vx = -s.RUN_SPEED if move == s.PRESS_A else s.RUN_SPEED
-    elif (move == s.RELEASE_A and vx < ZERO) or (move == s.RELEASE_D and vx > ZERO):
-        vx = ZERO
-    if vertical in (s.PRESS_W, s.PRESS_S) and player[s.JUMPS] < s.MAX_JUMPS:
-        vy = -s.JUMP_SPEED if vertical == s.PRESS_W else s.JUMP_SPEED
-        player[s.JUMPS] += ONE
+    stops = (move == s.RELEASE_A) & (vx < ZERO) | (move == s.RELEASE_D) & (vx > ZERO)
+    vx = where(move == s.PRESS_A, -s.RUN_SPEED, where(stops, ZERO, vx))
+    vx = where(move == s.PRESS_D, s.RUN_SPEED, vx)
+    jumps = ((vertical == s.PRESS_W) | (vertical == s.PRESS_S)) & (player[s.JUMPS] < s.MAX_JUMPS)
+    vy = where(jumps, where(vertical == s.PRESS_W, -s.JUMP_SPEED, s.JUMP_SPEED), vy)
+    player[s.JUMPS] += flag(jumps)
     set_motion(player, x, y, vx, vy)
 
 
@@ -99,11 +104,11 @@ def take_input(m: int, world: World, seat: int, dt: float) -> None:
 
 
 @inline_rule
-def move_arrows(m: int, world: World, terrain: Terrain, dt: float) -> bool:
+def move_arrows(m: int, world: World, terrain: Terrain, dt: float, awake: int) -> bool:
     """Returns whether any arrow was marked."""
-    marked = False
-    for age in range(world.counters[m, s.ARROW_COUNT]):
-        arrow = world.arrows[m, world.order[m, age]]
+    marked, age, count = False, marked_from(awake, 0), world.counters[m, s.ARROW_COUNT]
+    while age < count:
+        arrow, age = world.arrows[m, world.order[m, age]], marked_from(awake, age + 1)
         kind = arrow[s.KIND]
         if arrow[s.SPENT] != ZERO:
             arrow[s.SPENT], marked = s.MARKED, True
@@ -126,40 +131,47 @@ def meet_walls(
     """For a player that would move from `old` to (x, y): x blocked, y blocked, on the ground."""
     row, column = cell_of(y), cell_of(x)
     cells = near_cells(terrain, row, column)
+    cells &= cells_in_reach(x - f32(column) * s.CELL, y - f32(row) * s.CELL)
     blocked_x = blocked_y = on_ground = False
-    for down in range(4):
-        top = f32(row - 2 + down) * s.CELL - y
-        gap_y = max(top, -s.CELL - top, ZERO)
-        if cells >> 4 * down & 15 == 0 or gap_y > s.RADIUS:
+    while cells:
+        left, top = first_corner(cells, row, column)
+        left, top, cells = left - x, top - y, cells & cells - 1
+        gap = length(max(left, -s.CELL - left, ZERO), max(top, -s.CELL - top, ZERO))
+        if gap > s.RADIUS:
             continue
-        for right in range(4):
-            left = f32(column - 2 + right) * s.CELL - x
-            gap_x = max(left, -s.CELL - left, ZERO)
-            if not cells >> 4 * down + right & 1 or length(gap_x, gap_y) > s.RADIUS:
-                continue
+        so_far_x = where(blocked_x, old[X] - x, ZERO)
+        so_far_y = where(blocked_y, old[Y] - y, ZERO)
+        angle = HALF_PI
+        if gap > s.RADIUS - SLACK or not plainly_below(top, so_far_x, so_far_y):
             count = contact_points(points, left, top)
             if count == 0:
                 continue
-            so_far_x = old[X] - x if blocked_x else ZERO
-            so_far_y = old[Y] - y if blocked_y else ZERO
             angle = contact_angle(points, count, so_far_x, so_far_y)
-            below = abs(angle - HALF_PI) < CONTACT_CONE
-            above = abs(angle + HALF_PI) < CONTACT_CONE
-            on_right, on_left = abs(angle) < CONTACT_CONE, PI - CONTACT_CONE < angle < PI
-            blocked_x |= (on_right and old[VX] > ZERO) or (on_left and old[VX] < ZERO)
-            blocked_y |= (below and old[VY] > ZERO) or (above and old[VY] < ZERO)
-            on_ground |= below
+        below = abs(angle - HALF_PI) < CONTACT_CONE
+        above = abs(angle + HALF_PI) < CONTACT_CONE
+        on_right, on_left = abs(angle) < CONTACT_CONE, (angle > PI - CONTACT_CONE) & (angle < PI)
+        blocked_x |= on_right & (old[VX] > ZERO) | on_left & (old[VX] < ZERO)
+        blocked_y |= below & (old[VY] > ZERO) | above & (old[VY] < ZERO)
+        on_ground |= below
     return blocked_x, blocked_y, on_ground
 
 
 @inline_rule
 def meet_arrows(
-    m: int, world: World, spawns: Array, seat: int, x: float, y: float, instant_respawn: bool
+    m: int,
+    world: World,
+    spawns: Array,
+    seat: int,
+    x: float,
+    y: float,
+    instant_respawn: bool,
+    awake: int,
 ) -> bool:
     """Pick up, or be hit by, the arrows around (x, y). Spent ones still count."""
     player, hit = world.players[m, seat], False
-    for age in range(world.counters[m, s.ARROW_COUNT]):
-        arrow = world.arrows[m, world.order[m, age]]
+    age, count = marked_from(awake, 0), world.counters[m, s.ARROW_COUNT]
+    while age < count:
+        arrow, age = world.arrows[m, world.order[m, age]], marked_from(awake, age + 1)
         dx, dy = arrow[X] - x, arrow[Y] - y
         if max(abs(dx), abs(dy)) > s.RADIUS + s.SHAFT:
             continue
@@ -186,28 +198,32 @@ def meet_arrows(
 
 @inline_rule
 def move_players(
-    m: int, world: World, terrain: Terrain, spawns: Array, dt: float, instant_respawn: bool
+    m: int,
+    world: World,
+    terrain: Terrain,
+    spawns: Array,
+    dt: float,
+    instant_respawn: bool,
+    awake: int,
 ) -> bool:
-    """Returns whether any player was hit."""
-    hit = False
+    """Returns whether any player was hit, or went through the wrap."""
+    upset = False
     for seat in range(world.players.shape[1]):
         player, event = world.players[m, seat], world.inputs[m, seat]
         if player[s.DEAD] != ZERO:
             continue
-        seconds = dt - event[s.PHASE] if has_key_event(event) else dt
+        seconds = where(has_key_event(event), dt - event[s.PHASE], dt)
         x, y, vx, vy = advance(player[X], player[Y], player[VX], player[VY], seconds)
         blocked_x, blocked_y, on_ground = meet_walls(terrain, world.contacts[m], player, x, y)
-        if on_ground:
-            player[s.JUMPS] = ZERO
-        if meet_arrows(m, world, spawns, seat, x, y, instant_respawn):
-            hit = True
+        player[s.JUMPS] = where(on_ground, ZERO, player[s.JUMPS])
+        if meet_arrows(m, world, spawns, seat, x, y, instant_respawn, awake):
+            upset = True
             continue
-        if blocked_x:
-            x, vx = player[X], ZERO
-        if blocked_y:
-            y, vy = player[Y], ZERO
+        x, vx = where(blocked_x, (player[X], ZERO), (x, vx))
+        y, vy = where(blocked_y, (player[Y], ZERO), (y, vy))
         set_motion(player, wrap(x, terrain.width), wrap(y, terrain.height), vx, vy)
-    return hit
+        upset |= (player[X] != x) | (player[Y] != y)
+    return upset
 
 
 @inline_rule
@@ -229,27 +245,57 @@ def tidy_arrows(m: int, world: World) -> None:
 
 
 @inline_rule
-def respawn_the_dead(m: int, world: World, spawns: Array) -> None:
+def respawn_the_dead(m: int, world: World, spawns: Array) -> bool:
+    """Returns whether any came back."""
+    any_back = False
     for seat in range(world.players.shape[1]):
         player = world.players[m, seat]
         if player[s.DEAD] != ZERO and player[s.RESPAWN_IN] <= f32(1e-9):
             respawn(player, spawns, int(world.inputs[m, seat, s.SPAWN]))
+            any_back = True
+    return any_back
+
+
+@inline_rule
+def awake_arrows(m: int, world: World, seconds: float) -> int:
+    """Marks, by age, all but the arrows that lie where no player can get in this time."""
+    players, asleep = world.players[m], 0
+    reach_x = s.PICKUP_REACH + s.RUN_SPEED * seconds + SLACK
+    reach_y = s.PICKUP_REACH + s.MAX_SPEED * seconds + SLACK
+    for age in range(world.counters[m, s.ARROW_COUNT]):
+        arrow = world.arrows[m, world.order[m, age]]
+        lies = (arrow[s.KIND] == s.GROUNDED) & (arrow[s.SPENT] == ZERO)
+        for seat in range(players.shape[0]):
+            dx, dy = arrow[X] - players[seat, X], arrow[Y] - players[seat, Y]
+            lies &= (abs(dx) > reach_x) | (abs(dy) > reach_y)
+        asleep |= mark(age, lies)
+    return ~asleep
 
 
 @inline_rule
 def tick(
-    m: int, world: World, tables: Tables, dt: float, arrows_first: bool, instant_respawn: bool
-) -> None:
-    """Apply `world.inputs` and play `dt` seconds."""
+    m: int,
+    world: World,
+    tables: Tables,
+    dt: float,
+    arrows_first: bool,
+    instant_respawn: bool,
+    awake: int,
+) -> int:
+    """Apply `world.inputs` and play `dt` seconds.
+
+    Takes the arrows that are awake, or ALL, and returns those for the next tick.
+    """
     terrain, spawns = terrain_of(tables, world.map_ids[m]), tables.spawns[world.map_ids[m]]
     for seat in range(world.players.shape[1]):
         take_input(m, world, seat, dt)
-    untidy = False
+    upset = False
     for turn in range(2):
         if (turn == 0) == arrows_first:
-            untidy |= move_arrows(m, world, terrain, dt)
+            upset |= move_arrows(m, world, terrain, dt, awake)
         else:
-            untidy |= move_players(m, world, terrain, spawns, dt, instant_respawn)
-    if untidy:
+            upset |= move_players(m, world, terrain, spawns, dt, instant_respawn, awake)
+    if upset:
         tidy_arrows(m, world)
-    respawn_the_dead(m, world, spawns)
+    upset |= respawn_the_dead(m, world, spawns)
+    return ALL if upset else awake

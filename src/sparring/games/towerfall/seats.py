@@ -15,6 +15,7 @@ from sparring.games.towerfall.baselines import chaser_wish, random_wish
 from sparring.kernels.chance import Key, fork
 from sparring.kernels.launch import Backend
 from sparring.kernels.rule import Array, inline_rule
+from sparring.kernels.scalar import ZERO
 
 SCRIPTED = ("random", "chaser", *LEVELS)
 RANDOM, CHASER, FIRST_LEVEL, EXPERT = 0, 1, 2, SCRIPTED.index("expert")
@@ -42,24 +43,36 @@ class Seats(NamedTuple):
 
 @inline_rule
 def decide(
-    m: int, snapshot: Snapshot, tables: Tables, seats: Seats, outcome: Outcome, key: Key
+    m: int,
+    snapshot: Snapshot,
+    slots: int,
+    tables: Tables,
+    seats: Seats,
+    outcome: Outcome,
+    key: Key,
 ) -> None:
-    """Fill `seats.events`. EXTERNAL seats play `outcome.actions`; demonstrators write theirs."""
+    """Fill `seats.events`. EXTERNAL seats play `outcome.actions`; demonstrators write theirs.
+
+    Only the first `slots` may hold arrows.
+    """
     players: Array = snapshot.players[m]
+    arrows: Array = snapshot.projectiles[m, :slots]
     index = int(snapshot.map_ids[m])
     terrain = terrain_of(tables, index)
     for seat in range(players.shape[0]):
         driver, seat_key = seats.drivers[m, seat], fork(key, seat)
         private: Array = snapshot.private[m, seat]
         played: Array = outcome.actions[m, seat]
-        wish = random_wish(seat_key)
-        if driver == CHASER:
+        wish = c.Wish(c.STAY, c.LEVEL, c.LET_GO, 0, ZERO)
+        if driver == RANDOM:
+            wish = random_wish(seat_key)
+        elif driver == CHASER:
             wish = chaser_wish(players, seat, terrain.width, private[s.SINCE_SHOT])
         elif driver == DEMONSTRATOR or FIRST_LEVEL <= driver <= EXPERT:
             level = seats.levels[(EXPERT if driver == DEMONSTRATOR else driver) - FIRST_LEVEL]
-            arrows = snapshot.projectiles[m]
+            aims_always = driver == DEMONSTRATOR
             wish = archer_wish(
-                tables, index, terrain, players, arrows, seat, private, level, seat_key
+                tables, index, terrain, players, arrows, seat, private, level, aims_always, seat_key
             )
         if driver == DEMONSTRATOR:
             expert = outcome.expert_actions[m, seat]

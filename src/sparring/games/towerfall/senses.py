@@ -17,9 +17,12 @@ from sparring.games.towerfall.geometry import (
     shaft_of,
     solid_at,
 )
+from sparring.games.towerfall.marks import mark, marked_from
 from sparring.games.towerfall.rules import launch_speed
 from sparring.games.towerfall.state import VX, VY, X, Y
 from sparring.games.towerfall.survey import NO_ROUTE
+from sparring.kernels.instructions import prefetch
+from sparring.kernels.lanes import where
 from sparring.kernels.rule import Array, f32, inline_rule, rule
 from sparring.kernels.scalar import HALF, HUGE, ONE, TWO, ZERO, atan2, clamp, length
 
@@ -51,6 +54,8 @@ def distance_between(one: Array, other: Array) -> float:
 @rule
 def enemy_by_rank(players: Array, seat: int, rank: int) -> int:
     """The living enemy that is nearest (rank 0), next nearest and so on, or else the farthest."""
+    if players.shape[0] == 2:
+        return 1 - seat if players[1 - seat, s.DEAD] == ZERO else NOBODY
     found, passed = NOBODY, -ONE
     for _ in range(rank + 1):
         best, least = NOBODY, HUGE
@@ -74,13 +79,12 @@ def table_cell(tables: Tables, index: int, x: float, y: float) -> tuple[int, int
 @inline_rule
 def standing(terrain: Terrain, player: Array) -> bool:
     feet = player[Y] + s.RADIUS + TWO
-    supported = solid_at(terrain, player[X] - f32(8), feet) or solid_at(
-        terrain, player[X] + f32(8), feet
-    )
-    return bool(supported and abs(player[VY]) < f32(40))
+    left, right = player[X] - f32(8), player[X] + f32(8)
+    supported = solid_at(terrain, left, feet) | solid_at(terrain, right, feet)
+    return bool(supported & (abs(player[VY]) < f32(40)))
 
 
-@rule
+@inline_rule
 def glide(
     terrain: Terrain, x: float, y: float, vx: float, vy: float
 ) -> tuple[float, float, float, float]:
@@ -89,10 +93,10 @@ def glide(
     half = HALF * s.RADIUS
     if vx != ZERO:
         front = next_x + (s.RADIUS if vx > ZERO else -s.RADIUS)
-        if solid_at(terrain, front, y - half) or solid_at(terrain, front, y + half):
+        if solid_at(terrain, front, y - half) | solid_at(terrain, front, y + half):
             next_x, vx = x, ZERO
     front = next_y + (s.RADIUS if vy >= ZERO else -s.RADIUS)
-    if solid_at(terrain, next_x - half, front) or solid_at(terrain, next_x + half, front):
+    if solid_at(terrain, next_x - half, front) | solid_at(terrain, next_x + half, front):
         return next_x, y, vx, ZERO
     return next_x, next_y + (next_vy - vy) * s.TICK * HALF, vx, next_vy
 
@@ -129,13 +133,16 @@ def _arc_is_clear(
 
 
 @rule
-def solve_shot(terrain: Terrain, archer: Array, target: Array) -> Shot:
-    """The flattest shot, at the present charge, that meets a target which keeps its course."""
+def solve_shot(terrain: Terrain, archer: Array, target: Array, steps: int) -> Shot:
+    """The flattest shot, at the present charge, that meets a target which keeps its course.
+
+    It looks this many steps ahead, so it finds any shot of up to one step less.
+    """
     speed = launch_speed(archer[s.CHARGE] + LATENCY)
     from_x, from_y, _, _ = glide(terrain, archer[X], archer[Y], archer[VX], archer[VY])
     x, y, vx, vy = glide(terrain, target[X], target[Y], target[VX], target[VY])
     least, lob_x, lob_y = HUGE, ONE, ZERO
-    for step in range(1, SHOT_STEPS + 1):
+    for step in range(1, steps + 1):
         last_x, last_y = x, y
         x, y, vx, vy = glide(terrain, x, y, vx, vy)
         seconds = f32(step) * FORECAST_STEP
@@ -159,7 +166,14 @@ def solve_shot(terrain: Terrain, archer: Array, target: Array) -> Shot:
                 rest = math.sqrt(max(speed * speed - launch_x * launch_x, ZERO))
                 launch_y = rest if launch_y > ZERO else -rest
         return Shot(True, clear, atan2(launch_y, launch_x), seconds)
-    return Shot(False, False, atan2(lob_y, lob_x), f32(SHOT_STEPS) * FORECAST_STEP)
+    return Shot(False, False, atan2(lob_y, lob_x), f32(steps) * FORECAST_STEP)
+
+
+@inline_rule
+def fetch_routes(tables: Tables, index: int, player: Array) -> None:
+    """Routes are too many for any cache, so ask for a player's well before they are read."""
+    row, column = table_cell(tables, index, player[X], player[Y])
+    prefetch(tables.routes[index, row, column])
 
 
 @inline_rule
@@ -167,37 +181,57 @@ def route_to(tables: Tables, index: int, terrain: Terrain, player: Array, goal: 
     row, column = table_cell(tables, index, player[X], player[Y])
     goal_row, goal_column = table_cell(tables, index, goal[X], goal[Y])
     landmark = tables.regions[index, goal_row, goal_column]
-    entry = tables.routes[index, landmark, row, column]
+    entry = tables.routes[index, row, column, landmark]
     dx, dy = across(terrain, goal[X] - player[X], goal[Y] - player[Y])
     direct, by_route = length(dx, dy), f32(entry[2]) * TWO * s.CELL
-    if entry[2] == NO_ROUTE:
-        return Route(dx, dy, HUGE)
-    if tables.regions[index, row, column] == landmark or (
-        direct < DIRECT_REACH and by_route < TWO * DIRECT_REACH
-    ):
-        return Route(dx, dy, direct)
-    return Route(f32(entry[0]) * s.CELL, f32(entry[1]) * s.CELL, max(by_route, direct))
+    lost = entry[2] == NO_ROUTE
+    in_sight = (direct < DIRECT_REACH) & (by_route < TWO * DIRECT_REACH)
+    in_sight |= tables.regions[index, row, column] == landmark
+    dx, dy = where(lost | in_sight, (dx, dy), (f32(entry[0]) * s.CELL, f32(entry[1]) * s.CELL))
+    return Route(dx, dy, where(lost, HUGE, where(in_sight, direct, max(by_route, direct))))
+
+
+@inline_rule
+def _is_pickup(arrow: Array) -> bool:
+    return bool((arrow[s.KIND] == s.GROUNDED) & (arrow[s.SPENT] == ZERO))
+
+
+@inline_rule
+def pickups_among(arrows: Array) -> int:
+    marks = 0
+    for slot in range(arrows.shape[0]):
+        marks |= mark(slot, _is_pickup(arrows[slot]))
+    return marks
 
 
 @rule
 def nearest_pickup(
-    tables: Tables, index: int, terrain: Terrain, player: Array, arrows: Array
+    tables: Tables, index: int, terrain: Terrain, player: Array, arrows: Array, pickups: int
 ) -> tuple[int, Route]:
     """The slot of the grounded arrow that is closest by route, and that route."""
-    best, shortest = NOBODY, Route(ZERO, ZERO, HUGE)
-    for slot in range(arrows.shape[0]):
-        if arrows[slot, s.KIND] == s.GROUNDED and arrows[slot, s.SPENT] == ZERO:
-            route = route_to(tables, index, terrain, player, arrows[slot])
-            if route.distance < shortest.distance:
-                best, shortest = slot, route
-    return best, shortest
+    best, least, slot = NOBODY, HUGE, marked_from(pickups, 0)
+    while slot < arrows.shape[0]:
+        if _is_pickup(arrows[slot]):
+            distance = route_to(tables, index, terrain, player, arrows[slot]).distance
+            best, least = where(distance < least, slot, best), min(least, distance)
+        slot = marked_from(pickups, slot + 1)
+    if best == NOBODY:
+        return best, Route(ZERO, ZERO, HUGE)
+    return best, route_to(tables, index, terrain, player, arrows[best])
 
 
 @inline_rule
 def is_threat(arrow: Array, seat: int) -> bool:
-    return bool(
-        arrow[s.KIND] == s.FLYING and arrow[s.SPENT] == ZERO and arrow[s.OWNER] != f32(seat)
-    )
+    flying = (arrow[s.KIND] == s.FLYING) & (arrow[s.SPENT] == ZERO)
+    return bool(flying & (arrow[s.OWNER] != f32(seat)))
+
+
+@inline_rule
+def threats_among(arrows: Array, seat: int) -> int:
+    marks = 0
+    for slot in range(arrows.shape[0]):
+        marks |= mark(slot, is_threat(arrows[slot], seat))
+    return marks
 
 
 @inline_rule

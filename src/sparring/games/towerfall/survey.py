@@ -6,11 +6,15 @@ every cell, which keeps the table small; near its landmark, a goal is approached
 
 from typing import NamedTuple
 
+import numpy as np
+
 from sparring.games.towerfall.geometry import OWN_CELL
 from sparring.kernels.rule import Array, inline_rule, rule
 
 # (column, row) steps: right, left, down, up, then the diagonals.
 DIRECTIONS = ((1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1))
+_STEPS = np.array(DIRECTIONS)
+_OPPOSITE = np.array([DIRECTIONS.index((-dx, -dy)) for dx, dy in DIRECTIONS])
 RIGHT, LEFT, DOWN, UP = range(4)
 SIGHT = 20  # cells
 LANDMARK_COLUMNS, LANDMARK_ROWS = 8, 6
@@ -18,33 +22,41 @@ LANDMARKS = LANDMARK_COLUMNS * LANDMARK_ROWS
 LOOKAHEAD = 4  # cells from a place to its waypoint
 NO_ROUTE = 127  # in place of a route's length, which is in units of two cells
 
-_BODY = 0xEEE0  # the three by three cells around a cell, in a mask of near cells
+_BODY = 0x0E0E0E00  # the three by three cells around a cell, in a mask of near cells
 _UNREACHED = 1 << 30
-COST, NEXT, QUEUE, QUEUED, BEST = range(5)
+COST, NEXT, QUEUE, QUEUED, TIGHTNESS, BEST = range(6)
+ROOMY, AGAINST_WALL, IN_WALL = range(3)  # a cell's tightness
 
 
 class Survey(NamedTuple):
-    near: Array  # (maps, rows, columns) int32
+    near: Array  # (maps, rows, columns) int32: a mask of the near cells that are solid
     periods: Array  # (maps, 2) int32: the columns and rows after which the world repeats
     sight: Array  # (maps, rows, columns, 8) int8: empty cells in each direction
     regions: Array  # (maps, rows, columns) int8: the closest landmark by route
-    routes: Array  # (maps, landmarks, rows, columns, 3) int8: waypoint x and y, and length
-    scratch: Array  # (maps, 5, rows * columns) int32
+    routes: Array  # (maps, rows, columns, landmarks, 3) int8: waypoint x and y, and length
+    scratch: Array  # (maps, 6, rows * columns) int32
+    neighbours: Array  # (maps, rows * columns, 8) uint16 scratch: the cell in each direction
 
 
 @inline_rule
-def _measure_sight(near: Array, sight: Array, columns: int, rows: int) -> None:
+def _link_cells(near: Array, scratch: Array, neighbours: Array, columns: int, rows: int) -> None:
     for row in range(rows):
         for column in range(columns):
+            cell, around = row * columns + column, near[row, column]
+            tightness = IN_WALL if around & OWN_CELL else AGAINST_WALL if around & _BODY else ROOMY
+            scratch[TIGHTNESS, cell], scratch[BEST, cell] = tightness, _UNREACHED
             for direction in range(8):
-                dx, dy = DIRECTIONS[direction]
-                cells, y, x = 0, row, column
-                while cells < SIGHT:
-                    y, x = _wrapped(y + dy, rows), _wrapped(x + dx, columns)
-                    if near[y, x] & OWN_CELL:
-                        break
-                    cells += 1
-                sight[row, column, direction] = cells
+                y, x = row + _STEPS[direction, 1], column + _STEPS[direction, 0]
+                neighbours[cell, direction] = _wrapped(y, rows) * columns + _wrapped(x, columns)
+
+
+@inline_rule
+def _measure_sight(scratch: Array, neighbours: Array, cell: int, sight: Array) -> None:
+    for direction in range(8):
+        cells, ahead = 0, neighbours[cell, direction]
+        while cells < SIGHT and scratch[TIGHTNESS, ahead] != IN_WALL:
+            cells, ahead = cells + 1, neighbours[ahead, direction]
+        sight[direction] = cells
 
 
 @inline_rule
@@ -52,6 +64,8 @@ def _place_landmark(near: Array, landmark: int, columns: int, rows: int) -> int:
     """The cell with room for a player that lies closest to this point of the lattice."""
     x = (2 * (landmark % LANDMARK_COLUMNS) + 1) * columns // (2 * LANDMARK_COLUMNS)
     y = (2 * (landmark // LANDMARK_COLUMNS) + 1) * rows // (2 * LANDMARK_ROWS)
+    if near[y, x] & _BODY == 0:
+        return y * columns + x
     best, least = 0, _UNREACHED
     for row in range(rows):
         for column in range(columns):
@@ -69,71 +83,66 @@ def _wrapped(index: int, period: int) -> int:
 
 
 @inline_rule
-def _tightness(cells: int) -> int:
-    return 2 if cells & OWN_CELL else 1 if cells & _BODY else 0
-
-
-@inline_rule
-def _search(near: Array, scratch: Array, goal: int, columns: int, rows: int) -> None:
+def _search(scratch: Array, neighbours: Array, goal: int, cells: int) -> None:
     """Find each cell's cost of reaching the goal, ten to a cell, and its first step."""
-    cells = rows * columns
     for cell in range(cells):
         scratch[COST, cell], scratch[QUEUED, cell] = _UNREACHED, 0
     scratch[COST, goal], scratch[QUEUE, 0] = 0, goal
-    head, waiting = 0, 1
-    while waiting:
+    head, tail = 0, 1
+    while head != tail:  # it is never full, since the cell at hand is not in it
         cell = scratch[QUEUE, head]
-        head, waiting, scratch[QUEUED, cell] = _wrapped(head + 1, cells), waiting - 1, 0
-        row, column = cell // columns, cell % columns
-        tightness = _tightness(near[row, column])
+        head, scratch[QUEUED, cell] = head + 1 if head + 1 < cells else 0, 0
+        cost, tightness = scratch[COST, cell], scratch[TIGHTNESS, cell]
         for direction in range(8):
             dx, dy = DIRECTIONS[direction]
-            y, x = _wrapped(row - dy, rows), _wrapped(column - dx, columns)
+            origin = neighbours[cell, _OPPOSITE[direction]]
+            through = cost + (14 if dx and dy else 10) + (5 if dy < 0 else 0) + 40 * tightness
             # A route may start against a wall or, since walls leak, in one, but never tightens.
-            if _tightness(near[y, x]) < tightness:
-                continue
-            step = (14 if dx and dy else 10) + (5 if dy < 0 else 0) + 40 * tightness
-            origin = y * columns + x
-            if scratch[COST, cell] + step < scratch[COST, origin]:
-                scratch[COST, origin], scratch[NEXT, origin] = scratch[COST, cell] + step, direction
-                if not scratch[QUEUED, origin]:
-                    scratch[QUEUE, _wrapped(head + waiting, cells)] = origin
-                    waiting, scratch[QUEUED, origin] = waiting + 1, 1
+            if through < scratch[COST, origin] and scratch[TIGHTNESS, origin] >= tightness:
+                scratch[COST, origin], scratch[NEXT, origin] = through, direction
+                scratch[QUEUE, tail] = origin
+                tail += 1 - scratch[QUEUED, origin]
+                tail, scratch[QUEUED, origin] = tail if tail < cells else 0, 1
 
 
 @inline_rule
-def _record_routes(near: Array, scratch: Array, routes: Array, columns: int, rows: int) -> None:
-    for row in range(rows):
-        for column in range(columns):
-            cell = row * columns + column
-            cost, x, y = scratch[COST, cell], 0, 0
-            for _ in range(LOOKAHEAD):
-                if not 0 < scratch[COST, cell] < _UNREACHED:
-                    break
-                dx, dy = DIRECTIONS[scratch[NEXT, cell]]
-                # A waypoint round the end of a ledge would steer the player back onto the ledge.
-                beside, hidden = _wrapped(column + x + dx, columns), False
-                for level in range(min(y, 0), max(y, 0) + 1):
-                    hidden |= near[_wrapped(row + level, rows), beside] & _BODY != 0
-                if hidden and dx != 0 and abs(y) > 1:
-                    break
-                x, y = x + dx, y + dy
-                cell = _wrapped(row + y, rows) * columns + beside
-            routes[row, column, 0], routes[row, column, 1] = x, y
-            routes[row, column, 2] = min(cost // 20, NO_ROUTE - 1) + (cost == _UNREACHED)
+def _record_route(scratch: Array, neighbours: Array, start: int, route: Array) -> None:
+    cell, cost, x, y = start, scratch[COST, start], 0, 0
+    for _ in range(LOOKAHEAD if cost < _UNREACHED else 0):
+        if scratch[COST, cell] == 0:
+            break
+        direction = scratch[NEXT, cell]
+        dx, dy = _STEPS[direction, 0], _STEPS[direction, 1]
+        # A waypoint round the end of a ledge would steer the player back onto the ledge.
+        if abs(y) > 1 and dx != 0:
+            beside, back = neighbours[cell, RIGHT if dx > 0 else LEFT], UP if y > 0 else DOWN
+            hidden = False
+            for _ in range(abs(y) + 1):
+                hidden |= scratch[TIGHTNESS, beside] != ROOMY
+                beside = neighbours[beside, back]
+            if hidden:
+                break
+        cell, x, y = neighbours[cell, direction], x + dx, y + dy
+    route[0], route[1] = x, y
+    route[2] = min(cost // 20, NO_ROUTE - 1) + (cost == _UNREACHED)
 
 
 @rule
 def survey_map(index: int, survey: Survey) -> None:
-    near, scratch = survey.near[index], survey.scratch[index]
+    near, scratch, neighbours = survey.near[index], survey.scratch[index], survey.neighbours[index]
     columns, rows = int(survey.periods[index, 0]), int(survey.periods[index, 1])
-    _measure_sight(near, survey.sight[index], columns, rows)
+    _link_cells(near, scratch, neighbours, columns, rows)
     for cell in range(rows * columns):
-        scratch[BEST, cell] = _UNREACHED
+        sight = survey.sight[index, cell // columns, cell % columns]
+        _measure_sight(scratch, neighbours, cell, sight)
     for landmark in range(LANDMARKS):
-        _search(near, scratch, _place_landmark(near, landmark, columns, rows), columns, rows)
-        _record_routes(near, scratch, survey.routes[index, landmark], columns, rows)
-        for cell in range(rows * columns):
-            if scratch[COST, cell] < scratch[BEST, cell]:
-                scratch[BEST, cell] = scratch[COST, cell]
-                survey.regions[index, cell // columns, cell % columns] = landmark
+        _search(scratch, neighbours, _place_landmark(near, landmark, columns, rows), rows * columns)
+        for row in range(rows):
+            for column in range(columns):
+                cell = row * columns + column
+                _record_route(
+                    scratch, neighbours, cell, survey.routes[index, row, column, landmark]
+                )
+                if scratch[COST, cell] < scratch[BEST, cell]:
+                    scratch[BEST, cell] = scratch[COST, cell]
+                    survey.regions[index, row, column] = landmark

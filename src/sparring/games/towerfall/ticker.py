@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 
 from sparring.games.towerfall.atlas import Atlas, Tables
+from sparring.games.towerfall.marks import ALL
 from sparring.games.towerfall.rules import tick
 from sparring.games.towerfall.state import World
 from sparring.kernels.launch import CPU, Backend, Kernel
@@ -22,7 +23,7 @@ class Timing(NamedTuple):
 @rule
 def tick_match(m: int, world: World, tables: Tables, timing: Timing) -> None:
     if timing.dt[m] > 0:
-        tick(m, world, tables, timing.dt[m], timing.arrows_first[m], timing.instant_respawn[m])
+        tick(m, world, tables, timing.dt[m], timing.arrows_first[m], timing.instant_respawn[m], ALL)
 
 
 TICK = Kernel(tick_match)
