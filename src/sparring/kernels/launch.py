@@ -13,7 +13,7 @@ from numba.core.registry import CPUDispatcher
 
 from sparring.errors import SparringError
 from sparring.kernels import cubin, driver
-from sparring.kernels.compiler import KernelCompiler
+from sparring.kernels.compiler import KernelCache, KernelCompiler
 from sparring.kernels.faults import explaining
 from sparring.kernels.parameters import kinds
 from sparring.kernels.rule import OPTIONS
@@ -137,7 +137,7 @@ class Kernel:
         options = OPTIONS | {"nopython": True, "no_cfunc_wrapper": True}
         loop = _CpuLoop(function, targetoptions=options, pipeline_class=KernelCompiler)
         try:
-            loop.enable_caching()  # beside this file or, if that is read-only, in the user's cache
+            loop._cache = KernelCache(function)  # beside this file, or else in the user's cache
         except RuntimeError as error:
             raise SparringError(
                 "there is no folder to keep compiled kernels in: set NUMBA_CACHE_DIR to one"
