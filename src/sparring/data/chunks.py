@@ -11,6 +11,8 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from sparring.kernels.cache import kept
+
 LZF_SKIPPED = 1  # in a chunk's mask of filters
 WORD = 4  # bytes
 # LZF's limits, in words: a literal, a copy, and how far back a copy may be from.
@@ -34,7 +36,8 @@ def pack(chunk: NDArray[Any], compress: bool) -> tuple[NDArray[np.uint8], int]:
     return out[: size + 4], skipped
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kept
+@numba.njit(nogil=True)  # type: ignore[untyped-decorator]
 def _compress(
     words: NDArray[np.uint32], raw: NDArray[np.uint8], back: int, out: NDArray[np.uint8]
 ) -> int:
@@ -62,7 +65,8 @@ def _compress(
     return size
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kept
+@numba.njit(nogil=True)  # type: ignore[untyped-decorator]
 def _fletcher(numbers: NDArray[np.uint16]) -> tuple[int, int]:
     low = high = 0
     for start in range(0, len(numbers), 1 << 16):

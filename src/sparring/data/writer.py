@@ -24,6 +24,7 @@ from sparring.data.new_file import created, signals_held
 from sparring.errors import SparringError
 from sparring.files import replacing, writing
 from sparring.games.interface import GameSpec
+from sparring.kernels.cache import kept
 from sparring.provenance import Provenance
 
 UNPACKED = "tokens"  # they hardly shrink
@@ -191,7 +192,8 @@ def still_kept(path: Path, kept: Sequence[int]) -> bool:
     return True
 
 
-@numba.njit(cache=True, nogil=True)  # type: ignore[untyped-decorator]
+@kept
+@numba.njit(nogil=True)  # type: ignore[untyped-decorator]
 def _discounted(
     rewards: NDArray[np.float32], ids: NDArray[np.int64], gamma: np.float32
 ) -> NDArray[np.float32]:

@@ -71,7 +71,7 @@ class KernelSimulator(Simulator):
             )
         bounds = np.flatnonzero(np.diff(matches_M, prepend=False, append=False))
         for first, last in bounds.reshape(-1, 2).tolist():
-            self._kernel.cpu(first, last, self._overdue)
+            self._kernel.run_on_cpu(first, last, self._overdue)
 
     @functools.cached_property
     def _overdue(self) -> Any:

@@ -10,11 +10,10 @@ from typing import Any
 
 import llvmlite.binding as llvm
 from numba import types
-from numba.core import caching, codegen, compiler, lowering, typed_passes
+from numba.core import codegen, compiler, lowering, typed_passes
 from numba.core.compiler_machinery import register_pass
 from numba.core.errors import TypingError
 from numba.core.registry import CPUDispatcher
-from numba.core.runtime import rtsys
 
 # Calls to the C library, which may set errno, and the instructions that give the same values.
 _INSTRUCTIONS = {"sqrtf": "llvm.sqrt.f32", "floorf": "llvm.floor.f32"}
@@ -100,14 +99,6 @@ class KernelCompiler(compiler.Compiler):  # type: ignore[misc]
         for environment in result._find_referenced_environments():  # a rule that prints needs its
             result.codegen.set_env(environment.env_name, environment)
         return result
-
-
-class KernelCache(caching.FunctionCache):  # type: ignore[misc]
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        """numba would first import all that it compiles with, which takes most of a second."""
-        rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, context)
 
 
 class Rule(CPUDispatcher):  # type: ignore[misc]

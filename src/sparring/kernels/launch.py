@@ -3,9 +3,7 @@
 import functools
 import types
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from itertools import pairwise
 from typing import Any
 
 import torch
@@ -13,14 +11,17 @@ from numba.core.registry import CPUDispatcher
 
 from sparring.errors import SparringError
 from sparring.kernels import cubin, driver
-from sparring.kernels.compiler import KernelCache, KernelCompiler
+from sparring.kernels.cache import kept
+from sparring.kernels.compiler import KernelCompiler
 from sparring.kernels.faults import explaining
 from sparring.kernels.parameters import kinds
 from sparring.kernels.rule import OPTIONS
 from sparring.kernels.shapes import Shapes, fixing, shapes_of
 from sparring.kernels.sources import rule_digest
+from sparring.kernels.threads import END, claim, spans, together
 
 MATCHES_PER_THREAD = 128  # fewer finish before a second thread would have woken
+MATCHES_PER_CLAIM = 16
 
 # The loops below are templates: each Kernel copies them, with these names bound.
 _rule: Any = None
@@ -28,9 +29,15 @@ _fix: Any = None
 cuda: Any = None
 
 
-def _cpu_loop(first: int, last: int, arguments: tuple[Any, ...]) -> None:
-    for match in range(first, last):
-        _rule(match, *_fix(arguments))
+def _cpu_loop(shared: Any, own: int, arguments: tuple[Any, ...]) -> None:
+    """A thread's own span comes first, since its cache holds those matches from the last launch."""
+    for turn in range(len(shared)):
+        span = shared[(own + turn) % len(shared)]
+        first = claim(span, MATCHES_PER_CLAIM)
+        while first < span[END]:
+            for match in range(first, min(first + MATCHES_PER_CLAIM, span[END])):
+                _rule(match, *_fix(arguments))
+            first = claim(span, MATCHES_PER_CLAIM)
 
 
 def _cuda_loop(count: int, arguments: tuple[Any, ...]) -> None:
@@ -97,18 +104,18 @@ class Kernel:
             return self._bind_simulated(count, arguments)
         if backend.cuda:
             return self._bind_cuda(backend.device, count, arguments)
-        arrays = map_tensors(arguments, torch.Tensor.numpy)
-        loop = self.cpu
+        arrays, loop = map_tensors(arguments, torch.Tensor.numpy), self.cpu
 
         def launch() -> None:
             threads = max(1, min(torch.get_num_threads(), count // MATCHES_PER_THREAD))
-            mine, *others = pairwise(count * part // threads for part in range(threads + 1))
-            running = [_workers().submit(loop, *span, arrays) for span in others]
-            loop(*mine, arrays)
-            for future in running:
-                future.result()
+            shared = spans(0, count, threads)
+            together(lambda own: loop(shared, own, arrays), threads)
 
         return launch
+
+    def run_on_cpu(self, first: int, last: int, arrays: tuple[Any, ...]) -> None:
+        """On this thread alone."""
+        self.cpu(spans(first, last, 1), 0, arrays)
 
     def _bind_cuda(
         self, device: torch.device, count: int, arguments: tuple[Any, ...]
@@ -123,10 +130,10 @@ class Kernel:
 
     def _bind_simulated(self, count: int, arguments: tuple[Any, ...]) -> Callable[[], None]:
         cuda, arrays = cubin.import_cuda(), map_tensors(arguments, torch.Tensor.numpy)
-        self.cpu(0, 0, arrays)  # compile now: the simulator's threads would fight for the GIL
+        self.run_on_cpu(0, 0, arrays)  # compile now, or the simulator's threads fight for the GIL
 
         def compiled_rule(match: int, *arguments: Any) -> None:
-            self.cpu(match, match + 1, arguments)  # the loop runs in Python, which cannot call one
+            self.run_on_cpu(match, match + 1, arguments)  # this loop is Python, which cannot call one
 
         loop = cuda.jit(self._copy(_cuda_loop, cuda=cuda, _rule=compiled_rule))
         return lambda: loop[-(-count // driver.BLOCK), driver.BLOCK](count, arrays)
@@ -135,14 +142,7 @@ class Kernel:
     def cpu(self) -> Any:
         function = self._copy(_cpu_loop, _fix=fixing(self._shapes))
         options = OPTIONS | {"nopython": True, "no_cfunc_wrapper": True}
-        loop = _CpuLoop(function, targetoptions=options, pipeline_class=KernelCompiler)
-        try:
-            loop._cache = KernelCache(function)  # beside this file, or else in the user's cache
-        except RuntimeError as error:
-            raise SparringError(
-                "there is no folder to keep compiled kernels in: set NUMBA_CACHE_DIR to one"
-            ) from error
-        return loop
+        return kept(_CpuLoop(function, targetoptions=options, pipeline_class=KernelCompiler))
 
     def cuda_loop(self) -> types.FunctionType:
         return self._copy(_cuda_loop, cuda=cubin.import_cuda())
@@ -154,7 +154,7 @@ class Kernel:
         return f"{self.rule.__name__}_{rule_digest(self.rule, self._shapes)}"
 
     def _copy(self, template: Any, **names: Any) -> types.FunctionType:
-        scope = {"__name__": __name__, "_rule": self.rule, **names}
+        scope = {**template.__globals__, "_rule": self.rule, **names}
         copy = types.FunctionType(template.__code__, scope, self.name)
         copy.__qualname__ = self.name
         return copy
@@ -167,10 +167,3 @@ def map_tensors(value: Any, convert: Callable[[torch.Tensor], Any]) -> Any:
     if isinstance(value, tuple):
         return getattr(type(value), "_make", tuple)(map_tensors(item, convert) for item in value)
     return value
-
-
-@functools.cache
-def _workers() -> ThreadPoolExecutor:
-    # Compiled loops release the GIL. Plain threads, unlike numba's own pool, bring no second
-    # OpenMP beside torch's, and may be entered from a loader thread too.
-    return ThreadPoolExecutor(max_workers=256, thread_name_prefix="kernel")

@@ -1,18 +1,19 @@
 """Parses the command line, runs one mode, and turns every expected failure into one line."""
 
 import argparse
+import gc
 import importlib
 import io
 import os
 import signal
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sparring.errors import SparringError
-from sparring.modes.warm_start import importing, load_kernels_without_compiler
 
 if TYPE_CHECKING:
     from sparring.modes.context import Context
@@ -101,14 +102,13 @@ def _run_mode(arguments: Sequence[str]) -> None:
         raise SparringError(f"{unknown[0]} is not a flag: settings are key=value; see --help")
 
     # Imported late, so that --help does not wait for torch.
-    with importing():
+    with _importing():
         from sparring.files import check_writable, user_path
         from sparring.modes.compose import load_config, to_yaml
         from sparring.modes.context import Context
         from sparring.modes.launch import launched
 
         config = load_config(flags.config_name, flags.overrides)
-        load_kernels_without_compiler()
     if flags.cfg:
         print(to_yaml(config), end="")
         return
@@ -138,3 +138,14 @@ def _run_in(context: "Context", report_path: Path | None) -> None:
         # A mode fills the report once it has a result, which may be a failing one.
         if report_path and context.report:
             write_json(report_path, context.report)
+
+
+@contextmanager
+def _importing() -> Iterator[None]:
+    """Imports make little garbage, and the collector would walk all of them many times over."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import inspect
 from pathlib import Path
 from typing import Any, cast
 
@@ -10,8 +11,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.errors import SparringError
-from sparring.kernels import compiler
+from sparring.games import interface
+from sparring.kernels import compiler, rule
+from sparring.kernels.cache import kept
 from sparring.kernels.rule import OPTIONS, Function
 from sparring.model.compiled.vectors import SUPPORTED
 
@@ -43,28 +45,19 @@ def new_tensor(*shape: int) -> Tensor:
 
 
 def entry(function: Function) -> Function:
-    """Compiled on first use, and kept on disk until a file of this package changes."""
+    """Compiled on first use, and kept on disk until a file that it is made from changes."""
 
     @functools.cache
     def compiled() -> Any:
         function.__qualname__ = f"{function.__name__}_{_digest()}"  # which numba's cache goes by
-        try:
-            return numba.njit(
-                function,
-                cache=True,
-                no_cfunc_wrapper=True,
-                pipeline_class=compiler.KernelCompiler,
-                **OPTIONS,
-            )
-        except RuntimeError as error:
-            raise SparringError(
-                "there is no folder to keep compiled kernels in: set NUMBA_CACHE_DIR to one"
-            ) from error
+        options = OPTIONS | {"no_cfunc_wrapper": True, "pipeline_class": compiler.KernelCompiler}
+        return kept(numba.njit(function, **options))
 
     return cast(Function, lambda *arguments: compiled()(*arguments))
 
 
 @functools.cache
 def _digest() -> str:
-    paths = *sorted(Path(__file__).parent.glob("*.py")), Path(compiler.__file__)
+    paths = sorted(Path(__file__).parent.glob("*.py"))
+    paths += [Path(inspect.getfile(each)) for each in (compiler, rule, interface)]
     return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()[:12]

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from sparring.kernels.launch import _workers
+from sparring.kernels.threads import together
 from sparring.model.compiled import interpreter
 from sparring.model.compiled.entry import Floats, new_tensor
 from sparring.model.compiled.operands import Tile
@@ -57,10 +57,8 @@ class Routine:
         for result in write(module, program, *self._tensors):
             program.copy(self._tensor(math.prod(rows), result.width, True), result)
         self._plans = Plan(program, learning=False), Plan(program, learning=True)
-        self.packing, self._zeros = (
-            program.packing,
-            torch.zeros(program.widest, dtype=torch.float32),
-        )
+        self.packing = program.packing
+        self._zeros = torch.zeros(program.widest, dtype=torch.float32)
 
     def forward(
         self, given: Sequence[Tensor], parameters: Sequence[Tensor], learning: bool
@@ -118,7 +116,9 @@ class Routine:
             for each in pair
         ]
 
-        def work(numbers: range) -> None:
+        numbers = iter(range(len(parts)))
+
+        def work(_thread: int) -> None:
             scratch = Floats(plan.scratch)
             for number in numbers:
                 begin, end, saved = parts[number]
@@ -127,11 +127,4 @@ class Routine:
                 own += [(each.data_ptr(), 0) for each in weights[number]]
                 loop(*tables, np.array(own + shared, np.int64), whole, begin, end)
 
-        threads = min(torch.get_num_threads(), len(parts))
-        mine, *others = (range(first, len(parts), threads) for first in range(threads))
-        running = [_workers().submit(work, numbers) for numbers in others]
-        try:
-            work(mine)
-        finally:
-            for future in running:
-                future.result()
+        together(work, min(torch.get_num_threads(), len(parts)))

@@ -1,7 +1,8 @@
 """Two types for numba: a pointer to floats, and a vector register of them.
 
 LLVM's own vectoriser leaves loops as short as a layer's width scalar, or wraps them in checks.
-Vectors take `+`, `-`, `*` and `/`, with each other or with numbers.
+Vectors take `+`, `-`, `*` and `/`, with each other or with numbers. Unlike the lanes of a game's
+rules, they are as wide as the processor's and fuse multiplies with adds, so last bits vary with it.
 """
 
 import operator

@@ -1,0 +1,27 @@
+"""Keeps compiled functions on disk, and loads them without numba's compiler."""
+
+from typing import Any
+
+from numba.core import caching
+from numba.core.runtime import rtsys
+
+from sparring.errors import SparringError
+
+
+class _Cache(caching.FunctionCache):  # type: ignore[misc]
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import all that it compiles with, which takes most of a second."""
+        rtsys.initialize(context)
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
+
+
+def kept(dispatcher: Any) -> Any:
+    """Beside the function's file or, if that is read-only, in the user's cache."""
+    try:
+        dispatcher._cache = _Cache(dispatcher.py_func)
+    except RuntimeError as error:
+        raise SparringError(
+            "there is no folder to keep compiled kernels in: set NUMBA_CACHE_DIR to one"
+        ) from error
+    return dispatcher
