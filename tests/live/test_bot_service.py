@@ -209,19 +209,25 @@ def test_a_bot_reconnects_as_the_same_player_until_its_room_is_gone(visit, serve
     visit(story)
 
 
-def test_bots_play_without_the_onnx_extra_and_leave_when_the_service_ends(
-    visit, monkeypatch, capsys
+@pytest.mark.parametrize(
+    ("compiled", "extra", "runtime"),
+    [(True, True, "torch"), (False, True, "onnxruntime"), (False, False, "torch")],
+)
+def test_bots_play_in_the_fastest_runtime_and_leave_when_the_service_ends(
+    visit, monkeypatch, capsys, compiled, extra, runtime
 ):
-    monkeypatch.setattr("sparring.extras._is_installed", lambda _: False)
+    monkeypatch.setattr("sparring.model.compiled.vectors.SUPPORTED", compiled)
+    monkeypatch.setattr("sparring.extras._is_installed", lambda _: extra)
     rooms = []
 
     async def story(v):
         rooms.append((await v.open_room())[0])
         await v.plays_on(await v.spawn(rooms[0]))
-        assert (await v.get("/health"))["runtime"] == "torch"
+        assert (await v.get("/health"))["runtime"] == runtime
 
     visit(story)
-    assert "Bot" not in names(rooms[0]) and "sparring[onnx]" in capsys.readouterr().out
+    assert "Bot" not in names(rooms[0])
+    assert ("sparring[onnx]" in capsys.readouterr().out) != extra
 
 
 def test_bad_requests_are_refused_and_give_nothing_away(

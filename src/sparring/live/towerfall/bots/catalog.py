@@ -32,7 +32,7 @@ class Catalog:
     """It reads files, so call it on a thread. Its errors go to strangers, and hold no path."""
 
     def __init__(self, out: Path, onnx: bool) -> None:
-        """With `onnx`, models run in onnxruntime, where a pass takes a fraction of torch's time."""
+        """With `onnx`, models run in onnxruntime, which beats torch but not the compiled path."""
         self.onnx = onnx
         self._out, self._registry, self._lock = out, Registry(out, SPEC), threading.Lock()
         self._in_use: WeakValueDictionary[Path, Agent] = WeakValueDictionary()

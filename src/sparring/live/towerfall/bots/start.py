@@ -18,6 +18,7 @@ from sparring.live.towerfall.bots.catalog import Catalog
 from sparring.live.towerfall.bots.routes import Routes
 from sparring.live.towerfall.bots.service import Service
 from sparring.live.towerfall.pilot import Pilot
+from sparring.model.compiled import vectors
 
 
 @asynccontextmanager
@@ -25,7 +26,7 @@ async def bot_service(hosting: Hosting, say: Callable[[str], None]) -> AsyncIter
     """Gives its URL. The game's server need not be up yet. At the end, the bots leave."""
     assert hosting.url is not None and hosting.bot_port is not None
     torch.set_num_threads(1)  # a second would gain nothing, and would wait for a busy core
-    models = Catalog(Path(hosting.out), onnx=_has_onnx(say))
+    models = Catalog(Path(hosting.out), onnx=not vectors.SUPPORTED and _has_onnx(say))
     champion = models.agent(CHAMPION)  # held, so that it stays loaded
     _warm_up(champion)
     async with Api(hosting.url) as api:
