@@ -192,6 +192,16 @@ def test_a_draw_is_the_one_that_torch_makes(scale):
     torch.testing.assert_close(log_probs, expected[1].float(), atol=2e-6, rtol=2e-6)
 
 
+def test_a_draw_does_not_follow_the_default_dtype():
+    logits, heads = torch.zeros(100, 4), [Head("even", 4)]
+    expected, _ = draw(logits, heads, torch.Generator().manual_seed(2))
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert torch.equal(draw(logits, heads, torch.Generator().manual_seed(2))[0], expected)
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 @pytest.mark.slow
 @pytest.mark.skipif(vectors.LANES == 8, reason="the other tests have run on this width")
 def test_all_of_it_with_avx2_alone():

@@ -66,7 +66,8 @@ def draw(logits_L: Tensor, heads: Sequence[Head], chance: torch.Generator) -> tu
     """Actions H and their log probabilities H, for any leading dimensions."""
     shape = *logits_L.shape[:-1], len(heads)
     if takes(logits_L):
-        draws_HN = torch.rand(len(heads), math.prod(shape[:-1]), generator=chance)
+        size = len(heads), math.prod(shape[:-1])
+        draws_HN = torch.rand(size, generator=chance, dtype=torch.float32)
         return softmax.choose(logits_L, [head.size for head in heads], draws_HN)
     choices = Choices(logits_L.flatten(0, -2), heads)
     actions_NH = choices.sample(chance)

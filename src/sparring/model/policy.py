@@ -15,7 +15,7 @@ from torch import Tensor, nn
 
 from sparring.errors import SparringError, check_range
 from sparring.games.interface import GameSpec, Observation
-from sparring.model.choices import draw
+from sparring.model.choices import Choices, draw
 from sparring.model.compiled.calls import run, run_on_rows
 from sparring.model.compiled.entry import takes
 from sparring.model.compiled.program import Program, Value
@@ -143,6 +143,17 @@ class Policy(Chooser):
     ) -> Tensor:
         """Samples, as in training."""
         return self._sample(*self.assess(observation_M, first_M, memory), chance)
+
+    @torch.enable_grad()
+    def warm_up(self) -> None:
+        """Compile what learning needs on this thread, where Ctrl-C is heard, and change nothing."""
+        seen = Observation.zeros(self.spec, 1, 2, self.device).map(lambda part: part[None])
+        if takes(seen.tokens, self.config.width):
+            first = torch.ones(1, 1, dtype=torch.bool)
+            logits = self.replay(seen, first, self.initial_memory(1, 2), False)[0].flatten(0, 2)
+            draw(logits.detach(), self.spec.heads, torch.Generator())
+            entropy = Choices(logits, self.spec.heads).entropy().sum()
+            torch.autograd.grad(entropy, _last_layer(self.actor).bias)
 
     @abstractmethod
     def _forward(

@@ -61,6 +61,7 @@ class Trainer:
         """Progress counts this round's steps. Its state holds the trainer's."""
         config, policy, ranks, means = self._config, self.policy, self._ranks, Means()
         most_workers = config.matches // (config.minibatches * len(round_.environments))
+        policy.warm_up()
         with Crew(policy.device, most_workers, ranks) as crew:
             learners = self._learners(round_, crew.size)
             graphs = [

@@ -100,6 +100,7 @@ def pretrain(
     def gradients(lanes: Lanes, segment: Segment) -> Gradients:
         return optimizer.gradients(lanes.loss(segment, means))
 
+    learner.warm_up()
     with Crew(model.device, config.lanes, ranks) as crew:
         for epoch in range(first_epoch, config.epochs):
             rng = np.random.default_rng([seed, epoch])
