@@ -4,7 +4,8 @@ Torch has one too, but it always works in bfloat16, which most CPUs only emulate
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from itertools import repeat
 
 import torch
 from torch import Tensor
@@ -14,13 +15,15 @@ MOMENTUM = 0.9
 _LINEAR, _CUBIC, _QUINTIC, _ITERATIONS = 3.4445, -4.7750, 2.0315, 5
 _ADAM_STEP = 0.2  # the usual size of an entry of Adam's update, so that one rate suits both
 
+Spread = Callable[..., Iterable[object]]  # `map`, or one that uses several threads
+
 
 class Muon:
     def __init__(self, matrices: Sequence[Tensor]) -> None:
         self.momenta = {matrix: torch.zeros_like(matrix) for matrix in matrices}
 
     @torch.no_grad()
-    def step(self, learning_rate: float) -> None:
+    def step(self, learning_rate: float, spread: Spread = map) -> None:
         found = [(each, each.grad) for each in self.momenta if each.grad is not None]
         if not found:
             return
@@ -30,10 +33,18 @@ class Muon:
         by_shape: dict[torch.Size, list[tuple[Tensor, Tensor]]] = defaultdict(list)
         for (matrix, _), direction in zip(found, directions, strict=True):
             by_shape[(wide := _wide(matrix)).shape].append((wide, _wide(direction)))
-        for (_, columns), pairs in by_shape.items():
-            updates_BRC = orthogonalised(torch.stack([direction for _, direction in pairs]))
-            size = learning_rate * _ADAM_STEP * columns**0.5
-            torch._foreach_sub_([matrix for matrix, _ in pairs], updates_BRC.unbind(), alpha=size)
+        largest_first = sorted(
+            by_shape.values(), key=lambda pairs: -len(pairs) * pairs[0][0].numel()
+        )
+        list(spread(_update, largest_first, repeat(learning_rate)))
+
+
+@torch.no_grad()
+def _update(pairs: Sequence[tuple[Tensor, Tensor]], learning_rate: float) -> None:
+    """Matrices of one shape, each with its direction."""
+    updates_BRC = orthogonalised(torch.stack([direction for _, direction in pairs]))
+    size = learning_rate * _ADAM_STEP * updates_BRC.shape[2] ** 0.5
+    torch._foreach_sub_([matrix for matrix, _ in pairs], updates_BRC.unbind(), alpha=size)
 
 
 def orthogonalised(x_BRC: Tensor) -> Tensor:

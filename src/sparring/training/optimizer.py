@@ -12,7 +12,7 @@ from sparring.model.dynamics import masked_mean
 from sparring.model.policy import Policy
 from sparring.progress import State
 from sparring.training.adam import Adam
-from sparring.training.muon import Muon
+from sparring.training.muon import Muon, Spread
 from sparring.training.ranks import ALONE, Ranks
 
 OPTIMIZERS = ("adam", "muon")
@@ -36,7 +36,9 @@ class Optimizer:
         """Safe to call from several threads."""
         return torch.autograd.grad(loss, self._learning(), allow_unused=True)
 
-    def descend(self, shares: Sequence[Gradients], learning_rate: float) -> None:
+    def descend(
+        self, shares: Sequence[Gradients], learning_rate: float, spread: Spread = map
+    ) -> None:
         for parameter in self._parameters:
             parameter.grad = None
         learning = self._learning()
@@ -52,7 +54,7 @@ class Optimizer:
         self._ranks.average_gradients(learning)
         nn.utils.clip_grad_norm_(self._parameters, self._max_norm, foreach=True)
         self._adam.step(learning_rate)
-        self._muon.step(learning_rate)
+        self._muon.step(learning_rate, spread)
 
     def state(self) -> State:
         """Its own tensors, not copies. Adam has none for a parameter that has had no step."""

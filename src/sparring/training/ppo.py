@@ -97,7 +97,7 @@ class Trainer:
                 for _ in range(config.epochs):
                     for rows in zip(*(each.minibatches() for each in learners), strict=True):
                         shares = crew.map(gradients, graphs, lessons, rows)
-                        self._optimizer.descend(shares, learning_rate)
+                        self._optimizer.descend(shares, learning_rate, crew.map)
                 policy.requires_grad_(True)
 
                 done += per_rollout

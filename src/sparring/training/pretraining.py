@@ -116,7 +116,7 @@ def pretrain(
                     rate = config.scheduler.rate(
                         update, updates, config.learning_rate, config.warmup_updates
                     )
-                    optimizer.descend(crew.map(gradients, shares, batch), rate)
+                    optimizer.descend(crew.map(gradients, shares, batch), rate, crew.map)
                     _average(model, learner, min(config.averaged_updates, 1 + update // 8))
                     if index % every and index < feed.count and not (sweeping and update == 1):
                         continue
