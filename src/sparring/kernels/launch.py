@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from numba.core.registry import CPUDispatcher
 
-from sparring.errors import SparringError
 from sparring.kernels import cubin, driver
 from sparring.kernels.cache import kept
 from sparring.kernels.compiler import KernelCompiler
@@ -17,8 +16,8 @@ from sparring.kernels.faults import explaining
 from sparring.kernels.parameters import kinds
 from sparring.kernels.rule import OPTIONS
 from sparring.kernels.shapes import Shapes, fixing, shapes_of
+from sparring.kernels.shares import Shares, claim, stays
 from sparring.kernels.sources import rule_digest
-from sparring.kernels.threads import END, claim, spans, together
 
 MATCHES_PER_THREAD = 128  # fewer finish before a second thread would have woken
 MATCHES_PER_CLAIM = 16
@@ -29,15 +28,20 @@ _fix: Any = None
 cuda: Any = None
 
 
-def _cpu_loop(shared: Any, own: int, arguments: tuple[Any, ...]) -> None:
+def _cpu_loop(table: Any, own: int, arguments: tuple[Any, ...]) -> None:
     """A thread's own span comes first, since its cache holds those matches from the last launch."""
-    for turn in range(len(shared)):
-        span = shared[(own + turn) % len(shared)]
-        first = claim(span, MATCHES_PER_CLAIM)
-        while first < span[END]:
-            for match in range(first, min(first + MATCHES_PER_CLAIM, span[END])):
-                _rule(match, *_fix(arguments))
-            first = claim(span, MATCHES_PER_CLAIM)
+    threads, more = len(table) - 1, True
+    while more:
+        done = 0
+        for turn in range(threads):
+            span = table[(own + turn) % threads]
+            first, last = claim(span, MATCHES_PER_CLAIM)
+            while first < last:
+                for match in range(first, last):
+                    _rule(match, *_fix(arguments))
+                done += last - first
+                first, last = claim(span, MATCHES_PER_CLAIM)
+        more = stays(table, own, done)
 
 
 def _cuda_loop(count: int, arguments: tuple[Any, ...]) -> None:
@@ -104,18 +108,18 @@ class Kernel:
             return self._bind_simulated(count, arguments)
         if backend.cuda:
             return self._bind_cuda(backend.device, count, arguments)
-        arrays, loop = map_tensors(arguments, torch.Tensor.numpy), self.cpu
+        arrays = map_tensors(arguments, torch.Tensor.numpy)
+        among = functools.cache(functools.partial(self.shares, arrays, 0, count))
+        most = max(1, count // MATCHES_PER_THREAD)
+        return lambda: among(min(torch.get_num_threads(), most)).launch()
 
-        def launch() -> None:
-            threads = max(1, min(torch.get_num_threads(), count // MATCHES_PER_THREAD))
-            shared = spans(0, count, threads)
-            together(lambda own: loop(shared, own, arrays), threads)
-
-        return launch
+    def shares(self, arrays: tuple[Any, ...], first: int, last: int, threads: int) -> Shares:
+        loop = self.cpu
+        return Shares(lambda table, own: loop(table, own, arrays), first, last, threads)
 
     def run_on_cpu(self, first: int, last: int, arrays: tuple[Any, ...]) -> None:
         """On this thread alone."""
-        self.cpu(spans(first, last, 1), 0, arrays)
+        self.shares(arrays, first, last, 1).launch()
 
     def _bind_cuda(
         self, device: torch.device, count: int, arguments: tuple[Any, ...]
@@ -133,7 +137,9 @@ class Kernel:
         self.run_on_cpu(0, 0, arrays)  # compile now, or the simulator's threads fight for the GIL
 
         def compiled_rule(match: int, *arguments: Any) -> None:
-            self.run_on_cpu(match, match + 1, arguments)  # this loop is Python, which cannot call one
+            self.run_on_cpu(
+                match, match + 1, arguments
+            )  # this loop is Python, which cannot call one
 
         loop = cuda.jit(self._copy(_cuda_loop, cuda=cuda, _rule=compiled_rule))
         return lambda: loop[-(-count // driver.BLOCK), driver.BLOCK](count, arrays)

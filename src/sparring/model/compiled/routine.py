@@ -18,6 +18,7 @@ from sparring.model.compiled.program import TENSORS, Buffer, Program, Value
 
 # A batch that learns is split by its size alone, so its gradients do not depend on the threads.
 PART_TILES, MOST_PARTS = 5, 16
+THREAD_TILES = 2  # of any other batch, the fewest that are worth waking a thread for
 
 # Given the module, the program, the inputs and the memories, it returns the outputs.
 Writer = Callable[..., Sequence[Value]]
@@ -69,7 +70,10 @@ class Routine:
             new_tensor(matches, *self._rows, each.width) for each in self._tensors[self.given :]
         ]
         tiles = -(-matches // plan.tile)
-        count = min(tiles // PART_TILES, MOST_PARTS if learning else torch.get_num_threads()) or 1
+        least, most = (
+            (PART_TILES, MOST_PARTS) if learning else (THREAD_TILES, torch.get_num_threads())
+        )
+        count = min(tiles // least, most) or 1
         bounds = itertools.pairwise(tiles * part // count * plan.tile for part in range(count + 1))
         parts = [Part(a, min(b, matches), Floats((b - a) * plan.saved)) for a, b in bounds]
         tensors = [(each, each) for each in (*given, *outputs)]
