@@ -16,7 +16,7 @@ from sparring.model.world_model import WorldModel
 from sparring.modes.bench import phases, report, tables
 from sparring.modes.bench.case import Case, Result, Series
 from sparring.modes.bench.hardware import CAN_PIN, usable_cores
-from sparring.modes.bench.limit import operations
+from sparring.modes.bench.limit import operations, products, quickest
 from sparring.modes.bench.memory import Peak
 from sparring.modes.bench.plan import plan
 from sparring.modes.bench.timing import measure
@@ -170,6 +170,16 @@ def test_operations_are_counted_from_the_layers(game):
     # Another seat is one more edge for the trunk, and for each block's bias.
     two, three = (operations(WorldModel(spec, size), seats, 1, 0, 0) for seats in (2, 3))
     assert three - two == 2 * size.edge_width * (edge + size.attention_heads)
+
+
+def test_the_limit_is_of_the_quickest_library_that_multiplies_in_float32():
+    left, right = torch.rand(2, 96, 96, generator=torch.Generator().manual_seed(0))
+    ways, exact = products(left, right), left.double() @ right.double()
+    assert len(ways) == 1 + torch.backends.mkldnn.is_available()
+    for way in ways:
+        torch.testing.assert_close(way().to_dense().double(), exact, rtol=1e-5, atol=0)
+    quick, slow = lambda: None, lambda: time.sleep(0.02)
+    assert quickest([slow, quick]) is quickest([quick, slow]) is quick
 
 
 def test_ratios_compare_cases_that_differ_in_one_way():

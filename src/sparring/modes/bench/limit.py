@@ -1,6 +1,8 @@
 """The limit of a network's speed: this machine's matrix-product rate, over its operations."""
 
-from collections.abc import Iterator
+import timeit
+from collections.abc import Callable, Iterator
+from typing import TypeAlias
 
 import torch
 from torch import nn
@@ -15,14 +17,15 @@ SIDE = {"cpu": 1024, "cuda": 8192}  # of square matrices, which are multiplied a
 ON_EDGES = ("edge_trunk", "edge_bias")
 ON_OBSERVATIONS = ("embed.0", "edge_trunk", "layers.0")  # whose inputs need no gradient
 
+Product: TypeAlias = Callable[[], torch.Tensor]
+
 
 def limit(context: Context) -> Iterator[Series]:
     def laps(side: int) -> Laps:
-        left, right, product = torch.rand(3, side, side, device=context.device)
-        torch.mm(left, right, out=product)
+        multiply = quickest(products(*torch.rand(2, side, side, device=context.device)))
         yield 0
         while True:
-            torch.mm(left, right, out=product)
+            multiply()
             yield 2 * side**3
 
     device = context.device
@@ -30,6 +33,20 @@ def limit(context: Context) -> Iterator[Series]:
     usual = Case(name, laps, SIDE[device.type], torch.get_num_threads(), key="matrix_flops")
     cases = sweep(context, device, usual, None, threads=fewer_threads())
     yield Series(None, "limit", "matrix products", "operations/s", device, cases, 3, "side")
+
+
+def products(left: torch.Tensor, right: torch.Tensor) -> list[Product]:
+    """One for each library in torch. On an AMD processor, oneDNN can be twice as fast as MKL."""
+    out = torch.empty_like(left)
+    ways: list[Product] = [lambda: torch.mm(left, right, out=out)]
+    if left.is_cpu and torch.backends.mkldnn.is_available():
+        rows, columns = left.to_mkldnn(), right.T.contiguous().to_mkldnn()
+        ways.append(lambda: nn.functional.linear(rows, columns))
+    return ways
+
+
+def quickest(ways: list[Product]) -> Product:
+    return min(ways, key=lambda way: min(timeit.repeat(way, number=1, repeat=4)))
 
 
 def operations(policy: Policy, seats: int, acts: int, trains: int, predicted: float) -> float:
