@@ -76,4 +76,4 @@ def test_a_read_only_install_caches_in_the_users_folder_or_says_that_it_cannot(
     assert len(list(tmp_path.rglob("*.nbc"))) == 1
     monkeypatch.setattr(caching, "AppDirs", lambda **_: SimpleNamespace(user_cache_dir=blocked))
     with pytest.raises(SparringError, match="set NUMBA_CACHE_DIR"):
-        written(tmp_path, 3).bind(CPU, 1, torch.zeros(1))
+        written(tmp_path, 3).bind(CPU, 1, torch.zeros(1))()
