@@ -161,7 +161,7 @@ league:  # generations that share train.rl.steps, with these opponents in place 
 ablation:
   arms: [scratch, imitation, dynamics, mlp]
   seeds: [0, 1, 2]
-  # Of PPO. On two cores, these give the arms about the same time.
+  # Of PPO. Arms that learn less from a step get more of them.
   steps: {scratch: 3000000, imitation: 2000000, dynamics: 2000000, mlp: 7000000}
   opponent: expert
   matches: 300  # for each point of a curve
