@@ -21,6 +21,23 @@ def recording():
         return [json.loads(line) for line in lines]
 
 
+@pytest.fixture(scope="session")
+def shape():
+    def shape(value):
+        """Field names and kinds of value. Objects under their ids count once for each type."""
+        if isinstance(value, list):
+            return [shape(item) for item in value[:1]]
+        if not isinstance(value, dict):
+            return "number" if type(value) in (int, float) else type(value).__name__
+        if value and all(
+            isinstance(v, dict) and {"id", "playerId"} & set(v) for v in value.values()
+        ):
+            return {item.get("objectType"): shape(item) for item in value.values()}
+        return {key: shape(item) for key, item in value.items() if key not in ("shts", "server")}
+
+    return shape
+
+
 @pytest.fixture
 def server():
     """The embedded server on a thread, where a test can see its rooms and meddle with requests."""
