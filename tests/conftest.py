@@ -2,6 +2,7 @@ import importlib.util
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from dataclasses import replace
@@ -159,6 +160,8 @@ def tab(browser):
 
 
 def pytest_configure():
+    # A shell starts background jobs with SIGINT ignored, and subprocesses would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     # Without cached bytecode, each of the many subprocesses would take seconds to import torch.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     # Torch's threads wait for each other, and another worker holds the second core.

@@ -59,7 +59,7 @@ def test_extra_inputs_wait_for_later_ticks_in_order():
 
 def test_every_spawn_point_is_clear_and_has_ground_below():
     arena = Arena()
-    rooms, start = {name: arena.open("r", name, {}) for name in MAPS}, time.monotonic()
+    rooms, start = {name: arena.open("r", name, {}) for name in MAPS}, time.perf_counter()
     for name, room in rooms.items():
         assert parse_map(json.loads(MAPS[name].to_json()), name) == MAPS[name]
         for point in MAPS[name].spawns:

@@ -159,8 +159,8 @@ def test_bots_play_on_as_people_come_and_go_and_leave_after_the_last(visit):
         watcher = await v.join(room, "watcher", spectator=True)
         for person in (host, *guests):
             await person.leave()
-        left = time.monotonic()
-        while time.monotonic() - left < 3 * lookout.GRACE_SECONDS:
+        left = time.perf_counter()
+        while time.perf_counter() - left < 3 * lookout.GRACE_SECONDS:
             await v.plays_on(second)
         await watcher.leave()
         health = await v.until("/health", lambda seen: not seen["bots"] and not room.members)

@@ -88,7 +88,7 @@ def test_a_stuck_child_does_not_outlive_a_killed_parent():
         except psutil.NoSuchProcess:
             return False
 
-    deadline = time.monotonic() + 10
-    while alive() and time.monotonic() < deadline:
+    deadline = time.perf_counter() + 10
+    while alive() and time.perf_counter() < deadline:
         time.sleep(0.05)
     assert not alive()

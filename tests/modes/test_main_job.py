@@ -100,9 +100,9 @@ def test_training_plays_live_as_it_learns_and_ctrl_c_leaves_no_process(game, tra
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     with subprocess.Popen(command, cwd=tmp_path, start_new_session=True, **pipes) as process:
         try:
-            deadline = time.monotonic() + 120
+            deadline = time.perf_counter() + 120
             for line in process.stdout:
-                if line.startswith("live at step") or time.monotonic() > deadline:
+                if line.startswith("live at step") or time.perf_counter() > deadline:
                     break
             children = psutil.Process(process.pid).children(recursive=True)
             os.killpg(process.pid, signal.SIGINT)

@@ -25,7 +25,7 @@ class Watch:
 
     def __init__(self, store: dist.Store, rank: int, size: int) -> None:
         self._store, self._rank, self._size = store, rank, size
-        self._heard = dict.fromkeys([0] if rank else range(1, size), time.monotonic())
+        self._heard = dict.fromkeys([0] if rank else range(1, size), time.perf_counter())
         self._over = threading.Event()
         # The first thread may itself hang, on a store whose machine is gone.
         self._beating = threading.Thread(target=self._beat, name="watch", daemon=True)
@@ -39,10 +39,10 @@ class Watch:
     def dismiss(self) -> None:
         """As the leader, end the others, whatever they are doing."""
         self.stop()
-        deadline = time.monotonic() + FAREWELL_SECONDS
+        deadline = time.perf_counter() + FAREWELL_SECONDS
         with suppress(RuntimeError):
             self._store.set("dismissed", "yes")
-            while self._store.add("left", 0) < self._size - 1 and time.monotonic() < deadline:
+            while self._store.add("left", 0) < self._size - 1 and time.perf_counter() < deadline:
                 time.sleep(BEAT_SECONDS / 10)
 
     def _beat(self) -> None:
@@ -53,7 +53,7 @@ class Watch:
                 for rank, before in counts.items():
                     counts[rank] = self._store.add(f"beats/{rank}", 0)
                     if counts[rank] > before:
-                        self._heard[rank] = time.monotonic()
+                        self._heard[rank] = time.perf_counter()
                 if self._rank and self._store.check(["dismissed"]):
                     self._store.add("left", 1)
                     os._exit(0)
@@ -66,7 +66,7 @@ class Watch:
     def _listen(self) -> None:
         while not self._over.wait(BEAT_SECONDS):
             for rank, heard in self._heard.items():
-                if time.monotonic() - heard > SILENCE_SECONDS:
+                if time.perf_counter() - heard > SILENCE_SECONDS:
                     abandon(f"rank {rank} has been silent for {SILENCE_SECONDS:g} s: {WAY_ON}")
 
 

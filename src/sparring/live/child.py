@@ -85,14 +85,14 @@ class Child:
 
         Once a dead child's replies are all read, this raises SparringError.
         """
-        deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
+        deadline = time.perf_counter() + (float("inf") if timeout is None else timeout)
         while True:
             try:
                 # In short waits, because Ctrl-C does not end a wait on Windows.
-                line = self._lines.get(timeout=min(max(deadline - time.monotonic(), 0), 0.2))
+                line = self._lines.get(timeout=min(max(deadline - time.perf_counter(), 0), 0.2))
                 break
             except queue.Empty:
-                if time.monotonic() >= deadline:
+                if time.perf_counter() >= deadline:
                     return None
         if line is None:
             self._lines.put(None)

@@ -32,10 +32,10 @@ class Display:
     @contextmanager
     def stage(self, name: str, unit: str) -> Iterator[Callable[[Progress], None]]:
         """Gives the function that shows one report."""
-        started, meter = time.monotonic(), Meter(unit)
+        started, meter = time.perf_counter(), Meter(unit)
         with self._bar(name, meter) if sys.stdout.isatty() else self._lines(name, meter) as show:
             yield show
-        self.say(f"{name}: finished in {clock(time.monotonic() - started)}, {meter.amount()}")
+        self.say(f"{name}: finished in {clock(time.perf_counter() - started)}, {meter.amount()}")
 
     @contextmanager
     def _bar(self, name: str, meter: "Meter") -> Iterator[Callable[[Progress], None]]:
@@ -60,13 +60,13 @@ class Display:
     @contextmanager
     def _lines(self, name: str, meter: "Meter") -> Iterator[Callable[[Progress], None]]:
         self.say(f"{name}: starting")
-        last = time.monotonic()
+        last = time.perf_counter()
 
         def show(progress: Progress) -> None:
             nonlocal last
             meter.update(progress)
-            if time.monotonic() - last >= PLAIN_INTERVAL and meter.rate:
-                last = time.monotonic()
+            if time.perf_counter() - last >= PLAIN_INTERVAL and meter.rate:
+                last = time.perf_counter()
                 self.say(f"{name}: {meter}")
 
         yield show
@@ -80,7 +80,7 @@ class Meter:
         self._first: tuple[float, int] | None = None
 
     def update(self, progress: Progress) -> None:
-        now, self.latest = time.monotonic(), progress
+        now, self.latest = time.perf_counter(), progress
         self._first = self._first or (now, progress.done)
         if now > self._first[0]:
             self.rate = (progress.done - self._first[1]) / (now - self._first[0])

@@ -66,7 +66,7 @@ class Journal:
         self._resumed: State = {}
         self._working: str | None = None
         self._under_way = self._worth_keeping = False  # that stage has begun; any has
-        self._saved_at = self._recorded_at = time.monotonic()
+        self._saved_at = self._recorded_at = time.perf_counter()
         self._signals, self._trackers = Signals(), ExitStack()
 
     def resume(self) -> None:
@@ -149,7 +149,11 @@ class Journal:
         self._opened().record(**({} if self._holds(stage) else _starting(stage)))
         if self._checkpoints is None:
             self._save()
-        self._working, self._under_way, self._saved_at = stage, self._holds(stage), time.monotonic()
+        self._working, self._under_way, self._saved_at = (
+            stage,
+            self._holds(stage),
+            time.perf_counter(),
+        )
         with self._signals.caught():
             made = work()
             self._products[stage] = None if made is None else self._pins.spell(made)
@@ -176,7 +180,7 @@ class Journal:
         """Record a stage's progress, which has been logged. Checkpoint or stop, if it is time."""
         if (writer := self._writer) is None:
             return
-        self._under_way, now = True, time.monotonic()
+        self._under_way, now = True, time.perf_counter()
         self._worth_keeping |= resumable
         position = {"stage": stage, "done": int(progress.done), "total": int(progress.total)}
         if stage != writer.status.stage or now - self._recorded_at >= STATUS_SECONDS:
@@ -241,7 +245,7 @@ class Journal:
         self._checkpoints = self._checkpoints or Checkpoints(self.folder)
         keep = min(keep, KEPT_WHEN_FINISHED) if finished else keep
         self._checkpoints.save(state, self.provenance, keep)
-        self._saved_at = time.monotonic()
+        self._saved_at = time.perf_counter()
 
     def _record_end(self, error: BaseException | None) -> None:
         writer = self._opened()

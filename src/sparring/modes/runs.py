@@ -94,8 +94,8 @@ def _stop(context: Context, folder: Path) -> None:
         )
     ask_to_stop(folder)
     context.say(f"asked {folder.name} to stop at its next checkpoint; waiting up to {wait:g} s")
-    deadline = time.monotonic() + wait
-    while read_status(folder).state == RUNNING and time.monotonic() < deadline:
+    deadline = time.perf_counter() + wait
+    while read_status(folder).state == RUNNING and time.perf_counter() < deadline:
         time.sleep(POLL_SECONDS)
     after = _describe(folder)
     context.report.update(runs=[after])

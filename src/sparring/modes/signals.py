@@ -38,9 +38,9 @@ class Signals:
 
     def _receive(self, number: int, _frame: object) -> None:
         if self.patient and self._first is None:
-            self._first = time.monotonic()
+            self._first = time.perf_counter()
             self._timer = threading.Timer(PATIENCE_SECONDS, _thread.interrupt_main, (number,))
             self._timer.daemon = True
             self._timer.start()
-        elif self._first is None or time.monotonic() - self._first > ECHO_SECONDS:
+        elif self._first is None or time.perf_counter() - self._first > ECHO_SECONDS:
             raise KeyboardInterrupt

@@ -23,7 +23,7 @@ class MetricLog:
     ) -> None:
         """A resumed run's folder must have been given to `rewind`."""
         self.folder, self._trackers = folder, trackers
-        self._started = time.monotonic() - (resumed["seconds"] if resumed else 0)
+        self._started = time.perf_counter() - (resumed["seconds"] if resumed else 0)
         self._heat_maps: dict[str, list[list[float]]] = resumed["heat_maps"] if resumed else {}
 
     def state(self) -> State:
@@ -33,7 +33,7 @@ class MetricLog:
             with writing(path), path.open("ab") as file:
                 os.fsync(file.fileno())
                 sizes[name] = file.tell()
-        seconds = time.monotonic() - self._started
+        seconds = time.perf_counter() - self._started
         return {"seconds": seconds, "sizes": sizes, "heat_maps": self._heat_maps}
 
     def write(
@@ -44,7 +44,7 @@ class MetricLog:
         curves: Mapping[str, Sequence[float]] | None = None,
     ) -> None:
         """Each curve is the next epoch's row in the heat map of its name."""
-        seconds = round(time.monotonic() - self._started, 2)
+        seconds = round(time.perf_counter() - self._started, 2)
         finite = {name: value for name, value in metrics.items() if math.isfinite(value)}
         rows = {name: list(map(float, row)) for name, row in (curves or {}).items() if len(row)}
         lists = {name: [v if math.isfinite(v) else None for v in row] for name, row in rows.items()}

@@ -201,7 +201,7 @@ class Window:
             self._tell(str(error))
 
     def _tell(self, text: str) -> None:
-        self._notice, self._notice_until = text, time.monotonic() + NOTICE_SECONDS
+        self._notice, self._notice_until = text, time.perf_counter() + NOTICE_SECONDS
 
     def _shown_seat(self) -> int:
         """Until the user picks one, the first that has probabilities and is still in the match."""
@@ -296,7 +296,7 @@ class Window:
         hint = self._caption
         if self._controls:
             hint = "    ".join(f"{keys}: {meaning}" for keys, meaning in self._controls.legend())
-        noticed = time.monotonic() < self._notice_until
+        noticed = time.perf_counter() < self._notice_until
         hint, state = self._notice if noticed else hint, "    ".join(words)
         if (state, hint) != self._status:
             x, y = 36 + text_width(state, 13), top + 23

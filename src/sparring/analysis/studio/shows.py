@@ -29,7 +29,7 @@ class Full(SparringError):
 
 class Show:
     def __init__(self, replay: Replay, bout: Bout | None = None) -> None:
-        self.replay, self._bout, self.visited = replay, bout, time.monotonic()
+        self.replay, self._bout, self.visited = replay, bout, time.perf_counter()
 
     @property
     def seconds(self) -> float:
@@ -46,9 +46,9 @@ class Show:
 
     def frames(self, second: int) -> list[Json]:
         """Empty, if the match has yet to get that far."""
-        replay, self.visited = self.replay, time.monotonic()
+        replay, self.visited = self.replay, time.perf_counter()
         while self._bout and replay.results is None and replay.end < second + 1:
-            if time.monotonic() - self.visited > TURN_SECONDS:
+            if time.perf_counter() - self.visited > TURN_SECONDS:
                 return []
             self._bout.step()
         last = min((second + 1) * FRAME_RATE - 1, math.ceil(self.seconds * FRAME_RATE))
@@ -71,7 +71,7 @@ class Shows:
         """Of a `replay`; or of `team1` or a `run`, against `team2`, with a `seed`."""
         if len(self._open) >= MAX_SHOWS:
             idlest = min(self._open, key=lambda key: self._open[key].visited)
-            if time.monotonic() - self._open[idlest].visited < IDLE_SECONDS:
+            if time.perf_counter() - self._open[idlest].visited < IDLE_SECONDS:
                 raise Full(f"At most {MAX_SHOWS} matches are shown at once: close one, or wait")
             del self._open[idlest]
         if "replay" in query:

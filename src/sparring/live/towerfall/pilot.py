@@ -62,7 +62,7 @@ class Pilot:
         """Play a match in a row. Returns the share of its decisions that were late or missed."""
         self._remote.begin(row, layout)
         self._first_M[row] = True
-        flight = Flight(room, time.monotonic(), asyncio.get_running_loop().create_future())
+        flight = Flight(room, time.perf_counter(), asyncio.get_running_loop().create_future())
         self.flights[row], flight.replay = flight, replay
         try:
             await asyncio.wait([flight.over], timeout=seconds)
@@ -73,17 +73,17 @@ class Pilot:
         return max(0.0, 1 - flight.on_time / max(int(seconds / PERIOD), 1))
 
     async def run(self) -> None:
-        due = time.monotonic()
+        due = time.perf_counter()
         while True:
             # After a stall, missed decisions are dropped: a burst would all see the same state.
-            due = max(due + PERIOD, time.monotonic() + PERIOD / 4)
-            await asyncio.sleep(due - time.monotonic())
+            due = max(due + PERIOD, time.perf_counter() + PERIOD / 4)
+            await asyncio.sleep(due - time.perf_counter())
             await asyncio.sleep(0)  # readers that woke with us go first
             if self.flights:
                 await self._step()
 
     async def _step(self) -> None:
-        now, ages = time.monotonic(), {}
+        now, ages = time.perf_counter(), {}
         for row, flight in list(self.flights.items()):
             room = flight.room
             try:
@@ -101,12 +101,12 @@ class Pilot:
         for row, flight in list(self.flights.items()):
             try:
                 for number, seat in flight.room.seats.items():
-                    state, sent = players[row][number], time.monotonic()
+                    state, sent = players[row][number], time.perf_counter()
                     await seat.send(seat.keyboard.messages(state, events[row][number], sent))
             except Voided as error:
                 self._void(row, error)
             # Training delays events by up to one period. With nobody alive, no state is due.
-            fresh = ages[row] + time.monotonic() - now <= PERIOD
+            fresh = ages[row] + time.perf_counter() - now <= PERIOD
             flight.on_time += fresh or all(player[s.DEAD] for player in players[row])
 
     def _decide(self) -> list[list[list[float]]]:

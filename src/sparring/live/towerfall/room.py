@@ -29,7 +29,7 @@ class Seat:
         self._api, self.keyboard = api, Keyboard()
         self.room_id, self.id, self.token = _texts(reply, "roomId", "playerId", "playerToken")
         self.mirror: Mirror | None = None  # that its messages go to; it may be changed at any time
-        self.heard = time.monotonic()  # when the last one came
+        self.heard = time.perf_counter()  # when the last one came
         self._socket: aiohttp.ClientWebSocketResponse | None = None
         self._reader: asyncio.Task[bool | None] | None = None
         self._dozing: tuple[asyncio.Transport, asyncio.TimerHandle] | None = None
@@ -113,7 +113,7 @@ class Seat:
             async for frame in self._socket:
                 if frame.type is not aiohttp.WSMsgType.TEXT:
                     continue
-                self.heard = time.monotonic()
+                self.heard = time.perf_counter()
                 if until in frame.data:
                     with suppress(*MALFORMED):
                         if (reply := json.loads(frame.data))["type"] == until:
@@ -151,7 +151,7 @@ class Room:
         # Were a request cut short, it could leave a player behind whose token we never learn.
         self._entering = asyncio.create_task(self._enter())
         size = await asyncio.shield(self._entering)
-        deadline = time.monotonic() + JOIN_SECONDS
+        deadline = time.perf_counter() + JOIN_SECONDS
         while True:
             named = {player.name: key for key, player in self.mirror.players.items()}
             self.ids = [
@@ -161,7 +161,7 @@ class Room:
             if self.mirror.cells is not None and set(self.ids) <= self.mirror.players.keys():
                 return self.mirror.layout(self._map_name, size)
             self._check_connections()
-            if time.monotonic() > deadline:
+            if time.perf_counter() > deadline:
                 who = "the server's bot" if "" in self.ids else "a player"
                 raise Voided(f"{who} did not appear within {JOIN_SECONDS:g} s")
             await asyncio.sleep(0.02)

@@ -37,7 +37,7 @@ class Series:
 
     def progress(self) -> Progress:
         """May be called from another thread. It waits, and does not go back, after a void."""
-        now, finished = time.monotonic(), len(self._results)
+        now, finished = time.perf_counter(), len(self._results)
         flights = list(self._pilot.flights.values())
         played = finished * self._seconds + sum(min(now - f.began, self._seconds) for f in flights)
         total = round(self._matches * self._seconds)

@@ -16,7 +16,7 @@ from sparring.progress import Progress, Stage
 
 
 def run(context: Context) -> None:
-    started, settings, found = time.monotonic(), context.config.bench, context.report
+    started, settings, found = time.perf_counter(), context.config.bench, context.report
     games = [context.of_game(name) for name in settings.games or [context.config.game]]
     headlines = [["", "game", "median", "range", "repeats"]]
     with tempfile.TemporaryDirectory(prefix="sparring-bench-") as folder:
@@ -24,7 +24,7 @@ def run(context: Context) -> None:
         _begin(context, games, planned)
         flops: dict[int, float] = {}
         for index, series in enumerate(planned):
-            left = settings.seconds - (time.monotonic() - started)
+            left = settings.seconds - (time.perf_counter() - started)
             share = left * series.weight / sum(each.weight for each in planned[index:])
             results = _measure(context, series, share, left)
             if series.part == "limit":
@@ -36,7 +36,7 @@ def run(context: Context) -> None:
                 if series.game in (None, games[0].config.game):
                     found[key] = result.median
                 headlines.append([key, series.game or "", *tables.spread(result.repeats)])
-    found["seconds"] = time.monotonic() - started
+    found["seconds"] = time.perf_counter() - started
     if headlines[1:]:
         context.say(f"\n{table(headlines)}")
     left_out = f", and {len(found['left_out'])} left out" if found["left_out"] else ""

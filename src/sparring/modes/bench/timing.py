@@ -37,11 +37,11 @@ def measure(
 
     Cases with a `promised` key are timed once however late it is.
     """
-    started, phases, needed = time.monotonic(), Phases(series.phases()), 0
+    started, phases, needed = time.perf_counter(), Phases(series.phases()), 0
     runners, round_seconds = [], 0.0
 
     def progress(done: int) -> Progress:
-        in_time = int(done * share / max(time.monotonic() - started, 1e-3))
+        in_time = int(done * share / max(time.perf_counter() - started, 1e-3))
         return Progress(done, min(max(in_time, done, 1), len(series.cases) * settings.repeats))
 
     with phases.installed(), ExitStack() as stack:
@@ -50,7 +50,7 @@ def measure(
             optional = case is not series.cases[0] and not case.key
             room = MEMORY_SHARE * memory_bytes(series.device) - needed
             allowed = min(left, OVERRUN * share) if optional else left
-            if case.key not in promised and time.monotonic() - started > allowed:
+            if case.key not in promised and time.perf_counter() - started > allowed:
                 leave_out(case, "there is no time for it; raise bench.seconds")
             elif optional and case.needed(case.batch) > room:
                 leave_out(case, "it does not fit in memory beside the others")
@@ -62,7 +62,7 @@ def measure(
                 round_seconds += runners[-1].first_repeat(settings.repeat_seconds)
                 yield progress(len(runners))
         for done in range(1, settings.repeats):
-            if time.monotonic() - started + round_seconds > share:
+            if time.perf_counter() - started + round_seconds > share:
                 break
             round_seconds = 0.0
             for number, runner in enumerate(runners, 1):

@@ -79,15 +79,15 @@ async def _fill(server: Api, flags: argparse.Namespace) -> list[Seat]:
 
 
 async def _watch(service: Api, server: psutil.Process, seconds: float) -> list[dict[str, Any]]:
-    began, samples = time.monotonic(), list[dict[str, Any]]()
+    began, samples = time.perf_counter(), list[dict[str, Any]]()
     print("seconds  bots  decisions  missed  p50 ms  p99 ms  bots' MB  CPU s  server's MB  CPU s")
     for number in range(SAMPLES + 1):
-        await asyncio.sleep(began + number * seconds / SAMPLES - time.monotonic())
+        await asyncio.sleep(began + number * seconds / SAMPLES - time.perf_counter())
         now = await service.call("GET", "/health")
         samples.append(now | {"server_mb": server.memory_info().rss / 2**20})
         ms = now["state_to_action_ms"]
         print(
-            f"{time.monotonic() - began:7.0f} {now['connected']:5} {now['decisions']:10} "
+            f"{time.perf_counter() - began:7.0f} {now['connected']:5} {now['decisions']:10} "
             f"{now['missed_decisions']:7} {ms['p50']!s:>7} {ms['p99']!s:>7} "
             f"{now['memory_mb']:9.1f} {now['cpu_seconds']:6.1f} "
             f"{samples[-1]['server_mb']:12.1f} {sum(server.cpu_times()[:2]):6.1f}",

@@ -65,7 +65,7 @@ class Pacer:
             if any(t.due in dues and party not in self._ready for party, t in self._turns.items()):
                 await asyncio.sleep(GATHER_SECONDS)
             await asyncio.sleep(0)  # readers that woke with us go first
-            now = time.monotonic()
+            now = time.perf_counter()
             if parties := self.take_turns(now):
                 await self._step(parties, now)
 
@@ -99,7 +99,7 @@ class Pacer:
             async with asyncio.timeout(PERIOD):
                 for party, moves in decided.items():
                     if await _send(moves):
-                        sent = time.monotonic()
+                        sent = time.perf_counter()
                         self.latencies.add(sent - arrivals[party], sent)
                     self._doze(party, arrivals[party])
 
@@ -110,7 +110,7 @@ class Pacer:
             beats = min(turn.due - _beat(party), BEATS) - AWAKE_BEATS
             for bot in party.playing:
                 if bot.seat.mirror:
-                    bot.seat.doze(arrival + beats * PERIOD / BEATS - time.monotonic())
+                    bot.seat.doze(arrival + beats * PERIOD / BEATS - time.perf_counter())
 
 
 def _beat(party: Party) -> int:
@@ -123,7 +123,7 @@ async def _send(moves: list[Move]) -> bool:
     for bot, player, events in moves:
         if bot.seat.connected:
             with suppress(Voided):  # it will reconnect
-                await bot.seat.send(bot.seat.keyboard.messages(player, events, time.monotonic()))
+                await bot.seat.send(bot.seat.keyboard.messages(player, events, time.perf_counter()))
                 bot.decisions += 1
                 acted |= not player[s.DEAD]
     return acted

@@ -40,7 +40,7 @@ class Bot:
 
 class Party:
     def __init__(self, size: tuple[int, int], on_state: Callable[["Party", float], None]) -> None:
-        self.lookout = Lookout(lambda now: on_state(self, now), time.monotonic())
+        self.lookout = Lookout(lambda now: on_state(self, now), time.perf_counter())
         self.bots: list[Bot] = []
         self.layout: Map | None = None
         # As of the last `take_seats`:

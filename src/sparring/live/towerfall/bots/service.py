@@ -33,7 +33,7 @@ class Service:
     def __init__(self, api: Api, seed: int) -> None:
         self.bots: dict[str, Bot] = {}
         self.pacer = Pacer(seed)
-        self._api, self._began, self._reachable = api, time.monotonic(), True
+        self._api, self._began, self._reachable = api, time.perf_counter(), True
         self._parties: dict[str, Party] = {}  # by room id
         self._lives: dict[Bot, asyncio.Task[None]] = {}
         self._leaving: dict[Bot, asyncio.Task[None]] = {}
@@ -81,7 +81,7 @@ class Service:
             await asyncio.sleep(SERVER_CHECK_SECONDS)
 
     def health(self) -> dict[str, Any]:
-        now, process = time.monotonic(), psutil.Process()
+        now, process = time.perf_counter(), psutil.Process()
         connected = sum(bot.seat.connected for bot in self.bots.values())
         return {
             "status": "healthy" if self._reachable and connected == len(self.bots) else "degraded",
@@ -129,15 +129,15 @@ class Service:
             self._end(bot, DROPPED)
 
     async def _stay(self, bot: Bot, party: Party) -> None:
-        seat, lookout, listed = bot.seat, party.lookout, time.monotonic()
+        seat, lookout, listed = bot.seat, party.lookout, time.perf_counter()
         while True:
             await asyncio.sleep(CHECK_SECONDS)
-            now = time.monotonic()
+            now = time.perf_counter()
             party.choose_reader()
             listed = now if seat.id in lookout.players else listed
             if not seat.connected or now - min(seat.heard, listed) > STALL_SECONDS:
                 await self._reconnect(bot, party)
-                listed = time.monotonic()
+                listed = time.perf_counter()
                 continue
             if seat.mirror and lookout.should_ask({b.seat.id for b in party.bots}, now):
                 with suppress(Voided):
@@ -148,13 +148,13 @@ class Service:
 
     async def _reconnect(self, bot: Bot, party: Party) -> None:
         """As the same player, with its score. A server that has lost the room refuses at once."""
-        deadline, pause = time.monotonic() + RECONNECT_SECONDS, CHECK_SECONDS
+        deadline, pause = time.perf_counter() + RECONNECT_SECONDS, CHECK_SECONDS
         while True:
             try:
                 await _connect(bot, party)
                 break
             except Voided as error:
-                if isinstance(error, Refused) or time.monotonic() > deadline:
+                if isinstance(error, Refused) or time.perf_counter() > deadline:
                     raise
             await asyncio.sleep(pause)
             pause = min(2 * pause, LONGEST_PAUSE)

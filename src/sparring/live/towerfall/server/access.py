@@ -28,5 +28,5 @@ def admit(arena: Arena, request: web.Request) -> tuple[Room, Member]:
         raise Refusal("Player token is not authorized for this room", 403)
     if member.requests.count() > (most := room.most_messages):
         raise Refusal(f"A token is good for {most} requests a second", 429)
-    room.visited = member.visited = time.monotonic()
+    room.visited = member.visited = time.perf_counter()
     return room, member

@@ -44,7 +44,7 @@ class Arena:
     def open(self, name: str, map_type: str, training: Json) -> Room:
         if len(self.rooms) >= limits.MAX_ROOMS:
             idlest = min(self._rows, key=lambda room: room.visited)
-            if time.monotonic() - idlest.visited < limits.IDLE_SECONDS:
+            if time.perf_counter() - idlest.visited < limits.IDLE_SECONDS:
                 raise Refusal(f"The server holds at most {limits.MAX_ROOMS} rooms", 503)
             self._close(idlest)
         row = min(set(range(limits.MAX_ROOMS)).difference(self._rows.values()))
@@ -65,8 +65,8 @@ class Arena:
         while True:
             await self._in_use.wait()
             while self.rooms:
-                await asyncio.sleep(max(min(map(_due, self._rows)) - time.monotonic(), 1e-3))
-                now = time.monotonic()
+                await asyncio.sleep(max(min(map(_due, self._rows)) - time.perf_counter(), 1e-3))
+                now = time.perf_counter()
                 self.play(now, [room for room in self._rows if _due(room) <= now])
             self._in_use.clear()
 

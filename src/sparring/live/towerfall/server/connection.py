@@ -42,7 +42,7 @@ class Connection:
                     await self._socket.pong(frame.data)
                 elif frame.type in (WSMsgType.TEXT, WSMsgType.BINARY):
                     try:
-                        self._handle(Fields.parse(frame.data), time.monotonic())
+                        self._handle(Fields.parse(frame.data), time.perf_counter())
                     except Refusal as refusal:
                         self.post(encode("ErrorMessage", {"message": str(refusal)}))
         finally:
@@ -110,7 +110,7 @@ class Connection:
         """The player stays in its room, as it does on the real server."""
         if self._place is not None:
             self._place[0].listeners.pop(self, None)
-            self._place[1].visited = time.monotonic()
+            self._place[1].visited = time.perf_counter()
             self._place = None
 
 

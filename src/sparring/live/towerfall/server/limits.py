@@ -39,7 +39,7 @@ class Rate:
 
     def count(self, more: int = 1) -> int:
         """How many there have been within a second of the first."""
-        if (now := time.monotonic()) - self._since >= 1:
+        if (now := time.perf_counter()) - self._since >= 1:
             self._since, self._count = now, 0
         self._count += more
         return self._count

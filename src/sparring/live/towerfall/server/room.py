@@ -43,7 +43,7 @@ def short_code() -> str:
 class Room:
     """Its `clock` is the game's, which stamps every state and runs at `speed`.
 
-    Its other times are on the wall clock, which here is always the monotonic one.
+    Its other times are on the wall clock, which here is always `time.perf_counter`.
     """
 
     def __init__(self, world: World, name: str, code: str, layout: Map, training: Json) -> None:
@@ -53,7 +53,7 @@ class Room:
         self.members: dict[str, Member] = {}
         self.listeners: dict[Listener, Member] = {}
         self.speed: float = training.get("tickMultiplier", 1)
-        self.opened = self.visited = self.played_until = self.clock = time.monotonic()
+        self.opened = self.visited = self.played_until = self.clock = time.perf_counter()
         self.wrong_passwords = limits.Rate()
         self.blocks = spelling.blocks(layout)
         self._world = world
@@ -96,7 +96,7 @@ class Room:
             member = self._seated[seat] = Member(name, seat)
             self._spawn(seat)
         self.members[member.id] = member
-        self.visited = time.monotonic()
+        self.visited = time.perf_counter()
         return member
 
     def listen(self, listener: Listener, member: Member) -> None:

@@ -95,7 +95,7 @@ class Routes:
         self._connections: set[Connection] = set()
 
     async def health(self, _: web.Request) -> web.Response:
-        now = timestamp(time.monotonic())
+        now = timestamp(time.perf_counter())
         return web.json_response({"status": "ok", "timestamp": now, "server": "sparring"})
 
     async def maps(self, _: web.Request) -> web.Response:
@@ -114,7 +114,7 @@ class Routes:
                 "tickMultiplier": room.speed,
                 "playerCount": room.player_count,
                 "spectatorCount": len(room.members) - room.player_count,
-                "duration": _duration(time.monotonic() - room.opened),
+                "duration": _duration(time.perf_counter() - room.opened),
             }
             for room in self._arena.rooms.values()
             if room.training
@@ -176,7 +176,7 @@ class Routes:
 
     async def action(self, request: web.Request) -> web.Response:
         _, member = admit(self._arena, request)
-        actions, now = Fields.parse(await request.read()).parts("actions"), time.monotonic()
+        actions, now = Fields.parse(await request.read()).parts("actions"), time.perf_counter()
         for action in actions:  # as on the real server, those before a bad one count
             member.take(read_action(action, now))
         fields = {"actionsProcessed": len(actions), "timestamp": round(1000 * (EPOCH + now))}

@@ -19,7 +19,7 @@ from sparring.games.towerfall.maps import Map
 from sparring.live.towerfall.server import limits
 from sparring.live.towerfall.server.members import Member
 
-EPOCH = time.time() - time.monotonic()  # so that stamps never step with the system's clock
+EPOCH = time.time() - time.perf_counter()  # so that stamps never step with the system's clock
 RADIUS, GROUNDED = int(s.RADIUS), float(s.GROUNDED)
 FLAGS = ("false", "true")
 

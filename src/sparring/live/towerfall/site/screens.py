@@ -105,7 +105,7 @@ class Screens:
             if not self.audiences:
                 self._wanted.clear()
             rest = min((time.thread_time() - started) * (1 / TIME_SHARE - 1), 1)
-            await asyncio.sleep(rest + (AFTER_TICK_SECONDS - time.monotonic() - rest) % TICK)
+            await asyncio.sleep(rest + (AFTER_TICK_SECONDS - time.perf_counter() - rest) % TICK)
 
 
 async def _send(
@@ -132,5 +132,5 @@ async def _send(
 def _see_out(room: Room, member: Member) -> None:
     """A closed tab sends no ExitGame, and its room's bots would play on for nobody."""
     away = member not in room.listeners.values()
-    if member.present and away and time.monotonic() - member.visited > GRACE_SECONDS / 2:
+    if member.present and away and time.perf_counter() - member.visited > GRACE_SECONDS / 2:
         room.exit(member)
