@@ -6,6 +6,14 @@ from collections.abc import Collection
 class SparringError(Exception):
     """Bad input or a failed run. The message names the value, the cause and the way out."""
 
+    exit_status = 1
+
+
+class TemporaryError(SparringError):
+    """A failure that may pass by itself, such as a lost server, so it is worth trying again."""
+
+    exit_status = 75  # EX_TEMPFAIL of sysexits.h
+
 
 def check_range(key: str, value: float, low: float, high: float) -> None:
     """Refuse a value outside `low` to `high`, ends included. NaN is outside every range."""

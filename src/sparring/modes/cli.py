@@ -65,7 +65,7 @@ def run(arguments: Sequence[str], command: Command | None = None) -> int:
         (command or _run_mode)(arguments)
     except SparringError as error:
         print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
-        return 1
+        return error.exit_status
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130
