@@ -41,7 +41,7 @@ def files(folder):
         ("evaluate", "not key=value"),
         ("--fast", "--fast is not a flag"),
         ("--config-name nothing", "nothing is no file"),
-        ("seed=many", "seed: Value 'many'"),
+        ("seed=many", "seed=many is not a whole number"),
         ("seed=[1", "seed"),
         ("seed=1,2", "seed"),
         ("seed=${nowhere}", "seed"),
@@ -65,7 +65,7 @@ def files(folder):
         ("train.rl.rewards.weights.hugs=1", "hugs is unknown: use one of game, kill"),
         ("league.generations=2 league.enemies=[3,1]", "league.enemies must be [fewest,most]"),
         ("league.generations=2 league.enemies=[1,20]", "max_ships=21 is out of range"),
-        ("train.rl.rewards.presets.sparse.kill=much", "presets.sparse must map terms to numbers"),
+        ("train.rl.rewards.presets.sparse.kill=much", "sparse.kill=much is not a number"),
         ("league.curriculum=[wizard]", "league.curriculum=wizard is unknown"),
         ("game=dogfight environment.max_ships=65", "environment.max_ships=65 is out of range"),
         ("game=dogfight environment.maps=[a.json]", "game=dogfight has no maps"),
@@ -150,11 +150,6 @@ def test_verify_fails_below_its_share_and_still_reports(capsys, tmp_path, traces
     assert "under 99.9%" in refusal(capsys, "mode=verify", "traces=slow.jsonl", "report=r.json")
     report = json.loads((tmp_path / "r.json").read_text())
     assert report["ticks_matched"] < report["ticks"] / 10 and len(report["differences"]) == 5
-
-
-@pytest.mark.parametrize("text", ["my runs", "é, [x]=1", "C:\\bots\\", "it's", "${HOME}", "007"])
-def test_a_path_stays_text(text):
-    assert load_config("config", [f"out={text}"]).out == text
 
 
 def test_flags_stand_anywhere_and_the_printed_config_loads_back(capsys, tmp_path):

@@ -11,7 +11,7 @@ from sparring.analysis.run_history import read_history
 from sparring.evaluation.results import MatchResult, summarize
 from sparring.modes.cli import run
 
-OLD_CONFIG = Path(__file__).parents[1] / "fixtures/first-config.yaml"
+CONFIG = "mode: train\ngame: towerfall\nseed: 0\nenvironment: {max_ships: 2, match_seconds: 60}"
 MARKUP = "<b>x<img src=x>&amp;"
 CLOSING = asdict(summarize([MatchResult(1, 3, 1)] * 3 + [MatchResult(-1, 0, 2)]))
 ROUND = {"stage": "live", "step": 20, "wins": 1, "losses": 3, "kills": 2, "other_kills": 3}
@@ -22,7 +22,7 @@ def make_run(tmp_path):
     def make_run(name, records=(), summary=None, old="", new=""):
         folder = tmp_path / "runs" / name
         folder.mkdir(parents=True)
-        (folder / "config.yaml").write_text(OLD_CONFIG.read_text().replace(old, new))
+        (folder / "config.yaml").write_text(CONFIG.replace(old, new))
         if records:
             (folder / "metrics.jsonl").write_text("".join(f"{json.dumps(r)}\n" for r in records))
         if summary:

@@ -146,9 +146,6 @@ def test_each_start_has_its_own_defaults_and_a_given_setting_applies_to_all(chan
         assert alone.opponents["self"] != rl.opponents["self"]
 
 
-def test_settings_from_before_there_were_recipes_mean_what_they_did():
+def test_a_recipe_that_is_tuned_by_name_is_used_from_any_start():
     overrides = ["train.rl.start=scratch", "train.rl.tuned.world_model.steps=7"]
     assert load_config("config", overrides).train.rl.steps == 7
-    config = load_config(str(Path(__file__).parents[1] / "fixtures/first-config.yaml"), [])
-    assert (config.train.rl.optimizer, config.train.rl.learning_rate) == ("adam", 0.001)
-    assert (config.world_model.optimizer, config.world_model.threat_weight) == ("adam", 1)

@@ -1,9 +1,7 @@
 """Turns a config's name and key=value overrides into a checked Config, through Hydra."""
 
-import difflib
 import functools
-import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,7 +9,6 @@ from typing import Any
 import yaml
 from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
-from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
@@ -19,52 +16,17 @@ from omegaconf.errors import OmegaConfBaseException
 import sparring
 from sparring.agents.agent import CHAMPION, champion_path, has_trained
 from sparring.errors import SparringError, check_choice
-from sparring.files import read_text, user_path
+from sparring.files import user_path
 from sparring.games.interface import Game
 from sparring.games.registry import load_game
 from sparring.model.weights import POLICIES
 from sparring.model.world_model import WorldModel
+from sparring.modes.changes import Reader, Settings, keys
 from sparring.modes.schema import SCRATCH, Config
+from sparring.modes.spelling import read_yaml, write_yaml
+from sparring.training.run_state import CONFIG, STATUS
 from sparring.viewer.config import WORLD_MODEL
 
-MAX_CONFIG_BYTES = 1 << 20
-# Hydra's grammar would split these at a comma or a bracket, and refuses most of Unicode.
-TEXT_KEYS = (
-    "out",
-    "report",
-    "resume",
-    "runs.stop",
-    "traces",
-    "team1",
-    "team2",
-    "play.model",
-    "replay.export",
-    "live.url",
-    "live.save_maps",
-    "serve.host",
-    "serve.secret",
-    "world_model.data",
-    "eval_wm.model",
-    "eval_wm.page",
-    "train.rl.start",
-    "ablation.opponent",
-    "cluster.address",
-    "models.show",
-    "dashboard.page",
-    "export.folder",
-    "logging.wandb_project",
-    "logging.wandb_entity",
-)
-TEXT_LIST_KEYS = (
-    "environment.maps",
-    "agents",
-    "replay.file",
-    "models.compare",
-    "dashboard.runs",
-    "serve.origins",
-    *("bench.games", "bench.parts", "bench.matches", "bench.lanes", "bench.threads"),
-)
-LIST_ITEM = r"""\s*('[^']*'|"[^"]*"|[^,]*?)\s*(?:,|$)"""  # in quotes, it may hold a comma
 NAME_KEYS = (  # in any case
     "mode",
     "game",
@@ -82,8 +44,6 @@ NAME_KEYS = (  # in any case
     "logging.wandb_mode",
 )
 MIX_KEY = "train.rl.opponents"
-# These take new keys.
-OPEN_KEYS = r"train\.rl\.((tuned\.\w+\.)?opponents|rewards\.(presets|weights))"
 
 
 def config_folder() -> Path:
@@ -97,29 +57,30 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
     store, folder = ConfigStore.instance(), config_folder()
     store.store(name="schema", node=Config)
     store.store(name="game_defaults", node={})
-    given = [override.lstrip("+").partition("=")[0] for override in overrides]
     shipped = sorted(path.stem for path in folder.glob("*.yaml"))
+    reader, changes = Reader(_defaults()), {}
     try:
+        if name not in shipped and Path(name).is_file():
+            changes = _read_changes(Path(name), reader)
+            store.store(name="from_file", node=changes)
+            name = "from_file"
+        elif name.removesuffix(".yaml") not in shipped:
+            raise SparringError(
+                f"--config-name {name} is no file, and not one of {', '.join(shipped)}"
+            )
+        read = [reader.override(override) for override in overrides]
+        given, typed = [key for named, _ in read for key in named], [change for _, change in read]
         with initialize_config_dir(str(folder), version_base="1.3"):
-            known, changes = list(_keys(_defaults())), {}
-            if name not in shipped and Path(name).is_file():
-                changes = _read_changes(Path(name), known)
-                store.store(name="from_file", node=changes)
-                name = "from_file"
-            elif name.removesuffix(".yaml") not in shipped:
-                raise SparringError(
-                    f"--config-name {name} is no file, and not one of {', '.join(shipped)}"
-                )
-            prepared = [_prepare(override, known) for override in overrides]
-            named = dict(override.lstrip("+").split("=", 1) for override in overrides)
-            game_name = str(named.get("game", changes.get("game", default_game())))
-            if not game_name.isalnum():  # quotes or a reference, which take Hydra's time to read
-                game_name = compose(name, prepared).game.strip()
-            game = load_game(game_name)
-            store.store(name="game_defaults", node=_game_defaults(game, known))
-            merged = compose(name, prepared)
-            in_file = name == "from_file" and bool(compose(name).train.rl.opponents)
-            whole_mix_given = in_file or MIX_KEY in given
+            *_, game_name = (
+                each["game"] for each in (_defaults(), changes, *typed) if "game" in each
+            )
+            if "${" in game_name:  # only then, since composing takes Hydra's time
+                game_name = _changed(compose(name), typed).game
+            game = load_game(game_name.strip())
+            store.store(name="game_defaults", node=_game_defaults(game, reader))
+            merged = compose(name)
+        whole_mix_given = bool(OmegaConf.select(merged, MIX_KEY) and changes) or MIX_KEY in given
+        merged = _changed(merged, typed)
         for key in NAME_KEYS:
             OmegaConf.update(merged, key, OmegaConf.select(merged, key).strip().lower())
         if merged.mode == "play":
@@ -131,12 +92,12 @@ def load_config(name: str, overrides: Sequence[str]) -> Config:
         if merged.train.rl.recipe == "auto":
             merged.train.rl.recipe = _recipe(merged.train.rl, given)
         check_choice("train.rl.recipe", merged.train.rl.recipe, ("auto", *merged.train.rl.tuned))
-        config = _resolved(merged, known)
+        config = _resolved(merged, reader.known)
     except (HydraException, OmegaConfBaseException) as error:
         raise SparringError(_explain(error)) from error
     assert isinstance(config, Config)
     config.train.rl.share_changes([key.removeprefix("train.rl.") for key in given], whole_mix_given)
-    written = [] if "sized" in (changes.get("gpu") or ()) else list(_keys(changes))
+    written = [] if "sized" in (changes.get("gpu") or ()) else list(keys(changes))
     config.gpu.sized = [key for key in config.gpu.sized if key not in (*given, *written)]
     config.check(game)
     return config
@@ -147,7 +108,13 @@ def default_game() -> str:
 
 
 def to_yaml(config: Config) -> str:
-    return yaml.safe_dump(asdict(config), sort_keys=False, allow_unicode=True)
+    return write_yaml(asdict(config))
+
+
+def _changed(merged: DictConfig, changes: list[Settings]) -> DictConfig:
+    OmegaConf.set_struct(merged, False)  # the keys are checked, and some mappings take new ones
+    merged.merge_with(*changes)
+    return merged
 
 
 def _seat_the_champion(merged: DictConfig, game: Game, given: list[str]) -> None:
@@ -193,81 +160,19 @@ def _defaults() -> dict[str, Any]:
     return written
 
 
-def _keys(node: Any, prefix: str = "") -> Iterator[str]:
-    for key, value in node.items() if isinstance(node, dict) else ():
-        yield f"{prefix}{key}"
-        yield from _keys(value, f"{prefix}{key}.")
-
-
-def _check_key(key: str, known: list[str], source: str = "") -> None:
-    if key not in known and not re.match(rf"({OPEN_KEYS})\.", key):
-        close = difflib.get_close_matches(key, known, n=1)
-        close += [each for each in known if each.endswith(f".{key}")]
-        hint = f"did you mean {close[-1]}?" if close else "--cfg job lists them"
-        raise SparringError(f"{source}{key} is not a setting: {hint}")
-
-
-def _game_defaults(game: Game, known: list[str]) -> dict[str, Any]:
-    source = f"the defaults of game={game.spec.name}"
-    try:
-        changes = game.defaults()
-    except yaml.YAMLError as error:
-        raise SparringError(f"{source} are not YAML: {error}") from error
-    if not isinstance(changes, dict):
+def _game_defaults(game: Game, reader: Reader) -> Settings:
+    path, source = game.folder() / "defaults.yaml", f"the defaults of game={game.spec.name}"
+    root = read_yaml(path, source) if path.is_file() else None
+    if root and not root.is_mapping() and not root.is_null():
         raise SparringError(f"{source} must hold settings, as key: value")
-    for key in _keys(changes):
-        _check_key(key, known, f"{source}: ")
-    return changes
+    return reader.file(root, {}) if root else {}
 
 
-def _read_changes(path: Path, known: list[str]) -> dict[str, Any]:
-    try:
-        changes = yaml.safe_load(read_text(path, MAX_CONFIG_BYTES)) or {}
-    except yaml.YAMLError as error:
-        raise SparringError(f"{path} is not YAML: {error}") from error
-    if not isinstance(changes, dict):
-        raise SparringError(f"{path} must hold settings, as key: value")
-    defaults = changes.pop("defaults", ["config", "_self_"])
-    if not isinstance(defaults, list) or not all(isinstance(item, str) for item in defaults):
-        raise SparringError(f"{path}: defaults must list config names, as in [config_test, _self_]")
-    if isinstance(changes.get("cluster"), str):
-        changes["cluster"] = {"engine": changes["cluster"]}
-    keys = list(_keys(changes))
-    for key in keys:
-        _check_key(key, known, f"{path}: ")
-    if {"live.rooms", "world_model.warmup_updates", "train.rl.tuned.mlp.steps"} <= set(keys):
-        _keep_as_it_ran(changes)
-    return {"defaults": defaults, **changes}
-
-
-def _keep_as_it_ran(saved: dict[str, Any]) -> None:
-    """A run's saved config that predates a setting gets the value that then went without saying."""
-    saved.setdefault("gpu", {"precision": "float32"})
-    world_model, rl = saved["world_model"], saved["train"]["rl"]
-    if "optimizer" not in world_model and "optimizer" not in rl:
-        then = {"optimizer": "adam", "averaged_updates": 1, "threat_weight": 1, "two_step": False}
-        saved["world_model"], rl["optimizer"] = then | world_model, "adam"
-
-
-def _prepare(override: str, known: list[str]) -> str:
-    key, equals, value = override.lstrip("+").partition("=")
-    if not equals:
-        raise SparringError(f"{override!r} is not key=value, as in mode=evaluate")
-    _check_key(key, known)
-    key = "cluster.engine" if key == "cluster" else key
-    bracketed = value.strip().startswith("[") and value.strip().endswith("]")
-    if (key in TEXT_LIST_KEYS and value != "null") or (key == "world_model.data" and bracketed):
-        items = re.findall(LIST_ITEM, value.strip()[1:-1] if bracketed else value)
-        value = f"[{','.join(_quoted(item) for item in items if item)}]"
-    elif key in TEXT_KEYS and value != "null":
-        value = _quoted(value)
-    return f"{'++' if re.match(OPEN_KEYS, key) else ''}{key}={value}"
-
-
-def _quoted(text: str) -> str:
-    if len(text) > 1 and text[0] == text[-1] and text[0] in "'\"":
-        return text
-    return QuotedString(text.replace("${", "\\${"), Quote.single).with_quotes()
+def _read_changes(path: Path, reader: Reader) -> Settings:
+    of_a_run = path.name == CONFIG and path.with_name(STATUS).is_file()
+    root = read_yaml(path, str(path), resolved=of_a_run)
+    changes = reader.file(root, {"defaults": list[str]}) if root else {}
+    return {"defaults": ["config", "_self_"], **changes}
 
 
 def _explain(error: BaseException) -> str:
