@@ -1,8 +1,10 @@
 import sys
+from types import SimpleNamespace
 
 import pytest
 
 from sparring import extras
+from sparring.commands import shell_command
 from sparring.errors import SparringError
 
 
@@ -23,5 +25,32 @@ def test_outside_a_checkout_the_command_names_the_package(
     monkeypatch.setattr(extras, "CHECKOUT", tmp_path)
     with pytest.raises(SparringError, match=rf"this needs .*sparring\[{extra}\]") as raised:
         extras.require_extra(extra, "this")
-    assert str(raised.value).endswith(f' "{requirement}"`')
+    assert str(raised.value).endswith(f" {shell_command(requirement)}`")
     assert sys.executable in str(raised.value)
+
+
+def installed_by(monkeypatch, installer):
+    real = extras.distribution("sparring")
+    monkeypatch.setattr(
+        extras,
+        "distribution",
+        lambda _: SimpleNamespace(requires=real.requires, read_text=lambda _: installer),
+    )
+    monkeypatch.setitem(sys.modules, "av", None)
+
+
+def test_in_a_checkout_the_command_keeps_what_else_was_installed(monkeypatch):
+    installed_by(monkeypatch, "uv")
+    with pytest.raises(SparringError, match="run `uv sync --extra play --inexact` in "):
+        extras.require_extra("play", "this")
+
+
+def test_powershell_is_told_how_to_run_a_quoted_python(monkeypatch):
+    installed_by(monkeypatch, "pip")
+    monkeypatch.setattr(sys, "platform", "win32")
+    monkeypatch.setattr(sys, "executable", r"C:\Program Files\python.exe")
+    with pytest.raises(SparringError) as raised:
+        extras.require_extra("play", "this")
+    assert str(raised.value).endswith(
+        r'`"C:\Program Files\python.exe" -m pip install "av>=14"` (in PowerShell, after `&`)'
+    )

@@ -1,12 +1,12 @@
 """Refuses, before any work, what needs an optional package that is not installed."""
 
 import re
-import shlex
 import sys
 from importlib.metadata import distribution
 from importlib.util import find_spec
 from pathlib import Path
 
+from sparring.commands import shell_command
 from sparring.errors import SparringError
 
 CHECKOUT = Path(__file__).parents[2]
@@ -40,7 +40,10 @@ def _install_command(extra: str, requirements: list[str]) -> str:
     """Names the packages themselves, since no index has Sparring, and this very environment."""
     by_uv = (distribution("sparring").read_text("INSTALLER") or "").strip() == "uv"
     if by_uv and (CHECKOUT / "pyproject.toml").is_file():
-        return f"`uv sync --extra {extra}` in {CHECKOUT}"
-    python = f'"{sys.executable}"' if sys.platform == "win32" else shlex.quote(sys.executable)
-    install = f"uv pip install --python {python}" if by_uv else f"{python} -m pip install"
-    return "`" + " ".join([install, *(f'"{each}"' for each in requirements)]) + "`"
+        # Without --inexact, uv would remove the extras and games that were installed before.
+        return f"`uv sync --extra {extra} --inexact` in {CHECKOUT}"
+    if by_uv:
+        command = shell_command("uv", "pip", "install", "--python", sys.executable, *requirements)
+        return f"`{command}`"
+    command = shell_command(sys.executable, "-m", "pip", "install", *requirements)
+    return f"`{command}`" + " (in PowerShell, after `&`)" * command.startswith('"')

@@ -3,8 +3,6 @@
 import functools
 import json
 import os
-import shlex
-import sys
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import asdict, replace
@@ -14,6 +12,7 @@ from typing import Any, Self
 import torch
 
 from sparring.agents.agent import Agent, load_agent
+from sparring.commands import sparring_command
 from sparring.extras import require_extra
 from sparring.files import user_path
 from sparring.games.interface import Batch, Maps
@@ -175,7 +174,6 @@ class Context:
 
     def suggest(self, *overrides: str) -> None:
         """Name the next command to try, for the same game and the same `out`."""
-        program = "sparring" if Path(sys.argv[0]).stem == "sparring" else "uv run main.py"
         kept = [f"game={self.config.game}"] * (self.config.game != default_game())
         kept += [f"out={self.config.out}"] * (self.config.out != ".")
-        self.say(f"next: {program} {shlex.join([*overrides, *kept])}")
+        self.say(f"next: {sparring_command(*overrides, *kept)}")

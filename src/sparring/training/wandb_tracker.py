@@ -4,7 +4,6 @@ Needs the `wandb` extra.
 """
 
 import os
-import shlex
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -14,6 +13,7 @@ from typing import Any, Literal
 import wandb
 from wandb.sdk.lib import wbauth
 
+from sparring.commands import shell_command
 from sparring.errors import SparringError
 from sparring.training.trackers import LoggingConfig
 
@@ -138,7 +138,7 @@ class WandbTracker:
 
     @staticmethod
     def _sync_command(run: wandb.Run) -> str:
-        return shlex.join(["wandb", "sync", run.settings.sync_dir])
+        return shell_command("wandb", "sync", run.settings.sync_dir)
 
 
 def _stop_service() -> None:
