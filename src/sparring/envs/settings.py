@@ -16,13 +16,13 @@ from sparring.games.interface import EnvironmentConfig, Game
 RGB_ARRAY = "rgb_array"
 TEXT = (str, os.PathLike), "a name or a path"
 WHOLE = (Integral,), "a whole number"
-LIST = (list, tuple), "a list"
 TYPES: dict[str, tuple[tuple[Any, ...], str]] = {
     **dict.fromkeys(("observation", "action", "render_mode"), ((str,), "a name")),
     **dict.fromkeys(("opponent", "teammate", "out"), TEXT),
     **dict.fromkeys(("max_kills", "max_deaths", "grid_size", "map_seed"), WHOLE),
     **dict.fromkeys(("max_ships", "generated_maps", "max_delay_ticks"), WHOLE),
-    **dict.fromkeys(("world_size", "maps"), LIST),
+    "world_size": ((list, tuple), "a list"),
+    "maps": ((str, os.PathLike, list, tuple), "a path or a list of paths"),
     "reward": ((str, Mapping, Callable), "a preset's name, a mapping of weights or a function"),
     "match_seconds": ((Real,), "a number"),
     "held_out": ((bool, np.bool_), "True or False"),
@@ -56,6 +56,8 @@ class Settings:
             if value is not None:
                 check_type(key, value, *TYPES[key])
         given = {key: _plain(value) for key, value in arguments.items() if value is not None}
+        if isinstance(given.get("maps"), str):
+            given["maps"] = [given["maps"]]
         for path in given.get("maps", ()):
             check_type("each of maps", path, (str,), "a path")
         shared = {f.name: given.pop(f.name) for f in fields(EnvironmentConfig) if f.name in given}

@@ -3,17 +3,16 @@
 import argparse
 import json
 from collections.abc import Sequence
-from pathlib import Path
 
 from sparring.errors import SparringError
-from sparring.files import write_json
+from sparring.files import user_path, write_json
 from sparring.games.registry import load_game
 from sparring.modes.compose import load_config
 
 
 def make_maps(arguments: Sequence[str]) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="where the files go")
+    parser.add_argument("folder", type=user_path, help="where the files go")
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", help="seed, game, environment.*"
     )

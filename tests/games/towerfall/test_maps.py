@@ -10,7 +10,7 @@ from sparring.errors import SparringError
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas
 from sparring.games.towerfall.generator import generate_maps
-from sparring.games.towerfall.maps import parse_map, read_map_files
+from sparring.games.towerfall.maps import files_of_maps, parse_map, read_map_files
 from sparring.games.towerfall.ticker import Ticker
 
 GOOD = {"name": "m", "size": [200, 200], "rows": ["..B", "BBB"], "spawns": [[10, 10]]}
@@ -61,6 +61,51 @@ def test_a_map_file_reads_the_same_as_people_save_it(tmp_path):
 def test_maps_come_from_lists_and_recordings_too(tmp_path, traces):
     (tmp_path / "maps.json").write_text(json.dumps([GOOD, GOOD, GOOD | {"name": "n"}]))
     assert len(read_map_files([tmp_path / "maps.json", traces])) == 2 + 8
+
+
+SERVERS = {
+    "map_name": "The Ledge",
+    "layout_file": "ledge_layout.txt",
+    "origin_index": {"x": 1, "y": 2},
+    "spawn_indices": [{"x": 2, "y": 2}, {"X": 9, "Y": 5}],
+    "view_size": {"x": 10, "y": 12},
+}
+
+
+@pytest.fixture
+def servers_map(tmp_path):
+    (tmp_path / "ledge_layout.txt").write_bytes(b"\r\n..b.B\r\n\r\n BBB \r\n")
+    (tmp_path / "ledge.json").write_text(json.dumps(SERVERS, indent=2))
+    return tmp_path / "ledge.json"
+
+
+def test_the_go_servers_maps_are_read_by_file_or_by_folder(tmp_path, servers_map):
+    [ledge] = read_map_files([servers_map])
+    assert (ledge.name, ledge.size, ledge.rows) == ("ledge", (200, 240), ("....B", "BBB.."))
+    assert ledge.spawns == ((20, 0), (160, 60))
+    (tmp_path / "own.json").write_text(json.dumps(GOOD))
+    (tmp_path / "._own.json").write_bytes(b"\0\5\26\7")  # as macOS leaves on other disks
+    assert read_map_files([tmp_path]) == [ledge, parse_map(GOOD, "")]
+    names = [path.name for path in files_of_maps([tmp_path])]
+    assert names == ["ledge.json", "ledge_layout.txt", "own.json"]
+    with pytest.raises(SparringError, match=r"give the \.json that names it"):
+        read_map_files([tmp_path / "ledge_layout.txt"])
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"layout_file": "gone.txt"}, "cannot read .*gone.txt"),
+        ({"view_size": [10, 12]}, "`view_size` needs cells"),
+        ({"origin_index": {"x": "1", "y": 2}}, "`origin_index` needs cells"),
+        ({"spawn_indices": []}, "needs `spawn_indices`"),
+        ({"spawn_indices": [{"x": 1, "y": 3}]}, "inside a solid cell"),
+    ],
+)
+def test_a_broken_map_of_the_servers_is_refused_with_its_cause(servers_map, change, cause):
+    servers_map.write_text(json.dumps(SERVERS | change))
+    with pytest.raises(SparringError, match=cause):
+        read_map_files([servers_map])
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from sparring.games.interface import (
 from sparring.games.towerfall import state, traces
 from sparring.games.towerfall.atlas import MAX_ATLAS_CELLS, Atlas, Tables
 from sparring.games.towerfall.generator import generate_maps
-from sparring.games.towerfall.maps import MAX_SIZE, parse_map, read_map_files
+from sparring.games.towerfall.maps import MAX_SIZE, files_of_maps, parse_map, read_map_files
 from sparring.games.towerfall.observation import OBSERVE
 from sparring.games.towerfall.simulator import TowerfallSimulator
 from sparring.games.towerfall.spec import SPEC
@@ -69,6 +69,9 @@ class Towerfall(Game):
         width, height = environment.world_size
         count = environment.generated_maps
         return _atlas(tuple(generate_maps(count, (width, height), seed, held_out)))
+
+    def map_files(self, environment: EnvironmentConfig) -> list[Path]:
+        return files_of_maps(environment.maps)
 
     def read_maps(self, documents: Sequence[str], source: str) -> Maps:
         try:

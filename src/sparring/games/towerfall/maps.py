@@ -1,21 +1,24 @@
-"""A map, and the JSON files that hold maps."""
+"""A map, and the files that hold maps: Sparring's, and the Go server's own."""
 
 import json
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sparring.errors import SparringError
-from sparring.files import is_number, read_json_values, user_path
+from sparring.files import is_number, read_json_values, read_text, user_path
+from sparring.games.towerfall.state import CELL
 
 MIN_SIZE, MAX_SIZE = 200, 4000  # of the view, in pixels
 MAX_CELLS = 210  # on either side of the grid
 MAX_SPAWNS = 64
 MAX_MAPS = 1024
-MAX_FILE_BYTES = 256 << 20
+MAX_FILE_BYTES, MAX_LAYOUT_BYTES = 256 << 20, 1 << 20
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ def parse_map(value: Any, source: str) -> Map:
 
     if not isinstance(value, dict):
         raise refuse("a map is a JSON object with size, rows and spawns")
-    fields = {key.strip().lower(): item for key, item in value.items()}
+    fields = _fields(value)
     for key in ("size", "rows", "spawns"):
         if not isinstance(fields.get(key), list) or not fields[key]:
             raise refuse(f"the map needs `{key}`, a list that is not empty")
@@ -82,22 +85,78 @@ def parse_map(value: Any, source: str) -> Map:
 
 
 def read_map_files(paths: list[str]) -> list[Map]:
-    """The distinct maps in files that hold a map, a list of maps, or recorded matches."""
+    """The distinct maps in files that hold a map, a list of maps, or recorded matches.
+
+    A folder stands for its JSON files.
+    """
     maps: dict[Map, None] = {}
-    for path in paths:
-        found = False
-        for line, value in read_json_values(user_path(path), MAX_FILE_BYTES):
-            for item in value if isinstance(value, list) else [value]:
-                recorded = isinstance(item, dict) and "map" in item
-                maps[parse_map(item["map"] if recorded else item, f"{path}, line {line}")] = None
-                found = True
-            if len(maps) > MAX_MAPS:
-                raise SparringError(
-                    f"{path}: environment.maps is over the limit of {MAX_MAPS} maps"
-                )
-        if not found:
-            raise SparringError(f"{path} holds no map")
+    for path, source, value in _written_maps(paths):
+        if layout := _layout_file(path, value):
+            value = _from_server(path.stem, _fields(value), layout, source)
+        maps[parse_map(value, source)] = None
+        if len(maps) > MAX_MAPS:
+            raise SparringError(f"{path}: environment.maps is over the limit of {MAX_MAPS} maps")
     return list(maps)
+
+
+def files_of_maps(paths: list[str]) -> list[Path]:
+    """Every file that `read_map_files` reads."""
+    pairs = ((path, _layout_file(path, value)) for path, _, value in _written_maps(paths))
+    return list(dict.fromkeys(path for pair in pairs for path in pair if path))
+
+
+def _written_maps(paths: list[str]) -> Iterator[tuple[Path, str, Any]]:
+    """Each one's file, its place there, and its JSON."""
+    for given in map(user_path, paths):
+        files = sorted(given.glob("[!.]*.json")) if given.is_dir() else [given]
+        if not files:
+            raise SparringError(f"{given} is a folder with no .json file of a map")
+        for path in files:
+            if path.name.endswith("_layout.txt"):
+                raise SparringError(f"{path} is only a map's rows: give the .json that names it")
+            found = False
+            for line, value in read_json_values(path, MAX_FILE_BYTES):
+                for item in value if isinstance(value, list) else [value]:
+                    recorded = isinstance(item, dict) and "map" in item
+                    yield path, f"{path}, line {line}", item["map"] if recorded else item
+                    found = True
+            if not found:
+                raise SparringError(f"{path} holds no map")
+
+
+def _layout_file(path: Path, value: Any) -> Path | None:
+    """The text file in which a map of the Go server's has its rows."""
+    name = _fields(value).get("layout_file")
+    return path.parent / name if isinstance(name, str) and name.isprintable() else None
+
+
+def _from_server(name: str, fields: dict[str, Any], layout: Path, source: str) -> dict[str, Any]:
+    """As the server reads it: in cells, with an origin that moves the spawns but not the rows."""
+
+    def pixels(key: str, point: Any) -> list[float]:
+        cells = [_fields(point).get(axis) for axis in "xy"]
+        if not _is_pair(cells):
+            raise SparringError(f'{source}: `{key}` needs cells, as in {{"x": 40, "y": 30}}')
+        return [float(CELL) * each for each in cells if is_number(each)]
+
+    left, top = pixels("origin_index", fields.get("origin_index", {"x": 0, "y": 0}))
+    if not isinstance(indices := fields.get("spawn_indices"), list) or not indices:
+        raise SparringError(f"{source}: the map needs `spawn_indices`, a list that is not empty")
+    spawns = [[x - left, y - top] for x, y in (pixels("spawn_indices", at) for at in indices)]
+    lines = [line.strip() for line in read_text(layout, MAX_LAYOUT_BYTES).splitlines()]
+    if not (width := max(map(len, lines), default=0)):
+        raise SparringError(f"{layout} holds no rows")
+    if width > MAX_CELLS:
+        raise SparringError(f"{layout} has a row of over {MAX_CELLS} cells")
+    rows = ["".join(c if c == "B" else "." for c in line.ljust(width)) for line in lines if line]
+    size = pixels("view_size", fields.get("view_size"))
+    return {"name": name, "size": size, "rows": rows, "spawns": spawns}
+
+
+def _fields(value: Any) -> dict[str, Any]:
+    """Of a JSON object, whose keys may be in any case."""
+    items = value.items() if isinstance(value, dict) else ()
+    return {key.strip().lower(): item for key, item in items}
 
 
 def _is_pair(value: object) -> bool:
