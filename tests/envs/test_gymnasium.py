@@ -1,4 +1,3 @@
-import copy
 import re
 import subprocess
 import sys
@@ -168,14 +167,13 @@ def test_a_bad_action_is_refused_and_changes_nothing(form, bad, words, small):
     assert same(play(env, 3), expected)
 
 
-def test_a_step_or_a_picture_needs_a_reset_first_and_so_does_a_copy(duel):
+def test_a_step_or_a_picture_needs_a_reset_first(duel):
     single = gymnasium.make(DOGFIGHT, render_mode="rgb_array", **duel).unwrapped
     for env in (single, gymnasium.make_vec(DOGFIGHT, 2, render_mode="rgb_array", **duel)):
         with pytest.raises(SparringError, match=r"call reset\(\) before render"):
             env.render()
-        env.reset()
         with pytest.raises(SparringError, match=r"call reset\(\) before step"):
-            play(copy.deepcopy(env), 1)
+            play(env, 1)
 
 
 @pytest.mark.parametrize(

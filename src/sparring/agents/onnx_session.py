@@ -21,8 +21,10 @@ SILENT = 4  # onnxruntime would print every error as well as raise it
 class Session:
     """Holds no state, so threads and copies of an agent can share one."""
 
-    def __init__(self, path: Path) -> None:
-        refuse_pickle(path, "ONNX")
+    def __init__(self, path: Path, content: bytes | None = None) -> None:
+        """`content` is what the file held when it was first opened, for a pickle."""
+        if content is None:
+            refuse_pickle(path, "ONNX")
         require_extra("onnx", str(path))
         os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # it would report to its makers
         import onnxruntime
@@ -30,8 +32,12 @@ class Session:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, SILENT
         try:
+            on_disk = path.read_bytes() if path.is_file() else None
+            self._content = content or on_disk
+            # By its path if it can be, since its weights may lie in a file beside it.
+            source = path if self._content == on_disk else content
             session = onnxruntime.InferenceSession(
-                path, options, ["CPUExecutionProvider"], enable_fallback=False
+                source, options, ["CPUExecutionProvider"], enable_fallback=False
             )
             metadata = session.get_modelmeta().custom_metadata_map
         except Exception as error:  # its errors have no other base in common
@@ -47,6 +53,9 @@ class Session:
 
     def __deepcopy__(self, _memo: object) -> Self:
         return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Session, (self.path, self._content)
 
     def run(self, arrays: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         try:

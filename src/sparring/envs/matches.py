@@ -19,6 +19,7 @@ import torch
 from sparring.agents.agent import Agent, load_agent
 from sparring.agents.lineup import Seated
 from sparring.envs.actions import CONTINUOUS, Actions
+from sparring.envs.copies import Shared, restore, saved
 from sparring.envs.grid import Grid
 from sparring.envs.misuse import ResetNeeded
 from sparring.envs.observations import FLAT, TOKENS, Array, Encoder, Flat, Moment, Seen, Tokens
@@ -26,7 +27,7 @@ from sparring.envs.rewards import Step, reward_weights, users_rewards
 from sparring.envs.settings import RGB_ARRAY, WHOLE, Settings, check_type
 from sparring.errors import SparringError, check_range
 from sparring.files import user_path
-from sparring.games.interface import FINISHED, Batch, Observation
+from sparring.games.interface import FINISHED, Batch, Game, Observation
 from sparring.games.registry import load_game
 from sparring.games.simulator import FREE_AIM, KernelSimulator
 from sparring.memory import SUGGESTED_SHARE, host_bytes
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
 MAX_MATCHES, MAX_SEED = 1 << 16, (1 << 62) - 1
 STREAM = 1 << 48  # the simulator's seed, which no mode's is. The user's numbers the matches.
 DEATH = "death"  # the reward term that counts them
+REBUILT = ("_simulator", "_neural", "_chance", "_outcome", "_live", "_pictures")  # by a copy
 
 
 class Played(NamedTuple):
@@ -57,40 +59,62 @@ class Matches:
         check_type("game", game, (str,), "a name")
         check_type("num_envs", count, *WHOLE)
         check_range("num_envs", count, 1, MAX_MATCHES)
-        self.game, self.count = load_game(game), int(count)
-        self.settings = settings = Settings.read(self.game, arguments)
-        spec, environment = self.game.spec, settings.environment
+        rules, self.count = load_game(game), int(count)
+        self.settings = settings = Settings.read(rules, arguments)
+        spec, environment = rules.spec, settings.environment
         if settings.max_deaths and DEATH not in spec.reward_terms:
             raise SparringError(f"max_deaths needs the reward term {DEATH}, which {game} lacks")
         reward = settings.reward
-        self._weights = {} if callable(reward) else reward_weights(self.game, reward)
+        self._weights = {} if callable(reward) else reward_weights(rules, reward)
         self.actions = Actions(spec, settings.action)
-        self._seat_players(many_agents)
-        self._maps = self.game.maps(environment, settings.map_seed, settings.held_out)
+        others = self._seat_players(rules, many_agents)
+        maps = rules.maps(environment, settings.map_seed, settings.held_out)
+        self._shared = Shared(rules, maps, others)
         self.encoder = self._choose_encoder()
         self._check_memory()
         self._decisions = self.game.match_decisions(environment)
         self.started = False
 
+    @property
+    def game(self) -> Game:
+        return self._shared.game
+
+    def __getstate__(self) -> tuple[dict[str, Any], list[Array] | None]:
+        own = {name: value for name, value in vars(self).items() if name not in REBUILT}
+        return own, saved(self._tensors(), self._chance) if self.started else None
+
+    def __setstate__(self, state: tuple[dict[str, Any], list[Array] | None]) -> None:
+        own, arrays = state
+        vars(self).update(own)
+        if arrays is not None:
+            self._build()
+            restore(self._tensors(), self._chance, arrays)
+
+    def _tensors(self) -> list[torch.Tensor]:
+        memories = [part for seated in self._neural for part in seated.memory]
+        return self._simulator.tensors() + memories
+
     def metadata(self) -> dict[str, Any]:
         return {"render_modes": [RGB_ARRAY], "render_fps": 1 / self.game.spec.decision_seconds}
 
-    def _seat_players(self, many_agents: bool) -> None:
-        settings, spec = self.settings, self.game.spec
+    def _seat_players(self, game: Game, many_agents: bool) -> dict[str, Agent]:
+        """Returns the agents that the settings name."""
+        settings, spec = self.settings, game.spec
         names = {"opponent": settings.opponent, "teammate": settings.teammate}
         if not many_agents:
             weak = "chaser" if "chaser" in spec.scripted else "expert"
             names["opponent"] = weak if settings.opponent is None else settings.opponent
             if settings.teammate is None:
                 names["teammate"] = names["opponent"]
-        teams = self.game.teams(settings.environment.max_ships)
+        teams = game.teams(settings.environment.max_ships)
         roles = ["teammate" if team == teams[0] else "opponent" for team in teams]
         self._names = [None, *(names[role] for role in roles[1:])]
-        self._others: dict[str, Agent] = {}
+        others: dict[str, Agent] = {}
         for key, name in names.items():
-            if name is not None and name not in self._others:
-                self._others[name] = load_agent(name, spec, user_path(settings.out), key=key)
+            if name is not None and name not in others:
+                others[name] = load_agent(name, spec, user_path(settings.out), key=key)
         self.seats = [seat for seat, name in enumerate(self._names) if name is None]
+        return others
 
     def _choose_encoder(self) -> Encoder:
         settings, seats = self.settings, len(self._names)
@@ -98,7 +122,7 @@ class Matches:
             return Flat(self.game.spec)
         if settings.observation == TOKENS:
             return Tokens(self.game.spec, seats)
-        return Grid(self.game, self._maps, seats, settings.grid_size)
+        return Grid(self.game, self._shared.maps, seats, settings.grid_size)
 
     def _check_memory(self) -> None:
         """A match holds two observations, and state that is smaller than a third."""
@@ -112,12 +136,22 @@ class Matches:
 
     def start(self, seed: int) -> None:
         """Match `m` is the one that the seed `seed + m` gives alone."""
+        self._first_match = seed & MAX_SEED
+        self._build()
+        self._map_ids_M = self._live.map_ids.copy()
+        self._ages_M = np.zeros(self.count, np.int32)
+        self._deaths_MP = np.zeros((self.count, len(self.seats)), np.int32)
+        self.ended_M = np.zeros(self.count, bool)  # and not yet restarted
+        self._finished_M = np.zeros(self.count, bool)  # of those, the ones that the game ended
+        self.started = True
+
+    def _build(self) -> None:
         spec, environment = self.game.spec, self.settings.environment
         # The limit is kept here. The kernel would restart a match before it could be shown.
         seconds = environment.match_seconds + 3 * spec.decision_seconds
-        batch = Batch(self.count, STREAM, first_match=seed & MAX_SEED)
+        batch = Batch(self.count, STREAM, first_match=self._first_match)
         simulator = self.game.simulator(
-            replace(environment, match_seconds=seconds), self._maps, batch
+            replace(environment, match_seconds=seconds), self._shared.maps, batch
         )
         if not isinstance(simulator, KernelSimulator):
             raise SparringError(f"{spec.name} has no environment: it needs a KernelSimulator")
@@ -125,7 +159,7 @@ class Matches:
         self._aim_head = simulator.aim_head if self.actions.form == CONTINUOUS else None
         if self._aim_head is not None:
             simulator.drivers.numpy()[:, self.seats] = FREE_AIM
-        for name, agent in self._others.items():
+        for name, agent in self._shared.agents.items():
             theirs_S = torch.tensor([each == name for each in self._names])
             simulator.drivers.numpy()[:, theirs_S.numpy()] = agent.driver
             if agent.policy is not None:
@@ -135,12 +169,6 @@ class Matches:
         players, projectiles, _, map_ids = simulator.snapshot
         parts = (*simulator.observation, players, projectiles, map_ids)
         self._live = Moment(*(part.numpy() for part in parts))
-        self._map_ids_M = self._live.map_ids.copy()
-        self._ages_M = np.zeros(self.count, np.int32)
-        self._deaths_MP = np.zeros((self.count, len(self.seats)), np.int32)
-        self.ended_M = np.zeros(self.count, bool)  # and not yet restarted
-        self._finished_M = np.zeros(self.count, bool)  # of those, the ones that the game ended
-        self.started = True
 
     def reset(self, seed: int | None, chance: np.random.Generator) -> None:
         """With no seed, the matches' chance runs on, or else starts from `chance`."""
@@ -262,10 +290,10 @@ class Matches:
         from sparring.envs.pictures import Pictures  # which imports matplotlib
 
         names = [
-            agent_name(seat) if name is None else Path(self._others[name].name).stem
+            agent_name(seat) if name is None else Path(self._shared.agents[name].name).stem
             for seat, name in enumerate(self._names)
         ]
-        return Pictures(self.game.view(), self._maps, names)
+        return Pictures(self.game.view(), self._shared.maps, names)
 
 
 def agent_name(seat: int) -> str:

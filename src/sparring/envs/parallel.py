@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from gymnasium.spaces import Space
-from gymnasium.utils import EzPickle
 from pettingzoo import ParallelEnv
 
 from sparring.envs.matches import Matches, agent_name
@@ -15,11 +14,10 @@ from sparring.envs.observations import Array, Seen, features, part_of
 Infos = dict[str, dict[str, Any]]
 
 
-class ParallelMatch(ParallelEnv[str, Seen, Any], EzPickle):  # type: ignore[misc]
+class ParallelMatch(ParallelEnv[str, Seen, Any]):  # type: ignore[misc]
     """Every agent stays until the match ends: one that is out of play still shares its result."""
 
     def __init__(self, game: str, **settings: Any) -> None:
-        EzPickle.__init__(self, game, **settings)
         self._matches = matches = Matches(game, 1, settings, many_agents=True)
         spec, seats = matches.game.spec, matches.settings.environment.max_ships
         self.game, self.metadata = spec.name, matches.metadata() | {"name": f"{spec.name}_v0"}

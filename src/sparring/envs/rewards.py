@@ -36,7 +36,10 @@ def reward_weights(game: Game, reward: str | Mapping[str, float]) -> dict[str, f
         shipped = game.defaults().get("train", {}).get("rl", {}).get("rewards", {})
         presets = RewardConfig().presets | shipped.get("presets", {})
         check_choice("reward", reward, presets)
-        return reward_weights(game, presets[reward])
+        try:  # YAML takes 5e-2 for text
+            reward = {name: float(weight) for name, weight in presets[reward].items()}
+        except (AttributeError, TypeError, ValueError) as error:
+            raise SparringError(f"the preset {reward} must map terms to numbers") from error
     for name, weight in reward.items():
         check_choice("reward", name, (GAME, *game.spec.reward_terms))
         check_type(f"reward[{name!r}]", weight, (Real,), "a number")

@@ -3,7 +3,6 @@
 from typing import Any
 
 import gymnasium
-from gymnasium.utils import EzPickle
 
 from sparring.envs.matches import Matches
 from sparring.envs.misuse import checked_actions, checked_seed
@@ -11,12 +10,11 @@ from sparring.envs.observations import Seen, part_of
 from sparring.envs.settings import RGB_ARRAY
 
 
-class SingleMatch(gymnasium.Env[Seen, Any], EzPickle):
+class SingleMatch(gymnasium.Env[Seen, Any]):
     # Gymnasium reads this before it makes one, to add the modes that its wrappers can.
     metadata: dict[str, Any] = {"render_modes": [RGB_ARRAY]}  # noqa: RUF012
 
     def __init__(self, game: str, **settings: Any) -> None:
-        EzPickle.__init__(self, game, **settings)
         self._matches = matches = Matches(game, 1, settings)
         self.game, self.metadata = matches.game.spec.name, matches.metadata()
         self.render_mode, self.feature_names = matches.settings.render_mode, matches.encoder.names

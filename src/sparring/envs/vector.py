@@ -6,7 +6,6 @@ Shapes: M matches.
 from typing import Any
 
 import numpy as np
-from gymnasium.utils import EzPickle
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
@@ -18,7 +17,7 @@ from sparring.errors import SparringError
 FIRST_SEAT = slice(None), 0
 
 
-class VectorMatches(VectorEnv[Seen, Any, Array], EzPickle):
+class VectorMatches(VectorEnv[Seen, Any, Array]):
     def __init__(
         self,
         game: str,
@@ -26,7 +25,6 @@ class VectorMatches(VectorEnv[Seen, Any, Array], EzPickle):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         **settings: Any,
     ) -> None:
-        EzPickle.__init__(self, game, num_envs, autoreset_mode, **settings)
         try:
             self.autoreset_mode = AutoresetMode(autoreset_mode)
         except ValueError as error:

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import gymnasium
 import numpy as np
 from gymnasium.spaces import Box, Discrete
-from gymnasium.utils import EzPickle
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
@@ -45,6 +44,9 @@ class _Session:
         rate = round(1 / float(TICK)) / options.ticks_per_step
         self.metadata: Info = {"render_modes": [RGB_ARRAY], "render_fps": rate}
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_painter"}
+
     def observation_space(self) -> Box:
         return Box(-1, 1, (self.venue.features,), np.float32)
 
@@ -74,20 +76,19 @@ class _Session:
     def _painter(self) -> "Pictures":
         from sparring.envs.pictures import Pictures
 
-        return Pictures(self.venue.game.view(), self.venue.atlas, self.venue.names)
+        return Pictures(self.venue.shared.game.view(), self.venue.atlas, self.venue.names)
 
     def _require_start(self, call: str) -> None:
         if not self.started:
             raise ResetNeeded(f"call reset() before {call}()")
 
 
-class TowerfallEnv(gymnasium.Env[Array, Any], EzPickle):
+class TowerfallEnv(gymnasium.Env[Array, Any]):
     """One match. It takes the arguments of docs/bot2.md, by name."""
 
     metadata: Info = {"render_modes": [RGB_ARRAY]}  # noqa: RUF012  (Gymnasium reads it early)
 
     def __init__(self, **arguments: Any) -> None:
-        EzPickle.__init__(self, **arguments)
         self._session = session = _Session(1, arguments, numbered=False)
         self.metadata, self.render_mode = session.metadata, session.options.render_mode
         self.observation_space, self.action_space = session.observation_space(), Discrete(ACTIONS)
@@ -113,11 +114,10 @@ class TowerfallEnv(gymnasium.Env[Array, Any], EzPickle):
         return pictures[0] if pictures else None
 
 
-class VectorizedTowerfallEnv(VectorEnv[Array, Any, Array], EzPickle):
+class VectorizedTowerfallEnv(VectorEnv[Array, Any, Array]):
     """Many matches. The step that ends an episode returns the next one's first observation."""
 
     def __init__(self, num_envs: int, **arguments: Any) -> None:
-        EzPickle.__init__(self, num_envs, **arguments)
         self._session = session = _Session(num_envs, arguments, numbered=True)
         self.num_envs, self.render_mode = session.matches, session.options.render_mode
         self.metadata = session.metadata | {"autoreset_mode": AutoresetMode.SAME_STEP}

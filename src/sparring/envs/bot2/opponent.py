@@ -3,9 +3,10 @@
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from sparring.agents.agent import Agent
-from sparring.agents.lineup import Lineup
+from sparring.agents.lineup import Seated
 from sparring.envs.bot2.inputs import LEARNER
 from sparring.games.interface import EXTERNAL, Observation, Outcome, Snapshot
 from sparring.games.towerfall import state as s
@@ -23,30 +24,41 @@ class Opponent:
 
     def __init__(self, agent: Agent, world: World, tables: Tables, seats: Seats, seed: int) -> None:
         matches, count = seats.drivers.shape
-        is_learner_MS = (torch.arange(count) == LEARNER).expand(matches, count)
-        self._lineup = Lineup(SPEC, Agent("learner", EXTERNAL), agent, is_learner_MS, seed)
-        seats.drivers.copy_(self._lineup.drivers_MS)
+        own_MS = (torch.arange(count) != LEARNER).expand(matches, count)
+        seats.drivers.copy_(torch.where(own_MS, agent.driver, EXTERNAL))
+        self._seated = None if agent.policy is None else Seated(agent.policy, own_MS)
         private_MSF = CPU.zeros(matches, count, len(s.PRIVATE_FIELDS))
-        self._private_MSF, self._first_M = private_MSF.numpy(), np.ones(matches, bool)
+        self._private_MSF, self._first_M = (
+            private_MSF.numpy(),
+            torch.ones(matches, dtype=torch.bool),
+        )
         self._outcome = Outcome.zeros(SPEC, matches, count, CPU)
         self._seen = Observation.zeros(SPEC, matches, count, CPU.device)
         shared = Snapshot(world.players, world.arrows, private_MSF, world.map_ids), tables
-        chance = np.int64(seed), CPU.zeros(matches, dtype=torch.int32)
+        clocks_M = CPU.zeros(matches, dtype=torch.int32)
         self._observe = OBSERVE.bind(CPU, matches, *shared, self._seen)
-        self._decide = DECIDE.bind(CPU, matches, *shared, seats, self._outcome, *chance)
-        self._ticks = 0
+        self._decide = DECIDE.bind(
+            CPU, matches, *shared, seats, self._outcome, np.int64(seed), clocks_M
+        )
+        memory = self._seated.memory if self._seated else ()
+        # All that it changes, beside `world` and `seats`.
+        self.tensors: list[Tensor] = [
+            private_MSF,
+            self._first_M,
+            clocks_M,
+            *self._outcome,
+            *self._seen,
+            *memory,
+        ]
 
     def forget(self, matches_M: NDArray[np.bool_]) -> None:
         self._private_MSF[matches_M] = 0
         self._private_MSF[matches_M, :, s.SINCE_SHOT] = s.RESPAWN_SECONDS
-        self._first_M |= matches_M
+        self._first_M.numpy()[matches_M] = True
 
-    def before_tick(self) -> None:
-        if self._ticks % s.TICKS_PER_DECISION == 0:
-            if self._lineup.needs_observations:
-                self._observe()
-                first_M = torch.from_numpy(self._first_M)
-                self._outcome.actions.copy_(self._lineup.act(self._seen, first_M))
-                self._first_M[:] = False
-            self._decide()
-        self._ticks += 1
+    def decide(self, chance: torch.Generator) -> None:
+        if self._seated:
+            self._observe()
+            self._seated.act(self._seen, self._first_M, chance, self._outcome.actions)
+            self._first_M.fill_(False)
+        self._decide()
