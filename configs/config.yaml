@@ -12,6 +12,7 @@ device: auto  # cpu, cuda or cuda:N; auto takes CUDA where it works
 out: .  # where data/, runs/ and models/ go
 report: null  # a file, for the result as JSON
 resume: false  # true carries on the newest run of this mode and game, if any; or a run's name
+smoke_test: false  # true keeps this run's results from displacing `latest` and `most_recent_*`
 
 # evaluate, validate and play
 team1: most_recent_rl  # the champion for play, and for export until something is trained
@@ -45,7 +46,7 @@ collect:
   render_mode: none  # human shows one of the matches in a window, and keeps to its pace
 
 world_model:
-  data: null  # files, folders or globs; by default the latest data set under `out`
+  data: null  # files, folders or globs; by default the game's latest data set under `out`
   size: small  # or tiny or large; auto is large on a GPU and small on a CPU
   width: null  # these two override the size
   blocks: null
@@ -222,6 +223,9 @@ cluster:  # torchrun needs none of these: see docs/cluster.md
 runs:
   stop: null  # a run's name, or `latest`, the newest that is running
   wait_seconds: 60  # for it to stop; 0 only asks
+
+clean:  # mode=clean shows what takes the space under `out`
+  delete: []  # of leftovers, old_data, latest_data and checkpoints
 
 bench:  # see docs/performance.md
   games: null  # a list; by default `game` alone

@@ -3,6 +3,8 @@ defaults:
   - config
   - _self_
 
+smoke_test: true
+
 environment:
   match_seconds: 4
   generated_maps: 8

@@ -3,16 +3,27 @@
 import codecs
 import errno
 import gzip
+import hashlib
 import json
 import os
+import re
+import shutil
 import tempfile
+import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeGuard
 
-from sparring.errors import SparringError
+from sparring.errors import SparringError, TemporaryError
+
+TEMPORARY_NAME = re.compile(r"\..+\.([0-9]{1,9})\.tmp")  # ends with its writer's process id
+IN_USE_SECONDS, RETRY_SECONDS = 5.0, 0.02
+
+
+class InUse(TemporaryError):
+    """Windows lets no file be replaced or deleted while another process has it open."""
 
 
 def user_path(text: str) -> Path:
@@ -33,6 +44,31 @@ def writing(path: Path) -> Iterator[None]:
         raise SparringError(f"cannot write {path}: {cause}") from error
 
 
+def _when_free(path: Path, change: Callable[[], object]) -> None:
+    """Readers, indexers and virus scanners let go within moments."""
+    deadline = time.perf_counter() + IN_USE_SECONDS
+    while True:
+        try:
+            change()
+            return
+        except PermissionError as error:
+            if time.perf_counter() > deadline:
+                raise InUse(
+                    f"cannot write {path}: it is open in another program, or read-only"
+                ) from error
+        time.sleep(RETRY_SECONDS)
+
+
+def move(source: Path, target: Path) -> None:
+    with writing(target):
+        _when_free(target, lambda: source.replace(target))
+
+
+def remove(path: Path) -> None:
+    with writing(path):
+        _when_free(path, lambda: path.unlink(missing_ok=True))
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a temporary name that becomes `path` if the block finishes, and goes if it fails."""
@@ -44,12 +80,27 @@ def replacing(path: Path) -> Iterator[Path]:
             yield temporary
             with temporary.open("rb+") as file:
                 os.fsync(file.fileno())
-            temporary.replace(path)
+            move(temporary, path)
         finally:
-            temporary.unlink(missing_ok=True)
+            with suppress(InUse):  # mode=clean finds it
+                remove(temporary)
             if folder_is_new and not path.exists():
                 with suppress(OSError):  # another writer may have come
                     path.parent.rmdir()
+
+
+def link(source: Path, target: Path) -> None:
+    """Give a file a second name, or a copy on a disk that has no hard links."""
+    with replacing(target) as temporary:
+        try:
+            os.link(source, temporary)  # unlike a symbolic link, this needs no rights on Windows
+        except OSError:
+            shutil.copyfile(source, temporary)
+
+
+def sha256_of(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_writable(path: Path) -> None:

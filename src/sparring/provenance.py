@@ -1,5 +1,6 @@
 """The stamp that every stored file carries, and the check made on opening one."""
 
+import json
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,17 +17,25 @@ class Provenance:
     config: str  # resolved, as JSON
 
 
+def is_smoke_test(stamp: Mapping[str, Any]) -> bool:
+    """Whether the run that wrote a file had `smoke_test=true`."""
+    try:
+        return bool(json.loads(stamp["config"])["smoke_test"])
+    except (LookupError, TypeError, ValueError):
+        return False
+
+
 def check_stamp(
     path: Path, stamp: Mapping[str, Any], kind: str, version: int, game: str, rules_version: int
 ) -> None:
-    """Refuse a file of another kind, from a newer Sparring, or for other rules."""
+    """Refuse a file of another kind, of another format, or for other rules."""
     if str(stamp.get("format")) != f"sparring {kind}":
         raise SparringError(f"{path} is not a Sparring {kind} file")
     found = str(stamp.get("format_version"))
-    if found not in map(str, range(1, version + 1)):
-        raise SparringError(
-            f"{path} has format_version {found}, not 1 to {version}: upgrade Sparring"
-        )
+    if found != str(version):
+        older = found in map(str, range(version))
+        way_out = "no release wrote that, so make it again" if older else "upgrade Sparring"
+        raise SparringError(f"{path} has format_version {found}, not {version}: {way_out}")
     if str(stamp.get("game")) != game:
         raise SparringError(f"{path} is for the game {stamp.get('game')}, not {game}")
     if str(stamp.get("rules_version")) != str(rules_version):

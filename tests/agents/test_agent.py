@@ -1,8 +1,11 @@
+import json
+from dataclasses import replace
+
 import pytest
 
 from sparring.agents.agent import champion_path, load_agent, model_path
 from sparring.agents.ratings import Tally
-from sparring.agents.registry import KEPT, ROLLED_BACK
+from sparring.agents.registry import KEPT, ROLLED_BACK, Challenge
 from sparring.errors import SparringError
 from sparring.model.weights import save_policy
 
@@ -28,7 +31,9 @@ def test_an_id_may_be_in_any_case_or_be_given_as_its_file(add_generation, named,
         named("ppo_gen_007")
 
 
-def test_best_is_the_highest_rated_of_each_runs_last_promoted(add_generation, named):
+def test_without_challenges_best_is_the_highest_rated_of_each_runs_last_promoted(
+    add_generation, named
+):
     with pytest.raises(SparringError, match="team1=best: there is no promoted generation"):
         named("best")
     add_generation("unrated")
@@ -43,27 +48,61 @@ def test_best_is_the_highest_rated_of_each_runs_last_promoted(add_generation, na
     assert named("best") == "ppo_gen_006"
 
 
-def test_the_newest_run_gives_its_best_or_its_file(
-    add_generation, named, tmp_path, model, provenance
-):
-    def save(run):
-        save_policy(model, path := model_path(tmp_path, "towerfall", "rl", run), provenance, 0)
+def test_without_challenges_inherited_steps_do_not_count(add_generation, named):
+    add_generation("real", steps=2_000_000, results=wins(87))
+    add_generation("trial", steps=2_008_000, parent="ppo_gen_000", seconds=4, results=wins(99))
+    assert named("best") == "ppo_gen_000"
+
+
+def test_best_is_the_last_to_win_its_challenge(add_generation, named):
+    def challenge(won):
+        return lambda: Challenge(won, "by the matches")
+
+    add_generation("a", results=wins(60))
+    add_generation("b", results=wins(99), steps=10**9, challenge=challenge(False))
+    assert named("best") == "ppo_gen_000"
+    add_generation("c", results=wins(50), challenge=challenge(True))
+    add_generation("d", results=wins(99), challenge=challenge(False))
+    assert named("best") == "ppo_gen_002"
+
+
+@pytest.fixture
+def save(tmp_path, model, provenance):
+    def save(stage, run, finished=True, smoke_test=False):
+        stamp = replace(provenance, config=json.dumps({"smoke_test": smoke_test}))
+        path = model_path(tmp_path, "towerfall", stage, run)
+        save_policy(model, path, stamp, 0, finished)
         return str(path)
 
-    from_before = save("1")
-    assert named("most_recent_rl") == from_before
-    (
-        save("2"),
-        add_generation("2", 0),
-        add_generation("2", 1),
-        add_generation("2", 2, verdict=ROLLED_BACK),
-    )
-    assert named("most_recent_rl") == "ppo_gen_001"
-    add_generation("3", parent="ppo_gen_000", verdict=ROLLED_BACK)
+    return save
+
+
+def test_most_recent_rl_is_the_newest_finished_runs_result(add_generation, named, save):
+    def league(run, number, of, **facts):
+        add_generation(run, number, config={"league": {"generations": of}}, **facts)
+
+    add_generation("1", config={"smoke_test": True})
     assert named("most_recent_rl") == "ppo_gen_000"
-    interrupted = save("4")
-    add_generation("2", 3)
+    interrupted = save("rl", "2", finished=False)
     assert named("most_recent_rl") == interrupted
+    league("3", 0, 3), league("3", 1, 3), league("3", 2, 3, verdict=ROLLED_BACK), save("rl", "3")
+    assert named("most_recent_rl") == "ppo_gen_002"
+
+    save("rl", "4", finished=False), save("rl", "5")  # stopped in training, and while judged
+    league("6", 0, 2)
+    add_generation("7", config={"smoke_test": True})
+    add_generation("8", parent="ppo_gen_000", verdict=ROLLED_BACK)
+    assert named("most_recent_rl") == "ppo_gen_002"
+    league("9", 0, 1, parent="ppo_gen_001", verdict=ROLLED_BACK)
+    assert named("most_recent_rl") == "ppo_gen_001"
+
+
+def test_most_recent_bc_is_the_newest_finished_real_one(named, save):
+    for run, facts in enumerate([{"smoke_test": True}, {"finished": False}, {}, {}]):
+        newest = save("world_model", str(run), **facts)
+        assert named("most_recent_bc") == newest
+    save("world_model", "8", finished=False), save("world_model", "9", smoke_test=True)
+    assert named("most_recent_bc") == newest
 
 
 def test_a_champion_is_found_in_its_games_folder(

@@ -55,6 +55,14 @@ def test_ids_go_on_past_999(add_generation, registry):
     assert registry.generations()[-1].id == "ppo_gen_1001"
 
 
+def test_weights_whose_record_is_missing_keep_their_id(add_generation, registry, game):
+    add_generation(), add_generation(number=1)
+    (registry.folder / "ppo_gen_001.json").unlink()
+    assert add_generation(number=2).id == "ppo_gen_002"
+    assert registry.unrecorded() == ["ppo_gen_001"]
+    assert torch.all(next(load_policy(registry.path("ppo_gen_001"), game.spec).parameters()) == 1)
+
+
 def test_results_pool_only_under_the_same_conditions_and_a_replayed_ladder_once(
     add_generation, registry
 ):
@@ -74,6 +82,7 @@ def test_results_pool_only_under_the_same_conditions_and_a_replayed_ladder_once(
         ('"max_ships": 2', '"max_ships": []'),
         ('"format_version": 1', '"format_version": 2'),
         ("gen_001", "gen_000"),
+        ('"challenge": null', '"challenge": {"won": "no", "reason": ""}'),
     ],
 )
 def test_a_damaged_record_is_named_and_keeps_its_id(add_generation, registry, capsys, old, new):
@@ -96,7 +105,7 @@ class TestInProcesses:
         assert_whole(registry, game)
 
     @pytest.mark.parametrize("files_written", [0, 1])
-    def test_a_writer_killed_under_the_lock_leaves_no_trace(
+    def test_a_writer_killed_under_the_lock_adds_no_generation(
         self, add_generation, registry, game, files_written
     ):
         def killed():
@@ -107,7 +116,7 @@ class TestInProcesses:
         add_generation()
         assert in_processes(killed) == [-signal.SIGKILL]
         assert len(registry.generations()) == 1
-        assert add_generation("b", 2).id == "ppo_gen_001"
+        assert add_generation("b", 2).id == f"ppo_gen_00{1 + files_written}"
         assert not list(registry.folder.glob("*.tmp"))
         assert_whole(registry, game)
 

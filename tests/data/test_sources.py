@@ -31,8 +31,10 @@ def test_latest_is_the_default_and_never_counts_twice(tmp_path, linked):
     if linked:
         latest.unlink()
         os.link(new, latest)
-    assert find_data_sets([], tmp_path) == [latest]
+    assert find_data_sets([], tmp_path) == [new]
     assert find_data_sets([str(tmp_path)], tmp_path) == [old, new]
+    new.unlink()
+    assert find_data_sets([], tmp_path) == [latest]
 
 
 @pytest.mark.parametrize(

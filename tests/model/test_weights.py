@@ -1,14 +1,14 @@
 import pickle
-from pathlib import Path
+import random
 
 import pytest
 import torch
 from safetensors import safe_open
 from safetensors.torch import load_file, save_file
 
+from sparring.agents.agent import champion_path
 from sparring.errors import SparringError
-from sparring.games.interface import Observation
-from sparring.games.transitions import Flights
+from sparring.games.registry import load_game
 from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig
 from sparring.model.weights import load_policy, save_policy
@@ -34,23 +34,24 @@ def test_both_kinds_of_policy_come_back_whole(game, model, path, provenance):
     assert {"format_version": "2", "game": "towerfall", "seed": "7"}.items() <= header(path).items()
 
 
-def test_format_1_gives_every_output_that_it_gave_when_it_was_written(game):
-    fixtures = Path(__file__).parents[1] / "fixtures"
-    model = load_policy(fixtures / "weights-format-1.safetensors", game.spec)
-    then = load_file(fixtures / "weights-format-1-outputs.safetensors")
-    observation = Observation._make(then[name] for name in Observation._fields)
-    latents = model.step(observation, torch.ones(3, dtype=torch.bool), model.initial_memory(3, 2))
-    joined, seats = model.dynamics.join(latents, then["actions"]), torch.zeros(3, dtype=torch.long)
-    features = torch.rand(3, len(game.spec.projectile_features))
-    features[:, :13] = then["flight_features"]
-    players = model.dynamics.predict_players(
-        joined, torch.rand(3, 2, len(game.spec.player_features))
-    )
-    flights = model.dynamics.predict_flights(
-        joined, Flights(torch.arange(3), seats, seats, None, features)
-    )
-    now = (*model.heads(latents, observation.private), players[..., :9], flights)
-    torch.testing.assert_close(now, [then[n] for n in ("logits", "values", "players", "flights")])
+def test_any_change_to_a_file_is_refused(game, path):
+    whole, rng = path.read_bytes(), random.Random(0)
+    tensors_start = 8 + int.from_bytes(whole[:8], "little")
+    for at in (whole.index(b'"steps":"5"') + 9, *rng.sample(range(tensors_start, len(whole)), 20)):
+        path.write_bytes(whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :])
+        with pytest.raises(SparringError, match=r"bot\.safetensors is damaged"):
+            load_policy(path, game.spec)
+
+
+@pytest.mark.parametrize("name", ["towerfall", "dogfight"])
+def test_zeroed_blocks_are_refused_in_a_file_with_no_checksum(name, tmp_path):
+    spec, path, rng = load_game(name).spec, tmp_path / "bot.safetensors", random.Random(0)
+    whole = champion_path(spec).read_bytes()
+    assert "sha256" not in header(champion_path(spec))
+    for at in rng.sample(range(1 << 15, len(whole) - (1 << 14), 4096), 10):
+        path.write_bytes(whole[:at] + bytes(1 << 14) + whole[at + (1 << 14) :])
+        with pytest.raises(SparringError, match="has been zeroed"):
+            load_policy(path, spec)
 
 
 @pytest.mark.parametrize(
@@ -58,6 +59,7 @@ def test_format_1_gives_every_output_that_it_gave_when_it_was_written(game):
     [
         ({"game": "dogfight"}, "for the game dogfight, not towerfall"),
         ({"format_version": "3"}, "format_version 3.*upgrade"),
+        ({"format_version": "1"}, "format_version 1.*no release wrote"),
         ({"rules_version": "9"}, "rules_version 9"),
         ({"format": "pt"}, "not a Sparring weights file"),
         ({"policy_type": "mlp"}, "do not fit"),

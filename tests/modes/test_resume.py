@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+from pathlib import Path
 
 import pytest
 import torch
@@ -128,6 +129,42 @@ def test_a_finished_run_trains_nothing_and_reports_the_same(unbroken, capsys):
     assert_same(outcome(unbroken), before[1])
 
 
+def test_a_finished_run_reports_where_its_files_are_now(unbroken, tmp_path, capsys):
+    moved = shutil.copytree(unbroken, tmp_path / "moved")
+    assert sparring(moved, "mode=collect", "seed=1") == sparring(moved, "resume=true") == 0
+    before, after = report(unbroken), report(moved)
+    for key in ("weights", "path"):
+        assert after.pop(key) == before.pop(key).replace(str(unbroken), str(moved))
+    assert after == before and "latest" not in Path(report(moved)["path"]).parts
+
+    Path(report(moved)["weights"]).unlink()
+    assert sparring(moved, "resume=true") == 1
+    assert "is gone" in capsys.readouterr().err
+    assert read_status(min((moved / "runs").iterdir())).state == "finished"
+
+
+def test_a_finished_run_is_judged_anew_against_other_opponents(unbroken, tmp_path, capsys):
+    out = shutil.copytree(unbroken, tmp_path / "out")
+    others = ("train.evaluation.opponents=[random]", "train.evaluation.matches=5")
+    for said in ("played anew", "already finished"):
+        assert sparring(out, "resume=true", *others) == 0
+        assert said in capsys.readouterr().out
+        [(opponent, results)] = report(out)["simulated"].items()
+        assert (opponent, results["matches"]) == ("random", 5)
+    assert_same(outcome(out), outcome(unbroken))
+
+
+@pytest.mark.parametrize("left", [b"", b"mode: train\ngame: tow", None])
+def test_a_run_resumes_from_its_checkpoints_whatever_is_left_of_its_config(stopped, left, capsys):
+    [path] = stopped.glob("runs/*/config.yaml")
+    whole = path.read_bytes()
+    path.unlink() if left is None else path.write_bytes(left)
+    assert broken(stopped, "pretrain", crash, "resume=true") == 1
+    assert f"resuming {path.parent.name} in pretrain" in capsys.readouterr().out
+    assert list((stopped / "runs").iterdir()) == [path.parent]
+    assert path.read_bytes() == (left or whole)
+
+
 @pytest.mark.slow
 def test_a_damaged_checkpoint_falls_back_and_says_so(unbroken, stopped, capsys):
     newest = max(stopped.glob("runs/*/checkpoints/*"))
@@ -140,8 +177,8 @@ def test_a_damaged_checkpoint_falls_back_and_says_so(unbroken, stopped, capsys):
 
 @pytest.mark.slow
 def test_other_settings_other_data_and_a_second_writer_are_refused(stopped, capsys):
-    def refusal(*arguments):
-        assert sparring(stopped, *arguments) == 1
+    def refusal(*arguments, status=1):
+        assert sparring(stopped, *arguments) == status
         [line] = capsys.readouterr().err.splitlines()
         return line
 
@@ -156,7 +193,7 @@ def test_other_settings_other_data_and_a_second_writer_are_refused(stopped, caps
     writer = RunWriter(folder)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("sparring.training.run_state.WRITER_WAIT_SECONDS", 0.05)
-        assert "already running" in refusal("resume=true")
+        assert "already running" in refusal("resume=true", status=75)
     writer.close()
 
     with data.open("ab") as file:
@@ -244,9 +281,9 @@ def test_a_killed_writer_is_interrupted_and_frees_its_lock_whatever_its_children
         RunWriter(tmp_path).close()
 
 
-def test_older_and_damaged_runs_are_listed(tmp_path, capsys):
+def test_damaged_runs_are_listed(tmp_path, capsys):
     for name, files in {
-        "20250101-000000-000000": {"config.yaml": "mode: train", "summary.json": "{}"},
+        "20250101-000000-000000": {"config.yaml": "mode: train"},
         "renamed\x1b[31m": {"config.yaml": "[", "run.json": "[]"},
     }.items():
         (tmp_path / "runs" / name).mkdir(parents=True)
@@ -254,7 +291,7 @@ def test_older_and_damaged_runs_are_listed(tmp_path, capsys):
             (tmp_path / "runs" / name / file).write_text(text)
     assert sparring(tmp_path, "mode=runs") == 0
     old, odd = report(tmp_path)["runs"]
-    assert (old["mode"], old["state"], odd["state"]) == ("train", "finished", "unknown")
+    assert (old["mode"], old["state"], odd["state"]) == ("train", "unknown", "unknown")
     assert "\x1b" not in capsys.readouterr().out
     assert sparring(tmp_path, f"resume={old['name']}") == 1
     assert "no sound checkpoint" in capsys.readouterr().err

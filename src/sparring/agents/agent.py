@@ -5,9 +5,10 @@ from pathlib import Path
 
 import torch
 
+from sparring.agents.most_recent import most_recent
 from sparring.agents.onnx_agent import load_onnx
 from sparring.agents.registry import ID, Registry
-from sparring.agents.standings import best_of, outcome_of
+from sparring.agents.standings import best_of
 from sparring.errors import SparringError
 from sparring.files import user_path
 from sparring.games.interface import EXTERNAL, GameSpec
@@ -99,7 +100,11 @@ def find_weights(name: str, spec: GameSpec, out: Path, key: str) -> Path:
 def _by_name(name: str, spec: GameSpec, out: Path) -> Path | None:
     registry = Registry(out, spec)
     if name in NEWEST:
-        return _newest(NEWEST[name], spec, out)
+        stage = NEWEST[name]
+        folder = model_path(out, spec.name, stage, "").parent
+        if newest := most_recent(folder, registry if stage == FINE_TUNED else None):
+            return newest
+        raise SparringError(f"there is no model in {folder}; make one with {MADE_BY[stage]}")
     if ID.fullmatch(name):
         return registry.path(name)
     if name == BEST:
@@ -115,17 +120,3 @@ def _by_name(name: str, spec: GameSpec, out: Path) -> Path | None:
             f"{spec.name} ships no champion, which would be {path}; train a bot with mode=train"
         )
     return None
-
-
-def _newest(stage: str, spec: GameSpec, out: Path) -> Path:
-    """The registry speaks for the runs that it knows. A run's name begins with its time."""
-    registry, pattern = Registry(out, spec), model_path(out, spec.name, stage, "*")
-    by_run = {path.stem: path for path in pattern.parent.glob(pattern.name)}
-    generations = registry.generations() if stage == FINE_TUNED else []
-    runs = {*by_run, *(generation.run for generation in generations)}
-    if not runs:
-        raise SparringError(
-            f"there is no model in {pattern.parent}; make one with {MADE_BY[stage]}"
-        )
-    outcome = outcome_of(max(runs), generations)
-    return registry.path(outcome.id) if outcome else by_run[max(runs)]

@@ -36,6 +36,10 @@ class Tally:
     def matches(self) -> int:
         return self.wins + self.draws + self.losses
 
+    @property
+    def score(self) -> str:
+        return f"{self.wins}-{self.draws}-{self.losses}"
+
     def reversed(self) -> Self:
         counts = self.losses, self.draws, self.wins, self.other_kills, self.kills
         return type(self)(self.second, self.first, *counts)

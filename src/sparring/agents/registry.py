@@ -6,7 +6,7 @@ A generation exists once its record does, and never changes. So readers need no 
 import json
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from datetime import UTC, datetime
 from pathlib import Path
@@ -16,7 +16,7 @@ from filelock import FileLock
 
 from sparring.agents.ratings import Tally
 from sparring.errors import SparringError
-from sparring.files import is_number, read_text, write_json, writing
+from sparring.files import is_number, read_text, remove, write_json, writing
 from sparring.games.interface import GameSpec
 from sparring.model.policy import Policy
 from sparring.model.weights import save_policy
@@ -40,6 +40,14 @@ class Conditions(NamedTuple):
 
 
 @dataclass(frozen=True)
+class Challenge:
+    """A generation's bid to be `best`."""
+
+    won: bool
+    reason: str
+
+
+@dataclass(frozen=True)
 class Generation:
     id: str
     run: str
@@ -52,6 +60,7 @@ class Generation:
     time: str  # ISO 8601, in UTC
     results: tuple[Tally, ...]
     config: dict[str, Any]
+    challenge: Challenge | None = None
 
     @property
     def conditions(self) -> Conditions:
@@ -76,16 +85,20 @@ class Registry:
         steps: int,
         verdict: str,
         results: Sequence[Tally],
+        challenge: Callable[[], Challenge] | None = None,
     ) -> Generation:
-        """In `results`, "" stands for the new generation. A resumed run gets its old one back."""
+        """In `results`, "" stands for the new generation. A resumed run gets its old one back.
+
+        `challenge` is called under the lock, so that `best` cannot change while it is played.
+        """
         with writing(self.folder):
             self.folder.mkdir(parents=True, exist_ok=True)
         with writing(self.folder), FileLock(self.folder / ".lock", fallback_to_soft=False):
-            for known in self.generations():
-                if (known.run, known.number) == (run, number):
-                    return known
+            if known := self.find(run, number):
+                return known
             for leftover in self.folder.glob(".ppo_gen_*.tmp"):  # of a writer that was killed
-                leftover.unlink()
+                remove(leftover)
+            # Any file under an id keeps it taken, since weights may outlive their record.
             name = f"ppo_gen_{max(self._ids(), default=-1) + 1:03}"
             generation = Generation(
                 name,
@@ -99,6 +112,7 @@ class Registry:
                 datetime.now(UTC).isoformat(timespec="seconds"),
                 tuple(replace(t, first=t.first or name, second=t.second or name) for t in results),
                 json.loads(provenance.config),
+                challenge() if challenge else None,
             )
             _check(generation)
             stamp = {
@@ -111,9 +125,12 @@ class Registry:
             write_json(self.folder / f"{name}.json", stamp | asdict(generation))
         return generation
 
+    def find(self, run: str, number: int) -> Generation | None:
+        return next((g for g in self.generations() if (g.run, g.number) == (run, number)), None)
+
     def generations(self) -> list[Generation]:
         """Oldest first. A record that cannot be read is left out, with a warning."""
-        names = [name for _, name in sorted(self._ids().items())]
+        names = [name for _, name in sorted(self._ids("*.json").items())]
         for name in names:
             if name in self._read or name in self.damaged:
                 continue
@@ -126,11 +143,17 @@ class Registry:
 
     def path(self, name: str) -> Path:
         """The weights of the generation with this id."""
-        if not (ID.fullmatch(name) and (self.folder / f"{name}.json").exists()):
+        weights = self.folder / f"{name}.safetensors"
+        if not (ID.fullmatch(name) and (weights.exists() or weights.with_suffix(".json").exists())):
             ids = self._ids()
             held = f"its newest is {ids[max(ids)]}" if ids else "it is empty"
             raise SparringError(f"{name} is not in {self.folder}: {held}")
-        return self.folder / f"{name}.safetensors"
+        return weights
+
+    def unrecorded(self) -> list[str]:
+        """The ids that have weights and no record."""
+        recorded = self._ids("*.json")
+        return [name for n, name in sorted(self._ids("*.safetensors").items()) if n not in recorded]
 
     def tallies(self, conditions: Conditions | None = None) -> list[Tally]:
         """Every result under `conditions`, by default those of the newest generation."""
@@ -145,8 +168,8 @@ class Registry:
                     found[generation.seed, tally] = [tally] * generation.results.count(tally)
         return [tally for same in found.values() for tally in same]
 
-    def _ids(self) -> dict[int, str]:
-        matches = (ID.fullmatch(path.stem) for path in self.folder.glob("*.json"))
+    def _ids(self, pattern: str = "*") -> dict[int, str]:
+        matches = (ID.fullmatch(path.stem) for path in self.folder.glob(pattern))
         return {int(match[1]): match[0] for match in matches if match}
 
     def _read_record(self, name: str) -> Generation:
@@ -155,6 +178,8 @@ class Registry:
             record = json.loads(read_text(path, MAX_RECORD_BYTES))
             check_stamp(path, record, "generation", FORMAT_VERSION, spec.name, spec.rules_version)
             record["results"] = tuple(Tally(**tally) for tally in record["results"])
+            bid = record.get("challenge")
+            record["challenge"] = None if bid is None else Challenge(**bid)
             generation = Generation(**{f.name: record[f.name] for f in fields(Generation)})
             _check(generation)
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
@@ -166,10 +191,12 @@ class Registry:
 
 def _check(g: Generation) -> None:
     texts = [g.run, g.parent or "", g.policy_type, g.time]
+    texts += [g.challenge.reason] if g.challenge else []
     texts += [name for tally in g.results for name in (tally.first, tally.second)]
     counts = [n for t in g.results for n in (t.wins, t.draws, t.losses, t.kills, t.other_kills)]
     if not (
         g.verdict in VERDICTS
+        and (g.challenge is None or isinstance(g.challenge.won, bool))
         and all(isinstance(text, str) for text in texts)
         and all(isinstance(n, int) for n in (g.number, g.steps, g.seed))
         and all(isinstance(n, int) and 0 <= n <= MAX_COUNT for n in counts)

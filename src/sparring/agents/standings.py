@@ -16,15 +16,25 @@ def ratings_of(registry: Registry) -> dict[str, Rating]:
 
 
 def best_of(registry: Registry) -> Generation | None:
-    """Of each run's last promoted generation, the highest rated; on a tie, the newest.
+    """The last to win its challenge. Promoted generations that made none go by their ratings."""
+    promoted = [g for g in registry.generations() if g.verdict == PROMOTED]
+    if winners := [g for g in promoted if g.challenge and g.challenge.won]:
+        return winners[-1]
+    return _highest_rated(registry, [g for g in promoted if g.challenge is None])
 
-    Ratings under different conditions cannot be compared. Those that have had the most training
-    count, so that a quick trial with short matches never takes the title.
+
+def _highest_rated(registry: Registry, promoted: Sequence[Generation]) -> Generation | None:
+    """Of each run's last; on a tie, the newest.
+
+    Ratings under different conditions cannot be compared, so those that have had the most training
+    count. Inherited steps were taken elsewhere, and do not.
     """
-    last = {g.run: g for g in registry.generations() if g.verdict == PROMOTED}.values()
+    generations = registry.generations()
+    steps, last = {g.id: g.steps for g in generations}, {g.run: g for g in promoted}.values()
     training: Counter[Conditions] = Counter()
-    for generation in last:
-        training[generation.conditions] += generation.steps
+    for g in generations:
+        if g.challenge is None:
+            training[g.conditions] += g.steps - steps.get(g.parent or "", 0)
     elos = {name: rating.elo for name, rating in ratings_of(registry).items()}
     return max(
         reversed(last),

@@ -28,15 +28,19 @@ def open_data_set(path: Path, game: Game) -> DataSet:
 def game_of(path: Path) -> Game:
     """The game that a data set says it is for, or that knows its layout."""
     with closing(Archive(path)) as archive:
-        if found := _foreign_game(archive):
-            return found[0]
-        if str(archive.attributes().get("format")) != "sparring data set":
-            raise SparringError(f"{path} is not a Sparring data set file: see its `format`")
-        name = str(archive.attribute("game"))
+        name = game_name_of(archive)
     try:
         return load_game(name)
     except SparringError as error:
         raise SparringError(f"{path}: {error}") from error
+
+
+def game_name_of(archive: Archive) -> str:
+    if found := _foreign_game(archive):
+        return found[0].spec.name
+    if str(archive.attributes().get("format")) != "sparring data set":
+        raise SparringError(f"{archive.path} is not a Sparring data set file: see its `format`")
+    return str(archive.attribute("game"))
 
 
 def foreign_layout(archive: Archive, game: Game) -> ForeignLayout | None:

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from sparring.data.latest import latest_data_set
 from sparring.data.layout import data_path
 from sparring.errors import SparringError
 from sparring.files import user_path
@@ -14,10 +15,10 @@ SUFFIXES = (".h5", ".hdf5")
 LATEST = data_path(Path()).parts[-2:]
 
 
-def find_data_sets(names: Sequence[str], out: Path) -> list[Path]:
-    """Each name is a file, a folder or a glob. None at all means the latest one under `out`."""
+def find_data_sets(names: Sequence[str], out: Path, game: str | None = None) -> list[Path]:
+    """Each name is a file, a folder or a glob. None at all means `game`'s latest under `out`."""
     if not names:
-        return [_latest(out)]
+        return [_latest(out, game)]
     distinct: dict[tuple[int, int], Path] = {}
     for path in (path for name in names for path in _expand(name)):
         status = path.stat()
@@ -34,15 +35,14 @@ def find_data_sets(names: Sequence[str], out: Path) -> list[Path]:
     ]
 
 
-def _latest(out: Path) -> Path:
-    latest = data_path(out)
-    if latest.is_file():
-        return latest
-    # Runs are named by their start, so the last name is the newest.
-    runs = sorted(latest.parent.parent.glob(f"*/{latest.name}"))
-    if not runs:
-        raise SparringError(f"there is no data set at {latest}: make one with mode=collect_massive")
-    return runs[-1]
+def _latest(out: Path, game: str | None) -> Path:
+    if (latest := latest_data_set(out, game)) is None:
+        whose = f" of {game}" if game else ""
+        raise SparringError(
+            f"there is no data set{whose} at {data_path(out, '*')}: "
+            "make one with mode=collect_massive"
+        )
+    return latest
 
 
 def _is_latest(path: Path) -> bool:

@@ -22,7 +22,7 @@ from sparring.data.chunks import pack
 from sparring.data.layout import CHUNK_ROWS, FEATURE_LISTS, FORMAT_VERSION, Field, Rows
 from sparring.data.new_file import created, signals_held
 from sparring.errors import SparringError
-from sparring.files import replacing, writing
+from sparring.files import move, remove, replacing, writing
 from sparring.games.interface import GameSpec
 from sparring.kernels.cache import kept
 from sparring.provenance import Provenance
@@ -85,7 +85,7 @@ class DataWriter:
             with replacing(_shards(self._path, kept)[-1]) as temporary:
                 self._write_ending()
                 self.close()
-                self._temporary.replace(temporary)
+                move(self._temporary, temporary)
             with writing(self._path):
                 self.begin(kept)
         return list(self._kept)
@@ -154,7 +154,7 @@ def new_data_set(
     with writing(path):
         leftovers = path.parent.glob(f".{glob.escape(path.name)}.*.tmp")
         for leftover in {*leftovers, *_shard_folder(path).glob("*")} - {*_shards(path, kept)}:
-            leftover.unlink()
+            remove(leftover)
     with (
         replacing(path) as temporary,
         closing(DataWriter(path, temporary, fields, gamma)) as writer,

@@ -82,5 +82,11 @@ def wilson(share: float, trials: float) -> tuple[float, float]:
     return max(0.0, (centre - margin) / scale), min(1.0, (centre + margin) / scale)
 
 
+def decided_share(tally: Tally) -> tuple[float, float]:
+    """The interval of the first's share of the matches that were not drawn."""
+    decided = tally.wins + tally.losses
+    return wilson(tally.wins / decided, decided) if decided else (0.0, 1.0)
+
+
 def _percent(share: float, interval: tuple[float, float]) -> str:
     return f"{share:.1%} (95% interval {interval[0]:.1%} to {interval[1]:.1%})"

@@ -51,6 +51,11 @@ class KernelSimulator(Simulator):
         self._launch = kernel.bind(self._batch.backend, self._batch.matches, *self.arguments)
         self._launch()
 
+    @property
+    def rules_digest(self) -> str:
+        """Changes with any code or constant that a step runs, in whichever package."""
+        return self._kernel.name
+
     def step(self, actions_MSH: Tensor | None = None) -> None:
         if actions_MSH is not None:
             if actions_MSH.shape != self.outcome.actions.shape:

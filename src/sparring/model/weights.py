@@ -8,12 +8,12 @@ from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from torch import Tensor
 
 from sparring.errors import SparringError
 from sparring.files import replacing
 from sparring.games.interface import GameSpec
-from sparring.model.migration import from_format_1
+from sparring.model.checksum import CHECKSUM, checksum, with_checksum
 from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig, Policy
 from sparring.model.world_model import WorldModel
@@ -23,9 +23,13 @@ FORMAT_VERSION = 2
 POLICIES: dict[str, type[WorldModel] | type[Mlp]] = {WorldModel.kind: WorldModel, Mlp.kind: Mlp}
 WEIGHTS_FILE, ONNX_FILE = "model.safetensors", "model.onnx"  # in an exported folder
 PICKLE_STARTS = (b"PK\x03\x04", *(bytes([0x80, protocol]) for protocol in range(2, 6)))
+ZEROED_BLOCK = bytes(4096)  # what a failing disk or a broken copy leaves, and training never does
 
 
-def save_policy(policy: Policy, path: Path, provenance: Provenance, steps: int) -> None:
+def save_policy(
+    policy: Policy, path: Path, provenance: Provenance, steps: int, finished: bool = True
+) -> None:
+    """`finished` is false for the weights of a stage that has not reached its end."""
     tensors = {name: tensor.cpu().contiguous() for name, tensor in policy.state_dict().items()}
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise SparringError(f"the weights became NaN, and were not written to {path}")
@@ -37,9 +41,10 @@ def save_policy(policy: Policy, path: Path, provenance: Provenance, steps: int) 
         "model": json.dumps(asdict(policy.config)),
         "inputs_and_outputs": json.dumps(signature(policy.spec)),
         "steps": steps,
+        "finished": json.dumps(finished),
     }
     with replacing(path) as temporary:
-        temporary.write_bytes(save(tensors, {key: str(value) for key, value in header.items()}))
+        temporary.write_bytes(with_checksum(header, tensors))
 
 
 def load_policy(path: Path, spec: GameSpec, device: torch.device | str = "cpu") -> Policy:
@@ -54,7 +59,7 @@ def load_policy(path: Path, spec: GameSpec, device: torch.device | str = "cpu") 
             header = file.metadata() or {}
             check_stamp(path, header, "weights", FORMAT_VERSION, spec.name, spec.rules_version)
             names = file.keys()
-            tensors = {name: file.get_tensor(name).float().clone() for name in names}
+            tensors = {name: file.get_tensor(name).clone() for name in names}
     except (SafetensorError, OSError) as error:
         refuse_pickle(path, "safetensors")
         raise SparringError(f"{path} is not a whole safetensors file: {error}") from error
@@ -65,15 +70,24 @@ def load_policy(path: Path, spec: GameSpec, device: torch.device | str = "cpu") 
             raise SparringError(f"{path} was trained on other features or actions of {spec.name}")
         with torch.random.fork_rng(devices=[]):  # loading must not shift a seeded run
             policy = POLICIES[header["policy_type"]](spec, config)
-        if header["format_version"] == "1":
-            tensors = from_format_1(tensors, policy)
         policy.load_state_dict(tensors)
     except (LookupError, TypeError, ValueError, RuntimeError) as error:
         raise SparringError(f"{path} is damaged: its tensors do not fit its header") from error
-    for name, tensor in tensors.items():
-        if not tensor.isfinite().all():
-            raise SparringError(f"{path} is damaged: {name} holds NaN or infinity")
+    if damage := _damage(header, tensors):
+        raise SparringError(f"{path} is damaged: {damage}; use another copy, or train again")
     return policy.to(device)
+
+
+def _damage(header: dict[str, str], tensors: dict[str, Tensor]) -> str | None:
+    """The checksum is optional in this format. Without it, only the commonest damage shows."""
+    for name, tensor in tensors.items():
+        if not tensor.float().isfinite().all():
+            return f"{name} holds NaN or infinity"
+        if CHECKSUM not in header and ZEROED_BLOCK in tensor.float().numpy().tobytes():
+            return f"part of {name} has been zeroed"
+    if CHECKSUM in header and header[CHECKSUM] != checksum(header, tensors):
+        return "its checksum is wrong"
+    return None
 
 
 def is_onnx(path: Path) -> bool:
@@ -91,9 +105,14 @@ def refuse_pickle(path: Path, expected: str) -> None:
 
 
 def read_header(path: Path) -> dict[str, str]:
-    """Of a file that `load_policy` has accepted."""
-    with safe_open(path, framework="pt") as file:
-        return dict(file.metadata())
+    """Unchecked, and empty if there is none to read: `load_policy` says what is wrong."""
+    with suppress(SafetensorError, OSError), safe_open(path, framework="pt") as file:
+        return dict(file.metadata() or {})
+    return {}
+
+
+def is_finished(header: dict[str, str]) -> bool:
+    return header.get("finished") != "false"
 
 
 def trained_steps(path: Path) -> int:

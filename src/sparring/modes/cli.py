@@ -7,6 +7,7 @@ import io
 import os
 import signal
 import sys
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.metadata import version
@@ -36,6 +37,7 @@ modes:
   mode=export           write team1 as ONNX, in a folder with a model card
   mode=verify           check the simulator against traces=FILE, or the server at live.url
   mode=runs             list the runs, or stop one with runs.stop=RUN
+  mode=clean            show what takes the disk's space, and free it with clean.delete=KINDS
   mode=contract         test that a game keeps to what Sparring needs of it
   mode=bench            time the simulator, each stage of training and inference on this machine
 
@@ -44,7 +46,7 @@ examples:
   %(prog)s resume=true
   %(prog)s mode=evaluate team1=most_recent_rl team2=expert matches=1000
 """
-
+CRASHED = 70  # EX_SOFTWARE of sysexits.h. Python's own 1 is the status of errors that will last.
 
 Command = Callable[[Sequence[str]], None]
 
@@ -56,7 +58,11 @@ def main(command: Command | None = None) -> None:
     os.environ.setdefault("GOMP_SPINCOUNT", "3000")
     if isinstance(sys.stdout, io.TextIOWrapper):  # a path may not fit the terminal's encoding
         sys.stdout.reconfigure(errors="backslashreplace")
-    sys.exit(run(sys.argv[1:], command))
+    try:
+        sys.exit(run(sys.argv[1:], command))
+    except Exception:
+        traceback.print_exc()
+        sys.exit(CRASHED)
 
 
 def run(arguments: Sequence[str], command: Command | None = None) -> int:

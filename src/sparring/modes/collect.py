@@ -1,43 +1,74 @@
 """mode=collect: a small data set of expert play."""
 
 import functools
-import os
-import shutil
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import torch
 
+import sparring
 from sparring.cluster.collection import collect_together
+from sparring.data.latest import latest_data_set
 from sparring.data.layout import data_path
-from sparring.files import replacing
+from sparring.data.reuse import find_identical, fingerprint_of, write_receipt
+from sparring.errors import SparringError
+from sparring.files import link
+from sparring.games.simulator import KernelSimulator
 from sparring.kernels.launch import CPU
 from sparring.modes import showing
 from sparring.modes.context import Context
 from sparring.modes.machine import Demand, check_fits, collection_bytes
 from sparring.modes.schema import CollectionSize
-from sparring.training.collection import collect, plan_waves
+from sparring.training.collection import Collected, collect, plan_waves
+
+COLLECTING_PACKAGES = ("kernels", "games", "data", "training", "cluster")
 
 
 def run(context: Context, size: CollectionSize | None = None) -> None:
     context.announce()
     chosen = size or context.config.collect.small
-    context.journal.once("collect", lambda: collect_data(context, chosen))
-    context.suggest("mode=train_wm")
+    path = context.journal.once("collect", lambda: collect_data(context, chosen))
+    suggest_pretraining(context, path)
+
+
+def suggest_pretraining(context: Context, path: Path) -> None:
+    is_latest = path == latest_data_set(context.out, context.config.game)
+    context.suggest("mode=train_wm", *[f"world_model.data={path}"] * (not is_latest))
 
 
 def collect_data(context: Context, size: CollectionSize) -> Path:
-    config, game, environment = context.config, context.game, context.environment
+    config, path = context.config, data_path(context.out, context.run_name)
     rows = config.collect.rows or size.rows
     _check_fits(context, size, rows)
-    path, latest = data_path(context.out, context.run_name), data_path(context.out)
+    fingerprint, watched = _fingerprint(context, size, rows), config.collect.render_mode != "none"
+    if not watched and (found := find_identical(context.out, fingerprint)):
+        context.say(f"collect: reusing {found[0]}, which has the same settings and code")
+        link(found[0], path)
+        collected = Collected(**found[1])
+    else:
+        collected = _play(context, size, rows, path)
+    write_receipt(path, fingerprint, vars(collected))
+    context.log.write("collect", collected.rows, vars(collected))
+    context.say(
+        f"data: {path} ({collected.rows:,} rows, {collected.matches:,} matches, "
+        f"{path.stat().st_size >> 20:,} MiB)"
+    )
+    _link_latest(context, path)
+    if collected.lost_projectiles:
+        context.say(f"{collected.lost_projectiles:,} projectiles found no free slot and were lost")
+    context.report.update(path=str(path.absolute()), rows=collected.rows)
+    return path
+
+
+def _play(context: Context, size: CollectionSize, rows: int, path: Path) -> Collected:
     job = (
-        game,
-        environment,
+        context.game,
+        context.environment,
         context.training_maps,
         context.batch("collect", size.matches),
         rows,
-        config.collect.skill,
-        config.train.rl.gamma,
+        context.config.collect.skill,
+        context.config.train.rl.gamma,
         path,
         context.provenance,
     )
@@ -46,21 +77,38 @@ def collect_data(context: Context, size: CollectionSize) -> Path:
             stage = collect_together(context.ranks, *job)
         else:
             stage = collect(*job, context.journal.resumed("collect"), watch)
-        collected = context.follow("collect", "rows", stage)
-    with replacing(latest) as temporary:
-        try:
-            os.link(path, temporary)  # unlike a symbolic link, this needs no rights on Windows
-        except OSError:
-            shutil.copyfile(path, temporary)
-    context.log.write("collect", collected.rows, vars(collected))
-    context.say(
-        f"data: {latest} ({collected.rows:,} rows, {collected.matches:,} matches, "
-        f"{path.stat().st_size >> 20:,} MiB)"
-    )
-    if collected.lost_projectiles:
-        context.say(f"{collected.lost_projectiles:,} projectiles found no free slot and were lost")
-    context.report.update(path=str(latest.absolute()), rows=collected.rows)
-    return path
+        return context.follow("collect", "rows", stage)
+
+
+def _fingerprint(context: Context, size: CollectionSize, rows: int) -> str:
+    """The code counts too, since a game's author edits its rules without raising their version."""
+    config, game, maps = context.config, context.game, context.training_maps
+    simulator = game.simulator(context.environment, maps, context.batch("collect", 1))
+    assert isinstance(simulator, KernelSimulator)
+    settings = {
+        "game": repr(game.spec),
+        "rules": simulator.rules_digest,
+        "environment": asdict(replace(context.environment, maps=[])),
+        "maps": maps.documents(),
+        "seed": config.seed,
+        "size": [rows, size.matches],
+        "skill": asdict(config.collect.skill),
+        "gamma": config.train.rl.gamma,
+        "devices": [context.device.type, context.ranks.size],
+        "smoke_test": config.smoke_test,
+    }
+    folders = [game.folder(), *(Path(sparring.__file__).with_name(n) for n in COLLECTING_PACKAGES)]
+    return fingerprint_of(settings, (p for each in folders for p in sorted(each.glob("*.py"))))
+
+
+def _link_latest(context: Context, path: Path) -> None:
+    """The link is for other programs. Sparring itself looks at the runs' own files."""
+    if context.config.smoke_test and latest_data_set(context.out, None) != path:
+        return
+    try:
+        link(path, data_path(context.out))
+    except SparringError as error:
+        context.say(f"`latest` is left as it was: {error}")
 
 
 def _check_fits(context: Context, size: CollectionSize, rows: int) -> None:

@@ -10,18 +10,19 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-import psutil
 import torch
 
 from sparring.errors import SparringError
-from sparring.files import user_path, write_text
+from sparring.files import InUse, remove, user_path, write_text
 from sparring.modes.compose import to_yaml
-from sparring.modes.resume import check_same_result, run_to_resume
+from sparring.modes.resume import check_same_result, judging, products_of, run_to_resume
 from sparring.modes.schema import Config
 from sparring.modes.signals import Signals
+from sparring.modes.spelling import write_yaml
 from sparring.progress import Progress, State
 from sparring.provenance import Provenance
 from sparring.training.checkpoints import Checkpoints
+from sparring.training.leftovers import abandoned, temporaries
 from sparring.training.metrics import MetricLog, read_records, rewind
 from sparring.training.pins import Pins
 from sparring.training.run_state import (
@@ -96,13 +97,24 @@ class Journal:
         self.finished, self._pins.state = state["finished"], state["pins"]
         self._products, self._generator = state["products"], state["generator"]
         self.report.update(state["report"])
-        self._remove_temporaries()
+        _sweep(path for path, run in temporaries(self._out) if run == self.name)
         writer.status = replace(writer.status, **state["position"])
-        if self.finished:
-            self._say(f"the run {self.name} has already finished: there is nothing to resume")
-            self._say(
-                f"its result: {self.report.get('weights') or self.report.get('path', folder)}"
+        self._mend_config(json.loads(provenance.config))
+        result = self._locate_products()
+        judged = state.get("judging") or judging(json.loads(provenance.config))
+        if self.finished and not result.exists():
+            self.report.clear()
+            raise SparringError(
+                f"the run {self.name} has finished, but its result, {result}, is gone: "
+                "leave out resume to start a new run"
             )
+        if self.finished and ("ppo" not in self._products or judged == judging(asdict(config))):
+            self._say(f"the run {self.name} has already finished: there is nothing to resume")
+            self._say(f"its result: {result}")
+        elif self.finished:
+            self._say(f"the run {self.name} has finished: only its closing matches are played anew")
+            self.finished = False
+            writer.record()
         else:
             writer.record()
             self._say(f"resuming {self.name} {self._position()}")
@@ -146,9 +158,12 @@ class Journal:
             torch.set_rng_state(self._generator)  # a later stage may draw new weights from it
             product = self._products[stage]
             return cast(Product, product and self._out / product)
-        self._opened().record(**({} if self._holds(stage) else _starting(stage)))
+        writer = self._opened()
+        with suppress(InUse):
+            writer.record(**({} if self._holds(stage) else _starting(stage)))
         if self._checkpoints is None:
             self._save()
+            _sweep(abandoned(self._out))
         self._working, self._under_way, self._saved_at = (
             stage,
             self._holds(stage),
@@ -184,8 +199,9 @@ class Journal:
         self._worth_keeping |= resumable
         position = {"stage": stage, "done": int(progress.done), "total": int(progress.total)}
         if stage != writer.status.stage or now - self._recorded_at >= STATUS_SECONDS:
-            self._recorded_at = now
-            writer.record(**position)
+            with suppress(InUse):  # the next update will do
+                writer.record(**position)
+            self._recorded_at = time.perf_counter()
         writer.status = replace(writer.status, **cast(Any, position))
         if self._checkpoints is None:
             return
@@ -208,6 +224,9 @@ class Journal:
         """Record how the run ended. One that was refused before it did anything leaves nothing."""
         if (writer := self._writer) is None:
             return
+        if self.finished and error is not None:  # nothing can make it unfinished
+            writer.close()
+            return
         with ExitStack() as stack:
             if isinstance(error, SparringError) and self._checkpoints and not self._worth_keeping:
                 stack.callback(_remove_run, writer.folder)
@@ -216,6 +235,8 @@ class Journal:
             self._trackers.__exit__(None if error is None else type(error), error, None)
             if error is None and self._checkpoints and not self.finished:
                 self._save(finished=True)
+                for path in self.log.behind:
+                    self._say(f"{path} lacks its last records, since another program has it locked")
 
     def _opened(self) -> RunWriter:
         if self._writer is None:
@@ -223,6 +244,22 @@ class Journal:
             self._writer.record()
             write_text(self._writer.folder / CONFIG, to_yaml(replace(self._config, resume=False)))
         return self._writer
+
+    def _mend_config(self, saved: dict[str, Any]) -> None:
+        path = self.folder / CONFIG
+        if not (path.is_file() and path.read_bytes().strip(b"\0 \t\r\n")):
+            write_text(path, write_yaml(saved))
+            self._say(f"{path} was empty or missing, and is written again from the checkpoint")
+
+    def _locate_products(self) -> Path:
+        """Point the resumed report at the run's files. Gives the last that it made."""
+        result = self.folder
+        products = products_of(self._out, self._config.game, self.name, self._products)
+        for key, path in products.items():
+            if self.report.pop(key, None):
+                result = path
+                self.report.update({key: str(path.absolute())} if path.exists() else {})
+        return result
 
     def _holds(self, stage: str) -> bool:
         return self._resumed.get("stage") == stage and self._resumed.get("state") is not None
@@ -241,6 +278,7 @@ class Journal:
             "arithmetic": self._arithmetic,
             "metrics": self.log.state(),
             "report": self.report,
+            "judging": judging(asdict(self._config)),
         }
         self._checkpoints = self._checkpoints or Checkpoints(self.folder)
         keep = min(keep, KEPT_WHEN_FINISHED) if finished else keep
@@ -271,15 +309,11 @@ class Journal:
         self._trackers.push(lambda kind, *_: tracker.close(failed=kind is not None))
         return tracker
 
-    def _remove_temporaries(self) -> None:
-        """Those of `files.replacing`, which are named .NAME.PID.tmp, that a kill left behind."""
-        folders = self.folder, self._out / "models", self._out / "data"
-        for path in (path for folder in folders for path in folder.rglob(".*.*.tmp")):
-            process = path.suffixes[-2][1:]
-            if process.isdecimal() and path.is_file():
-                ours = self.name in str(path.relative_to(self._out))
-                if ours or (path.parent.name == "latest" and not psutil.pid_exists(int(process))):
-                    path.unlink(missing_ok=True)
+
+def _sweep(leftovers: Iterable[Path]) -> None:
+    for path in leftovers:
+        with suppress(SparringError):  # mode=clean shows those that stay
+            remove(path)
 
 
 def _remove_run(folder: Path) -> None:

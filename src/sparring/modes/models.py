@@ -1,7 +1,6 @@
 """mode=models: list the registry's generations, show one, or compare several."""
 
 import json
-import shlex
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
 from itertools import combinations
@@ -11,6 +10,7 @@ from sparring.agents.agent import find_weights, name_of
 from sparring.agents.ratings import ANCHOR, ANCHOR_ELO, Tally, head_to_head
 from sparring.agents.registry import ID, Generation, Registry
 from sparring.agents.standings import best_of, lineage_of, ratings_of
+from sparring.commands import shell_command
 from sparring.errors import SparringError
 from sparring.model.world_model import WorldModel
 from sparring.modes.compose import load_config
@@ -52,7 +52,11 @@ class Catalogue:
         if found not in by_id and found not in self._spec.scripted:
             found = name_of(find_weights(name, self._spec, self._out, key), self._spec, self._out)
         if found not in by_id:
-            why = "has a damaged record" if ID.fullmatch(found) else "is not in the registry"
+            why = (
+                "has a damaged or missing record"
+                if ID.fullmatch(found)
+                else "is not in the registry"
+            )
             raise SparringError(f"{key}={name}: {found} {why}; mode=models lists what is")
         return by_id[found]
 
@@ -82,6 +86,7 @@ class Catalogue:
             "results": [asdict(tally) for tally in self.results(generation).values()],
             "conditions": generation.conditions._asdict(),
             "rating": asdict(rating) if rating else None,
+            "challenge": generation.challenge and asdict(generation.challenge),
             "best": generation == self.best,
             "weights": str(self.registry.path(generation.id).absolute()),
         }
@@ -89,11 +94,14 @@ class Catalogue:
 
 def _list(context: Context, catalogue: Catalogue) -> None:
     generations, best = catalogue.generations, catalogue.best
+    unrecorded = dict.fromkeys(catalogue.registry.unrecorded(), "its record is missing")
     context.report.update(
         generations=[catalogue.fields(generation) for generation in generations],
         best=best.id if best else None,
-        damaged=catalogue.registry.damaged,
+        damaged=catalogue.registry.damaged | unrecorded,
     )
+    for name, cause in unrecorded.items():
+        context.say(f"{name} is left out, since {cause}: its weights still play by that id")
     if not generations:
         context.say(f"there are no generations in {catalogue.registry.folder}")
         context.suggest("mode=train")
@@ -116,8 +124,9 @@ def _show(context: Context, catalogue: Catalogue, generation: Generation) -> Non
     context.report.update(fields, lineage=lineage, overrides=overrides, config=generation.config)
     facts = catalogue.facts(generation) | {
         "lineage": " < ".join((generation.id, *lineage)),
+        "challenge": generation.challenge.reason if generation.challenge else "-",
         "weights": fields["weights"],
-        "settings": shlex.join(overrides) or "the defaults",
+        "settings": shell_command(*overrides) or "the defaults",
     }
     context.say(table([["id", generation.id], *map(list, facts.items())]))
     rows = [["against", "wins-draws-losses", "win rate", "kills-deaths"]]
@@ -194,4 +203,4 @@ def _spelt(value: Any) -> str:
 
 
 def _score(tally: Tally | None) -> str:
-    return f"{tally.wins}-{tally.draws}-{tally.losses}" if tally else "-"
+    return tally.score if tally else "-"

@@ -1,11 +1,13 @@
 """Which run `resume` means, and whether a config would give that run's result."""
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from sparring.agents.agent import FINE_TUNED, PRETRAINED, model_path
+from sparring.data.layout import data_path
 from sparring.errors import SparringError
 from sparring.modes.schema import Config
 from sparring.training.checkpoints import Checkpoints
@@ -13,16 +15,17 @@ from sparring.training.run_state import find_run, run_folders, saved_config
 
 # Every setting counts towards the result unless it is listed, so that a new one errs on that side.
 NEVER_COUNT = (
-    *("resume", "out", "report", "checkpoints", "logging", "live", "serve"),
+    *("resume", "out", "report", "smoke_test", "checkpoints", "logging", "live", "serve"),
     *("human_player", "play", "replay", "collect.render_mode"),
     *("train.validation", "train.evaluation"),
     *("team1", "team2", "agents", "matches", "traces"),
-    *("eval_wm", "ablation", "runs", "models", "dashboard", "export", "bench"),
+    *("eval_wm", "ablation", "runs", "clean", "models", "dashboard", "export", "bench"),
     *("device", "gpu", "cluster"),  # what they resolved to is compared in their place
     *("train.rl.tuned", "train.rl.recipe"),  # and here, the settings that they gave
 )
 STAGE_FLAGS = ("train.run_collect", "train.run_world_model", "train.run_rl")
 MODEL_SIZE = ("world_model.size", "world_model.width", "world_model.blocks")
+JUDGING = ("train.evaluation", "train.validation.opponent", "live.url", "live.rooms")
 
 
 def run_to_resume(config: Config, out: Path) -> Path | None:
@@ -51,6 +54,23 @@ def check_same_result(
             f"cannot resume {name}, since its result would change: {'; '.join(found)}. "
             "Give it the same settings, or leave out resume to start a new run"
         )
+
+
+def judging(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """What decides a training run's closing results, and may differ when it is resumed."""
+    flat = dict(_flattened(settings))
+    live = bool(flat.get("train.validation.every_steps"))
+    return {key: flat[key] for key in flat if _under(key, *(JUDGING if live else JUDGING[:1]))}
+
+
+def products_of(out: Path, game: str, run: str, stages: Collection[str]) -> dict[str, Path]:
+    """Where the report's paths lead now, since `out` may have moved. The run's result is last."""
+    stage = FINE_TUNED if "ppo" in stages else PRETRAINED
+    return {
+        "path": data_path(out, run),
+        "run": out / "runs" / run,
+        "weights": model_path(out, game, stage, run),
+    }
 
 
 def differences(saved: Mapping[str, Any], config: Config) -> list[str]:

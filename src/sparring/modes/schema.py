@@ -18,6 +18,7 @@ from sparring.training.collection import SkillConfig
 from sparring.training.pool import LeagueConfig
 from sparring.training.ppo_config import PpoConfig
 from sparring.training.pretraining import PretrainingConfig
+from sparring.training.storage import CleanConfig
 from sparring.training.trackers import LoggingConfig
 from sparring.viewer.config import RENDER_MODES, PlayConfig, ReplayConfig
 
@@ -39,6 +40,7 @@ MODES = (
     "verify",
     "contract",
     "runs",
+    "clean",
     "bench",
 )
 RESUMABLE_MODES = ("train", "train_wm", "collect", "collect_massive")
@@ -333,6 +335,7 @@ class Config:
     out: str
     report: str | None
     resume: Any  # true, false or a run's name
+    smoke_test: bool
     team1: str
     team2: str
     agents: list[str] | None
@@ -358,6 +361,7 @@ class Config:
     gpu: GpuSettings
     cluster: ClusterConfig
     runs: RunsSettings
+    clean: CleanConfig
     bench: BenchSettings
 
     def stages(self) -> tuple[bool, bool, bool]:
@@ -402,13 +406,14 @@ class Config:
         _check_names("agents", self.agents, 2, MAX_AGENTS)
         self.models.check()
         self.dashboard.check()
-        self._check_showing()
+        self._check_modes()
         self.live.check()
         self.serve.check()
         self.logging.check()
         self.checkpoints.check()
         self.gpu.check()
         self.cluster.check()
+        self.clean.check()
         self.bench.check()
         check_range("runs.wait_seconds", self.runs.wait_seconds, 0, 86_400)
         if self.runs.stop and self.mode != "runs":
@@ -421,12 +426,13 @@ class Config:
                 f"only {', '.join(RESUMABLE_MODES)} do"
             )
 
-    def _check_showing(self) -> None:
+    def _check_modes(self) -> None:
         self.play.check()
         self.replay.check()
         if self.replay.save and self.agents:
             raise SparringError("replay.save does not record a tournament: give team1 and team2")
         for key, value, modes in (
+            ("clean.delete", self.clean.delete, ("clean",)),
             ("human_player", self.human_player, ("play",)),
             ("replay.export", self.replay.export, ("play", "replay")),
             ("replay.file", self.replay.file, ("replay",)),

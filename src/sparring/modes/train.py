@@ -5,6 +5,8 @@ from dataclasses import asdict
 from pathlib import Path
 
 from sparring.agents.agent import FINE_TUNED, find_weights, model_path
+from sparring.agents.registry import Generation, Registry
+from sparring.agents.standings import best_of
 from sparring.data.sources import find_data_sets
 from sparring.errors import SparringError
 from sparring.files import write_json
@@ -14,11 +16,11 @@ from sparring.model.mlp import Mlp
 from sparring.model.policy import Policy
 from sparring.model.weights import POLICIES, load_policy
 from sparring.modes import validate
-from sparring.modes.collect import collect_data
+from sparring.modes.collect import collect_data, suggest_pretraining
 from sparring.modes.context import Context
 from sparring.modes.evaluate import describe_maps, evaluate
 from sparring.modes.registering import register_run
-from sparring.modes.train_wm import check_pretraining_fits, pretrain_model
+from sparring.modes.train_wm import check_pretraining_fits, name_to_suggest, pretrain_model
 from sparring.modes.tuning import check_tuning, tuning_stage
 from sparring.progress import Progress, Stage
 from sparring.training.keeper import keep_weights
@@ -59,7 +61,7 @@ def run(context: Context) -> None:
     if pretraining:
         pretrained = journal.once("pretrain", lambda: pretrain_model(context, data))
     if not tuning:
-        context.suggest("train.run_rl=true" if pretraining else "mode=train_wm")
+        _suggest_next_stage(context, data, pretrained)
         return
 
     weights = model_path(context.out, config.game, FINE_TUNED, context.run_name)
@@ -70,6 +72,16 @@ def run(context: Context) -> None:
         journal.once("ppo", lambda: _tune(context, pretrained, weights, url))
         context.report.update(weights=str(weights.absolute()))
         _judge(context, weights, url)
+
+
+def _suggest_next_stage(context: Context, data: Path | None, pretrained: Path | None) -> None:
+    if pretrained:
+        name = name_to_suggest(context, "most_recent_bc", pretrained)
+        context.suggest(
+            "train.run_rl=true", *[f"train.rl.start={name}"] * (name == str(pretrained))
+        )
+    elif data:
+        suggest_pretraining(context, data)
 
 
 def _check_ahead(context: Context, pretraining: bool) -> None:
@@ -145,7 +157,9 @@ def _tune(context: Context, pretrained: Path | None, weights: Path, url: str | N
 
 def _judge(context: Context, weights: Path, url: str | None) -> None:
     """The closing summary. It is given even if the live server is lost."""
-    train, lines = context.config.train, []
+    train, lines, closing = context.config.train, [], []
+    context.report.pop("live", None)  # of a finished run that is judged anew
+    registry = Registry(context.out, context.game.spec)
     try:
         bot, simulated, tallies = context.agent(str(weights), "weights"), {}, []
         for name in train.evaluation.opponents:
@@ -155,7 +169,9 @@ def _judge(context: Context, weights: Path, url: str | None) -> None:
             tallies.append(summary.tally("", opponent.name))
             lines += [f"against {name}, simulated on {describe_maps(context)}:", f"  {summary}"]
         context.report.update(simulated=simulated)
-        context.report.update(generation=register_run(context, bot, weights, tallies))
+        generation = register_run(context, bot, weights, tallies)
+        context.report.update(generation=generation.id)
+        closing = [f"generation: {generation.id}", _standing(registry, generation)]
         if url is not None:
             name, wire = train.validation.opponent, load_wire(context.config.game)
             teams = bot, validate.live_opponent(context, name, "train.validation.opponent")
@@ -164,14 +180,20 @@ def _judge(context: Context, weights: Path, url: str | None) -> None:
             _log_result(context, "live", train.rl.steps, context.report["live"])
             lines += [f"against {name}, live on {report.server}:", f"  {validate.describe(report)}"]
     finally:
-        if generation := context.report.get("generation"):
-            lines.append(f"generation: {generation}")
-        context.say(
-            "\n".join(["", *lines, f"weights: {weights}", f"metrics: {context.log.folder}"])
-        )
+        closing += [f"weights: {weights}", f"metrics: {context.log.folder}"]
+        context.say("\n".join(["", *lines, *closing]))
         write_json(context.log.folder / "summary.json", context.report)
+    name = name_to_suggest(context, "most_recent_rl", registry.path(generation.id))
     context.suggest("mode=dashboard", f"dashboard.runs={context.run_name}")
-    context.suggest("mode=evaluate", "team1=most_recent_rl", "team2=expert", "matches=1000")
+    context.suggest("mode=evaluate", f"team1={name}", "team2=expert", "matches=1000")
+
+
+def _standing(registry: Registry, generation: Generation) -> str:
+    best, challenge = best_of(registry), generation.challenge
+    if best != generation:
+        lost = f": {challenge.reason}" if challenge and not challenge.won else ""
+        return f"  it is not the best{lost}"
+    return f"  it is the best: {challenge.reason}" if challenge else "  it is the best"
 
 
 def _log_result(context: Context, stage: str, step: int, fields: dict[str, object]) -> None:

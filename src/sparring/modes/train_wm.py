@@ -1,14 +1,14 @@
 """mode=train_wm: pretrain the world model, or sweep its learning rate."""
 
-import filecmp
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sparring.agents.agent import PRETRAINED, model_path
+from sparring.agents.agent import PRETRAINED, find_weights, model_path, name_of
 from sparring.cluster.pretraining import pretrain_together
+from sparring.commands import shell_command
 from sparring.data.corpus import Corpus
+from sparring.data.latest import lasting_name
 from sparring.data.sources import find_data_sets
 from sparring.model.world_model import WorldModel
 from sparring.modes.context import Context
@@ -22,11 +22,22 @@ def run(context: Context) -> None:
     if context.config.world_model.scheduler.is_range_test:
         context.journal.once("pretrain", lambda: _sweep(context))
     else:
-        context.journal.once("pretrain", lambda: pretrain_model(context, None))
+        path = context.journal.once("pretrain", lambda: pretrain_model(context, None))
+        name = name_to_suggest(context, "most_recent_bc", path)
         if context.config.world_model.state_weight:
-            context.suggest("mode=eval_wm")
+            context.suggest("mode=eval_wm", *[f"eval_wm.model={name}"] * (name == str(path)))
         else:
-            context.suggest("mode=evaluate", "team1=most_recent_bc", "team2=chaser")
+            context.suggest("mode=evaluate", f"team1={name}", "team2=chaser")
+
+
+def name_to_suggest(context: Context, recent: str, weights: Path) -> str:
+    """The `recent` name if it means these weights, or else their own, with a line that says why."""
+    spec, out = context.game.spec, context.out
+    if (meant := find_weights(recent, spec, out, recent)) == weights:
+        return recent
+    if context.config.smoke_test:
+        context.say(f"this is a smoke test, so {recent} is still {name_of(meant, spec, out)}")
+    return name_of(weights, spec, out)
 
 
 def pretrain_model(context: Context, collected: Path | None) -> Path:
@@ -71,7 +82,7 @@ def _sweep(context: Context) -> None:
     with _pretraining(context, None) as (_, stage):
         context.follow("pretrain", "rows", stage)
     context.say(f"range test: {context.log.folder} (it saves no model)")
-    context.say(f"next: uv run tools/analyze_lr_test.py {shlex.quote(str(context.log.folder))}")
+    context.say(f"next: uv run tools/analyze_lr_test.py {shell_command(context.log.folder)}")
     context.report.update(run=str(context.log.folder.absolute()))
 
 
@@ -84,7 +95,8 @@ def _pretraining(
     names, resumed = settings.sources(), context.journal.resumed("pretrain")
     own = [collected] if collected and not names else []
     paths = context.journal.pinned(
-        "world_model.data", lambda: own or map(_lasting_name, find_data_sets(names, context.out))
+        "world_model.data",
+        lambda: own or map(lasting_name, find_data_sets(names, context.out, game.spec.name)),
     )
     size = settings.model(on_gpu=context.device.type == "cuda")
     with Corpus(paths, game) as corpus:
@@ -95,12 +107,3 @@ def _pretraining(
         model = WorldModel(game.spec, size).to(context.backend.device)
         seed = context.config.seed
         yield model, pretrain_together(context.ranks, model, game, corpus, settings, seed, resumed)
-
-
-def _lasting_name(path: Path) -> Path:
-    """The next collection takes `latest` for itself, but its run's own file stays."""
-    if path.parent.name != "latest":
-        return path
-    others = sorted(set(path.parent.parent.glob(f"*/{path.name}")) - {path}, reverse=True)
-    twins = (each for each in others if each.samefile(path) or filecmp.cmp(each, path, False))
-    return next(twins, path)

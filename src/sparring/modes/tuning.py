@@ -11,6 +11,7 @@ from sparring.errors import SparringError
 from sparring.model.policy import ModelConfig, Policy
 from sparring.modes.context import Context
 from sparring.modes.machine import Demand, check_fits, ppo_bytes
+from sparring.modes.registering import register
 from sparring.modes.schema import Config
 from sparring.progress import Stage, State
 from sparring.training.league import Arena, League
@@ -57,7 +58,7 @@ def tuning_stage(
         # Choosing among candidates is training too, so the held-out maps stay out of it.
         Arena(game, environment, maps, context.batch("league", 1)),
         config.league,
-        functools.partial(registry.add, provenance=context.provenance, run=context.run_name),
+        functools.partial(register, context),
         known.get(start.resolve(), str(start)) if start else None,
     )
     return league.run(ppo.steps, resumed)

@@ -46,7 +46,7 @@ def viz_latent_space(arguments: Sequence[str]) -> None:
     weights = find_weights(flags.weights or "most_recent_bc", game.spec, flags.out, "WEIGHTS")
     model = load_policy(weights, game.spec)
     output = flags.output or flags.out / "runs" / weights.stem / "latent_space.png"
-    source = flags.data or find_data_sets([], flags.out)[0]
+    source = flags.data or find_data_sets([], flags.out, game.spec.name)[0]
     with open_data_set(source, game) as data:
         check_png_path(output)
         latents = sample_latents(model, game, data, names, flags.points, flags.seed)

@@ -1,19 +1,19 @@
 """Checkpoint files: a State's tensors as safetensors, and the rest as JSON in the header."""
 
-import hashlib
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
 from torch import Tensor
 
 from sparring.errors import SparringError, check_range
-from sparring.files import replacing, writing
+from sparring.files import InUse, remove, replacing
+from sparring.model.checksum import CHECKSUM, checksum, with_checksum
 from sparring.progress import State
 from sparring.provenance import Provenance, check_stamp
 
@@ -68,8 +68,15 @@ class Checkpoints:
         self._number += 1
         for other in self.paths():  # any with a higher number is a damaged one
             if not self._number - keep < int(other.stem) <= self._number:
-                with writing(other):
-                    other.unlink()
+                with suppress(InUse):  # the next save tries again
+                    remove(other)
+
+    def header(self) -> dict[str, str]:
+        """Of the newest that has one, without the time that checking it would take."""
+        for path in self.paths():
+            with suppress(SafetensorError, OSError), safe_open(path, framework="pt") as file:
+                return dict(file.metadata() or {})
+        return {}
 
 
 def save_checkpoint(path: Path, state: State, provenance: Provenance) -> None:
@@ -80,9 +87,8 @@ def save_checkpoint(path: Path, state: State, provenance: Provenance) -> None:
         **asdict(provenance),
         "state": json.dumps(without_tensors(state, tensors)),
     }
-    header = {key: str(value) for key, value in fields.items()}
     with replacing(path) as temporary:
-        temporary.write_bytes(save(tensors, header | {"sha256": _checksum(header, tensors)}))
+        temporary.write_bytes(with_checksum(fields, tensors))
 
 
 def load_checkpoint(path: Path, provenance: Provenance) -> tuple[State, Provenance]:
@@ -93,7 +99,7 @@ def load_checkpoint(path: Path, provenance: Provenance) -> tuple[State, Provenan
             tensors = {name: file.get_tensor(name).clone() for name in names}
     except (SafetensorError, OSError) as error:
         raise DamagedCheckpoint(f"the checkpoint {path} is damaged ({error})") from error
-    if header.pop("sha256", None) != _checksum(header, tensors):
+    if header.get(CHECKSUM) != checksum(header, tensors):
         raise DamagedCheckpoint(f"the checkpoint {path} is damaged (its checksum is wrong)")
     game, rules_version = provenance.game, provenance.rules_version
     check_stamp(path, header, "checkpoint", FORMAT_VERSION, game, rules_version)
@@ -122,12 +128,3 @@ def without_tensors(node: Any, tensors: dict[str, Tensor]) -> Any:
     if isinstance(node, list | tuple):
         return [without_tensors(value, tensors) for value in node]
     return node
-
-
-def _checksum(header: Mapping[str, str], tensors: Mapping[str, Tensor]) -> str:
-    digest = hashlib.sha256(json.dumps(header, sort_keys=True).encode())
-    for name, tensor in sorted(tensors.items()):
-        digest.update(f"{name} {tensor.dtype} {list(tensor.shape)}".encode())
-        if tensor.numel():
-            digest.update(tensor.flatten().view(torch.uint8).numpy().data)
-    return digest.hexdigest()

@@ -2,16 +2,18 @@
 
 import copy
 import functools
-import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from sparring.errors import SparringError
+from sparring.files import InUse
 from sparring.model.policy import Policy
 from sparring.model.weights import save_policy
 from sparring.progress import Stage, State
 from sparring.provenance import Provenance
+from sparring.training.divergence import divergence
 
 SAVES = 20
 
@@ -27,7 +29,7 @@ def keep_weights(
     """Pass on a training stage's progress, and write its weights as it goes and at its end.
 
     They are written SAVES times, or each `every` steps if that is more often.
-    A NaN stops it. Weights count as good once the updates that followed them had finite losses.
+    Divergence stops it. Weights count as good once the updates that followed them were sound.
     Its state is the stage's with one more key, so the same `resumed` goes to both.
     """
     good, good_steps, saved = copy.deepcopy(policy), 0, 0
@@ -44,12 +46,10 @@ def keep_weights(
 
     try:
         for progress in stage:
-            if bad := [
-                name for name, value in progress.metrics.items() if not math.isfinite(value)
-            ]:
+            if symptom := divergence(progress.metrics, policy.spec):
                 kept = f"the last good weights are in {path}" if good_steps else "nothing was saved"
                 raise SparringError(
-                    f"training stopped at step {progress.done:,}: {bad[0]} became NaN; {kept}; "
+                    f"training stopped at step {progress.done:,}: {symptom}; {kept}; "
                     "try a lower learning_rate"
                 )
             good.load_state_dict(candidate)
@@ -57,12 +57,13 @@ def keep_weights(
             candidate, candidate_steps = copy.deepcopy(policy.state_dict()), progress.done
             if good_steps - saved >= max(1, min(progress.total // SAVES, every or progress.total)):
                 saved = good_steps
-                save_policy(good, path, provenance, good_steps)
+                with suppress(InUse):  # a later save will do
+                    save_policy(good, path, provenance, good_steps, finished=False)
             if progress.state is not None:
                 progress = replace(progress, state=functools.partial(state, progress.state))
             yield progress
         save_policy(policy, path, provenance, candidate_steps)
     except BaseException:
         if good_steps:
-            save_policy(good, path, provenance, good_steps)
+            save_policy(good, path, provenance, good_steps, finished=False)
         raise

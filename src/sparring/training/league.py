@@ -11,7 +11,7 @@ from sparring.agents.agent import Agent
 from sparring.agents.ratings import Tally, rate
 from sparring.agents.registry import KEPT, PROMOTED, ROLLED_BACK, Generation
 from sparring.evaluation.matches import play_matches
-from sparring.evaluation.results import summarize, wilson
+from sparring.evaluation.results import decided_share, summarize
 from sparring.games.interface import EXTERNAL, Batch, EnvironmentConfig, Game, Maps
 from sparring.model.policy import Policy
 from sparring.progress import Progress, Stage, State
@@ -176,7 +176,7 @@ class League:
             **{f"win_rate_vs_{opponent}": share for opponent, share in rates.items()},
         }
         standing.number, standing.steps = standing.number + 1, standing.steps + trained
-        scores = ", ".join(f"{t.second} {t.wins}-{t.draws}-{t.losses}" for t in results)
+        scores = ", ".join(f"{t.second} {t.score}" for t in results)
         note = f"{name}: {verdict.replace('_', ' ')}, Elo {rating.elo:.0f}; against {scores}"
         return {key: float(value) for key, value in metrics.items()}, note
 
@@ -222,12 +222,7 @@ def verdict_of(results: Sequence[Tally], generations: Sequence[str]) -> str:
     """
     if not generations:
         return PROMOTED
-    bounds = {
-        tally.second: wilson(tally.wins / decided, decided) if decided else (0.0, 1.0)
-        for tally in results
-        for decided in [tally.wins + tally.losses]
-        if tally.second in generations
-    }
+    bounds = {t.second: decided_share(t) for t in results if t.second in generations}
     low, high = bounds[generations[-1]]
     if high < 0.5:
         return ROLLED_BACK

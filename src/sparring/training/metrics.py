@@ -8,12 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from sparring.files import writing
+from sparring.files import InUse, writing
 from sparring.progress import State
 from sparring.training.trackers import Tracker
 
 JSONL, CSV = "metrics.jsonl", "metrics.csv"
 GROWING = (JSONL, CSV, "tensorboard/events.*")  # the files that are only ever appended to
+HEADERS = {CSV: "stage,step,seconds,metric,value\n"}
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -25,16 +26,31 @@ class MetricLog:
         self.folder, self._trackers = folder, trackers
         self._started = time.perf_counter() - (resumed["seconds"] if resumed else 0)
         self._heat_maps: dict[str, list[list[float]]] = resumed["heat_maps"] if resumed else {}
+        # Text that waits for its file: on Windows, a spreadsheet locks the one that it shows.
+        self._waiting: dict[str, str] = dict(resumed.get("waiting", {})) if resumed else {}
 
     def state(self) -> State:
         """What has been written so far is made to outlast a power cut."""
         sizes = {}
         for name, path in _growing(self.folder).items():
-            with writing(path), path.open("ab") as file:
-                os.fsync(file.fileno())
-                sizes[name] = file.tell()
+            self._append(name, "")
+            with writing(path):
+                with suppress(PermissionError), path.open("ab") as file:
+                    os.fsync(file.fileno())
+                sizes[name] = path.stat().st_size
         seconds = time.perf_counter() - self._started
-        return {"seconds": seconds, "sizes": sizes, "heat_maps": self._heat_maps}
+        waiting = dict(self._waiting)
+        return {
+            "seconds": seconds,
+            "sizes": sizes,
+            "heat_maps": self._heat_maps,
+            "waiting": waiting,
+        }
+
+    @property
+    def behind(self) -> list[Path]:
+        """The files that lack their last records, since another program has them locked."""
+        return [self.folder / name for name in self._waiting]
 
     def write(
         self,
@@ -49,7 +65,7 @@ class MetricLog:
         rows = {name: list(map(float, row)) for name, row in (curves or {}).items() if len(row)}
         lists = {name: [v if math.isfinite(v) else None for v in row] for name, row in rows.items()}
         record = {"stage": stage, "step": step, "seconds": seconds, **finite, **lists}
-        self._append(JSONL, "", json.dumps(record) + "\n")
+        self._append(JSONL, json.dumps(record) + "\n")
 
         # One value to a row, since each stage has metrics of its own.
         values = finite | {
@@ -60,7 +76,7 @@ class MetricLog:
         }
         start = f"{csv_text(stage)},{step},{seconds}"
         lines = "".join(f"{start},{csv_text(n)},{v:.7g}\n" for n, v in values.items())
-        self._append(CSV, "stage,step,seconds,metric,value\n", lines)
+        self._append(CSV, lines)
 
         pictures = {name: self._extend_heat_map(name, row) for name, row in rows.items()}
         for tracker in self._trackers:
@@ -72,20 +88,31 @@ class MetricLog:
 
         path, rows = self.folder / f"{name}.png", self._heat_maps.setdefault(name, [])
         rows.append(row)
-        draw_heat_map(path, name, rows)
+        with suppress(InUse):  # the next epoch's has every row
+            draw_heat_map(path, name, rows)
         return path
 
-    def _append(self, name: str, header: str, text: str) -> None:
-        path = self.folder / name
-        with writing(path), path.open("ab", buffering=0) as file:
-            size = file.tell()
-            rest = (text if size else header + text).encode()
+    def _append(self, name: str, text: str) -> None:
+        path, text = self.folder / name, self._waiting.pop(name, "") + text
+        if not text:
+            return
+        with writing(path):
             try:
-                while rest:
-                    rest = rest[file.write(rest) :]
-            except OSError:
-                file.truncate(size)  # no half line
-                raise
+                file = path.open("ab", buffering=0)
+            except PermissionError:
+                if not path.exists():
+                    raise
+                self._waiting[name] = text
+                return
+            with file:
+                size = file.tell()
+                rest = (text if size else HEADERS.get(name, "") + text).encode()
+                try:
+                    while rest:
+                        rest = rest[file.write(rest) :]
+                except OSError:
+                    file.truncate(size)  # no half line
+                    raise
 
 
 def csv_text(text: str) -> str:
@@ -103,9 +130,9 @@ def rewind(folder: Path, state: State) -> list[Path]:
         with writing(path):
             if name not in sizes:
                 path.unlink()
-            elif path.stat().st_size >= sizes[name]:
+            elif path.stat().st_size > sizes[name]:
                 os.truncate(path, sizes[name])
-            else:
+            elif path.stat().st_size < sizes[name]:
                 short.append(path)
                 if name in (JSONL, CSV):
                     os.truncate(path, path.read_bytes().rfind(b"\n") + 1)

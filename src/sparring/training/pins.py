@@ -1,10 +1,10 @@
 """The files that a run started from, so that it resumes with those and no others."""
 
-import hashlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from sparring.errors import SparringError
+from sparring.files import sha256_of
 from sparring.progress import State
 
 
@@ -26,12 +26,12 @@ class Pins:
         return whole.relative_to(out).as_posix() if whole.is_relative_to(out) else str(whole)
 
     def _pin(self, path: Path) -> State:
-        return {"path": self.spell(path), "stamp": _stamp(path), "sha256": _digest(path)}
+        return {"path": self.spell(path), "stamp": _stamp(path), "sha256": sha256_of(path)}
 
     def _unchanged(self, key: str, pin: State) -> Path:
         path: Path = self._out / pin["path"]
         # A large data set is read again only if it has been touched, or copied.
-        if path.is_file() and (_stamp(path) == pin["stamp"] or _digest(path) == pin["sha256"]):
+        if path.is_file() and (_stamp(path) == pin["stamp"] or sha256_of(path) == pin["sha256"]):
             return path
         raise SparringError(
             f"{key}: {path} has {'changed' if path.exists() else 'gone'} since this run began "
@@ -42,8 +42,3 @@ class Pins:
 def _stamp(path: Path) -> list[int]:
     status = path.stat()
     return [status.st_size, status.st_mtime_ns]
-
-
-def _digest(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

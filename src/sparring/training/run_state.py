@@ -1,6 +1,7 @@
 """What state a run is in: its one writer keeps run.json, and holds a lock that dies with it."""
 
 import json
+import re
 import time
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
@@ -11,13 +12,14 @@ from typing import Any
 import yaml
 from filelock import FileLock, Timeout
 
-from sparring.errors import SparringError
+from sparring.errors import SparringError, TemporaryError
 from sparring.files import read_text, user_path, write_json, write_text, writing
+from sparring.training.checkpoints import Checkpoints
 
 RUNNING, FINISHED, FAILED, INTERRUPTED = "running", "finished", "failed", "interrupted"
 UNKNOWN = "unknown"
 FORMAT = {"format": "sparring run", "format_version": 1}
-NAME_FORMAT = "%Y%m%d-%H%M%S-%f"
+NAME_FORMAT, RUN_NAME = "%Y%m%d-%H%M%S-%f", re.compile(r"[0-9]{8}-[0-9]{6}-[0-9]{6}")
 CONFIG, STATUS, LOCK, STOP = "config.yaml", "run.json", "lock", "stop"
 MAX_BYTES = 1 << 20
 # A reader holds the lock for an instant to probe it, so nobody gives up at the first try.
@@ -44,7 +46,7 @@ class RunWriter:
             try:
                 self._lock.acquire(WRITER_WAIT_SECONDS)
             except Timeout:
-                raise SparringError(
+                raise TemporaryError(
                     f"the run {folder.name} is already running, locked by another process: wait "
                     f"for it, or stop it with mode=runs runs.stop={folder.name}"
                 ) from None
@@ -69,8 +71,11 @@ def new_run_name() -> str:
 
 
 def run_folders(out: Path) -> list[Path]:
-    """The newest first."""
-    return sorted((path.parent for path in out.glob(f"runs/*/{CONFIG}")), reverse=True)
+    """The newest first. Any one of a run's files is enough."""
+    marks = (
+        path for name in (CONFIG, STATUS, "checkpoints") for path in out.glob(f"runs/*/{name}")
+    )
+    return sorted({path.parent for path in marks}, reverse=True)
 
 
 def find_run(out: Path, name: str, key: str) -> Path:
@@ -82,7 +87,9 @@ def find_run(out: Path, name: str, key: str) -> Path:
 
 
 def saved_config(folder: Path) -> dict[str, Any]:
-    """Empty if it cannot be read."""
+    """Empty if it cannot be read. A checkpoint's copy comes first, since resuming goes by it."""
+    with suppress(LookupError, TypeError, ValueError):
+        return dict(json.loads(Checkpoints(folder).header()["config"]))
     try:
         config = yaml.safe_load(read_text(folder / CONFIG, MAX_BYTES))
     except (SparringError, yaml.YAMLError):
@@ -95,7 +102,7 @@ def age_seconds(folder: Path) -> float:
     try:
         started = datetime.strptime(folder.name, NAME_FORMAT).replace(tzinfo=UTC).timestamp()
     except ValueError:
-        started = (folder / CONFIG).stat().st_mtime
+        started = folder.stat().st_mtime
     return max(0.0, time.time() - started)
 
 
@@ -113,6 +120,15 @@ def read_status(folder: Path) -> Status:
     return replace(status, state=INTERRUPTED) if status.state == RUNNING else status
 
 
+def is_locked(folder: Path) -> bool:
+    """Whether a process is at work on the run, or may be."""
+    try:
+        with _lock(folder).acquire(READER_WAIT_SECONDS):
+            return False
+    except OSError:  # Timeout is one
+        return True
+
+
 def ask_to_stop(folder: Path) -> None:
     write_text(folder / STOP, "")
 
@@ -123,12 +139,10 @@ def _lock(folder: Path) -> FileLock:
 
 def _recorded(folder: Path) -> Status:
     path = folder / STATUS
-    if not path.exists():  # the run is older than this file
-        return Status(FINISHED if (folder / "summary.json").exists() else UNKNOWN)
     with suppress(SparringError, ValueError, LookupError, TypeError):
         fields = json.loads(read_text(path, MAX_BYTES))
         if all(fields[key] == value for key, value in FORMAT.items()):
             stage, error = (fields[key] and str(fields[key]) for key in ("stage", "error"))
             done, total = int(fields["done"]), int(fields["total"])
             return Status(str(fields["state"]), stage, done, total, error)
-    return Status(UNKNOWN, error=f"its {STATUS} is damaged, or from a newer Sparring")
+    return Status(UNKNOWN, error=f"its {STATUS} is missing, damaged, or from a newer Sparring")
