@@ -1,4 +1,4 @@
-"""Real runs on two ranks, under torchrun and under Ray."""
+"""Real runs on two ranks: Sparring's own, torchrun's and Ray's."""
 
 import json
 import os
@@ -99,6 +99,16 @@ def follower_of(process, is_it):
     pytest.fail("there is no follower")
 
 
+def listening(process):
+    """The addresses, of the process and of all that it has started."""
+    found, root = set(), psutil.Process(process.pid)
+    for member in (root, *root.children(recursive=True)):
+        with suppress(psutil.NoSuchProcess):
+            sockets = [each for each in member.net_connections() if each.status == "LISTEN"]
+            found |= {each.laddr.ip.removeprefix("::ffff:") for each in sockets}
+    return found
+
+
 def checkpoints_in(stage, out):
     states = [json.loads(path.read_text())["stage"] for path in out.glob("runs/*/run.json")]
     numbers = [int(path.stem) for path in out.glob("runs/*/checkpoints/[0-9]*")]
@@ -118,21 +128,33 @@ def test_two_ranks_learn_what_one_does_though_one_is_killed_in_each_stage(tmp_pa
     job = [*TINY, "train.run_collect=false", f"world_model.data={data_file}"]
     assert run([*job, f"out={one}"]) == 0
     for stage in ("pretrain", "ppo"):
-        with torchrun(*job, f"out={two}") as process:
+        own = MAIN, *job, "cluster.workers=2", f"out={two}"
+        with started(*own, GLOO_SOCKET_IFNAME="another") as process:
             until(process, lambda stage=stage: checkpoints_in(stage, two))
             enough = checkpoints_in(stage, two) + 3
-            follower = follower_of(process, lambda each: each.environ().get("RANK") == "1")
+            follower = follower_of(process, lambda each: "sparring.modes.launch" in each.cmdline())
+            assert listening(process) == {"127.0.0.1"}
             until(process, lambda stage=stage, enough=enough: checkpoints_in(stage, two) >= enough)
             follower.kill()
             _, errors = process.communicate(timeout=60)
-        # Either the leader notices first, or torchrun does and stops it.
-        assert process.returncode and ("error: a rank died" in errors or "interrupted" in errors)
+        [line] = errors.splitlines()
+        assert process.returncode == 75 and line.startswith("error: a rank died")
         assert not list(two.glob("runs/*/summary.json"))
     with torchrun(*job, f"out={two}") as process:
         _, errors = process.communicate(timeout=600)
-    assert process.returncode == 0, errors
+    assert process.returncode == 0 and "set cluster.workers=2" in errors, errors
     assert len(weights_of(one)) == 4  # pretrained, two generations, and the run's
     torch.testing.assert_close(weights_of(two), weights_of(one), atol=0, rtol=0)
+
+
+def test_a_run_on_ranks_of_its_own_ends_quietly_and_leaves_none(tmp_path):
+    job = MAIN, *TINY, "mode=collect", "collect.rows=400", "cluster.workers=2", f"out={tmp_path}"
+    with started(*job) as process:
+        until(process, psutil.Process(process.pid).children)
+        followers = psutil.Process(process.pid).children()
+        _, errors = process.communicate(timeout=600)
+    assert (process.returncode, errors) == (0, "")
+    assert not any(each.is_running() for each in followers)
 
 
 def test_a_killed_ray_worker_loses_no_finished_shard(tmp_path, game, monkeypatch):
@@ -150,17 +172,11 @@ def test_a_killed_ray_worker_loses_no_finished_shard(tmp_path, game, monkeypatch
     with started(*job) as process:
         until(process, lambda: any(tmp_path.glob("data/*/*/.*.ranks/3.lost")))
         worker = follower_of(process, lambda each: "ray::Worker" in " ".join(each.cmdline()))
-        listening = {
-            each.laddr.ip.removeprefix("::ffff:")
-            for member in (psutil.Process(process.pid), worker)
-            for each in member.net_connections()
-            if each.status == psutil.CONN_LISTEN
-        }
+        assert listening(process) == {"127.0.0.1"}
         worker.kill()
         hold.unlink()
         _, errors = process.communicate(timeout=60)
-    assert listening == {"127.0.0.1"}
-    assert process.returncode == 1 and errors.splitlines()[-1].startswith("error: a rank died")
+    assert process.returncode == 75 and errors.splitlines()[-1].startswith("error: a rank died")
 
     # Were the shard played again, its count of lost projectiles would be written over.
     [shard] = tmp_path.glob("data/*/*/.*.ranks/1.shard")

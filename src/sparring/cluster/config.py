@@ -14,14 +14,14 @@ MAX_RANKS = 1024
 class ClusterConfig:
     engine: str
     address: str | None  # of a Ray cluster's head; None starts one on this machine
-    workers: int | None  # ranks, the leader among them; None is one for each GPU, or each core
+    workers: int | None  # ranks, the leader among them; on Ray, None is every GPU or core
 
     def check(self) -> None:
         check_choice("cluster", self.engine, (LOCAL, RAY))
         if self.workers is not None:
             check_range("cluster.workers", self.workers, 2, MAX_RANKS)
-        if self.engine == LOCAL and (self.address or self.workers):
-            raise SparringError("cluster.address and cluster.workers need cluster=ray")
+        if self.engine == LOCAL and self.address:
+            raise SparringError("cluster.address needs cluster=ray")
         if self.address:
             self.head()
 

@@ -1,6 +1,7 @@
 """Forms the group of ranks around a store, and sets the followers to work."""
 
 import os
+import socket
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
@@ -11,8 +12,9 @@ import torch
 import torch.distributed as dist
 
 from sparring.cluster import collection, ppo, pretraining
-from sparring.cluster.watch import WAY_ON, Watch, failure
-from sparring.errors import SparringError
+from sparring.cluster.config import LOOPBACK
+from sparring.cluster.watch import WAY_ON, Watch, failure, leave_word
+from sparring.errors import SparringError, TemporaryError
 from sparring.games.interface import Game
 from sparring.games.registry import load_game
 from sparring.kernels.launch import Backend
@@ -24,22 +26,33 @@ PATIENCE = timedelta(days=7)  # followers wait while the leader judges; `Watch` 
 WORK = {"collect": collection.work, "pretrain": pretraining.work, "ppo": ppo.work}
 
 
+def host_store(host: str) -> dist.TCPStore:
+    """On a free port of that address. A socket of torch's own would be on every interface."""
+    listener = socket.create_server((host, 0))
+    port, descriptor = listener.getsockname()[1], listener.detach()
+    return dist.TCPStore(host, port, None, True, JOIN, master_listen_fd=descriptor, use_libuv=False)
+
+
+def join_store(host: str, port: int) -> dist.TCPStore:
+    """Here and above, no libuv: torch's builds for Windows lack it."""
+    return dist.TCPStore(host, port, timeout=JOIN, use_libuv=False)
+
+
 @contextmanager
 def joined(
     store: dist.Store, rank: int, size: int, device: torch.device, one_machine: bool
 ) -> Iterator[tuple[Ranks, Watch]]:
-    """On one machine, the ranks listen on loopback alone."""
+    """On one machine, the ranks listen on loopback alone, whatever the environment names."""
     _meet(store, rank, size, device)
     if one_machine:
         for name, addresses in psutil.net_if_addrs().items():
-            if any(each.address == "127.0.0.1" for each in addresses):
-                os.environ.setdefault("GLOO_SOCKET_IFNAME", name)
-                os.environ.setdefault("NCCL_SOCKET_IFNAME", name)
+            if any(each.address == LOOPBACK for each in addresses):
+                os.environ.update(GLOO_SOCKET_IFNAME=name, NCCL_SOCKET_IFNAME=name)
     watch = Watch(store, rank, size)
     try:
         yield _connect(store, rank, size, device), watch
     except RankLost as error:
-        raise SparringError(failure(store) or f"a rank died: {WAY_ON}") from error
+        raise failure(store) or TemporaryError(f"a rank died: {WAY_ON}") from error
     finally:
         watch.stop()
 
@@ -51,8 +64,7 @@ def reporting(store: dist.Store, rank: int) -> Iterator[None]:
         yield
     except Exception as error:
         if not isinstance(error, RankLost):
-            cause = error if isinstance(error, SparringError) else repr(error)
-            store.set("failure", f"rank {rank} failed: {cause}")
+            leave_word(store, rank, error)
         raise
 
 
@@ -75,7 +87,7 @@ def _connect(store: dist.Store, rank: int, size: int, device: torch.device) -> R
         if device.type == "cuda":
             nccl = dist.new_group(backend="nccl", timeout=PATIENCE)
     except RuntimeError as error:
-        raise SparringError(
+        raise TemporaryError(
             f"the ranks cannot reach each other ({str(error).splitlines()[0]}): "
             "set GLOO_SOCKET_IFNAME to the network that they share"
         ) from error
@@ -91,6 +103,6 @@ def _meet(store: dist.Store, rank: int, size: int, device: torch.device) -> None
         kinds = sorted({store.get(key).decode() for key in keys})
     except RuntimeError as error:
         cause = f"not all {size} ranks joined within {JOIN.seconds} s: check that each has started"
-        raise SparringError(failure(store) or cause) from error
+        raise failure(store) or TemporaryError(cause) from error
     if len(kinds) > 1:
         raise SparringError(f"the ranks are on {' and '.join(kinds)}: set device to one of them")

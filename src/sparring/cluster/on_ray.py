@@ -14,9 +14,9 @@ from typing import Any
 import torch.distributed as dist
 
 from sparring.cluster.config import LOOPBACK, ClusterConfig
-from sparring.cluster.group import JOIN
+from sparring.cluster.group import JOIN, host_store
 from sparring.cluster.watch import abandon
-from sparring.errors import SparringError
+from sparring.errors import SparringError, TemporaryError
 
 CONNECT_SECONDS = 5
 
@@ -47,7 +47,8 @@ class RayCluster:
         kind = "GPU" if self._on_gpu else "CPU"
         there, asked = int(self._ray.cluster_resources().get(kind, 0)), self._config.workers
         if (asked or 2) > there:
-            raise SparringError(
+            # A standing cluster may have lost a machine, and get it back.
+            raise (TemporaryError if self._config.address else SparringError)(
                 f"cluster=ray needs {asked or 2} {kind}s, one for each worker, and has {there}"
             )
         return asked or max(2, min(there, most))
@@ -60,18 +61,16 @@ class RayCluster:
         try:
             name: str = self._ray.get(holder.gpu.remote(), timeout=JOIN.seconds)
         except self._ray.exceptions.RayError as error:
-            raise SparringError(
+            raise TemporaryError(
                 "cluster=ray has no free GPU on this machine, for rank 0"
             ) from error
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         return visible.split(",").index(name) if visible else int(name)
 
     def start(self, size: int, follower: Follower) -> dist.Store:
-        listener = socket.create_server((self.host, 0))  # torch's own would be on every interface
-        port = listener.getsockname()[1]
-        store = dist.TCPStore(self.host, port, None, True, JOIN, master_listen_fd=listener.detach())
+        store = host_store(self.host)
         for rank in range(1, size):
-            self._actor("DEFAULT").run.remote(follower, self.host, port, rank, size)
+            self._actor("DEFAULT").run.remote(follower, self.host, store.port, rank, size)
         return store
 
     def _actor(self, strategy: Any) -> Any:
@@ -118,20 +117,20 @@ def _join(config: ClusterConfig) -> Any:
     try:
         socket.create_connection(config.head(), CONNECT_SECONDS).close()
     except OSError as error:
-        raise SparringError(
+        raise TemporaryError(
             f"cluster.address={config.address} cannot be reached ({error.strerror or error}): "
             + way_out
         ) from error
     ray = _import_ray(on_loopback=config.head()[0] in (LOOPBACK, "localhost"))
-    cause = f"cluster.address={config.address} is not a Ray cluster that this machine is in"
-    timer = threading.Timer(JOIN.seconds, abandon, [f"{cause}: {way_out}"])  # Ray tries for minutes
+    cause = f"cluster.address={config.address} does not answer as a Ray cluster of this machine"
+    silence = TemporaryError(f"{cause}: {way_out}")
+    timer = threading.Timer(JOIN.seconds, abandon, [silence])  # Ray tries for minutes
     timer.start()
     try:
         _init(ray, str(config.address))
     except (ConnectionError, RuntimeError, ValueError) as error:
-        raise SparringError(
-            f"cluster.address={config.address}: {str(error).splitlines()[0]}"
-        ) from error
+        kind = TemporaryError if isinstance(error, ConnectionError) else SparringError
+        raise kind(f"cluster.address={config.address}: {str(error).splitlines()[0]}") from error
     finally:
         timer.cancel()
     return ray

@@ -5,6 +5,7 @@ thread that waits in a collective cannot be interrupted. So a silence ends this 
 That loses no more than any kill does.
 """
 
+import json
 import os
 import sys
 import threading
@@ -13,6 +14,8 @@ from contextlib import suppress
 from typing import NoReturn
 
 import torch.distributed as dist
+
+from sparring.errors import SparringError, TemporaryError
 
 BEAT_SECONDS = 0.5
 SILENCE_SECONDS = 40.0
@@ -58,26 +61,34 @@ class Watch:
                     self._store.add("left", 1)
                     os._exit(0)
                 # If the leader is waiting for that rank, it tells the cause itself, and stops this.
-                if not self._rank and (cause := failure(self._store)):
+                if not self._rank and (error := failure(self._store)):
                     if not self._over.wait(FAREWELL_SECONDS):
-                        abandon(cause)
+                        abandon(error)
                     return
 
     def _listen(self) -> None:
         while not self._over.wait(BEAT_SECONDS):
             for rank, heard in self._heard.items():
                 if time.perf_counter() - heard > SILENCE_SECONDS:
-                    abandon(f"rank {rank} has been silent for {SILENCE_SECONDS:g} s: {WAY_ON}")
+                    cause = f"rank {rank} has been silent for {SILENCE_SECONDS:g} s"
+                    abandon(TemporaryError(f"{cause}: {WAY_ON}"))
 
 
-def failure(store: dist.Store) -> str | None:
+def leave_word(store: dist.Store, rank: int, error: Exception) -> None:
+    cause = error if isinstance(error, SparringError) else repr(error)
+    word = {"cause": f"rank {rank} failed: {cause}", "temporary": isinstance(error, TemporaryError)}
+    store.set("failure", json.dumps(word))
+
+
+def failure(store: dist.Store) -> SparringError | None:
     """What a follower left word of."""
     with suppress(RuntimeError):  # the store may have gone with a rank
         if store.check(["failure"]):
-            return str(store.get("failure").decode())
+            word = json.loads(store.get("failure"))
+            return (TemporaryError if word["temporary"] else SparringError)(word["cause"])
     return None
 
 
-def abandon(cause: str) -> NoReturn:
-    print(f"error: {cause}", file=sys.stderr, flush=True)
-    os._exit(1)
+def abandon(error: SparringError) -> NoReturn:
+    print(f"error: {error}", file=sys.stderr, flush=True)
+    os._exit(error.exit_status)

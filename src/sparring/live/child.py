@@ -20,7 +20,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import IO, Any, Self
 
-from sparring.errors import SparringError
+from sparring.errors import SparringError, TemporaryError
 
 GRACE_SECONDS = 1.5  # for the child's `finally` blocks, such as leaving rooms on a server
 REFUSED = 64  # the exit status after a SparringError, which is then the last line of stderr
@@ -108,7 +108,7 @@ class Child:
         if lines and status == REFUSED:
             return SparringError(lines[-1])
         if status is not None and status < 0:
-            return SparringError(f"the process {self.module} was killed by signal {-status}")
+            return TemporaryError(f"the process {self.module} was killed by signal {-status}")
         cause = f": {lines[-1]}" if lines and status else ""
         return SparringError(f"the process {self.module} ended early, with status {status}{cause}")
 

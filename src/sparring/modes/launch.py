@@ -1,24 +1,34 @@
-"""Finds this process's part in a run: alone, or as a rank of torchrun's or of Ray's."""
+"""Finds this process's part in a run: alone, or as one of several ranks.
+
+Run as a child process, it is a follower on the leader's machine.
+"""
 
 import functools
 import os
 import signal
+import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 import torch.distributed as dist
 
 from sparring.cluster.config import LOOPBACK, MAX_RANKS, RAY
-from sparring.cluster.group import JOIN, joined, reporting, serve
-from sparring.errors import SparringError
+from sparring.cluster.group import JOIN, host_store, join_store, joined, reporting, serve
+from sparring.errors import SparringError, TemporaryError
 from sparring.extras import require_extra
 from sparring.games.registry import load_game
+from sparring.live.child import Child, child_messages, reply
 from sparring.modes.machine import choose_device, tune_process
 from sparring.modes.schema import RESUMABLE_MODES, Config
 from sparring.modes.self_check import checked_backend
 from sparring.training.ranks import ALONE, Ranks
 from sparring.viewer.config import HUMAN
+
+OPEN_STORE = (
+    "warning: torchrun listens on every interface, and whoever reaches it can run code here. "
+    "On one machine, leave torchrun out and set cluster.workers={}, which stays on loopback."
+)
 
 
 @contextmanager
@@ -26,22 +36,43 @@ def launched(config: Config) -> Iterator[tuple[Ranks, str]]:
     """The ranks, and the name of the leader's device. A follower never gets into the block."""
     by_torchrun = "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
     by_ray = config.cluster.engine == RAY
-    if not (by_torchrun or by_ray):
+    if not (by_torchrun or by_ray or config.cluster.workers):
         yield ALONE, config.device
         return
-    if by_torchrun and by_ray:
-        raise SparringError("cluster=ray starts its own ranks: run it without torchrun")
+    if by_torchrun and (by_ray or config.cluster.workers):
+        raise SparringError("cluster=ray and cluster.workers start ranks too: leave torchrun out")
     if config.mode not in RESUMABLE_MODES:
         raise SparringError(
-            f"mode={config.mode} runs in one process: torchrun and cluster=ray are for "
+            f"mode={config.mode} runs in one process: several ranks are for "
             + ", ".join(RESUMABLE_MODES)
         )
     if config.collect.render_mode == HUMAN:
         raise SparringError(f"collect.render_mode={HUMAN} shows a collection of one process only")
     if config.device.startswith("cuda:"):
         raise SparringError(f"device={config.device} is one GPU: several ranks need device=cuda")
-    with (_torchrun if by_torchrun else _ray)(config) as found:
+    with (_torchrun if by_torchrun else _ray if by_ray else _local)(config) as found:
         yield found
+
+
+@contextmanager
+def _local(config: Config) -> Iterator[tuple[Ranks, str]]:
+    assert config.cluster.workers is not None
+    _check_size(config, size := config.cluster.workers)
+    device, _ = choose_device(config.device)
+    if device.type == "cpu":
+        torch.set_num_threads(1)  # as each of the others has
+    elif size > (there := torch.cuda.device_count()):
+        raise SparringError(f"cluster.workers={size} needs a GPU for each, and there are {there}")
+    with ExitStack() as stack:
+        store = host_store(LOOPBACK)
+        followers = [stack.enter_context(Child(__name__)) for _ in range(1, size)]
+        for rank, follower in enumerate(followers, 1):
+            name = "cpu" if device.type == "cpu" else f"cuda:{rank}"
+            follower.send([name, LOOPBACK, store.port, rank, size])
+        for follower in followers:  # its imports may take long, and its death is told at once
+            follower.receive(None)
+        with _leading(store, size, device, one_machine=True) as found:
+            yield found
 
 
 @contextmanager
@@ -52,10 +83,20 @@ def _torchrun(config: Config) -> Iterator[tuple[Ranks, str]]:
     try:
         store, rank, size = next(dist.rendezvous("env://", timeout=JOIN))
     except RuntimeError as error:
-        raise SparringError(f"torchrun's ranks did not meet within {JOIN.seconds} s") from error
+        raise TemporaryError(f"torchrun's ranks did not meet within {JOIN.seconds} s") from error
     store = dist.PrefixStore(f"sparring/{os.environ['TORCHELASTIC_RESTART_COUNT']}", store)
     if rank:
         _follow(store, rank, size, str(device), one_machine)
+    if one_machine:
+        print(OPEN_STORE.format(size), file=sys.stderr)
+    with _leading(store, size, device, one_machine) as found:
+        yield found
+
+
+@contextmanager
+def _leading(
+    store: dist.Store, size: int, device: torch.device, one_machine: bool
+) -> Iterator[tuple[Ranks, str]]:
     with joined(store, 0, size, device, one_machine) as (ranks, watch):
         try:
             yield ranks, str(device)
@@ -75,16 +116,16 @@ def _ray(config: Config) -> Iterator[tuple[Ranks, str]]:
         name = f"cuda:{cluster.reserve_gpu()}" if on_gpu else "cpu"
         if not on_gpu:
             torch.set_num_threads(1)  # as each of the others has
-        store = cluster.start(size, functools.partial(_follow_on_ray, "cuda" if on_gpu else "cpu"))
+        store = cluster.start(size, functools.partial(_follow_at, "cuda" if on_gpu else "cpu"))
         with joined(store, 0, size, choose_device(name)[0], cluster.host == LOOPBACK) as (ranks, _):
             yield ranks, name
 
 
-def _follow_on_ray(device: str, host: str, port: int, rank: int, size: int) -> None:
+def _follow_at(device: str, host: str, port: int, rank: int, size: int) -> None:
     try:
-        _follow(dist.TCPStore(host, port, timeout=JOIN), rank, size, device, host == LOOPBACK)
+        _follow(join_store(host, port), rank, size, device, host == LOOPBACK)
     finally:
-        os._exit(1)  # the actor would live on, and hold its connections open
+        os._exit(1)  # an actor would live on, and hold its connections open
 
 
 def _follow(store: dist.Store, rank: int, size: int, name: str, one_machine: bool) -> None:
@@ -113,3 +154,9 @@ def _check_size(config: Config, size: int) -> None:
     for key, most in _shares(config).items():
         if size > most:
             raise SparringError(f"{key} is enough for {most} ranks, not for {size}: raise it")
+
+
+if __name__ == "__main__":
+    place = next(child_messages())
+    reply("ready")
+    _follow_at(*place)
