@@ -1,6 +1,7 @@
-"""The private routes: who gets through, and what is then passed on to a bot service."""
+"""The routes: who gets through, and what is then passed on to a bot service."""
 
 import asyncio
+import json
 from contextlib import asynccontextmanager
 from types import SimpleNamespace
 
@@ -15,7 +16,9 @@ from sparring.live.towerfall.server.arena import Arena
 from sparring.live.towerfall.server.bots import BotService
 from sparring.live.towerfall.server.routes import make_app
 
-FOREIGN, TRUSTED = "http://foreign.example", "http://localhost:4001"
+FOREIGN, TRUSTED = "http://foreign.example", "http://localhost:3000"
+FRONT_END = "http://localhost:4001"
+NEW_ROOM = {"playerName": "a", "roomName": "r", "mapType": "default"}
 ADD = {"botType": "rule_based"}
 
 
@@ -46,19 +49,91 @@ async def hosted(secret=None):
             async with session.post(path, json=ADD, headers=headers) as reply:
                 return reply.status, reply.headers.get("Access-Control-Allow-Origin")
 
-        yield SimpleNamespace(url=url, session=session, room=room, path=path, asked=asked, add=add)
+        async def enter(headers):
+            """The statuses of opening a room and a socket, as a page can with no preflight."""
+            rooms, body = len(arena.rooms), json.dumps(NEW_ROOM)
+            async with session.post("/api/createGame", data=body, headers=headers) as reply:
+                assert len(arena.rooms) == rooms + reply.ok
+            try:
+                async with session.ws_connect("/ws", headers=headers):
+                    return reply.status, 101
+            except aiohttp.WSServerHandshakeError as error:
+                return reply.status, error.status
+
+        yield SimpleNamespace(
+            url=url, session=session, room=room, path=path, asked=asked, add=add, enter=enter
+        )
 
 
-def test_a_foreign_page_can_play_but_cannot_add_bots():
+def page_at(host):
+    return {"Origin": f"http://{host}", "Host": host}
+
+
+@pytest.mark.parametrize("secret", [None, "hush"])
+def test_a_foreign_page_gets_no_room_no_socket_and_no_guess_at_a_password(secret):
+    async def run():
+        async with hosted(secret) as at:
+            for origin in (FOREIGN, "null", "http://127.0.0.1:1", "http://foreign.example:4001"):
+                headers = {"Origin": origin}
+                assert await at.enter(headers) == (403, 403), origin
+                guess = {"playerName": "b", "roomCode": at.room.code, "roomPassword": "WRONG"}
+                for reply in (
+                    await at.session.post("/api/joinGame", json=guess, headers=headers),
+                    await at.session.get("/api/training/sessions", headers=headers),
+                    await at.session.options("/api/createGame", headers=headers),
+                ):
+                    assert (reply.status, reply.headers["Connection"]) == (403, "close")
+                    assert "Access-Control-Allow-Origin" not in reply.headers
+            assert at.room.wrong_passwords.count(0) == 0
+            refused = 401 if secret else 403
+            for origin in ("http://foreign.example:4000", "http://foreign.example:4001"):
+                rebound = {"Origin": origin, "Host": "foreign.example:4000"}  # it now points here
+                assert await at.enter(rebound) == (refused, refused)
+
+    asyncio.run(run())
+
+
+@pytest.mark.parametrize("secret", [None, "hush"])
+def test_programs_our_page_and_the_real_front_end_play_without_the_secret(secret):
+    async def run():
+        async with hosted(secret) as at:
+            for headers in (
+                {},
+                {"Host": "games.example"},
+                *({"Origin": origin} for origin in (at.url, FRONT_END, TRUSTED)),
+                *map(page_at, ("192.168.1.5:4000", "[::1]:4000", "desk:4000", "desk.local:4000")),
+                {"Origin": "http://192.168.1.5:4001", "Host": "192.168.1.5:4000"},
+                {"Origin": "https://games.example", "Host": "games.example"},
+            ):
+                assert await at.enter(headers) == (200, 101), headers
+            for method, path in (("OPTIONS", "/api/createGame"), ("GET", "/api/rooms/none/state")):
+                reply = await at.session.request(method, path, headers={"Origin": FRONT_END})
+                assert reply.headers["Access-Control-Allow-Origin"] == FRONT_END
+
+    asyncio.run(run())
+
+
+def test_a_public_name_is_ours_once_the_secret_has_come_to_it():
+    async def run():
+        async with hosted("hush") as at:
+            page = page_at("games.example:4000")
+            assert (await at.session.get("/api/maps", headers=page)).status == 200
+            assert await at.enter(page | {SECRET_HEADER: "guess"}) == (401, 401)
+            assert await at.enter(page | {SECRET_HEADER: "hush"}) == (200, 101)
+            assert await at.enter(page) == (200, 101)  # a friend's
+            assert await at.enter(page_at("foreign.example:4000")) == (401, 401)
+
+    asyncio.run(run())
+
+
+def test_only_our_page_and_trusted_ones_add_bots():
     async def run():
         async with hosted() as at:
-            for method, path in (("OPTIONS", "/api/createGame"), ("GET", "/api/rooms/none/state")):
-                reply = await at.session.request(method, path, headers={"Origin": FOREIGN})
-                assert reply.headers["Access-Control-Allow-Origin"] == "*"
             preflight = await at.session.options(at.path, headers={"Origin": FOREIGN})
             assert "Access-Control-Allow-Origin" not in preflight.headers
             for headers in (
                 {"Origin": FOREIGN},
+                {"Origin": FRONT_END},
                 {"Origin": "null"},
                 {"Origin": "http://127.0.0.1:1"},
                 {"Sec-Fetch-Site": "cross-site"},

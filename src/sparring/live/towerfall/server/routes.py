@@ -28,7 +28,7 @@ ALLOWED = {
 def make_app(
     arena: Arena, guard: Guard | None = None, service: BotService | None = None
 ) -> web.Application:
-    """A route that is added later is closed to other origins, and its Refusal becomes JSON."""
+    """A route that is added later is closed to other web pages, and its Refusal becomes JSON."""
     guard, service = guard or Guard(), service or BotService()
     routes, bots = Routes(arena), BotRoutes(arena, service)
     public = [
@@ -50,19 +50,27 @@ def make_app(
         web.patch(f"{ROOM}/bots/{{bot}}", guard.private(bots.change)),
         web.delete(f"{ROOM}/bots/{{bot}}", guard.private(bots.remove)),
     ]
-    open_to_all = {route.path: route in public for route in public + private}
+    is_public = {route.path: route in public for route in public + private}
+
+    @web.middleware
+    async def check_page(request: web.Request, handler: Handler) -> web.StreamResponse:
+        guard.check_page(request)
+        return await handler(request)
 
     async def add_cors(request: web.Request, response: web.StreamResponse) -> None:
         path = getattr(request.match_info.route.resource, "canonical", "")
-        origin = request.headers.get("Origin", "")
-        if path in open_to_all and (open_to_all[path] or origin.lower() in guard.origins):
-            response.headers["Access-Control-Allow-Origin"] = "*" if open_to_all[path] else origin
+        if path not in is_public or not (origin := request.headers.get("Origin")):
+            return
+        if guard.may_play(request) if is_public[path] else origin.lower() in guard.origins:
+            response.headers.update({"Access-Control-Allow-Origin": origin, "Vary": "Origin"})
             if request.method == "OPTIONS":
                 response.headers.update(ALLOWED)
 
-    app = web.Application(middlewares=[refusals], client_max_size=limits.MAX_MESSAGE_BYTES)
+    app = web.Application(
+        middlewares=[check_page, refusals], client_max_size=limits.MAX_MESSAGE_BYTES
+    )
     app.add_routes([*public, *private, web.get("/ws", routes.websocket)])
-    app.add_routes([web.options(path, _preflight) for path in open_to_all])
+    app.add_routes([web.options(path, _preflight) for path in is_public])
     app.on_response_prepare.append(add_cors)
     app.on_shutdown.append(routes.drop_connections)
     app.cleanup_ctx.append(service.connected)
