@@ -9,6 +9,7 @@ from types import SimpleNamespace
 import pytest
 from aiohttp import web
 
+from sparring.live import event_loop
 from sparring.live.listening import serving
 from sparring.live.towerfall.server.arena import Arena
 from sparring.live.towerfall.server.routes import make_app
@@ -58,7 +59,7 @@ def server():
             await stop.wait()
         held.ticked_on = not ticking.done()
 
-    thread = threading.Thread(target=lambda: asyncio.run(serve()), daemon=True)
+    thread = threading.Thread(target=lambda: event_loop.run(serve()), daemon=True)
     thread.start()
     assert ready.wait(20)
     yield held

@@ -11,6 +11,7 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from sparring.live.event_loop import PreciseLoop
 from sparring.progress import Progress, Result, Stage
 
 POLL_SECONDS = 0.2
@@ -20,7 +21,7 @@ def in_background(
     job: Callable[[], Coroutine[Any, Any, Result]], progress: Callable[[], Progress]
 ) -> Stage[Result]:
     """Closing the stage cancels the job, and waits for its `finally` blocks."""
-    loop, ended = asyncio.new_event_loop(), threading.Event()
+    loop, ended = PreciseLoop(), threading.Event()
     task = loop.create_task(job())
 
     def run() -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import gc
 
+from sparring.live import event_loop
 from sparring.live.child import child_messages, reply
 from sparring.live.interface import Hosting
 from sparring.live.towerfall.bots.start import bot_service
@@ -18,4 +19,4 @@ async def main(hosting: Hosting) -> None:
 
 
 if __name__ == "__main__":
-    asyncio.run(main(Hosting(**next(child_messages()))))
+    event_loop.run(main(Hosting(**next(child_messages()))))

@@ -12,6 +12,7 @@ from typing import Any
 import psutil
 
 from sparring.errors import SparringError, check_range
+from sparring.live import event_loop
 from sparring.live.towerfall.api import Api, Voided
 from sparring.live.towerfall.bots.latencies import MINUTES
 from sparring.live.towerfall.bots.service import MAX_BOTS
@@ -36,7 +37,7 @@ def load_bots(sparring: Sequence[str], arguments: Sequence[str]) -> None:
     check_range("--seconds", flags.seconds, 1, 60 * (MINUTES - 2))  # what the percentiles cover
     command = [*sparring, "mode=serve", "serve.port=0", "serve.bot_port=0", *flags.overrides]
     try:
-        samples = asyncio.run(_run(command, flags))
+        samples = event_loop.run(_run(command, flags))
     except Voided as error:
         raise SparringError(f"a request to mode=serve failed: {error}") from None
     if missed := _judge(samples, flags.bots):
