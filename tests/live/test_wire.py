@@ -9,16 +9,20 @@ import pytest
 from aiohttp import web
 
 from sparring.agents.agent import Agent, load_agent
-from sparring.errors import SparringError
+from sparring.errors import SparringError, TemporaryError
 from sparring.evaluation.results import MatchResult
 from sparring.games.interface import EXTERNAL
 from sparring.games.towerfall.game import Towerfall
+from sparring.live import room_limit
 from sparring.live.interface import load_wire
-from sparring.live.towerfall import series
-from sparring.live.towerfall.api import base_url
+from sparring.live.towerfall import wave
+from sparring.live.towerfall.api import Api, base_url
+from sparring.live.towerfall.pilot import Pilot
+from sparring.live.towerfall.room import Room
 from sparring.live.towerfall.server.maps import MAPS
 from sparring.model.policy import ModelConfig
 from sparring.model.world_model import WorldModel
+from sparring.modes.validate import describe
 from sparring.progress import finish
 
 GAME, WIRE = Towerfall(), load_wire("towerfall")
@@ -27,7 +31,13 @@ EXPERT, CHASER = (load_agent(name, GAME.spec, Path()) for name in ("expert", "ch
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(series, "RETRY_PAUSES", (0.01, 0.01))
+    monkeypatch.setattr(wave, "RETRY_PAUSES", (0.01, 0.01))
+
+
+@pytest.fixture
+def never_late(monkeypatch):
+    """For a test that counts rooms, which a stall of this machine would add to."""
+    monkeypatch.setattr("sparring.live.towerfall.pilot.MOST_LATE", 1000)
 
 
 def play(url, teams=(EXPERT, CHASER), seconds=1, matches=1, rooms=1, seats=2):
@@ -59,7 +69,7 @@ def opened(server):
 
 
 @pytest.mark.slow
-def test_scripted_matches_in_a_real_child_until_it_is_killed():
+def test_scripted_matches_in_a_real_child_until_it_is_killed(never_late):
     before = set(psutil.Process().children())
     with WIRE.embedded_server() as url:
         (child,) = set(psutil.Process().children()) - before
@@ -69,12 +79,12 @@ def test_scripted_matches_in_a_real_child_until_it_is_killed():
         assert sum(r.kills for r in report.results) > sum(r.other_kills for r in report.results)
         stage = under_way(play(url, seconds=60))
         child.kill()
-        with pytest.raises(SparringError, match=r"^live.url=.* failed 3 times.*cannot connect"):
+        with pytest.raises(TemporaryError, match=r"^live.url=.* failed 3 times.*cannot connect"):
             finish(stage)
     assert set(psutil.Process().children()) == before
 
 
-def test_neural_matches_take_the_maps_in_turn_in_fresh_rooms(server, opened):
+def test_neural_matches_take_the_maps_in_turn_in_fresh_rooms(server, opened, never_late):
     neural = Agent("untrained", EXTERNAL, WorldModel(GAME.spec, ModelConfig(32, 1)))
     stage, steps = play(server.url, (neural, CHASER), matches=4, rooms=2, seats=3), []
     drew = set()
@@ -92,7 +102,7 @@ def test_neural_matches_take_the_maps_in_turn_in_fresh_rooms(server, opened):
     assert players_left(server) == []
 
 
-def test_a_dropped_connection_voids_the_match_and_strangers_count(server, opened):
+def test_a_dropped_connection_voids_the_match_and_strangers_count(server, opened, never_late):
     def drop():
         for connection in list(opened[0].listeners):
             connection.drop()
@@ -136,13 +146,77 @@ def test_closing_the_stage_leaves_a_room_that_is_still_opening(server, opened):
     assert players_left(server) == []
 
 
-def test_a_stalled_server_shows_as_late_decisions(server):
-    stage = under_way(play(server.url, seconds=2))
-    server.loop.call_soon_threadsafe(time.sleep, 1)
-    assert 0.3 < finish(stage).late_decisions < 1
+def overload(server, rooms):
+    """With more rooms in play than that, the server falls behind, and each of them is a rout."""
+    play_rooms = server.arena.play
+
+    def slowly(now, due):
+        if len(busy := [room for room in server.arena.rooms.values() if room.listeners]) > rooms:
+            for room in busy:
+                for member in list(room.members.values())[:1]:
+                    member.kills += 100
+            time.sleep(0.25)
+        play_rooms(now, due)
+
+    server.arena.play = slowly
 
 
-def test_the_servers_bots_are_awaited_and_removed(server, opened):
+def test_late_matches_are_void_and_are_played_again_in_fewer_rooms(server, opened):
+    overload(server, rooms=1)
+    stage, notes = play(server.url, matches=2, rooms=2), []
+    with pytest.raises(StopIteration) as stop:
+        while True:
+            notes.append(next(stage).note)
+    report = stop.value.value
+    assert (len(report.results), report.rooms, report.voided) == (2, 1, 0)
+    assert all(each.kills + each.other_kills < 100 for each in report.results)
+    assert report.voided_late == len(opened) - 2 >= 4
+    assert f"{report.voided_late} voided as late, and played up to 1 at a time" in describe(report)
+    first, second, *_ = filter(None, notes)
+    assert first.endswith("again in 2 rooms") and second.endswith("again in 1 room")
+    assert opened[-1].layout.name == MAPS["gauntlet"].name  # the second match's own map
+    assert players_left(server) == []
+
+
+def test_a_machine_that_cannot_keep_up_with_one_room_gives_no_result(server, monkeypatch):
+    monkeypatch.setattr(room_limit, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(room_limit, "PATIENCE_WAVES", 1)
+    overload(server, rooms=0)
+    with pytest.raises(SparringError, match="cannot keep up with even one room") as error:
+        finish(play(server.url, seconds=2))
+    assert error.value.exit_status == 1  # or a loop that resumes the run would never end
+
+
+@pytest.mark.slow
+def test_a_stall_of_the_client_that_outlasts_a_match_voids_it(server, monkeypatch):
+    step, stalls = Pilot._step, [1.2]
+
+    async def stalling(pilot):
+        await step(pilot)
+        time.sleep(stalls.pop() if stalls else 0)  # noqa: ASYNC251
+
+    monkeypatch.setattr(Pilot, "_step", stalling)
+    report = finish(play(server.url))
+    assert len(report.results) == 1 and report.voided_late >= 1
+
+
+def test_a_dozing_seat_leaves_its_messages_in_the_socket(server):
+    async def run():
+        async with Api(server.url) as api:
+            room = Room(api, "default", [True])
+            await room.open()
+            room.seats[0].doze(3600)
+            await asyncio.sleep(0.05)  # for what had been read already
+            newest = room.mirror.newest
+            await asyncio.sleep(0.1)
+            assert room.mirror.newest == newest
+            await room.leave()
+
+    asyncio.run(run())
+    assert players_left(server) == []
+
+
+def test_the_servers_bots_are_awaited_and_removed(server, opened, never_late):
     removed = []
 
     async def bot_service(request, handler):
@@ -183,7 +257,7 @@ def test_an_error_never_repeats_a_token(server):
 
 
 def test_a_win_needs_more_kills_than_every_other_player():
-    results = [series.score({"us": kills, "b": 2, "c": 2}, "us") for kills in (3, 2, 0)]
+    results = [wave.score({"us": kills, "b": 2, "c": 2}, "us") for kills in (3, 2, 0)]
     assert results == [MatchResult(1, 3, 4), MatchResult(0, 2, 4), MatchResult(-1, 0, 4)]
 
 
@@ -207,7 +281,7 @@ def test_an_unreachable_server(listening, monkeypatch):
         silent.bind(("127.0.0.1", 0))
         if listening:
             silent.listen()
-        with pytest.raises(SparringError, match=r"^live.url=\S+ is unreachable"):
+        with pytest.raises(TemporaryError, match=r"^live.url=\S+ is unreachable"):
             WIRE.reach(f"127.0.0.1:{silent.getsockname()[1]}")
 
 
@@ -217,5 +291,15 @@ def test_another_kind_of_server(server, text):
         return web.Response(text=text)
 
     server.meddle = other
-    with pytest.raises(SparringError, match=r"^live.url=\S+ is not a towerfall server"):
+    with pytest.raises(SparringError, match=r"^live.url=\S+ is not a towerfall server") as error:
+        WIRE.reach(server.url)
+    assert error.value.exit_status == 1
+
+
+def test_a_server_that_is_down_behind_a_proxy_is_worth_another_try(server):
+    async def proxy(*_):
+        return web.Response(text="<html>", status=502)
+
+    server.meddle = proxy
+    with pytest.raises(TemporaryError, match=r"is unreachable \(status 502"):
         WIRE.reach(server.url)

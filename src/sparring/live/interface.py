@@ -24,7 +24,7 @@ SECRET_VARIABLE = "SPARRING_SECRET"
 @dataclass
 class LiveConfig:
     url: str | None = None  # None starts an embedded server
-    rooms: int = 24  # matches at once
+    rooms: int = 24  # the most matches at once
     save_maps: str | None = None  # a folder, into which mode=verify copies the server's maps
 
     def check(self) -> None:
@@ -80,6 +80,8 @@ class LiveReport:
     results: list[MatchResult]
     voided: int  # matches lost to a dropped connection, and played again
     late_decisions: float = 0.0  # the share that was missed, or sent later than training assumes
+    voided_late: int = 0  # matches stopped because decisions were late, and played again
+    rooms: int = 0  # the most at once that were on time
 
 
 @dataclass(frozen=True)
@@ -127,9 +129,10 @@ class Wire(ABC):
         seed: int,
         keeper: Keeper | None = None,
     ) -> Stage[LiveReport]:
-        """Play in real time, `rooms` matches at once. None is SERVER_BOT.
+        """Play in real time, up to `rooms` matches at once. None is SERVER_BOT.
 
-        Progress counts seconds of play, over all matches.
+        No result is of a match whose decisions were late. Progress counts seconds of play, over
+        all matches.
         """
 
     @abstractmethod

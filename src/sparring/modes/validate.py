@@ -12,8 +12,6 @@ from sparring.modes import showing
 from sparring.modes.context import Context
 from sparring.replays.replay import Keeper
 
-LATE_SHARE_TO_MENTION = 0.02
-
 
 def run(context: Context) -> None:
     config, wire = context.config, load_wire(context.config.game)
@@ -65,8 +63,8 @@ def describe(report: LiveReport) -> str:
     text = str(summarize(report.results))
     if report.voided:
         text += f"; {report.voided} voided by a dropped connection"
-    if report.late_decisions >= LATE_SHARE_TO_MENTION:
-        text += f"; {report.late_decisions:.0%} of decisions were late, so use fewer rooms"
+    if report.voided_late:
+        text += f"; {report.voided_late} voided as late, and played up to {report.rooms} at a time"
     return text
 
 
@@ -74,5 +72,7 @@ def report_fields(report: LiveReport) -> dict[str, Any]:
     return asdict(summarize(report.results)) | {
         "server": report.server,
         "voided": report.voided,
+        "voided_late": report.voided_late,
+        "rooms": report.rooms,
         "late_decisions": report.late_decisions,
     }

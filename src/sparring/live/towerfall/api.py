@@ -1,19 +1,24 @@
 """A towerfall server's address and HTTP routes, as a client sees them."""
 
+import asyncio
 import json
+from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 from urllib.parse import urlsplit
 
 import aiohttp
 
-from sparring.errors import SparringError
+from sparring.errors import SparringError, TemporaryError
 
 REACH_SECONDS = 3.0
 REQUEST_SECONDS = 10.0
 MAX_REPLY_BYTES = 8 << 20
 SCHEMES = {"http": "http", "ws": "http", "https": "https", "wss": "https"}
 EMBEDDED, EXTERNAL = "Sparring's embedded server", "an external towerfall server"
+
+# Of the running task's last request. A WebSocket does not give its own, but its handshake does.
+_transport: ContextVar[asyncio.Transport | None] = ContextVar("transport")
 
 
 class Voided(Exception):
@@ -60,6 +65,11 @@ def cause_of(error: BaseException) -> str:
     return f"the connection failed with {type(error).__name__}"
 
 
+class Connection(NamedTuple):
+    socket: aiohttp.ClientWebSocketResponse
+    transport: asyncio.Transport  # under it, whose reading can be paused
+
+
 class Api:
     """Every failure is a Voided."""
 
@@ -67,9 +77,12 @@ class Api:
         self.url = base_url(url)
 
     async def __aenter__(self) -> Self:
+        tracing = aiohttp.TraceConfig()
+        tracing.on_request_end.append(_note_transport)
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0),  # each seat holds a connection for a match
             timeout=aiohttp.ClientTimeout(total=REQUEST_SECONDS),
+            trace_configs=[tracing],
         )
         return self
 
@@ -103,7 +116,7 @@ class Api:
         except (ValueError, RecursionError):
             reply = None
         if not isinstance(reply, dict):
-            raise Refused(f"status {response.status}, with no JSON object")
+            raise Refused(f"status {response.status}, with no JSON object", response.status)
         if response.status != 200 or reply.get("success") is False:
             said = str(reply.get("error", "no reason given"))
             for secret in filter(None, (token, (body or {}).get("roomPassword"))):
@@ -111,11 +124,14 @@ class Api:
             raise Refused(f"status {response.status}, {said!r:.160}", response.status)
         return reply
 
-    async def connect(self) -> aiohttp.ClientWebSocketResponse:
+    async def connect(self) -> Connection:
         try:
-            return await self._session.ws_connect(f"{self.url}/ws", max_msg_size=MAX_REPLY_BYTES)
+            socket = await self._session.ws_connect(f"{self.url}/ws", max_msg_size=MAX_REPLY_BYTES)
         except (aiohttp.ClientError, OSError) as error:
             raise Voided(cause_of(error)) from None
+        if (transport := _transport.get()) is None:
+            raise Voided("the connection dropped")
+        return Connection(socket, transport)
 
     async def reach(self) -> Server:
         """Raises SparringError unless a towerfall server answers."""
@@ -127,9 +143,15 @@ class Api:
             if not (maps := sorted(name for name in names if isinstance(name, str))):
                 raise Refused("it lists no maps")
         except Voided as error:
-            what = "is not a towerfall server" if isinstance(error, Refused) else "is unreachable"
-            raise SparringError(
+            # A proxy answers with a status of 500 or more for a server that is down.
+            lasting = isinstance(error, Refused) and (error.status or 0) < 500
+            what = "is not a towerfall server" if lasting else "is unreachable"
+            raise (SparringError if lasting else TemporaryError)(
                 f"live.url={self.url} {what} ({error}): check the address, "
                 "or leave live.url out to use the embedded server"
             ) from None
         return Server(EMBEDDED if health.get("server") == "sparring" else EXTERNAL, maps)
+
+
+async def _note_transport(_session: object, _: object, end: aiohttp.TraceRequestEndParams) -> None:
+    _transport.set(end.response.connection.transport if end.response.connection else None)

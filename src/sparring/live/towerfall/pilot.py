@@ -2,7 +2,9 @@
 
 import asyncio
 import copy
+import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -23,6 +25,11 @@ from sparring.replays.replay import Replay
 
 PERIOD = s.DECISION_SECONDS
 STALL_SECONDS = float(s.RESPAWN_SECONDS) + 3  # a room where all are dead is rightly silent
+MOST_LATE = 0.02  # of a match's decisions, rounded up
+
+
+class Late(Exception):
+    """A match has had too many late decisions for its result to be the agents' own."""
 
 
 @dataclass
@@ -31,17 +38,29 @@ class Flight:
 
     room: Room
     began: float
+    seconds: float
     over: asyncio.Future[None]
     on_time: int = 0  # decisions
     replay: Replay | None = None
+
+    def late_share(self) -> float:
+        """Of the whole match's decisions, those late or missed so far. Raises Late at too many."""
+        decisions = max(int(self.seconds / PERIOD), 1)
+        late = max(int((time.perf_counter() - self.began) / PERIOD) - self.on_time, 0)
+        if late > math.ceil(MOST_LATE * decisions):
+            raise Late
+        return late / decisions
 
 
 class Pilot:
     """Compiles and warms up when it is made, so that no match waits for that."""
 
-    def __init__(self, teams: tuple[Agent, Agent | None], rows: int, seats: int, seed: int) -> None:
-        game = Towerfall()
-        is_team1_MS = team1_seats(game, seats, torch.arange(rows))
+    def __init__(
+        self, teams: tuple[Agent, Agent | None], numbers: Sequence[int], seats: int, seed: int
+    ) -> None:
+        """`numbers` are those of its matches, one for each row."""
+        game, rows, self.numbers = Towerfall(), len(numbers), numbers
+        is_team1_MS = team1_seats(game, seats, torch.tensor(numbers))
         self.team1_seats: list[int] = is_team1_MS.int().argmax(dim=1).tolist()
         self.ours: list[list[bool]] = (is_team1_MS | (teams[1] is not None)).tolist()
         team1, team2 = _on_cpu(teams[0]), _on_cpu(teams[1] or Agent(SERVER_BOT, EXTERNAL))
@@ -62,17 +81,18 @@ class Pilot:
         """Play a match in a row. Returns the share of its decisions that were late or missed."""
         self._remote.begin(row, layout)
         self._first_M[row] = True
-        flight = Flight(room, time.perf_counter(), asyncio.get_running_loop().create_future())
-        self.flights[row], flight.replay = flight, replay
+        over = asyncio.get_running_loop().create_future()
+        flight = self.flights[row] = Flight(room, time.perf_counter(), seconds, over, replay=replay)
         try:
             await asyncio.wait([flight.over], timeout=seconds)
         finally:
             self.flights.pop(row, None)
         if flight.over.done():
             flight.over.result()
-        return max(0.0, 1 - flight.on_time / max(int(seconds / PERIOD), 1))
+        return flight.late_share()
 
     async def run(self) -> None:
+        """Ends only by raising, as it does as soon as a match is sure to be Late."""
         due = time.perf_counter()
         while True:
             # After a stall, missed decisions are dropped: a burst would all see the same state.
@@ -108,6 +128,8 @@ class Pilot:
             # Training delays events by up to one period. With nobody alive, no state is due.
             fresh = ages[row] + time.perf_counter() - now <= PERIOD
             flight.on_time += fresh or all(player[s.DEAD] for player in players[row])
+        for flight in self.flights.values():
+            flight.late_share()
 
     def _decide(self) -> list[list[list[float]]]:
         if self._lineup.needs_observations:

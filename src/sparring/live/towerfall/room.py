@@ -43,7 +43,7 @@ class Seat:
         """Every seat is sent the same states, so all but one only drain theirs."""
         self.mirror = mirror
         await self._hang_up()
-        self._socket = await self._api.connect()
+        self._socket, self._transport = await self._api.connect()
         await self.rejoin()
         try:
             async with asyncio.timeout(REQUEST_SECONDS):
@@ -59,10 +59,9 @@ class Seat:
     def doze(self, seconds: float) -> None:
         """Leave messages in the socket for a while. Reading several costs little more than one."""
         if self._dozing is None and self.connected and not self._leaving:
-            assert self._socket is not None
-            transport = self._socket._writer.transport  # aiohttp has no public way to it
-            transport.pause_reading()
-            self._dozing = transport, asyncio.get_running_loop().call_later(seconds, self._wake)
+            self._transport.pause_reading()
+            alarm = asyncio.get_running_loop().call_later(seconds, self._wake)
+            self._dozing = self._transport, alarm
 
     def _wake(self) -> None:
         if self._dozing is not None:

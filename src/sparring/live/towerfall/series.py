@@ -1,113 +1,90 @@
-"""A series of matches on a server: so many rooms at once, and a voided match played again."""
+"""A series of matches on a server, in waves of as many rooms as the machine keeps up with."""
 
-import asyncio
+import itertools
 import time
+from dataclasses import dataclass
 
+from sparring.agents.agent import Agent
 from sparring.errors import SparringError
-from sparring.evaluation.results import MatchResult
+from sparring.games.interface import EnvironmentConfig
 from sparring.live.interface import LiveReport
-from sparring.live.towerfall.api import Api, Server, Voided
-from sparring.live.towerfall.pilot import Pilot
-from sparring.live.towerfall.recording import close_replay, open_replay
-from sparring.live.towerfall.room import Room
-from sparring.progress import Progress
+from sparring.live.room_limit import RoomLimit
+from sparring.live.towerfall.api import Server
+from sparring.live.towerfall.background import in_background
+from sparring.live.towerfall.pilot import MOST_LATE, Pilot
+from sparring.live.towerfall.wave import Played, Wave
+from sparring.progress import Progress, Stage
 from sparring.replays.replay import Keeper
 
-RETRY_PAUSES = (1.0, 2.0, 4.0)  # seconds; time for a crashed server to be restarted
-STAGGER_SECONDS = 0.03  # between rooms, whose full states would otherwise all come at once
 
-
+@dataclass
 class Series:
-    def __init__(
-        self,
-        url: str,
-        server: Server,
-        pilot: Pilot,
-        matches: int,
-        seconds: float,
-        keeper: Keeper | None = None,
-    ):
-        self._url, self._server, self._pilot = url, server, pilot
-        self._matches, self._seconds = matches, seconds
-        self._keeper = keeper
-        self._numbers = iter(range(matches))
-        self._results: dict[int, MatchResult] = {}
-        self._leaving: set[asyncio.Task[None]] = set()
-        self._voided, self._late, self._shown = 0, 0.0, 0
+    url: str
+    server: Server
+    environment: EnvironmentConfig
+    teams: tuple[Agent, Agent | None]
+    matches: int
+    seed: int
+    keeper: Keeper | None = None
 
-    def progress(self) -> Progress:
-        """May be called from another thread. It waits, and does not go back, after a void."""
-        now, finished = time.perf_counter(), len(self._results)
-        flights = list(self._pilot.flights.values())
-        played = finished * self._seconds + sum(min(now - f.began, self._seconds) for f in flights)
-        total = round(self._matches * self._seconds)
-        self._shown = min(max(self._shown, round(played)), total)
-        return Progress(self._shown, total)
+    def __post_init__(self) -> None:
+        self._played: dict[int, Played] = {}
+        self._shown = 0
 
-    async def play(self) -> LiveReport:
-        async with Api(self._url) as api:
-            rows = [self._play_row(api, row) for row in range(len(self._pilot.ours))]
-            tasks = [asyncio.create_task(job) for job in (self._pilot.run(), *rows)]
-            try:
-                # The pilot ends only by failing, so the first to end are the rows or an error.
-                pending = set(tasks)
-                while len(pending) > 1:
-                    done, pending = await asyncio.wait(pending, return_when="FIRST_COMPLETED")
-                    for task in done:
-                        task.result()
-            finally:
-                for task in tasks:
-                    task.cancel()
-                await asyncio.gather(*tasks, return_exceptions=True)
-                await asyncio.gather(*self._leaving)
-        results = [self._results[number] for number in range(self._matches)]
-        return LiveReport(self._server.kind, results, self._voided, self._late / self._matches)
+    def play(self, most_rooms: int) -> Stage[LiveReport]:
+        """A late match is played again under its own number, so on the same map and side."""
+        limit, numbers = RoomLimit(min(most_rooms, self.matches)), iter(range(self.matches))
+        late: list[int] = []
+        dropped = voided_late = kept_up = 0
+        while left := self.matches - len(self._played):
+            rooms = limit.next_wave(left)
+            queued = itertools.chain(late, numbers)
+            wanted, late = list(itertools.islice(queued, rooms)), late[rooms:]
+            began = time.perf_counter()
+            wave = yield from self._play_wave(wanted, self.seed + len(self._played))
+            dropped += wave.dropped
+            if not (void := [number for number in wanted if number not in wave.played]):
+                limit.on_time()
+                kept_up = max(kept_up, rooms)
+                continue
+            limit.late(rooms, time.perf_counter() - began)
+            late, voided_late = void + late, voided_late + len(void)
+            if limit.hopeless:
+                raise SparringError(
+                    f"this machine or the server at {self.url} cannot keep up with even one room "
+                    f"(over {MOST_LATE:.0%} of decisions were late, time after time), so there is "
+                    "no live result: free some CPU, or use mode=evaluate"
+                )
+            following = limit.next_wave(self.matches - len(self._played))
+            yield self._progress(
+                note=f"decisions were late with {_rooms(rooms)}, so the matches in play are void: "
+                f"playing them again in {_rooms(following)}"
+            )
+        played = [self._played[number] for number in range(self.matches)]
+        share = sum(each.late_decisions for each in played) / self.matches
+        results = [each.result for each in played]
+        return LiveReport(self.server.kind, results, dropped, share, voided_late, kept_up)
 
-    async def _play_row(self, api: Api, row: int) -> None:
-        await asyncio.sleep(row * STAGGER_SECONDS)
-        for number in self._numbers:
-            for pause in (*RETRY_PAUSES, None):
-                try:
-                    await self._play_match(api, row, number)
-                    break
-                except Voided as error:
-                    if pause is None:
-                        raise SparringError(
-                            f"live.url={api.url}: a match failed {len(RETRY_PAUSES) + 1} times, "
-                            f"with {len(self._results)} of {self._matches} played ({error}): "
-                            "check the server, or lower live.rooms"
-                        ) from None
-                    await asyncio.sleep(pause)
-
-    async def _play_match(self, api: Api, row: int, number: int) -> None:
-        maps = self._server.maps
-        room = Room(api, maps[number % len(maps)], self._pilot.ours[row])
+    def _play_wave(self, numbers: list[int], seed: int) -> Stage[Wave]:
+        # A pilot of its own, since a decision costs as much for an empty row as for a match.
+        pilot = Pilot(self.teams, numbers, self.environment.max_ships, seed)
+        wave = Wave(self.url, self.server, pilot, self.environment.match_seconds, self.keeper)
         try:
-            layout = await room.open()
-            before = await room.kills()  # the first bot to join does not wait for the last
-            replay = None
-            if self._keeper and number < self._keeper.matches:
-                replay = open_replay(layout, self._pilot.names[row], self._server.kind)
-            try:
-                late = await self._pilot.fly(row, room, layout, self._seconds, replay)
-                after = await room.kills()
-            except Voided:
-                self._voided += 1
-                raise
-            kills = {key: count - before.get(key, 0) for key, count in after.items()}
-            self._results[number] = score(kills, room.ids[self._pilot.team1_seats[row]])
-            self._late += late
-            if self._keeper and replay and replay.moments:
-                close_replay(replay, [kills[key] for key in room.ids])
-                await asyncio.to_thread(self._keeper.keep, replay)
+            yield from in_background(wave.play, lambda: self._progress(wave.seconds_played()))
         finally:
-            # A task of its own, so that a Ctrl-C in the middle of leaving does not cut it short.
-            leaving = asyncio.create_task(room.leave())
-            self._leaving.add(leaving)
-            leaving.add_done_callback(self._leaving.discard)
-            await asyncio.shield(leaving)
+            if self.keeper:  # only now, or the writing would make other matches late
+                for replay in wave.replays:
+                    self.keeper.keep(replay)
+        self._played |= wave.played
+        return wave
+
+    def _progress(self, in_wave: float = 0.0, note: str | None = None) -> Progress:
+        """It waits, and does not go back, after a void."""
+        seconds = self.environment.match_seconds
+        total = round(self.matches * seconds)
+        self._shown = min(max(self._shown, round(len(self._played) * seconds + in_wave)), total)
+        return Progress(self._shown, total, note=note)
 
 
-def score(kills: dict[str, int], team1: str) -> MatchResult:
-    others = [count for key, count in kills.items() if key != team1]
-    return MatchResult(min(max(kills[team1] - max(others), -1), 1), kills[team1], sum(others))
+def _rooms(count: int) -> str:
+    return "1 room" if count == 1 else f"{count} rooms"

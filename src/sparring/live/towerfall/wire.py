@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 
 from sparring.agents.agent import Agent
-from sparring.errors import SparringError, check_range
+from sparring.errors import TemporaryError, check_range
 from sparring.games.interface import EnvironmentConfig
 from sparring.games.towerfall.game import Towerfall
 from sparring.live.child import Child
@@ -15,7 +15,6 @@ from sparring.live.towerfall.api import Api, Server
 from sparring.live.towerfall.background import in_background
 from sparring.live.towerfall.drift.check import DriftCheck
 from sparring.live.towerfall.hosting import host
-from sparring.live.towerfall.pilot import Pilot
 from sparring.live.towerfall.series import Series
 from sparring.progress import Progress, Stage, finish
 from sparring.replays.replay import Keeper
@@ -29,7 +28,7 @@ class TowerfallWire(Wire):
     def embedded_server(self) -> Iterator[str]:
         with Child(SERVER_MODULE) as child:
             if (url := child.receive(START_SECONDS)) is None:
-                raise SparringError(
+                raise TemporaryError(
                     f"the embedded server did not start within {START_SECONDS} s: "
                     "free some CPU, or set live.url"
                 )
@@ -55,9 +54,8 @@ class TowerfallWire(Wire):
         # A batch this small gains nothing from a second thread, and would wait for a busy core.
         torch.set_num_threads(1)
         try:
-            pilot = Pilot(teams, min(rooms, matches), environment.max_ships, seed)
-            series = Series(url, server, pilot, matches, environment.match_seconds, keeper)
-            return (yield from in_background(series.play, series.progress))
+            series = Series(url, server, environment, teams, matches, seed, keeper)
+            return (yield from series.play(rooms))
         finally:
             torch.set_num_threads(threads)
 

@@ -56,4 +56,4 @@ def _has_onnx(say: Callable[[str], None]) -> bool:
 
 def _warm_up(agent: Agent) -> None:
     """Compile the kernels and make one decision, so that no bot waits for that."""
-    Pilot((agent, agent), rows=1, seats=2, seed=0)
+    Pilot((agent, agent), numbers=[0], seats=2, seed=0)

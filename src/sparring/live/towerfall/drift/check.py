@@ -5,7 +5,7 @@ import json
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
-from sparring.errors import SparringError
+from sparring.errors import SparringError, TemporaryError
 from sparring.games.towerfall.maps import parse_map
 from sparring.live.interface import Drift, RuleCheck
 from sparring.live.towerfall.api import Api, Server, Voided
@@ -14,7 +14,7 @@ from sparring.live.towerfall.drift.rules import judge
 from sparring.live.towerfall.drift.ticks import replay
 from sparring.live.towerfall.drift.tracks import Tracks
 from sparring.live.towerfall.room import Room
-from sparring.live.towerfall.series import RETRY_PAUSES
+from sparring.live.towerfall.wave import RETRY_PAUSES
 from sparring.progress import Progress
 
 ROOMS, MOST_ROUNDS = 3, 4
@@ -74,7 +74,7 @@ class DriftCheck:
                 return tracks
             except Voided as error:
                 if (pause := next(pauses, None)) is None:
-                    raise SparringError(
+                    raise TemporaryError(
                         f"live.url={api.url}: the probes failed {len(RETRY_PAUSES) + 1} times "
                         f"({error}): check the server"
                     ) from None
