@@ -84,6 +84,8 @@ def test_a_foreign_page_gets_no_room_no_socket_and_no_guess_at_a_password(secret
                 ):
                     assert (reply.status, reply.headers["Connection"]) == (403, "close")
                     assert "Access-Control-Allow-Origin" not in reply.headers
+            maps = await at.session.get("/api/maps", headers={"Origin": FOREIGN})
+            assert (maps.status, maps.headers["Access-Control-Allow-Origin"]) == (200, FOREIGN)
             assert at.room.wrong_passwords.count(0) == 0
             refused = 401 if secret else 403
             for origin in ("http://foreign.example:4000", "http://foreign.example:4001"):
@@ -117,7 +119,7 @@ def test_a_public_name_is_ours_once_the_secret_has_come_to_it():
     async def run():
         async with hosted("hush") as at:
             page = page_at("games.example:4000")
-            assert (await at.session.get("/api/maps", headers=page)).status == 200
+            assert (await at.session.get("/api/training/sessions", headers=page)).status == 200
             assert await at.enter(page | {SECRET_HEADER: "guess"}) == (401, 401)
             assert await at.enter(page | {SECRET_HEADER: "hush"}) == (200, 101)
             assert await at.enter(page) == (200, 101)  # a friend's

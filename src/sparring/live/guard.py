@@ -1,4 +1,4 @@
-"""Keeps foreign web pages from every route, and strangers from those that are not the game's."""
+"""Keeps foreign web pages from the rooms, and strangers from the routes that are not the game's."""
 
 import base64
 import functools
@@ -34,7 +34,7 @@ class Guard:
         self._vouched: set[str] = set()  # the names that a request with the secret came to
 
     def check_page(self, request: web.Request) -> None:
-        """For every request. Programs pass, since only a browser sends an Origin."""
+        """For the game's routes too. Programs pass, since only a browser sends an Origin."""
         name, origin = _name(request.host), request.headers.get("Origin", "").lower()
         if self._has_secret(request):
             self._vouched.add(name)

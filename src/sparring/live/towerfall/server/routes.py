@@ -19,6 +19,7 @@ from sparring.live.towerfall.server.room import Json, Room
 from sparring.live.towerfall.server.spelling import EPOCH, timestamp
 
 JOIN, ROOM = "/api/joinGame", "/api/rooms/{room}"
+OPEN_TO_ALL = ("/health", "/api/maps")  # they take nothing up, and tell of no room
 ALLOWED = {
     "Access-Control-Allow-Methods": "GET, POST, PATCH, DELETE, OPTIONS",
     "Access-Control-Allow-Headers": f"Content-Type, Authorization, X-Player-Token, {SECRET_HEADER}",
@@ -54,14 +55,16 @@ def make_app(
 
     @web.middleware
     async def check_page(request: web.Request, handler: Handler) -> web.StreamResponse:
-        guard.check_page(request)
+        if request.path not in OPEN_TO_ALL:
+            guard.check_page(request)
         return await handler(request)
 
     async def add_cors(request: web.Request, response: web.StreamResponse) -> None:
         path = getattr(request.match_info.route.resource, "canonical", "")
         if path not in is_public or not (origin := request.headers.get("Origin")):
             return
-        if guard.may_play(request) if is_public[path] else origin.lower() in guard.origins:
+        trusted = guard.may_play(request) if is_public[path] else origin.lower() in guard.origins
+        if trusted or path in OPEN_TO_ALL:
             response.headers.update({"Access-Control-Allow-Origin": origin, "Vary": "Origin"})
             if request.method == "OPTIONS":
                 response.headers.update(ALLOWED)
