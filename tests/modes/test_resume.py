@@ -295,3 +295,19 @@ def test_damaged_runs_are_listed(tmp_path, capsys):
     assert "\x1b" not in capsys.readouterr().out
     assert sparring(tmp_path, f"resume={old['name']}") == 1
     assert "no sound checkpoint" in capsys.readouterr().err
+
+
+@pytest.mark.skipif(not shutil.which("bash"), reason="runs the manual's loop")
+@pytest.mark.parametrize(("statuses", "tries"), [("137 75 130 70 0 9", 5), ("75 1 9", 2)])
+def test_the_manuals_loop_tries_again_only_while_that_may_help(statuses, tries):
+    manual = (Path(__file__).parents[2] / "docs/runs.md").read_text(encoding="utf-8")
+    [loop] = (line for line in manual.splitlines() if line.startswith("for try"))
+    program = f"ends=({statuses}); sleep() {{ :; }}; uv() {{ echo; return ${{ends[try-1]}}; }}"
+    done = subprocess.run(["bash", "-c", f"{program}; {loop}"], capture_output=True, text=True)
+    assert done.stdout == "\n" * tries
+
+
+def test_a_crash_does_not_exit_as_a_lasting_error():
+    program = "from sparring.modes.cli import main; main(lambda _: 1 / 0)"
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert done.returncode == 70 and "ZeroDivisionError" in done.stderr
