@@ -1,6 +1,7 @@
 import importlib.util
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -157,6 +158,29 @@ def tab(browser):
     yield page
     page.close()
     assert errors == []
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--all-extras", action="store_true", help="fail what would be skipped for want of an extra"
+    )
+
+
+def unless_for_an_extra(report, config):
+    wanting = report.skipped and re.search(r"could not import|\bextra\b", str(report.longrepr))
+    if wanting and config.getoption("all_extras"):
+        report.outcome, report.longrepr = "failed", str(report.longrepr)
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    return unless_for_an_extra((yield), collector.config)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    return unless_for_an_extra((yield), item.config)
 
 
 def pytest_configure():

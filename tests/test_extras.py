@@ -1,3 +1,4 @@
+import re
 import sys
 from types import SimpleNamespace
 
@@ -54,3 +55,12 @@ def test_powershell_is_told_how_to_run_a_quoted_python(monkeypatch):
     assert str(raised.value).endswith(
         r'`"C:\Program Files\python.exe" -m pip install "av>=14"` (in PowerShell, after `&`)'
     )
+
+
+def test_packages_whose_private_parts_are_used_have_an_upper_bound():
+    bounded = {
+        re.split(r"[^\w-]", line)[0]
+        for line in extras.distribution("sparring").requires
+        if "<" in line.partition(";")[0]
+    }
+    assert {"mamba-ssm", "numba", "numba-cuda", "tensorboard", "torch", "wandb"} <= bounded

@@ -35,12 +35,15 @@ def test_a_store_listens_on_its_address_alone_and_needs_no_libuv():
     ],
 )
 def test_bad_settings_are_refused_in_one_line(tmp_path, capsys, settings, cause):
+    if "cluster.workers=25" in settings:
+        pytest.importorskip("ray")
     assert run([*settings, f"out={tmp_path}"]) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert cause in line and not list(tmp_path.iterdir())
 
 
 def test_an_unreachable_cluster_is_refused(tmp_path, capsys):
+    pytest.importorskip("ray")
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"cluster.address=127.0.0.1:{closed.getsockname()[1]}"

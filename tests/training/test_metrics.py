@@ -181,6 +181,7 @@ def test_names_stay_text_in_the_csv(tmp_path):
 
 @pytest.mark.slow
 def test_both_trackers_and_the_heat_map_carry_on_with_no_gap_and_no_repeat(server, tmp_path):
+    pytest.importorskip("tensorboard")
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     def epochs(resumed):

@@ -18,10 +18,8 @@ class Graphed(Generic[Result]):
     do. The next call overwrites the results.
     """
 
-    def __init__(
-        self, function: Callable[..., Result], device: torch.device, *generators: torch.Generator
-    ) -> None:
-        self._function, self._generators = function, generators
+    def __init__(self, function: Callable[..., Result], device: torch.device) -> None:
+        self._function = function
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
         self._warm: set[Hashable] = set()
         self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Any], Result]] = {}
@@ -56,8 +54,6 @@ class Graphed(Generic[Result]):
         gc.collect()  # an old graph that was freed in the midst of a capture would spoil it
         inputs = [each.clone() if isinstance(each, Tensor) else each for each in arguments]
         graph = torch.cuda.CUDAGraph()
-        for generator in self._generators:
-            graph.register_generator_state(generator)
         # These graphs run one at a time, so they share their scratch memory.
         pool = next((other.pool() for other, _, _ in self._graphs.values()), None)
         with torch.cuda.graph(graph, pool, self._stream, capture_error_mode="thread_local"):

@@ -55,7 +55,7 @@ class Actor:
         self.memory = policy.initial_memory(*simulator.drivers.shape)
         self.generator = torch.Generator(policy.device).manual_seed(seed)
         self._first_M = torch.ones_like(simulator.outcome.ended, dtype=torch.bool)
-        self._decide = Graphed(self._decide_once, policy.device, self.generator)
+        self._decide = Graphed(self._decide_once, policy.device)
         limits = MaskedLimits if policy.device.type == "cuda" else GatheredLimits
         self.limits = limits(simulator, self.memory, self._value)
         snapshot, outcome = simulator.snapshot, simulator.outcome
