@@ -2,10 +2,13 @@
 
 from typing import Any
 
-from numba.core import caching
+from numba.core import caching, event
 from numba.core.runtime import rtsys
 
 from sparring.errors import SparringError
+from sparring.kernels.notices import Notices
+
+event.register("numba:compile", Notices())
 
 
 class _Cache(caching.FunctionCache):  # type: ignore[misc]

@@ -3,18 +3,20 @@
 import functools
 import hashlib
 import importlib.metadata
-import logging
 import os
 import re
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+from sparring.compiling import compiling
 from sparring.errors import SparringError
 from sparring.files import replacing
 from sparring.kernels.faults import explaining
+from sparring.kernels.notices import title
 from sparring.kernels.parameters import kinds, numba_type
 
 Capability = tuple[int, int]
@@ -22,21 +24,23 @@ Capability = tuple[int, int]
 # More would leave fewer warps resident, and fewer would spill to memory.
 MAX_REGISTERS = 128
 
+_making = threading.Lock()  # so that threads that want the same kernel compile it once
+
 
 def machine_code(
     name: str, make_loop: Callable[[], Any], arguments: tuple[Any, ...], capability: Capability
 ) -> bytes:
-    """`name` must change with the sources. It also names the kernel within the code."""
+    """`name` must change with the sources, this file's too. It also names the compiled kernel."""
     versions = [importlib.metadata.version(package) for package in ("numba", "numba-cuda")]
     digest = hashlib.sha256(repr((kinds(arguments), capability, versions)).encode()).hexdigest()
     path = _cache_folder() / f"{name}_{digest[:12]}.cubin"
-    if not path.exists():
-        logging.getLogger(__name__).warning(
-            "compiling %s for this GPU: up to a minute or two, once", name.rpartition("_")[0]
-        )
-        code = assemble(compile_ptx(make_loop(), arguments, capability), capability)
-        with replacing(path) as partial:
-            partial.write_bytes(code)
+    with _making:
+        if not path.exists():
+            loop = make_loop()
+            with compiling(f"{title(loop)} for CUDA"):
+                code = assemble(compile_ptx(loop, arguments, capability), capability)
+            with replacing(path) as partial:
+                partial.write_bytes(code)
     return path.read_bytes()
 
 
@@ -48,6 +52,8 @@ def compile_ptx(loop: Any, arguments: tuple[Any, ...], capability: Capability) -
     # Unfused, multiplies and adds round as on a CPU, and a match goes the same way on both.
     nvvm = importlib.import_module("numba.cuda.cudadrv.nvvm")
     with (
+        # The patches are global, so one thread would undo them in the midst of another's compile.
+        importlib.import_module("numba.cuda.core.compiler_lock").global_compiler_lock,
         explaining(loop.__globals__["_rule"], "CUDA"),
         mock.patch.object(cuda.dispatcher, "get_current_device", return_value=target),
         mock.patch.object(nvvm, "compile_ir", functools.partial(nvvm.compile_ir, fma=False)),

@@ -1,33 +1,34 @@
-"""Shows a stage's progress: a bar on a terminal, and plain lines anywhere else."""
+"""Shows stages and compiles as they go: as bars on a terminal, and as plain lines anywhere else."""
 
 import functools
+import itertools
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
+from sparring.compiling import watched
 from sparring.progress import Progress
 
 if TYPE_CHECKING:
-    from rich.console import Console
+    from rich import progress as bars
 
 PLAIN_INTERVAL = 10.0  # seconds between lines
 SHOWN_METRICS = ("action_loss", "reward_vs_expert")
+LOOK_SECONDS = 0.25  # between looks for compiles. One that two looks do not find is not shown.
+
+_printing = threading.RLock()
 
 
 class Display:
-    @functools.cached_property
-    def _console(self) -> "Console":
-        from rich.console import Console  # which only a terminal waits for
-
-        return Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-
     def say(self, text: str) -> None:
-        if sys.stdout.isatty():
-            self._console.print(text)
-        else:
-            print(text, flush=True)
+        with _printing:
+            if sys.stdout.isatty():
+                _bars().console.print(text)
+            else:
+                print(text, flush=True)
 
     @contextmanager
     def stage(self, name: str, unit: str) -> Iterator[Callable[[Progress], None]]:
@@ -38,22 +39,52 @@ class Display:
         self.say(f"{name}: finished in {clock(time.perf_counter() - started)}, {meter.amount()}")
 
     @contextmanager
-    def _bar(self, name: str, meter: "Meter") -> Iterator[Callable[[Progress], None]]:
-        from rich import progress as bars
+    def compiles(self) -> Iterator[None]:
+        """Shows what this process compiles in the block, and any process that it starts there."""
+        done = threading.Event()
+        with watched() as under_way:
+            thread = threading.Thread(target=self._follow, args=(under_way, done), daemon=True)
+            thread.start()
+            try:
+                yield
+            finally:
+                done.set()
+                thread.join()
 
-        columns = (
-            bars.TextColumn("{task.description}", markup=False),
-            bars.BarColumn(bar_width=None),
-            bars.TextColumn("{task.fields[status]}", markup=False),
-        )
-        with bars.Progress(
-            *columns, console=self._console, transient=True, refresh_per_second=4
-        ) as bar:
-            task = bar.add_task(name, total=None, status="starting (a first run compiles here)")
+    def _follow(self, under_way: Callable[[], set[str]], done: threading.Event) -> None:
+        shown: dict[str, Generator[None, None, None]] = {}
+        with suppress(OSError):  # of the output, which the main thread will meet too
+            while not done.wait(LOOK_SECONDS):
+                names = under_way()
+                for name in shown.keys() - names:
+                    shown.pop(name).close()
+                for name in sorted(names):
+                    next(shown.setdefault(name, self._compile(name)))
+            for each in shown.values():
+                each.close()
+
+    def _compile(self, name: str) -> Generator[None, None, None]:
+        """Takes a step at each look, and is closed when the compile has ended."""
+        started, what = time.perf_counter(), f"compiling {name}"
+        yield
+        if not sys.stdout.isatty():
+            self.say(f"{what} (only on first use)")
+            for lines in itertools.count(1):
+                while (seconds := time.perf_counter() - started) < lines * PLAIN_INTERVAL:
+                    yield
+                self.say(f"{what}: {clock(seconds)} so far")
+        with _row(what, "") as update:
+            while True:
+                update(status=f"{clock(time.perf_counter() - started)}, only on first use")
+                yield
+
+    @contextmanager
+    def _bar(self, name: str, meter: "Meter") -> Iterator[Callable[[Progress], None]]:
+        with _row(name, "starting") as update:
 
             def show(progress: Progress) -> None:
                 meter.update(progress)
-                bar.update(task, completed=progress.done, total=progress.total, status=str(meter))
+                update(completed=progress.done, total=progress.total, status=str(meter))
 
             yield show
 
@@ -70,6 +101,38 @@ class Display:
                 self.say(f"{name}: {meter}")
 
         yield show
+
+
+@functools.cache
+def _bars() -> "bars.Progress":
+    """The terminal's. Two would draw over each other."""
+    from rich import progress as bars  # which only a terminal waits for
+    from rich.console import Console
+
+    return bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(bar_width=None),
+        bars.TextColumn("{task.fields[status]}", markup=False),
+        console=Console(markup=False, highlight=False, emoji=False, soft_wrap=True),
+        transient=True,
+        refresh_per_second=4,
+    )
+
+
+@contextmanager
+def _row(name: str, status: str) -> Iterator[Callable[..., None]]:
+    """A bar among the others. Gives the function that updates it."""
+    with _printing:
+        rows = _bars()
+        row = rows.add_task(name, total=None, status=status)
+        rows.start()
+    try:
+        yield functools.partial(rows.update, row)
+    finally:
+        with _printing:
+            if rows.task_ids == [row]:
+                rows.stop()
+            rows.remove_task(row)
 
 
 class Meter:

@@ -88,7 +88,9 @@ class Waves:
 
 def plan_waves(game: Game, environment: EnvironmentConfig, maps: Maps, batch: Batch) -> Waves:
     sample = game.simulator(environment, maps, replace(batch, matches=1)).snapshot
-    game.observe(sample, maps)  # so that it compiles on this thread, where Ctrl-C can stop it
+    # The observers' kernel, for rows laid out as theirs, compiles here, where Ctrl-C can stop it.
+    dense = (part.clone(memory_format=torch.contiguous_format) for part in sample)
+    game.observe_tokens(Snapshot(*dense), maps)
     fields = row_fields(game.spec, environment.max_ships, sample.projectiles.shape[1])
     return Waves(fields, game.match_decisions(environment), environment.max_ships)
 
