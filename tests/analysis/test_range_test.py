@@ -67,6 +67,7 @@ def test_the_tool_takes_the_newest_range_test_and_obeys_its_bound(tmp_path, monk
         ("--out nowhere", "there is no range test"),
         ("absent", "is no run"),
         ("plain", "is not a range test"),
+        ("emptied", "config.yaml is damaged"),
         ("short", "has 2 updates"),
         ("runs/damaged/metrics.jsonl", "line 1: not a record"),
         ("good --latest", "not both"),
@@ -81,6 +82,7 @@ def test_bad_input_is_one_line(tmp_path, monkeypatch, capsys, arguments, cause):
     write_run("plain", "warmup_constant", [3], tmp_path)
     write_run("short", EXPONENTIAL, [3, 2], tmp_path)
     write_run("damaged", EXPONENTIAL, ["low"], tmp_path)
+    (write_run("emptied", EXPONENTIAL, [3], tmp_path) / "config.yaml").write_text("")
     assert run(arguments.split(), analyze_lr_test) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert cause in line

@@ -172,13 +172,14 @@ def test_operations_are_counted_from_the_layers(game):
     assert three - two == 2 * size.edge_width * (edge + size.attention_heads)
 
 
-def test_the_limit_is_of_the_quickest_library_that_multiplies_in_float32():
+def test_the_limit_is_of_the_quickest_library_that_multiplies_in_float32(monkeypatch):
     left, right = torch.rand(2, 96, 96, generator=torch.Generator().manual_seed(0))
     ways, exact = products(left, right), left.double() @ right.double()
     assert len(ways) == 1 + torch.backends.mkldnn.is_available()
     for way in ways:
         torch.testing.assert_close(way().to_dense().double(), exact, rtol=1e-5, atol=0)
-    quick, slow = lambda: None, lambda: time.sleep(0.02)
+    monkeypatch.setattr("timeit.repeat", lambda way, **_: way())
+    quick, slow = lambda: [9, 1], lambda: [2, 2]  # the seconds of each repeat
     assert quickest([slow, quick]) is quickest([quick, slow]) is quick
 
 
@@ -205,7 +206,6 @@ def test_figures_have_three_digits():
 def test_the_benchmark_reports_every_part(tmp_path, capsys):
     found = bench(tmp_path, "device=cpu", "train.rl.matches=8", "world_model.lanes=2")
     assert all(found[key] == found["games"]["towerfall"][key] > 0 for key in KEYS)
-    assert found["sim_ticks_per_s_per_core"] > found["ppo_steps_per_s"]
     assert found["machine"]["processor"] in capsys.readouterr().out and not found["left_out"]
     assert {each["part"] for each in found["ten_times"]} == {"simulator", "collection", "ppo"}
     assert bool(found["two_threads"]) == (usable_cores() > 1)

@@ -101,8 +101,8 @@ def _type(folder: Path) -> str:
         return str(config["world_model"]["scheduler"]["type"])
     except yaml.YAMLError as error:
         raise SparringError(f"{path} is not YAML: {error}") from error
-    except (KeyError, TypeError):  # a run from before there were schedules
-        return ""
+    except (KeyError, TypeError) as error:
+        raise SparringError(f"{path} is damaged: it has no world_model.scheduler.type") from error
 
 
 def _updates(folder: Path) -> list[tuple[float, float]]:
