@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from sparring.commands import shell_command, sparring_command
+from sparring.commands import package_command, shell_command, sparring_command
 
 
 @pytest.mark.parametrize(
@@ -43,3 +43,4 @@ def test_a_posix_shell_reads_back_any_words(monkeypatch):
 def test_sparring_is_named_as_it_was_started(monkeypatch, started_as, program):
     monkeypatch.setattr(sys, "argv", [started_as])
     assert sparring_command("mode=play") == f"{program} mode=play"
+    assert package_command("wandb") == ("uv run wandb" if "uv" in program else "wandb")

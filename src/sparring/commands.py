@@ -19,8 +19,16 @@ def shell_command(*words: str | Path) -> str:
 
 def sparring_command(*arguments: str | Path) -> str:
     """Starts Sparring as this process was started: installed, or in a checkout."""
-    installed = Path(sys.argv[0]).stem == "sparring"
-    return shell_command(*(["sparring"] if installed else ["uv", "run", "main.py"]), *arguments)
+    return shell_command(*(["sparring"] if _installed() else ["uv", "run", "main.py"]), *arguments)
+
+
+def package_command(*words: str | Path) -> str:
+    """Starts a program of a package beside Sparring, which a checkout does not put on the PATH."""
+    return shell_command(*([] if _installed() else ["uv", "run"]), *words)
+
+
+def _installed() -> bool:
+    return Path(sys.argv[0]).stem == "sparring"
 
 
 def _quote_for_windows(word: str) -> str:

@@ -4,6 +4,7 @@ import copy
 import gc
 import json
 import re
+import threading
 import warnings
 import weakref
 from contextlib import closing, contextmanager
@@ -20,7 +21,8 @@ from sparring.agents.agent import Agent
 from sparring.data.corpus import Corpus
 from sparring.games.interface import EXTERNAL, Batch
 from sparring.games.registry import load_game
-from sparring.kernels.launch import CPU, Backend
+from sparring.kernels.launch import CPU, Backend, Kernel
+from sparring.kernels.parameters import kinds
 from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig
 from sparring.model.world_model import WorldModel
@@ -137,6 +139,24 @@ def test_collection_runs_ahead_of_the_host_and_writes_the_cpus_rows(gpu, name, t
 
 @each_game
 @pytest.mark.usefixtures("plugins")
+def test_the_observers_need_no_kernel_but_the_one_that_was_warmed_up(
+    gpu, name, tmp_path, monkeypatch
+):
+    bound, bind = {True: set(), False: set()}, Kernel.bind
+
+    def noting(kernel, backend, count, *arguments):
+        in_main = threading.current_thread() is threading.main_thread()
+        bound[in_main].add((kernel.name, backend, kinds(arguments)))
+        return bind(kernel, backend, count, *arguments)
+
+    monkeypatch.setattr(Kernel, "bind", noting)
+    finish(collection(name, GPU, tmp_path / "data.h5"))
+    observers = {each for each in bound[False] if each[1].cuda}
+    assert observers and observers <= bound[True]
+
+
+@each_game
+@pytest.mark.usefixtures("plugins")
 def test_pretraining_waits_only_for_its_metrics(gpu, name, tmp_path, monkeypatch):
     monkeypatch.setattr("sparring.training.pretraining.UPDATES_PER_REPORT", 2)
     monkeypatch.setattr("sparring.training.crew.CPU_WORKERS", 1)  # as a GPU has
@@ -197,7 +217,8 @@ def test_ppo_waits_only_for_its_metrics_and_graphs_change_nothing(gpu, name, kin
 @pytest.mark.usefixtures("plugins")
 def test_the_self_check_passes_in_bfloat16(gpu, name, monkeypatch):
     monkeypatch.setattr("sparring.model.fused._precision", "bfloat16")
-    self_check.check_against_cpu(load_game(name), GPU)
+    rl = load_config("config", [f"game={name}"]).train.rl
+    self_check.checked_backend(load_game(name), GPU.device, rl)
 
 
 def stopped_in_ppo(arguments):
@@ -218,7 +239,7 @@ def test_a_league_under_the_preset_resumes_exactly_with_other_free_memory(
     """A round also finds the last one's matches freed."""
     league = ["league.generations=2", "league.matches=8", "league.curriculum=[random]"]
     monkeypatch.setattr("sparring.modes.preset.FEWEST_ROLLOUTS", 3)
-    monkeypatch.setattr("sparring.modes.context.checked_backend", lambda _, d: Backend.on(d))
+    monkeypatch.setattr("sparring.modes.context.checked_backend", lambda _, d, __: Backend.on(d))
     monkeypatch.setattr("sparring.modes.context.tune_process", gc.unfreeze)
     alive, start = weakref.WeakSet(), Learner.__init__
 

@@ -4,7 +4,7 @@ import functools
 import json
 import os
 from collections.abc import Callable, Sequence
-from contextlib import closing
+from contextlib import ExitStack, closing
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, Self
@@ -22,10 +22,10 @@ from sparring.model.fused import set_precision
 from sparring.modes.compose import default_game, load_config
 from sparring.modes.display import Display
 from sparring.modes.journal import Journal, Stopped
-from sparring.modes.machine import choose_device, tune_process
+from sparring.modes.machine import check_device, choose_device, tune_process
 from sparring.modes.preset import settled
-from sparring.modes.schema import Config
-from sparring.modes.self_check import checked_backend
+from sparring.modes.schema import RESUMABLE_MODES, Config
+from sparring.modes.self_check import FailedCheck, checked_backend
 from sparring.progress import Progress, Result, Stage
 from sparring.provenance import Provenance
 from sparring.training.metrics import MetricLog
@@ -34,7 +34,11 @@ from sparring.training.ranks import ALONE, Ranks
 # Each use of the seed gets a stream of its own, so that evaluation never replays training.
 STREAMS = ("collect", "ppo", "evaluate", "live", "league")
 TRAINING_STAGES = ("collect", "pretrain", "ppo")
-CPU_MODES = ("runs", "export", "play", "replay")
+# No other mode so much as looks for a GPU.
+GPU_MODES = (
+    *RESUMABLE_MODES,
+    *("eval_wm", "ablation", "evaluate", "validate", "verify", "contract", "bench"),
+)
 
 
 class Context:
@@ -55,16 +59,15 @@ class Context:
         self.game, self.ranks = load_game(config.game), ranks
         self.environment = config.environment.resolve(self.game)
         self.out = user_path(config.out)
-        device = "cpu" if config.mode in CPU_MODES else device or config.device
-        self.device, self._device_words = choose_device(device)
-        config, self._sizes_words = settled(config, self.game, self.device, ranks.size)
-        self.config, kind = config, self.device.type
-        if kind == "cuda":
-            set_precision(config.gpu.precision)
-            self._device_words += f", scanning in {config.gpu.precision}"
-            kind += " with gpu.precision=bfloat16" * (config.gpu.precision == "bfloat16")
-        self.display = Display()
+        self.display, self._showing = Display(), ExitStack()
         self.say = self.display.say
+        device = device or config.device
+        check_device(device)
+        with self.display.compiles():
+            self._take(device if config.mode in GPU_MODES else "cpu", config)
+        config, kind = self.config, self.device.type
+        if kind == "cuda" and config.gpu.precision == "bfloat16":
+            kind += " with gpu.precision=bfloat16"
         spec, settings = self.game.spec, json.dumps(asdict(replace(config, resume=False)))
         provenance = Provenance(spec.name, spec.rules_version, config.seed, settings)
         several = f", in each of {ranks.size} ranks" if ranks.others else ""
@@ -72,15 +75,31 @@ class Context:
         self.journal = Journal(config, provenance, kind + several, self.say)
         self.report: dict[str, Any] = self.journal.report
         tune_process()
-        torch.manual_seed(config.seed)
+        torch.default_generator.manual_seed(config.seed)  # a GPU's draws have their own generators
+
+    def _take(self, device: str, config: Config) -> None:
+        self.device, self._device_words = choose_device(device)
+        self.config, self._sizes_words = settled(config, self.game, self.device, self.ranks.size)
+        if self.device.type == "cuda":
+            set_precision(self.config.gpu.precision)
+            self._device_words += f", scanning in {self.config.gpu.precision}"
+            # mode=contract runs no rule before it has checked its bounds, and tests a GPU itself.
+            if device == "auto" and config.mode != "contract":
+                try:
+                    _ = self.backend
+                except FailedCheck as failure:
+                    self.say(f"{failure.cause}, so device=auto takes the CPU")
+                    self._take("cpu", config)
 
     def __enter__(self) -> Self:
         if self.config.resume:
             self.journal.resume()
+        self._showing.enter_context(self.display.compiles())
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> bool:
-        self.journal.close(error)
+        with self._showing:
+            self.journal.close(error)
         if isinstance(error, Stopped):  # it was asked to, which is no failure
             self.report.update(stopped=True)
         return isinstance(error, Stopped)
@@ -126,8 +145,10 @@ class Context:
 
     @functools.cached_property
     def backend(self) -> Backend:
-        """Asking for it checks a GPU against the CPU."""
-        return checked_backend(self.game, self.device)
+        """Asking for it tests a GPU."""
+        config = self.config
+        tunes = config.mode in ("ablation", "bench") or config.stages()[2]
+        return checked_backend(self.game, self.device, config.train.rl if tunes else None)
 
     @property
     def memories(self) -> int:

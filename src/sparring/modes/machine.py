@@ -3,11 +3,8 @@
 import bisect
 import ctypes
 import gc
-import importlib.util
-import os
 import platform
 import re
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -18,6 +15,7 @@ from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
 from sparring.memory import SUGGESTED_SHARE, host_bytes
 from sparring.model.policy import ModelConfig
+from sparring.modes.gpu_obstacles import gpu_obstacle
 from sparring.training.collection import Waves
 from sparring.training.outbox import BLOCK_BYTES, OBSERVED_BYTES, OBSERVERS, WAITING_BLOCKS
 from sparring.training.ppo_config import PpoConfig
@@ -27,53 +25,25 @@ _GPU_FIXED_BYTES = 256 << 20  # maps, and the libraries' workspaces
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
-def choose_device(name: str, index: int = 0) -> tuple[torch.device, str]:
-    """The device, and a few words on what was taken and why. `index` is the default GPU."""
+def check_device(name: str) -> None:
     if not re.fullmatch(r"auto|cpu|cuda(:\d{1,2})?", name):
         raise SparringError(f"device={name} is unknown: use auto, cpu, cuda or cuda:N")
+
+
+def choose_device(name: str, index: int = 0) -> tuple[torch.device, str]:
+    """The device, and a few words on what was taken and why. `index` is the default GPU."""
+    check_device(name)
     cpu = f"cpu, {torch.get_num_threads()} threads"
     if name == "cpu":
         return torch.device("cpu"), cpu
     device = torch.device("cuda", int(name.partition(":")[2] or index))
-    if obstacle := _cuda_obstacle(device):
+    if obstacle := gpu_obstacle(device):
         if name == "auto":
             return torch.device("cpu"), f"{cpu} ({obstacle})"
-        cause = "" if torch.cuda.is_available() else f" ({_why_no_cuda()})"
-        raise SparringError(f"device={name} cannot be used: {obstacle}{cause}; set device=cpu")
+        raise SparringError(f"device={name} cannot be used: {obstacle}; or set device=cpu")
     torch.cuda.set_device(device)
     torch.backends.cuda.matmul.allow_tf32 = True  # as in the scan's Triton kernels
     return device, f"{device}, {torch.cuda.get_device_name(device)}"
-
-
-def _cuda_obstacle(device: torch.device) -> str | None:
-    with warnings.catch_warnings(action="ignore"):  # of a driver's fault, over several lines
-        if not torch.cuda.is_available():
-            return "torch finds no CUDA device"
-    if device.index >= torch.cuda.device_count():
-        return f"there are only {torch.cuda.device_count()} CUDA devices"
-    if not all(importlib.util.find_spec(name) for name in ("numba_cuda", "mamba_ssm")):
-        return "CUDA needs Sparring's `gpu` extra"
-    try:
-        torch.ones(1, device=device).sum().item()
-        # Each compiler has needs of its own: Triton, for one, needs a C compiler.
-        importlib.import_module("triton").runtime.driver.active.get_current_target()
-        if not importlib.import_module("numba.cuda").is_available():
-            return "numba-cuda cannot use this driver"
-    except (RuntimeError, ImportError, OSError) as error:
-        return f"CUDA does not work: {error}".splitlines()[0]
-    return None
-
-
-def _why_no_cuda() -> str:
-    if not torch.backends.cuda.is_built():
-        return f"torch {torch.__version__} was built without CUDA"
-    if (visible := os.environ.get("CUDA_VISIBLE_DEVICES")) in ("", "-1"):
-        return f"CUDA_VISIBLE_DEVICES={visible!r} hides every GPU"
-    try:
-        torch.cuda.init()
-    except RuntimeError as error:
-        return str(error).splitlines()[0].partition(". ")[0]
-    return "the driver reports none"
 
 
 def tune_process() -> None:

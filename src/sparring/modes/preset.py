@@ -14,7 +14,6 @@ import torch
 from sparring.agents.agent import find_weights
 from sparring.data.corpus import Corpus
 from sparring.data.sources import find_data_sets
-from sparring.errors import SparringError
 from sparring.files import user_path
 from sparring.games.interface import Batch, Game
 from sparring.model.fused import PRECISIONS
@@ -38,7 +37,6 @@ from sparring.training.run_state import saved_config
 # A batch that merely fits may leave too few updates to learn from. The defaults have about these.
 FEWEST_ROLLOUTS, FEWEST_UPDATES = 60, 400
 SPLITS = (1, 2, 4)  # times the minibatches that the config has
-BFLOAT16_CAPABILITY = (8, 0)
 
 
 def settled(
@@ -51,8 +49,9 @@ def settled(
     folder = run_to_resume(config, user_path(config.out)) if config.resume else None
     saved = saved_config(folder) if folder else {}
     config = copy.deepcopy(config)
-    if on_gpu:
-        config.gpu.precision = _precision(config.gpu.precision, saved, device)
+    if on_gpu and config.gpu.precision == "auto":
+        resumed = str(_setting(saved, "gpu.precision"))
+        config.gpu.precision = resumed if resumed in PRECISIONS else "bfloat16"
     sizes, line = {key: _setting(saved, key) for key in keys}, None
     if folder and all(type(size) is int and size > 0 for size in sizes.values()):
         reason = f"as when {folder.name} began"
@@ -87,20 +86,6 @@ def _setting(saved: Mapping[str, Any], key: str) -> Any:
     for name in key.split("."):
         node = node.get(name) if isinstance(node, dict) else None
     return node
-
-
-def _precision(given: str, saved: Mapping[str, Any], device: torch.device) -> str:
-    capable = torch.cuda.get_device_capability(device) >= BFLOAT16_CAPABILITY
-    if given == "auto" and saved:  # a run from before the setting had float32
-        given = str(_setting(saved, "gpu.precision") or "float32")
-    if given not in PRECISIONS:
-        return "bfloat16" if capable else "float32"
-    if given == "bfloat16" and not capable:
-        raise SparringError(
-            f"gpu.precision=bfloat16 needs compute capability 8.0, which "
-            f"{torch.cuda.get_device_name(device)} lacks: start a run with gpu.precision=float32"
-        )
-    return given
 
 
 def _sizes(

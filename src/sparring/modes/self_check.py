@@ -1,29 +1,47 @@
-"""Compares a GPU with the CPU, on a few matches and a small network, before a run trusts it.
+"""Tests a GPU, on a few matches and a small network, before a run trusts it.
 
 Shapes: M matches, T decisions, S seats, D width.
 """
 
 import copy
 import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import cast
+from typing import TypeVar, cast
 
 import torch
 from torch import Tensor
 
 from sparring.errors import SparringError
-from sparring.games.interface import Batch, Game, Observation
+from sparring.games.interface import (
+    EXTERNAL,
+    Batch,
+    EnvironmentConfig,
+    Game,
+    GameSpec,
+    Maps,
+    Observation,
+)
 from sparring.kernels.launch import CPU, Backend
 from sparring.model.mamba2 import Mamba2
-from sparring.model.policy import Policy
+from sparring.model.policy import ModelConfig, Policy
+from sparring.model.weights import POLICIES
 from sparring.model.world_model import WorldModel
-from sparring.modes.schema import SIZES
-from sparring.training.graph import Graphed
-from sparring.training.rollout import Rollout, advantages
+from sparring.modes.gpu_obstacles import first_line
+from sparring.modes.schema import SIZES, RlSettings
+from sparring.progress import finish
+from sparring.training.graph import Graphed, without_graphs
+from sparring.training.ppo import fine_tune
+from sparring.training.ppo_config import SELF
+from sparring.training.rollout import Actor, Rollout, advantages
 from sparring.training.transfer import moments
 
+Network = TypeVar("Network", bound=Policy)
+
 MATCHES, DECISIONS = 64, 32
+CALLS = 4  # of a graph: the first warms it up, the second captures it, and the rest only replay
 # Of the whole. A GPU's matrix products keep 10 bits of mantissa, and bfloat16 has 7.
 TOLERANCES = {
     "simulator": 0.01,
@@ -32,36 +50,106 @@ TOLERANCES = {
     "Mamba2 scan's gradient": 0.05,
     "advantage scan": 0.001,
 }
+GRAPH_TOLERANCE = 0.01
 
 
-def checked_backend(game: Game, device: torch.device) -> Backend:
+class FailedCheck(SparringError):
+    def __init__(self, cause: str) -> None:
+        super().__init__(f"{cause}: check the GPU and its driver, or set device=cpu")
+        self.cause = cause
+
+
+def checked_backend(game: Game, device: torch.device, rl: RlSettings | None = None) -> Backend:
+    """`rl` is given if the run has PPO."""
     backend = Backend.on(device)
     if backend.cuda:
         check_against_cpu(game, backend)
+        if rl:
+            check_graphs(game, backend, rl)
     return backend
 
 
 def check_against_cpu(game: Game, backend: Backend) -> None:
-    seen, expected = _play(game, backend), _play(game, CPU)
+    expected, model = _play(game, CPU), _tiny(game, WorldModel)
+    ours = expected.tokens, *_compute(model, expected)
+    with _trying(f"the self-check on {backend.device}"):
+        there = copy.deepcopy(model).to(backend.device)
+        theirs = [each.cpu() for each in (_play(game, backend).tokens, *_compute(there, expected))]
+    for (name, tolerance), found, right in zip(TOLERANCES.items(), theirs, ours, strict=True):
+        _compare(f"the {name} on {backend.device} differs from the CPU's", found, right, tolerance)
+
+
+def check_graphs(game: Game, backend: Backend, rl: RlSettings) -> None:
+    """Against single launches on the same GPU, since a CPU would draw other actions."""
+    for name, work in (("decision", _decide), ("minibatch", _learn)):
+        graph = f"PPO's graph of a {name} on {backend.device}"
+        with _trying(graph):
+            with without_graphs():
+                expected = work(game, backend, rl)
+            captured = work(game, backend, rl)
+        for found, right in zip(captured, expected, strict=True):
+            _compare(f"{graph} differs from single launches", found, right, GRAPH_TOLERANCE)
+
+
+@contextmanager
+def _trying(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # drivers and compilers raise many kinds, with no common base
+        raise FailedCheck(f"{what} failed ({first_line(error)})") from error
+
+
+def _compare(fault: str, found: Tensor, right: Tensor, tolerance: float) -> None:
+    difference = float((found - right).norm() / right.norm())
+    if not (difference <= tolerance or torch.equal(found, right)):  # both may be all zeros
+        raise FailedCheck(f"{fault} by {difference:.1%}")
+
+
+def _tiny(game: Game, kind: Callable[[GameSpec, ModelConfig], Network]) -> Network:
     with torch.random.fork_rng(devices=()):
         torch.default_generator.manual_seed(0)
-        model = WorldModel(game.spec, SIZES["tiny"])
-    theirs = seen.tokens, *_compute(copy.deepcopy(model).to(backend.device), expected)
-    ours = expected.tokens, *_compute(model, expected)
-    for (name, tolerance), found, right in zip(TOLERANCES.items(), theirs, ours, strict=True):
-        difference = float((found.cpu() - right).norm() / right.norm())
-        if not difference <= tolerance:
-            raise SparringError(
-                f"the {name} on {backend.device} differs from the CPU's by {difference:.1%}: "
-                "check the GPU and its driver, or set device=cpu"
-            )
+        return kind(game.spec, SIZES["tiny"])
+
+
+def _setting(game: Game, backend: Backend) -> tuple[EnvironmentConfig, Maps, Batch]:
+    environment = replace(game.default_environment(), generated_maps=2)
+    maps = game.maps(environment, seed=0, held_out=False)
+    return environment, maps, Batch(MATCHES, 0, backend=backend)
+
+
+def _decide(game: Game, backend: Backend, rl: RlSettings) -> list[Tensor]:
+    policy = _tiny(game, POLICIES[rl.policy_type]).to(backend.device)
+    simulator = game.simulator(*_setting(game, backend))
+    simulator.drivers.fill_(EXTERNAL)
+    actor = Actor(policy, simulator, CALLS, seed=0)
+    actor.play()
+    played = actor.rollout
+    parts = played.observation.tokens, played.actions, played.log_probs, played.values
+    return [each.float().cpu() for each in parts]
+
+
+def _learn(game: Game, backend: Backend, rl: RlSettings) -> list[Tensor]:
+    """The last minibatch's gradient, with the run's own terms of the loss."""
+    policy = _tiny(game, POLICIES[rl.policy_type]).to(backend.device)
+    brief = replace(
+        rl.ppo_as_started(),
+        steps=1,
+        matches=MATCHES,
+        segment=CALLS,
+        minibatches=CALLS,
+        epochs=1,
+        learning_rate=1e-9,
+        value_warmup=0,
+        opponents={SELF: 1},
+    )
+    finish(fine_tune(policy, game, *_setting(game, backend), brief, pretrained=True))
+    gradients = [each.grad.flatten() for each in policy.parameters() if each.grad is not None]
+    return [torch.cat(gradients).cpu()]
 
 
 def _play(game: Game, backend: Backend) -> Observation:
     """What experts see, by match and decision: played by a graph, and copied as in collection."""
-    environment = replace(game.default_environment(), generated_maps=2)
-    maps = game.maps(environment, seed=0, held_out=False)
-    simulator = game.simulator(environment, maps, Batch(MATCHES, 0, backend=backend))
+    simulator = game.simulator(*_setting(game, backend))
     simulator.drivers.fill_(game.spec.scripted.index("expert"))
     played = moments(simulator.observation._asdict(), Graphed(simulator.step, backend.device))
     seen = [list(map(torch.tensor, now.values())) for now in itertools.islice(played, DECISIONS)]

@@ -1,13 +1,27 @@
 """Replays a function's launches as one CUDA graph, so that the GPU need not wait for Python."""
 
 import gc
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, Generic, TypeVar
 
 import torch
 from torch import Tensor
 
 Result = TypeVar("Result")
+
+_capturing = ContextVar("capturing", default=True)
+
+
+@contextmanager
+def without_graphs() -> Iterator[None]:
+    """A `Graphed` that is made in this block only calls its function, as a reference."""
+    before = _capturing.set(False)
+    try:
+        yield
+    finally:
+        _capturing.reset(before)
 
 
 class Graphed(Generic[Result]):
@@ -20,7 +34,8 @@ class Graphed(Generic[Result]):
 
     def __init__(self, function: Callable[..., Result], device: torch.device) -> None:
         self._function = function
-        self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None
+        captures = device.type == "cuda" and _capturing.get()
+        self._stream = torch.cuda.Stream(device) if captures else None
         self._warm: set[Hashable] = set()
         self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Any], Result]] = {}
 

@@ -13,7 +13,7 @@ from typing import Any, Literal
 import wandb
 from wandb.sdk.lib import wbauth
 
-from sparring.commands import shell_command
+from sparring.commands import package_command
 from sparring.errors import SparringError
 from sparring.training.trackers import LoggingConfig
 
@@ -98,7 +98,8 @@ class WandbTracker:
         try:
             # wandb.init would prompt for a missing key, and wandb.login writes to the home folder.
             if not wbauth.authenticate_session(host=server, source="sparring", prompt=False):
-                return "there is no API key (run `wandb login`, or set WANDB_API_KEY)"
+                login = package_command("wandb", "login")
+                return f"there is no API key (run `{login}`, or set WANDB_API_KEY)"
             self._run = self._start("online", run_config)
         except wandb.Error as error:
             _stop_service()  # or it would go on trying
@@ -138,7 +139,7 @@ class WandbTracker:
 
     @staticmethod
     def _sync_command(run: wandb.Run) -> str:
-        return shell_command("wandb", "sync", run.settings.sync_dir)
+        return package_command("wandb", "sync", run.settings.sync_dir)
 
 
 def _stop_service() -> None:
