@@ -26,7 +26,7 @@ def test_a_warm_start_imports_no_heavy_package_and_no_compiler(tmp_path):
     printed = subprocess.check_output([sys.executable, "-c", program, *command], text=True)
     imported = set(printed.splitlines()[-1].split())
     assert "sparring.modes.evaluate" in imported and not imported & HEAVY
-    assert "compiling " not in printed
+    assert "first use" not in printed
 
 
 def test_config_yaml_has_every_setting():
