@@ -10,12 +10,19 @@ from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 from sparring.envs.sb3 import SparringVecEnv, export_onnx
 
 
+def whole_number(text: str) -> int:
+    """As in 2500000 or 2.5e6."""
+    if not (number := float(text)).is_integer():
+        raise ValueError(text)
+    return int(number)
+
+
 def read_options(name: str, game: str, steps: int) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=f"Train, export and judge a bot with {name}.")
     add = parser.add_argument
     add("--game", default=game, help="default: %(default)s")
     add("--opponent", default="chaser", help="any agent; default: %(default)s")
-    add("--steps", type=int, default=steps, help="default: %(default)s")
+    add("--steps", type=whole_number, default=steps, help="default: %(default)s")
     add("--seed", type=int, default=0)
     add("--matches", type=int, default=400, help="to judge it by; default: %(default)s")
     add("--maps", type=int, default=256, help="to train on, and to judge on; default: %(default)s")

@@ -7,8 +7,9 @@ from pathlib import Path
 import gymnasium
 import numpy as np
 import pytest
+import stable_baselines3
 import torch
-from stable_baselines3 import DQN, PPO, SAC
+from stable_baselines3 import A2C, DQN, PPO, SAC
 from stable_baselines3.common.env_checker import check_env
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
@@ -89,6 +90,47 @@ def test_the_exported_agent_chooses_as_the_model_does(tmp_path, duel, algorithm,
     rematch = SparringVecEnv("dogfight", 2, **duel | {"opponent": path})
     rematch.reset()
     rematch.step(np.zeros((2, 3), int))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("algorithm", [PPO, A2C, DQN])
+def test_a_loaded_model_is_never_exported_without_its_scaling(tmp_path, duel, algorithm):
+    saved, scaling, path = tmp_path / "model.zip", tmp_path / "scaling.pkl", tmp_path / "bot.onnx"
+
+    def plain():
+        return SparringVecEnv("dogfight", 8, action="discrete", **duel)
+
+    def train(env):
+        brief = {"buffer_size": 64} if algorithm is DQN else {"n_steps": 8}
+        model = algorithm("MlpPolicy", env, seed=0, device="cpu", **brief).learn(64)
+        model.save(saved)
+        return model
+
+    def exported(model):
+        export_onnx(model, "dogfight", path)
+        return path.read_bytes()
+
+    def load(env=None):
+        return algorithm.load(saved, env, device="cpu")
+
+    model = train(VecNormalize(plain()))
+    model.get_vec_normalize_env().save(scaling)
+    fresh, used = VecNormalize(plain(), training=False), VecNormalize(plain())
+    used.reset()
+    for env in (None, fresh, used, *([] if algorithm is DQN else [plain()])):
+        with pytest.raises(SparringError, match=r"env=VecNormalize\.load"):
+            exported(load(env))
+    assert not path.exists()
+    if algorithm is DQN:
+        with pytest.warns(UserWarning, match="exported with no scaling"):
+            exported(load(plain()))
+    content = exported(load(VecNormalize.load(scaling, plain())))
+    assert content == exported(model)
+    for package in (stable_baselines3, torch, sys.modules["sparring"]):  # as in stack traces
+        assert str(Path(package.__file__).parent).encode() not in content
+
+    model = train(VecNormalize(plain(), norm_obs=False))  # rewards alone
+    assert exported(load()) == exported(model) != content
 
 
 @pytest.mark.slow

@@ -5,6 +5,7 @@ Shapes: B seats of all matches, F features.
 
 import copy
 import os
+import warnings
 
 import numpy as np
 import torch
@@ -19,9 +20,14 @@ from sparring.agents.onnx_agent import GREEDY, SAMPLE
 from sparring.envs.actions import DISCRETE, MULTI_DISCRETE, Actions
 from sparring.errors import SparringError
 from sparring.files import replacing, user_path
+from sparring.games.interface import EDGE_PRESENT, GameSpec
 from sparring.games.registry import load_game
 from sparring.model.decision import BATCH, Port, stamp
 from sparring.model.onnx_graph import trace
+
+LOAD_SCALING = (
+    "load the model with env=VecNormalize.load(FILE, env), from what its save(FILE) wrote"
+)
 
 
 def export_onnx(
@@ -30,7 +36,8 @@ def export_onnx(
     """The model must take flat observations, and give multi-discrete or discrete actions.
 
     The agent samples its actions, unless it is `deterministic` or a DQN. If the model's
-    environment is a VecNormalize, the file normalises its input in the same way.
+    environment is a VecNormalize, the file normalises its input in the same way. A model
+    that was trained on scaled observations is refused without that scaling.
     """
     if not isinstance(model, PPO | A2C | DQN):
         raise SparringError(f"only PPO, A2C and DQN can be exported, not {type(model).__name__}")
@@ -49,19 +56,59 @@ def export_onnx(
         )
     play = GREEDY if deterministic or isinstance(model, DQN) else SAMPLE
     metadata = stamp(spec) | {"action": form, "play": play}
-    network = copy.deepcopy(_Logits(model)).cpu()
+    network = copy.deepcopy(_Logits(model, _scaler(model, spec))).cpu()
     content = trace(network, {"observation": Port((BATCH, size))}, ["logits"], metadata)
     with replacing(user_path(os.fspath(path))) as temporary:
         temporary.write_bytes(content)
 
 
+def _scaler(model: PPO | A2C | DQN, spec: GameSpec) -> VecNormalize | None:
+    """A saved model has lost its VecNormalize, but keeps its last observations, which show it."""
+    scaler, last = model.get_vec_normalize_env(), model._last_obs  # None once it has a new env
+    if scaler is not None and scaler.norm_obs:
+        assert not isinstance(scaler.obs_rms, dict)
+        # Only frozen statistics, or those that it has just trained under, may be of fewer steps.
+        needed = model.num_timesteps if scaler.training and last is None else 1
+        if model.num_timesteps and scaler.obs_rms.count < needed:
+            raise SparringError(
+                f"the model's VecNormalize has seen {scaler.obs_rms.count:,.0f} observations, so "
+                f"is not the one of its {model.num_timesteps:,} steps of training: {LOAD_SCALING}"
+                + ", or set its training=False if it is"
+                * (scaler.obs_rms.count >= 1)
+            )
+        return scaler
+    if last is not None:
+        if _is_scaled(last, spec):
+            raise SparringError(
+                "the model was trained on scaled observations, and the file would lack that "
+                f"scaling: {LOAD_SCALING}. No other wrapper's scaling can be exported"
+            )
+    elif scaler is None and model._last_original_obs is not None:
+        way_out = f"{LOAD_SCALING}; or with no env, if its observations were not scaled"
+        if not isinstance(model, DQN):  # which keeps those in any case
+            raise SparringError(f"the model was trained under VecNormalize: {way_out}")
+        warnings.warn(
+            "a DQN that was given a new env no longer shows whether it was trained under "
+            f"VecNormalize, and is exported with no scaling: {way_out}",
+            stacklevel=3,
+        )
+    return None
+
+
+def _is_scaled(flat_BF: object, spec: GameSpec) -> bool:
+    """Every game's edges have a flag, which is exactly 0 or 1 until it is scaled."""
+    flag = f".{spec.edge_features[EDGE_PRESENT]}"
+    flags_F = [name.startswith("to_") and name.endswith(flag) for name in flat_features(spec)]
+    return not np.isin(np.asarray(flat_BF)[:, flags_F], (0, 1)).all()
+
+
 class _Logits(nn.Module):
     """Of a DQN, its values."""
 
-    def __init__(self, model: PPO | A2C | DQN) -> None:
+    def __init__(self, model: PPO | A2C | DQN, scaler: VecNormalize | None) -> None:
         super().__init__()
         self.layers = nn.Sequential()
-        if (scaler := model.get_vec_normalize_env()) is not None and scaler.norm_obs:
+        if scaler is not None:
             self.layers.append(_Normalize(scaler))
         if isinstance(model, DQN):
             self.layers.append(model.q_net)
