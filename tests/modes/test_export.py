@@ -1,7 +1,10 @@
+import functools
+import getpass
 import json
 import re
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +17,7 @@ from sparring.games.registry import load_game
 from sparring.model import onnx_graph
 from sparring.model.mlp import Mlp
 from sparring.model.policy import ModelConfig
-from sparring.model.weights import save_policy
+from sparring.model.weights import load_policy, read_header, save_policy
 from sparring.modes.cli import run
 from sparring.modes.compose import load_config
 from sparring.provenance import Provenance
@@ -45,11 +48,11 @@ def python(*arguments):
     return subprocess.run(command, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def save_mlp(name, path):
+def save_mlp(name, path, config="{}"):
     spec = load_game(name).spec
     torch.manual_seed(0)
     save_policy(
-        Mlp(spec, ModelConfig(16, 2)), path, Provenance(name, spec.rules_version, 0, "{}"), 0
+        Mlp(spec, ModelConfig(16, 2)), path, Provenance(name, spec.rules_version, 0, config), 0
     )
 
 
@@ -81,7 +84,11 @@ def test_a_champion_is_exported_and_plays_as_itself(sparring, capsys, name):
     folder = Path(report["path"])
     assert folder.parent == Path.cwd() / "models" / name / "export"
     champion = champion_path(load_game(name).spec)
-    assert (folder / "model.safetensors").read_bytes() == champion.read_bytes()
+    weights, spec = folder / "model.safetensors", load_game(name).spec
+    torch.testing.assert_close(
+        *(load_policy(path, spec).state_dict() for path in (weights, champion)), rtol=0, atol=0
+    )
+    assert read_header(weights)["steps"] == read_header(champion)["steps"]
     assert f"What they mean in {name}" in check_export(report)
     first = np.load(folder / "sample.npz")["first"]
     assert first[0] and first[1:].any()
@@ -114,6 +121,37 @@ def test_an_mlp_replaces_only_an_export_and_is_an_opponent(sparring, capsys, mon
     )
     [metrics] = Path("runs").glob("*/metrics.jsonl")
     assert "reward_vs_bot" in metrics.read_text()
+
+
+@pytest.mark.slow
+def test_nothing_private_is_exported_and_a_second_export_keeps_edits(sparring, capsys, tmp_path):
+    private = ["live.url", "cluster.address", "logging.wandb_entity", "logging.wandb_project"]
+    private += ["world_model.data", "train.rl.start", "train.validation.opponent", "serve.host"]
+    config = asdict(load_config("config", [f"out={tmp_path}", "train.rl.gamma=0.75"]))
+    for *sections, name in (key.split(".") for key in private):
+        functools.reduce(dict.get, sections, config)[name] = "hush"
+    config["environment"]["maps"] = ["hush.json"]
+    rl = config["train"]["rl"]
+    rl |= {"opponents": {"self": 1, "/hush/bot": 2}, "added_later": "hush"}
+    rl["rewards"] |= {"preset": "hush", "presets": {"hush": {"kill": 3}}}
+    save_mlp("towerfall", weights := tmp_path / "hush/bot.safetensors", json.dumps(config))
+    export = "mode=export", f"export.folder={tmp_path / 'bot'}", "matches=2"
+    sparring(*export, f"team1={weights}", f"team2={weights}")
+    for path in Path("bot").iterdir():
+        for secret in ("hush", str(tmp_path), sys.prefix, f"/{getpass.getuser()}/"):
+            assert secret.encode() not in path.read_bytes()
+    kept = json.loads(read_header(Path("bot/model.safetensors"))["config"])["train"]["rl"]
+    assert (kept["gamma"], kept["opponents"]) == (0.75, {"self": 1, "other_1": 2})
+    assert kept["rewards"]["weights"] == {"kill": 3}
+
+    card = Path("bot/README.md")
+    card.write_text(card.read_text().replace("tags:", "license: mit\ntags:") + "\nBy me.\n")
+    Path("bot/LICENSE").write_text("mine")
+    assert "keeps your edits" not in capsys.readouterr().out
+    check_export(sparring(*export, "team1=champion"))
+    assert "keeps your edits" in capsys.readouterr().out
+    assert "\nlicense: mit\n" in card.read_text() and card.read_text().endswith("\nBy me.\n")
+    assert "an MLP" not in card.read_text() and Path("bot/LICENSE").read_text() == "mine"
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import itertools
 import platform
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from typing import Any
@@ -18,7 +18,9 @@ from sparring.model.policy import Policy
 from sparring.model.world_model import WorldModel
 
 FORMAT = "sparring export"
+TASK = "reinforcement-learning"
 GAME_NOTES = "model_card.md"  # in a game's folder: what its features and choices mean
+INDEX, TITLE, ROWS = "model-index", "title", ("score", "parity", "speed")  # names of facts
 KINDS = {
     WorldModel.kind: "a recurrent world model of Mamba2 and relational attention",
     Mlp.kind: "an MLP, which has no memory",
@@ -47,6 +49,13 @@ class Measured:
     summary: Summary
     parity: Parity
     decision_ms: float
+    sha256: str  # of the ONNX file
+
+
+@dataclass(frozen=True)
+class Card:
+    text: str
+    facts: dict[str, str]  # the passages of the text that depend on the weights, by name
 
 
 def model_config(policy: Policy) -> dict[str, Any]:
@@ -69,15 +78,26 @@ def model_config(policy: Policy) -> dict[str, Any]:
     }
 
 
-def model_card(name: str, policy: Policy, game: Game, measured: Measured) -> str:
-    spec, (inputs, outputs), notes = game.spec, ports_of(policy), game.folder() / GAME_NOTES
+def model_card(name: str, policy: Policy, game: Game, measured: Measured) -> Card:
+    spec, notes = game.spec, game.folder() / GAME_NOTES
     parameters = sum(each.numel() for each in policy.parameters())
-    sections = [
-        f"---\n{yaml.safe_dump(_front_matter(name, spec, measured), sort_keys=False)}---",
-        f"# {_code(name)}: a bot for {spec.name}",
-        f"It is {KINDS[policy.kind]}. It has {parameters:,} parameters, and was trained with "
-        f"Sparring on version {spec.rules_version} of the game's rules. It decides every "
+    results = _results(measured)
+    facts = {
+        INDEX: _yaml({INDEX: [_index_entry(name, spec, measured)]}),
+        TITLE: f"# {_code(name)}: a bot for {spec.name}",
+        "network": f"It is {KINDS[policy.kind]}. It has {parameters:,} parameters, and was trained "
+        f"with Sparring on version {spec.rules_version} of the game's rules. It decides every "
         f"{1000 * spec.decision_seconds:.0f} ms.",
+        **results,
+        **port_tables(model_config(policy)),
+    }
+    # What the Hub reads. The licence is for whoever trained the bot to add.
+    front = {"library_name": "sparring", "pipeline_tag": TASK, "tags": [TASK, "onnx", spec.name]}
+    conditions, table = with_table(results)
+    sections = [
+        f"---\n{_yaml(front)}\n{facts[INDEX]}\n---",
+        facts[TITLE],
+        facts["network"],
         _table(
             ("file", "holds"),
             [
@@ -94,13 +114,15 @@ def model_card(name: str, policy: Policy, game: Game, measured: Measured) -> str
         "In Sparring, this folder is an agent:",
         f"    sparring mode=evaluate game={spec.name} team1=FOLDER team2=expert",
         "## Results",
-        *_results(measured),
+        f"{conditions} A draw is not a win. Against other opponents, and on a live server, it may "
+        "do worse.",
+        table,
         "## Inputs and outputs",
         "`batch` is any number of matches, and `seats` the number of players in each. One run "
         "decides for every seat: take the outputs of those that you play. The game must supply "
         "the features as Sparring works them out.",
-        _ports("input", inputs),
-        _ports("output", outputs),
+        facts["inputs"],
+        facts["outputs"],
         "## Actions",
         "An action is one choice for each head. Sample it from the softmax of the head's logits, "
         "as in training and in the results above.",
@@ -110,15 +132,31 @@ def model_card(name: str, policy: Policy, game: Game, measured: Measured) -> str
         *_features(spec),
         *([notes.read_text(encoding="utf-8-sig").strip()] if notes.is_file() else []),
     ]
-    return "\n\n".join(sections) + "\n"
+    return Card("\n\n".join(sections) + "\n", facts)
 
 
-def _front_matter(name: str, spec: GameSpec, measured: Measured) -> dict[str, Any]:
-    """What the Hub reads. The licence is for whoever trained the bot to add."""
-    task, summary = "reinforcement-learning", measured.summary
+def port_tables(config: Mapping[str, Any]) -> dict[str, str]:
+    """The facts `inputs` and `outputs`, from what `model_config` gave."""
+    tables = {}
+    for kind in ("input", "output"):
+        ports = config[f"{kind}s"].items()
+        rows = [(f"`{name}`", f"`{Port(**port)}`", MEANINGS[name]) for name, port in ports]
+        tables[f"{kind}s"] = _table((kind, "type and shape", "meaning"), rows)
+    return tables
+
+
+def with_table(facts: Mapping[str, str]) -> list[str]:
+    """Paragraphs, the last of which gathers the facts that are rows of the results."""
+    rows = [fact for name, fact in facts.items() if name in ROWS]
+    table = ["\n".join((_table(("what", "figure"), ()), *rows))] if rows else []
+    return [fact for name, fact in facts.items() if name not in ROWS] + table
+
+
+def _index_entry(name: str, spec: GameSpec, measured: Measured) -> dict[str, Any]:
+    summary = measured.summary
     rates = {"win_rate": summary.win_rate, "kill_share": summary.kill_share}
     result = {
-        "task": {"type": task},
+        "task": {"type": TASK},
         "dataset": {"type": spec.name, "name": f"{spec.name} against {measured.opponent}"},
         "metrics": [
             {"type": kind, "value": round(rate, 4)}
@@ -126,43 +164,28 @@ def _front_matter(name: str, spec: GameSpec, measured: Measured) -> dict[str, An
             if rate is not None
         ],
     }
-    return {
-        "library_name": "sparring",
-        "pipeline_tag": task,
-        "tags": [task, "onnx", spec.name],
-        "model-index": [{"name": name, "results": [result]}],
-    }
+    return {"name": name, "results": [result]}
 
 
-def _results(measured: Measured) -> list[str]:
+def _results(measured: Measured) -> dict[str, str]:
     environment, parity = measured.environment, measured.parity
     differences = ", ".join(f"`{name}` {most:.1e}" for name, most in parity.differences.items())
-    return [
-        f"Measured on `model.onnx` as it was exported, in the simulator, on {measured.maps}, with "
+    return {
+        "conditions": "Measured on `model.onnx` as it was exported (its SHA-256 begins "
+        f"`{measured.sha256[:12]}`), in the simulator, on {measured.maps}, with "
         f"{environment.max_ships} players, a limit of {environment.match_seconds:g} s and seed "
-        f"{measured.seed}. A draw is not a win. Against other opponents, and on a live server, "
-        "it may do worse.",
-        _table(
-            ("what", "figure"),
-            [
-                (f"against {_code(measured.opponent)}", str(measured.summary)),
-                (
-                    f"the largest difference from torch, over {parity.steps:,} decisions with "
-                    f"{parity.resets} resets",
-                    differences,
-                ),
-                (
-                    f"one match's decision on one {platform.machine()} thread, in onnxruntime",
-                    f"{measured.decision_ms:.2f} ms, the median",
-                ),
-            ],
+        f"{measured.seed}.",
+        "score": _row(f"against {_code(measured.opponent)}", str(measured.summary)),
+        "parity": _row(
+            f"the largest difference from torch, over {parity.steps:,} decisions with "
+            f"{parity.resets} resets",
+            differences,
         ),
-    ]
-
-
-def _ports(kind: str, ports: dict[str, Port]) -> str:
-    rows = [(f"`{name}`", f"`{port}`", MEANINGS[name]) for name, port in ports.items()]
-    return _table((kind, "type and shape", "meaning"), rows)
+        "speed": _row(
+            f"one match's decision on one {platform.machine()} thread, in onnxruntime",
+            f"{measured.decision_ms:.2f} ms, the median",
+        ),
+    }
 
 
 def _heads(spec: GameSpec) -> str:
@@ -191,7 +214,15 @@ def _features(spec: GameSpec) -> list[str]:
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     lines = (header, ["---"] * len(header), *rows)
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    return "\n".join(_row(*cells) for cells in lines)
+
+
+def _row(*cells: str) -> str:
+    return f"| {' | '.join(cells)} |"
+
+
+def _yaml(value: dict[str, Any]) -> str:
+    return yaml.safe_dump(value, sort_keys=False).rstrip("\n")
 
 
 def _code(text: str) -> str:

@@ -1,7 +1,7 @@
 """mode=export: team1 as ONNX, in a folder for the Hugging Face Hub, with its measured results."""
 
 import io
-import json
+from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
 
@@ -10,22 +10,22 @@ import numpy as np
 from sparring.agents.agent import CHAMPION, Agent, find_weights, name_of
 from sparring.agents.onnx_agent import load_onnx
 from sparring.agents.onnx_session import Session
-from sparring.analysis.model_card import FORMAT, Measured, model_card, model_config
+from sparring.analysis.model_card import Measured, model_card, model_config
 from sparring.errors import SparringError
 from sparring.evaluation.parity import compare, decision_seconds
 from sparring.extras import require_extra
-from sparring.files import check_writable, read_text, replacing, user_path
-from sparring.games.interface import EXTERNAL
+from sparring.files import replacing, user_path
+from sparring.games.interface import EXTERNAL, GameSpec
 from sparring.model.policy import Policy
-from sparring.model.weights import ONNX_FILE, WEIGHTS_FILE, load_policy
+from sparring.model.weights import ONNX_FILE, WEIGHTS_FILE, load_policy, read_header, save_policy
 from sparring.modes.context import Context
 from sparring.modes.evaluate import describe_maps, evaluate
+from sparring.modes.export_folder import CARD_FILE, SAMPLE_FILE, ExportFolder, sha256
+from sparring.modes.public_config import public_config
+from sparring.provenance import Provenance
 
 DEFAULT_MATCHES = 200
-CONFIG_FILE, CARD_FILE, SAMPLE_FILE = "config.json", "README.md", "sample.npz"
-FILES = (CONFIG_FILE, WEIGHTS_FILE, SAMPLE_FILE, CARD_FILE, ONNX_FILE)
 WRONG_BEYOND = 1e-2  # rounding stays far below this, even in a large model
-MAX_CONFIG_BYTES = 1 << 20
 
 
 def run(context: Context) -> None:
@@ -39,26 +39,29 @@ def run(context: Context) -> None:
     from sparring.model.onnx_graph import to_onnx
 
     weights = find_weights(config.team1, spec, context.out, "team1")
-    # Training may replace the file while this runs.
-    policy, contents = load_policy(weights, spec), {WEIGHTS_FILE: weights.read_bytes()}
+    # Both now, since training may replace the file while this runs.
+    policy, (provenance, steps) = load_policy(weights, spec), _public_stamp(weights, spec)
     opponent, folder = context.agent(config.team2, "team2"), _folder(context)
+    ExportFolder(folder, spec.name)  # to refuse it before the work
     context.announce()
     if (name := Path(name_of(weights, spec, context.out)).name) == CHAMPION:
         context.say(f"exporting the champion that ships with {spec.name}: team1 can name another")
 
-    # Nothing takes its name before all is measured, so a failure leaves an earlier export whole.
-    with replacing(folder / ONNX_FILE) as graph:
+    # Nothing takes its name before all is written, so a failure leaves an earlier export whole.
+    with ExitStack() as staged:
+        graph = staged.enter_context(replacing(folder / ONNX_FILE))
         graph.write_bytes(to_onnx(policy))
         measured = _measure(context, policy, graph, opponent)
+        copy = staged.enter_context(replacing(folder / WEIGHTS_FILE))
+        save_policy(policy, copy, provenance, steps)
         np.savez_compressed(sample := io.BytesIO(), allow_pickle=False, **measured.parity.sample)
-        contents |= {
-            CONFIG_FILE: (json.dumps(model_config(policy), indent=2) + "\n").encode(),
-            SAMPLE_FILE: sample.getvalue(),
-            CARD_FILE: model_card(name, policy, context.game, measured).encode(),
-        }
-        for file in FILES[:-1]:
-            with replacing(folder / file) as temporary:
-                temporary.write_bytes(contents[file])
+        contents = {ONNX_FILE: graph.read_bytes(), WEIGHTS_FILE: copy.read_bytes()}
+        contents[SAMPLE_FILE] = sample.getvalue()
+        card = model_card(name, policy, context.game, measured)
+        # Read again, since the card may have been edited in the meantime.
+        texts = ExportFolder(folder, spec.name).describe(model_config(policy), card, contents)
+        for file, content in {SAMPLE_FILE: contents[SAMPLE_FILE], **texts}.items():
+            staged.enter_context(replacing(folder / file)).write_bytes(content)
 
     difference = max(measured.parity.differences.values())
     context.say(f"as ONNX, {name} against {opponent.name}, on {measured.maps}:")
@@ -67,6 +70,8 @@ def run(context: Context) -> None:
         f"within {difference:.1e} of torch over {measured.parity.steps:,} decisions; "
         f"one takes {measured.decision_ms:.2f} ms on one thread"
     )
+    if texts[CARD_FILE].decode().splitlines() != card.text.splitlines():
+        context.say(f"{CARD_FILE} keeps your edits: check that they hold for these weights")
     context.say(f"folder: {folder}")
     context.report.update(
         path=str(folder.absolute()),
@@ -81,28 +86,19 @@ def run(context: Context) -> None:
 
 
 def _folder(context: Context) -> Path:
-    """Only an earlier export is written over."""
     if (given := context.config.export.folder) is None:
         return context.out / "models" / context.game.spec.name / "export" / context.run_name
-    folder = user_path(given)
-    if folder.is_file():
-        raise SparringError(f"export.folder={given} is a file: give a folder")
-    taken = [name for name in FILES if (folder / name).exists()]
-    if taken and not _holds_export(folder):
-        raise SparringError(
-            f"export.folder={given} has a {taken[0]} that no export wrote: choose another folder"
-        )
-    for name in taken:
-        check_writable(folder / name)
-    return folder
+    return user_path(given)
 
 
-def _holds_export(folder: Path) -> bool:
+def _public_stamp(weights: Path, spec: GameSpec) -> tuple[Provenance, int]:
+    """And the steps that the weights were trained for."""
+    header = read_header(weights)
     try:
-        config = json.loads(read_text(folder / CONFIG_FILE, MAX_CONFIG_BYTES))
-    except (SparringError, ValueError, RecursionError):
-        return False
-    return isinstance(config, dict) and config.get("format") == FORMAT
+        config, seed = public_config(header["config"], spec), int(header["seed"])
+        return Provenance(spec.name, spec.rules_version, seed, config), int(header["steps"])
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise SparringError(f"{weights} is damaged: its header holds no run's config") from error
 
 
 def _measure(context: Context, policy: Policy, graph: Path, opponent: Agent) -> Measured:
@@ -120,4 +116,7 @@ def _measure(context: Context, policy: Policy, graph: Path, opponent: Agent) -> 
     exported = Agent(config.team1, EXTERNAL, load_onnx(graph, game.spec))
     summary = evaluate(context, (exported, opponent), config.matches or DEFAULT_MATCHES)
     against, described = Path(opponent.name).name, describe_maps(context)
-    return Measured(against, environment, described, config.seed, summary, parity, decision_ms)
+    digest = sha256(graph.read_bytes())
+    return Measured(
+        against, environment, described, config.seed, summary, parity, decision_ms, digest
+    )
