@@ -122,6 +122,7 @@ def test_refusals_on_the_command_line(reader, typed, said):
         ("out: [old]", "out takes one value"),
         ('out: "C:\\temp\\new"', "out has a backslash in double quotes"),
         ('out: "C:\\Users\\me"', "Put a path with backslashes in single quotes"),
+        ("train:\n\trun_rl: true", "Indent with spaces, not tabs"),
         ("train: 3", "train must hold settings"),
         ("- seed", "the file must hold settings"),
         ("train: &a {<<: *a}", "an alias holds itself"),
@@ -157,6 +158,10 @@ def test_a_saved_config_reads_back(tmp_path, released):
         (tmp_path / "run.json").write_text("{}")
     (tmp_path / "config.yaml").write_text(text, encoding="utf-8")
     assert load_config(str(tmp_path / "config.yaml"), []) == config
+    if released:
+        (tmp_path / "config.yaml").write_text("")
+        with pytest.raises(SparringError, match="is empty"):
+            load_config(str(tmp_path / "config.yaml"), [])
 
 
 def test_any_text_survives_a_file_and_any_argument_is_read_or_refused(reader, from_file):

@@ -171,6 +171,8 @@ def _game_defaults(game: Game, reader: Reader) -> Settings:
 def _read_changes(path: Path, reader: Reader) -> Settings:
     of_a_run = path.name == CONFIG and path.with_name(STATUS).is_file()
     root = read_yaml(path, str(path), resolved=of_a_run)
+    if of_a_run and not root:
+        raise SparringError(f"{path} is empty, so it no longer holds its run's settings")
     changes = reader.file(root, {"defaults": list[str]}) if root else {}
     return {"defaults": ["config", "_self_"], **changes}
 

@@ -20,6 +20,11 @@ YAML_NULLS = ("", "~", "null", "Null", "NULL")
 OCTAL = r"[-+]?0[0_]*[1-7][0-7_]+"  # where that gives another number than decimal does
 QUOTED = r"""'[^']*'|"[^"]*\""""
 LIST_ITEM = rf"\s*({QUOTED}|[^,]*?)\s*(?:,|$)"  # in quotes, it may hold a comma
+HINTS = {  # by the words of PyYAML's error
+    "double-quoted": "Put a path with backslashes in single quotes",
+    r"character '\t'": "Indent with spaces, not tabs",
+    "mapping values are not": "Check the indents, and that a plain space follows each key's colon",
+}
 
 
 class Written(Protocol):
@@ -191,7 +196,7 @@ def read_yaml(path: Path, source: str, resolved: bool = False) -> InFile | None:
     except yaml.MarkedYAMLError as error:  # whose own words would quote the line, a secret's too
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         cause = ", ".join(filter(None, (error.context, error.problem)))
-        hint = ". Put a path with backslashes in single quotes" * ("double-quoted" in cause)
+        hint = "".join(f". {way_out}" for words, way_out in HINTS.items() if words in cause)
         raise SparringError(f"{source}{line}: not YAML ({cause}){hint}") from error
     except (yaml.YAMLError, RecursionError) as error:
         raise SparringError(f"{source} is not YAML: {error}") from error

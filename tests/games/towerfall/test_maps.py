@@ -83,11 +83,11 @@ def test_the_go_servers_maps_are_read_by_file_or_by_folder(tmp_path, servers_map
     [ledge] = read_map_files([servers_map])
     assert (ledge.name, ledge.size, ledge.rows) == ("ledge", (200, 240), ("....B", "BBB.."))
     assert ledge.spawns == ((20, 0), (160, 60))
-    (tmp_path / "own.json").write_text(json.dumps(GOOD))
+    (tmp_path / "own.JSON").write_text(json.dumps(GOOD))
     (tmp_path / "._own.json").write_bytes(b"\0\5\26\7")  # as macOS leaves on other disks
     assert read_map_files([tmp_path]) == [ledge, parse_map(GOOD, "")]
     names = [path.name for path in files_of_maps([tmp_path])]
-    assert names == ["ledge.json", "ledge_layout.txt", "own.json"]
+    assert names == ["ledge.json", "ledge_layout.txt", "own.JSON"]
     with pytest.raises(SparringError, match=r"give the \.json that names it"):
         read_map_files([tmp_path / "ledge_layout.txt"])
 

@@ -108,11 +108,11 @@ def files_of_maps(paths: list[str]) -> list[Path]:
 def _written_maps(paths: list[str]) -> Iterator[tuple[Path, str, Any]]:
     """Each one's file, its place there, and its JSON."""
     for given in map(user_path, paths):
-        files = sorted(given.glob("[!.]*.json")) if given.is_dir() else [given]
+        files = sorted(given.glob("[!.]*.[jJ][sS][oO][nN]")) if given.is_dir() else [given]
         if not files:
             raise SparringError(f"{given} is a folder with no .json file of a map")
         for path in files:
-            if path.name.endswith("_layout.txt"):
+            if path.name.lower().endswith("_layout.txt"):
                 raise SparringError(f"{path} is only a map's rows: give the .json that names it")
             found = False
             for line, value in read_json_values(path, MAX_FILE_BYTES):
