@@ -65,7 +65,7 @@ class Reader:
             raise SparringError(f"{place}{whole} is not a setting: {hint}")
         while name:
             first, _, rest = name.partition(".")
-            if is_dataclass(kind):
+            if get_origin(kind) is not dict:
                 kind = _fields(kind)[first]
             else:
                 kind = get_args(kind)[1]
@@ -128,7 +128,9 @@ def keys(node: Any, prefix: str = "") -> Iterator[str]:
         yield from keys(value, f"{prefix}{key}.")
 
 
-_fields = functools.cache(get_type_hints)
+@functools.cache
+def _fields(section: type) -> dict[str, Any]:
+    return get_type_hints(section)
 
 
 def _nested(found: list[tuple[Key, Any, str]]) -> Settings:

@@ -174,7 +174,8 @@ class InFile:
 
 
 class _Loader(yaml.BaseLoader):
-    DEFAULT_SCALAR_TAG = UNTAGGED  # so that a written !!str stands out
+    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> str:
+        return UNTAGGED  # so that a written !!str stands out
 
 
 class _Dumper(yaml.SafeDumper):
@@ -183,7 +184,7 @@ class _Dumper(yaml.SafeDumper):
     def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> Any:
         if kind is yaml.ScalarNode and ("${" in value or not value.isprintable()):
             return UNTAGGED
-        return super().resolve(kind, value, implicit)  # type: ignore[no-untyped-call]
+        return super().resolve(kind, value, implicit)
 
     def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
         return super().represent_scalar(tag, value, style if value.isprintable() else '"')

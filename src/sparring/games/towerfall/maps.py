@@ -110,7 +110,7 @@ def _written_maps(paths: list[str]) -> Iterator[tuple[Path, str, Any]]:
     for given in map(user_path, paths):
         files = sorted(given.glob("[!.]*.[jJ][sS][oO][nN]")) if given.is_dir() else [given]
         if not files:
-            raise SparringError(f"{given} is a folder with no .json file of a map")
+            raise SparringError(f"the folder {given} has no .json file of a map")
         for path in files:
             if path.name.lower().endswith("_layout.txt"):
                 raise SparringError(f"{path} is only a map's rows: give the .json that names it")
@@ -126,8 +126,11 @@ def _written_maps(paths: list[str]) -> Iterator[tuple[Path, str, Any]]:
 
 def _layout_file(path: Path, value: Any) -> Path | None:
     """The text file in which a map of the Go server's has its rows."""
-    name = _fields(value).get("layout_file")
-    return path.parent / name if isinstance(name, str) and name.isprintable() else None
+    if (name := _fields(value).get("layout_file")) is None:
+        return None
+    if not isinstance(name, str) or not name.isprintable():
+        raise SparringError(f"{path} is not one of go-towerfall's maps: layout_file names no file")
+    return path.parent / name
 
 
 def _from_server(name: str, fields: dict[str, Any], layout: Path, source: str) -> dict[str, Any]:
