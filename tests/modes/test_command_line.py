@@ -21,8 +21,8 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
-def refusal(capsys, *arguments):
-    assert run([*TINY, *arguments]) == 1
+def refusal(capsys, *arguments, status=1):
+    assert run([*TINY, *arguments]) == status
     [line] = capsys.readouterr().err.splitlines()
     return line
 
@@ -112,7 +112,7 @@ def test_an_unreachable_server_stops_the_run_before_it_starts(capsys, tmp_path, 
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         url = f"live.url=127.0.0.1:{held.getsockname()[1]}"
-        assert "live.url" in refusal(capsys, mode, "team1=expert", url)
+        assert "live.url" in refusal(capsys, mode, "team1=expert", url, status=75)
     assert files(tmp_path) == []
 
 
