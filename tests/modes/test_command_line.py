@@ -201,5 +201,6 @@ def test_written_maps_can_be_played_and_are_never_overwritten(capsys, tmp_path):
     chosen = "environment.maps=[maps/map_000.json, maps/map_001.json]"
     assert run([*TINY, "mode=evaluate", *teams, chosen]) == 0
     assert json.loads((tmp_path / "r.json").read_text())["matches"] == 4
+    assert run([*TINY, "mode=collect", "collect.rows=100", "environment.maps=maps"]) == 0
     assert run(["maps"], make_maps) == 1
     assert json.loads((tmp_path / "maps/map_001.json").read_text()) == edited

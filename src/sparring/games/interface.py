@@ -16,6 +16,7 @@ import yaml
 from torch import Tensor
 
 from sparring.errors import check_range
+from sparring.files import user_path
 from sparring.kernels.launch import CPU, Backend
 
 if TYPE_CHECKING:
@@ -263,6 +264,10 @@ class Game(ABC):
         from sparring.games.view import View
 
         return View(self)
+
+    def map_files(self, environment: EnvironmentConfig) -> list[Path]:
+        """Every file that `maps` reads."""
+        return list(map(user_path, environment.maps))
 
     def folder(self) -> Path:
         return Path(inspect.getfile(type(self))).parent

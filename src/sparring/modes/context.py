@@ -136,7 +136,7 @@ class Context:
     @functools.cached_property
     def training_maps(self) -> Maps:
         maps = self.game.maps(self.environment, self.config.seed, held_out=False)
-        self.journal.pinned("environment.maps", lambda: map(user_path, self.environment.maps))
+        self.journal.pinned("environment.maps", lambda: self.game.map_files(self.environment))
         return maps
 
     @functools.cached_property
