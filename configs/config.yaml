@@ -28,7 +28,7 @@ environment:  # null takes the game's own default
   max_ships: null
   world_size: null
   match_seconds: null
-  maps: []  # map files; none means generated maps
+  maps: []  # map files or folders; none means generated maps
   generated_maps: 256
   max_delay_ticks: 3  # each seat's inputs are late by 0 to this many ticks
 
@@ -211,7 +211,7 @@ checkpoints:
   keep: 3
 
 gpu:  # see docs/gpu.md
-  precision: auto  # of Mamba2's scan: bfloat16 or float32; auto is bfloat16 if the GPU has it
+  precision: auto  # of Mamba2's scan: bfloat16 or float32; auto is bfloat16
   sized: []  # the sizes that are chosen to fit memory, unless they are given: see config_gpu.yaml
   memory_share: 0.5  # of the free memory, which those may take
 

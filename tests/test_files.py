@@ -25,6 +25,12 @@ def test_json_reads_the_same_however_it_was_saved(tmp_path, encoding, pack):
     assert list(read_json_values(path, 1000)) == [(2, {"a": "é"}), (4, [2]), (7, 3)]
 
 
+def test_a_key_that_is_given_twice_is_refused(tmp_path):
+    (path := tmp_path / "map.json").write_text('1\n{"walls": [1], "name": "a", "walls": []}')
+    with pytest.raises(SparringError, match=r"line 2.*'walls' is given twice"):
+        list(read_json_values(path, 1000))
+
+
 def test_the_size_limit_counts_unpacked_bytes(tmp_path):
     path = tmp_path / "large.gz"
     path.write_bytes(gzip.compress(b" " * (3 << 20)))

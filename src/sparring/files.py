@@ -11,6 +11,7 @@ import shutil
 import tempfile
 import time
 import zlib
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -149,7 +150,7 @@ def is_number(value: object) -> TypeGuard[float]:
 def read_json_values(path: Path, limit_bytes: int) -> Iterator[tuple[int, Any]]:
     """Yield the line number and value of each JSON document in a file: one, or one to a line."""
     text = read_text(path, limit_bytes)
-    decoder, at, line, counted = json.JSONDecoder(), 0, 1, 0
+    decoder, at, line, counted = json.JSONDecoder(object_pairs_hook=_without_repeats), 0, 1, 0
     while True:
         while at < len(text) and (text[at].isspace() or text[at] == "\ufeff"):
             at += 1
@@ -163,3 +164,10 @@ def read_json_values(path: Path, limit_bytes: int) -> Iterator[tuple[int, Any]]:
         except (RecursionError, ValueError) as error:
             raise SparringError(f"{path}, line {line}: not JSON ({error})") from error
         yield line, value
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"the key {key!r:.60} is given twice")
+    return found

@@ -9,12 +9,13 @@ import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from sparring.errors import SparringError
+from sparring.modes.display import Display
 
 if TYPE_CHECKING:
     from sparring.modes.context import Context
@@ -68,7 +69,8 @@ def main(command: Command | None = None) -> None:
 def run(arguments: Sequence[str], command: Command | None = None) -> int:
     """Returns the exit status. `command` is a tool's, in place of the modes."""
     try:
-        (command or _run_mode)(arguments)
+        with Display().compiles() if command else nullcontext():  # a mode's context shows them
+            (command or _run_mode)(arguments)
     except SparringError as error:
         print(f"error: {' '.join(str(error).split())}", file=sys.stderr)
         return error.exit_status

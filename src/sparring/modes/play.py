@@ -88,7 +88,7 @@ def _world_model(context: Context, teams: list[Agent]) -> Agent | None:
 def _show(context: Context, fixture: Fixture, kind: type[Bout], results: list[MatchResult]) -> None:
     config = context.config
     overlays = not config.human_player if config.play.overlays is None else config.play.overlays
-    context.say("opening the window (a first run compiles here); H in it shows the keys")
+    context.say("opening the window; H in it shows the keys")
     kind(fixture, 0).warm_up()
     with showing.window(context, config.game, overlays) as window:
         for number in itertools.islice(itertools.count(), config.matches):

@@ -115,7 +115,8 @@ def _lanes(config: Config, game: Game, device: torch.device, ranks: int, room: i
     settings, seats = config.world_model, config.environment.resolve(game).max_ships
     rows, model = _rows(config), settings.model(device.type == "cuda")
     if settings.data or not config.stages()[0]:
-        with Corpus(find_data_sets(settings.sources(), user_path(config.out)), game) as corpus:
+        paths = find_data_sets(settings.sources(), user_path(config.out), config.game)
+        with Corpus(paths, game) as corpus:
             rows, seats = corpus.rows, corpus.seats
     most = min(MOST_LANES, settings.epochs * rows // (FEWEST_UPDATES * settings.segment))
     needed = functools.partial(machine.pretraining_bytes, game.spec, seats, model, settings.segment)

@@ -63,7 +63,7 @@ def viz_latent_space(arguments: Sequence[str]) -> None:
     print(f"{sample} of {source}, by {weights}", flush=True)
     projections = [pca(points_ND)] if flags.method != "pacmap" else []
     if flags.method != "pca":
-        print("running PaCMAP (a first run compiles here, for about a minute)", flush=True)
+        print("running PaCMAP", flush=True)
         projections.append(pacmap(points_ND, flags.seed))
     title = f"{weights.name}: {sample}\nGrey marks an action that could have no effect."
     save_png(plot_latents(projections, latents.features, title), output)
