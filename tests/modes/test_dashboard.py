@@ -7,11 +7,17 @@ import pytest
 
 from sparring.agents.ratings import Tally
 from sparring.agents.registry import KEPT, ROLLED_BACK
+from sparring.analysis.dashboard_figures import live_and_simulated
 from sparring.analysis.run_history import read_history
 from sparring.evaluation.results import MatchResult, summarize
 from sparring.modes.cli import run
 
-CONFIG = "mode: train\ngame: towerfall\nseed: 0\nenvironment: {max_ships: 2, match_seconds: 60}"
+CONFIG = """mode: train
+game: towerfall
+seed: 0
+environment: {max_ships: 2, match_seconds: 60}
+train: {validation: {opponent: chaser}}
+"""
 MARKUP = "<b>x<img src=x>&amp;"
 CLOSING = asdict(summarize([MatchResult(1, 3, 1)] * 3 + [MatchResult(-1, 0, 2)]))
 ROUND = {"stage": "live", "step": 20, "wins": 1, "losses": 3, "kills": 2, "other_kills": 3}
@@ -114,7 +120,7 @@ def test_the_page_draws_old_and_new_runs_loads_nothing_and_keeps_names_as_text(
     ]
     assert plotted("ratings-0") == pytest.approx([1691, 1726, 1309], abs=3)
     assert tab.locator("#ratings-0 .yerror").count() == 3
-    assert texts("#ratings-0 .annotation-text") == ["expert 1500", "chaser 1120"]
+    assert texts("#ratings-0 .annotation-text") == ["best", "expert 1500", "chaser 1120"]
     assert texts("#matrix-0 .xtick")[:2] == ["expert", other]
     cells = [cell for cell in texts("#matrix-0 .heatmap-label") if cell]
     assert cells == ["75%", "50%", "40%", "90%", "50%", "10%"]
@@ -122,3 +128,49 @@ def test_the_page_draws_old_and_new_runs_loads_nothing_and_keeps_names_as_text(
     assert plotted("live") == pytest.approx([1 / 4, 2 / 5, 3 / 4, 9 / 14])
     assert f"</script>{MARKUP}" in tab.inner_text("body") and not tab.locator("img").count()
     assert len(tab.addresses) == 1
+
+
+def test_a_leagues_closing_results_stand_at_the_step_of_its_last_promotion(make_run):
+    judged = [{"stage": "league", "step": step, "promoted": int(step == 8)} for step in (8, 19)]
+    closing = {"simulated": {"chaser": CLOSING}, "live": CLOSING | {"server": "s"}}
+    records = [*ppo(20), *judged, ROUND | {"step": 12, "wins": 3}, ROUND]
+    folder = make_run("1", records, closing, old="seed: 0", new="league: {generations: 2}")
+    live, _, simulated, *_ = live_and_simulated([read_history(folder, 100)]).data
+    assert (live.x, live.y, simulated.x) == ((8, 12), (1 / 4, 3 / 6), (8,))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_no_text_overprints_or_leaves_its_plot_on_a_phone(make_run, add_generation, dashboard, tab):
+    rates = {f"win_rate_vs_{name}": 0.5 for name in ("intermediate", "advanced", "beginner")}
+    for name in "1", "2":
+        records = [*ppo(20, accuracy=0.25, term_kill=3, entropy_aim=1, **rates), ROUND]
+        make_run(name, records, {"simulated": {"chaser": CLOSING}})
+    for number in range(12):
+        results = [Tally("", "expert", 30 + number, 0, 50), Tally("", "advanced", 5, 0, 5)]
+        add_generation("1", number, results=results)
+    add_generation("2", 0, results=[Tally("", "expert", 1, 0, 50)], verdict=ROLLED_BACK)
+    faults = """() => [...document.querySelectorAll(".js-plotly-plot")].flatMap((plot) => {
+      const edge = plot.getBoundingClientRect();
+      const texts = [...plot.querySelectorAll("text")].filter((text) => text.textContent);
+      const boxes = texts.map((text) => text.getBoundingClientRect());
+      const meet = (a, b) =>
+        Math.min(a.right, b.right) > Math.max(a.left, b.left) + 1 &&
+        Math.min(a.bottom, b.bottom) > Math.max(a.top, b.top) + 3;
+      const isBad = (box, at) =>
+        box.left < edge.left - 1 || box.right > edge.right + 1 || box.bottom > edge.bottom + 1 ||
+        boxes.slice(0, at).some((other) => meet(box, other));
+      return texts.filter((_, at) => isBad(boxes[at], at)).map((t) => [plot.id, t.textContent]);
+    })"""
+    tab.set_viewport_size({"width": 360, "height": 700})
+    tab.goto(Path(dashboard("dashboard.runs=all")["page"]).as_uri())
+    for width, columns in (360, 1), (1200, 3), (360, 1):
+        tab.set_viewport_size({"width": width, "height": 700})
+        tab.wait_for_function(
+            """columns => [...document.querySelectorAll(".js-plotly-plot:not([id^=matrix])")]
+              .every((plot) => plot._fullLayout.width === plot.clientWidth) &&
+              Math.floor(1 / learning._fullLayout.xaxis.domain[1]) === columns""",
+            arg=columns,
+        )
+        assert tab.evaluate(faults) == []
+        assert tab.evaluate("document.documentElement.scrollWidth") == width

@@ -20,6 +20,7 @@ SYMBOLS = {PROMOTED: "circle", KEPT: "circle-open", ROLLED_BACK: "x-thin-open"}
 SHARE_AXIS = {"range": (-0.04, 1.04), "tickformat": ".0%", "hoverformat": ".1%"}
 COLUMNS, LEGEND_COLUMNS = 3, 4
 FEW_POINTS = 12  # a curve of no more is drawn with its points
+NAMES_WIDTH = 180  # pixels, beside the win matrix
 MAX_LABEL = 28  # characters of a name on a plot
 
 
@@ -27,6 +28,7 @@ class Panel(NamedTuple):
     title: str
     metric: str
     is_share: bool = False
+    is_noisy: bool = False  # a report may be of a single match, so it is shown smoothed
 
 
 class Rated(NamedTuple):
@@ -36,6 +38,7 @@ class Rated(NamedTuple):
     name: str
     verdict: str
     rating: Rating
+    is_best: bool = False
 
 
 def curves(runs: Sequence[History], stage: str, panels: Sequence[Panel]) -> go.Figure | None:
@@ -51,8 +54,14 @@ def curves(runs: Sequence[History], stage: str, panels: Sequence[Panel]) -> go.F
     for index, panel in enumerate(panels):
         place = {"row": index // columns + 1, "col": index % columns + 1}
         for number, each in enumerate(logged):
-            if panel.metric in each:
-                figure.add_trace(_line(runs, number, each[panel.metric]), **place)
+            if not (curve := each.get(panel.metric)):
+                continue
+            if panel.is_noisy:
+                if len(runs) == 1:  # several would bury each other's lines
+                    faint = {"mode": "lines", "opacity": 0.2, "hoverinfo": "skip", "line_width": 1}
+                    figure.add_trace(_line(runs, number, curve).update(faint), **place)
+                curve = curve.smoothed()
+            figure.add_trace(_line(runs, number, curve), **place)
         figure.update_yaxes(SHARE_AXIS if panel.is_share else {"hoverformat": ".4~g"}, **place)
     figure.update_xaxes(matches="x", hoverformat=".3~s")
     return _with_legend(figure, runs, 230 * rows, {}).update_layout(hovermode="x")
@@ -73,6 +82,10 @@ def ratings(
         bounds = [(each.rating.low, each.rating.high) for each in line]
         symbols = [SYMBOLS[each.verdict] for each in line]
         figure.add_trace(_points(runs, number, x, y, bounds, notes, symbols))
+        for across, each in zip(x, line, strict=True):
+            if each.is_best:
+                mark = {"text": "<b>best</b>", "yanchor": "bottom", "showarrow": False}
+                figure.add_annotation(x=across, y=each.rating.high, bgcolor="white", **mark)
 
     lowest = min(each.rating.low for each in everyone)
     # The weakest levels lie so far down that they would flatten the rest.
@@ -90,12 +103,12 @@ def ratings(
             x=1, xref="paper", xanchor="left", y=label_y, showarrow=False, **label
         )
     figure.update_yaxes(
-        title="Elo", range=(low - room, high + room), showgrid=False, zeroline=False
+        title="Elo", range=(low - room, high + 1.5 * room), showgrid=False, zeroline=False
     )
     figure.update_xaxes(
         title="generation of the run",
         range=(-0.5, last + 0.5),
-        dtick=1 + last // 20,
+        dtick=1 + last // 8,
         zeroline=False,
     )
     key = {_words(verdict): symbol for verdict, symbol in SYMBOLS.items()}
@@ -130,9 +143,10 @@ def win_matrix(
     for update, names in ((figure.update_xaxes, columns), (figure.update_yaxes, rows)):
         labels = [text(shortened(name)) for name in names]
         update(tickvals=list(range(len(names))), ticktext=labels, showgrid=False, zeroline=False)
-    figure.update_xaxes(title="against", side="top", domain=(0, min(1, len(columns) / 8)))
+    figure.update_xaxes(title="against", side="top")
     return figure.update_yaxes(autorange="reversed").update_layout(
-        margin_t=100 if len(columns) > 8 else 60
+        margin_t=100 if len(columns) > 8 else 60,
+        width=NAMES_WIDTH + len(columns) * min(max(880 // len(columns), 34), 90),
     )
 
 
@@ -143,10 +157,10 @@ def live_and_simulated(runs: Sequence[History]) -> go.Figure:
             continue
         opponent = run.setting("train.validation.opponent")
         if curve := run.curves.get("ppo", {}).get(WIN_RATE + opponent):
-            figure.add_trace(_line(runs, number, curve).update(opacity=0.45), 1, 1)
+            figure.add_trace(_line(runs, number, curve.smoothed()).update(opacity=0.45), 1, 1)
         kinds = [("live", "circle", rounds)]
         if closing := run.simulated.get(opponent):
-            kinds += [("simulated", "diamond-open", [(run.steps, closing.tally("", ""))])]
+            kinds += [("simulated", "diamond-open", [(run.result_step, closing.tally("", ""))])]
         for kind, symbol, results in kinds:
             wins = [(step, t.wins, t.matches) for step, t in results]
             kills = [(step, t.kills, t.kills + t.other_kills) for step, t in results]

@@ -6,7 +6,7 @@ import plotly.graph_objects as go
 
 from sparring.agents.ratings import ANCHOR, ANCHOR_ELO, Rating, head_to_head, rate
 from sparring.agents.registry import KEPT, PROMOTED, ROLLED_BACK, Generation, Registry
-from sparring.agents.standings import outcome_of, ratings_of
+from sparring.agents.standings import best_of, outcome_of, ratings_of
 from sparring.analysis import dashboard_figures as figures
 from sparring.analysis.dashboard_figures import Panel, Rated
 from sparring.analysis.page import embedded, page, table, text
@@ -16,7 +16,7 @@ from sparring.games.interface import GameSpec
 
 MATRIX_ROWS = 24  # the newest generations
 STYLE = """
-table { font-size: 14px; white-space: nowrap } th, td { padding: 0.3em 0.8em; text-align: left }
+table { font-size: 14px; white-space: nowrap } th, td { padding: 0.3em 0.55em; text-align: left }
 h3 { margin: 1.2em 0 0; font-size: 1em } .problem { color: #a63d00; overflow-wrap: anywhere }
 #runs tbody th::before { content: "● "; color: var(--run) }
 """ + "".join(
@@ -51,7 +51,8 @@ def dashboard_page(
     body = f"""
 <div id="runs">{_overview(runs, registry)}</div>{warnings}
 <h2>Learning curves</h2>
-<p>In the training matches, by PPO step. A long curve shows the means of neighbouring reports.</p>
+<p>In the training matches, by PPO step. A long curve shows the means of neighbouring reports.
+Win rates are smoothed, since few matches end between two reports.</p>
 {_shown(learning, "learning", "PPO has logged nothing.")}
 {_under("Optimization", figures.curves(runs, "ppo", OPTIMIZATION), "optimization")}
 {_under("Pretraining", figures.curves(runs, "pretrain", PRETRAINING), "pretraining")}
@@ -76,11 +77,16 @@ policy grows sure of its choices.</p>
 
 def _overview(runs: Sequence[History], registry: Registry) -> str:
     generations, ratings, rows = registry.generations(), ratings_of(registry), []
+    best = best_of(registry)
     for run in runs:
         outcome = outcome_of(run.name, generations)
         count = sum(g.run == run.name for g in generations) or len(run.records.get("league", ()))
         settings = map(run.setting, ("train.rl.policy_type", "seed", "environment.max_ships"))
-        result = [outcome.id, str(ratings.get(outcome.id, "unrated"))] if outcome else ["", ""]
+        result = ["", ""]
+        if outcome:
+            step = "" if run.league_result_step is None else f", step {run.result_step:,}"
+            mark = " (best)" if outcome == best else ""
+            result = [outcome.id + mark + step, str(ratings.get(outcome.id, "unrated"))]
         rows.append([run.name, run.state, *settings, f"{run.steps:,}", str(count), *result])
     head = "run", "state", "policy", "seed", "players", "PPO steps", "generations", "result", "Elo"
     return table(head, rows)
@@ -94,7 +100,7 @@ def learning_panels(runs: Sequence[History], spec: GameSpec) -> list[Panel]:
     rewarded = [name for name in levels if f"reward_vs_{name}" in logged][:2]
     return [
         *(
-            Panel(f"win rate against {figures.shortened(name)}", WIN_RATE + name, is_share=True)
+            Panel(f"win rate against {figures.shortened(name)}", WIN_RATE + name, True, True)
             for name in dict.fromkeys((*levels, *named))
         ),
         *(Panel(f"reward a minute against {name}", f"reward_vs_{name}") for name in rewarded),
@@ -115,6 +121,7 @@ def _by_conditions(runs: Sequence[History], registry: Registry) -> list[list[Gen
 
 def _ratings(runs: Sequence[History], spec: GameSpec, registry: Registry) -> Iterator[str]:
     places, registered = {run.name: place for place, run in enumerate(runs)}, set()
+    best = best_of(registry)
     for index, group in enumerate(_by_conditions(runs, registry)):
         fit = rate(registry.tallies(group[0].conditions))
         rated: dict[int, list[Rated]] = {}
@@ -122,7 +129,7 @@ def _ratings(runs: Sequence[History], spec: GameSpec, registry: Registry) -> Ite
             registered.add(g.run)
             if g.id in fit:
                 rated.setdefault(places[g.run], []).append(
-                    Rated(g.number, g.id, g.verdict, fit[g.id])
+                    Rated(g.number, g.id, g.verdict, fit[g.id], g == best)
                 )
         if rated:
             levels = {name: fit[name] for name in spec.scripted if name in fit}

@@ -20,11 +20,21 @@ MAX_SUMMARY_BYTES = 16 << 20
 WIN_RATE = "win_rate_vs_"
 GENERATIONS = "earlier generations"  # stands for them all, as an opponent
 WHOLE_STAGES = ("league", "live")  # they report seldom, and each record matters
+FEWEST_SMOOTHED = 6  # points
 
 
 class Curve(NamedTuple):
     steps: NDArray[np.float64]
     values: NDArray[np.float64]
+
+    def smoothed(self) -> "Curve":
+        """Means of neighbouring points, under a bell that widens with their number."""
+        if (count := len(self.values)) < FEWEST_SMOOTHED:
+            return self
+        deviation = max(min(count / 6, 3), count / 16)
+        bell = np.exp(-0.5 * (np.arange(1 - count, count) / deviation) ** 2)
+        sums, weights = (np.convolve(bell, each, "valid") for each in (self.values, [1] * count))
+        return Curve(self.steps, sums / weights)
 
 
 class Thinned:
@@ -66,6 +76,22 @@ class History:
             node = node.get(name) if isinstance(node, dict) else None
         return "" if node is None else str(node)
 
+    @property
+    def league_result_step(self) -> int | None:
+        """A league ends by going back to its last promoted generation, or else to its start.
+
+        This is that generation's step. It is None until then, and for any other run.
+        """
+        judged = self.records.get("league", [])
+        if str(len(judged)) != self.setting("league.generations") or not judged:
+            return None
+        return max((int(each["step"]) for each in judged if each.get("promoted")), default=0)
+
+    @property
+    def result_step(self) -> int:
+        """Of the weights that the closing results are of."""
+        return self.steps if (step := self.league_result_step) is None else step
+
 
 def read_history(folder: Path, points: int) -> History:
     """No curve has more than `points`, an even number."""
@@ -74,7 +100,16 @@ def read_history(folder: Path, points: int) -> History:
         _read_metrics(folder / "metrics.jsonl", history, points)
     if (folder / "summary.json").exists():
         _read_summary(folder / "summary.json", history)
+    if history.live and history.league_result_step is not None and "live" in history.records:
+        _move_closing_rounds(history.records["live"], history.result_step)
     return history
+
+
+def _move_closing_rounds(rounds: list[dict[str, float]], step: int) -> None:
+    """They are logged at the run's end, and again each time that a finished run is resumed."""
+    for closing in [each for each in rounds if each["step"] == rounds[-1]["step"]]:
+        closing["step"] = step
+    rounds.sort(key=lambda each: each["step"])
 
 
 def _read_metrics(path: Path, history: History, points: int) -> None:
