@@ -7,6 +7,7 @@ from sparring.replays.replay import Replay
 from sparring.viewer.painter import text_width
 
 CHROME, RAISED, TEXT, DIM, ACCENT = "#0a0c14", "#1b2030", "#eef1f8", "#8089a3", "#ffe27a"
+COLOUR_NAMES = ("blue", "orange", "green", "yellow", "purple", "pink")  # of TEAM_COLOURS
 
 
 def clock(seconds: float) -> str:
@@ -30,12 +31,30 @@ def shortened(text: str, size: float, width: float) -> str:
 
 
 def team_names(replay: Replay) -> list[str]:
-    teams = replay.game.teams(len(replay.names))
-    named = list(zip(replay.names, teams, strict=True))
+    return joined_by_team(replay.names, replay.game.teams(len(replay.names)))
+
+
+def joined_by_team(names: Sequence[str], teams: Sequence[int]) -> list[str]:
+    """Both have an entry for each seat."""
+    named = list(zip(names, teams, strict=True))
     return [
         " + ".join(dict.fromkeys(name for name, own in named if own == team))
         for team in range(max(teams) + 1)
     ]
+
+
+def result_of(replay: Replay) -> tuple[str, str] | None:
+    """Its words and their colour. None, for a match that was not played to its end."""
+    if replay.results is None:
+        return None
+    if 1 not in replay.results:
+        return "A draw", TEXT
+    names, team = team_names(replay), replay.game.teams(len(replay.names))[replay.results.index(1)]
+    words = f"Winner: {names[team]}"
+    if names.count(names[team]) > 1:
+        which = COLOUR_NAMES[team] if len(names) <= len(COLOUR_NAMES) else f"team {team + 1}"
+        words += f" ({which})"
+    return words, TEAM_COLOURS[team % len(TEAM_COLOURS)]
 
 
 def scoreboard(replay: Replay, seconds: float, area: Rectangle) -> list[Shape]:
@@ -71,14 +90,7 @@ def scoreboard(replay: Replay, seconds: float, area: Rectangle) -> list[Shape]:
 
 
 def verdict(replay: Replay, area: Rectangle) -> list[Shape]:
-    """Nothing, for a match that was not played to its end."""
-    if replay.results is None:
-        return []
-    if 1 not in replay.results:
-        return banner("A draw", TEXT, area)
-    team = replay.game.teams(len(replay.names))[replay.results.index(1)]
-    colour = TEAM_COLOURS[team % len(TEAM_COLOURS)]
-    return banner(f"Winner: {team_names(replay)[team]}", colour, area)
+    return banner(*result, area) if (result := result_of(replay)) else []
 
 
 def banner(text: str, colour: str, area: Rectangle) -> list[Shape]:
