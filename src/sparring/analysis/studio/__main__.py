@@ -8,10 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from sparring.analysis.studio.library import Library
-from sparring.analysis.studio.shows import Full, Shows
+from sparring.analysis.studio.shows import Full, Gone, Shows
 from sparring.errors import SparringError
 from sparring.games.interface import EnvironmentConfig
 from sparring.live.child import child_messages, reply
+
+STATUSES: dict[type, int] = {Full: 503, Gone: 410}
 
 
 def main(out: str, game: str, environment: dict[str, Any]) -> None:
@@ -33,7 +35,7 @@ def main(out: str, game: str, environment: dict[str, Any]) -> None:
             # As text, which the server passes on without the work of parsing it.
             reply([200, json.dumps(answers[question](arguments), separators=(",", ":"))])
         except (SparringError, OSError) as error:
-            reply([503 if isinstance(error, Full) else 400, str(error)])
+            reply([STATUSES.get(type(error), 400), str(error)])
 
 
 if __name__ == "__main__":

@@ -8,6 +8,8 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sparring.agents.agent import (
     CHAMPION,
     FINE_TUNED,
@@ -18,16 +20,17 @@ from sparring.agents.agent import (
     model_path,
 )
 from sparring.agents.registry import Registry
-from sparring.agents.standings import ratings_of
+from sparring.agents.standings import best_of, ratings_of
 from sparring.analysis.dashboard_figures import Panel
 from sparring.analysis.dashboard_page import BEHAVIOUR, OPTIMIZATION, PRETRAINING, learning_panels
-from sparring.analysis.run_history import History, read_history
+from sparring.analysis.run_history import Curve, History, read_history
 from sparring.errors import SparringError
 from sparring.games.interface import EnvironmentConfig, Game
 from sparring.games.registry import game_names, load_game
 from sparring.model.weights import trained_steps
 from sparring.replays.storage import list_replays, read_header
 from sparring.training.run_state import read_status, run_folders, saved_config
+from sparring.viewer.hud import joined_by_team
 
 Json = dict[str, Any]
 Query = Mapping[str, str]
@@ -35,7 +38,7 @@ Query = Mapping[str, str]
 MOST_LISTED = 200  # of replays and of runs, the newest
 POINTS = 120  # of a curve
 RUN_SETTINGS = ("max_ships", "world_size", "match_seconds", "maps", "max_delay_ticks")
-RECORDS = {"league": Panel("Elo", "elo"), "live": Panel("live win rate", "win_rate", True)}
+RECORDS = {"league": Panel("Elo", "elo"), "live": Panel("live win rate", "win_rate", True, True)}
 
 
 class Library:
@@ -65,7 +68,11 @@ class Library:
         return _named("replay", name, {path.stem: path for path in list_replays(self._out)})
 
     def runs(self, _: Query) -> Json:
-        return {"runs": [_describe_run(each) for each in run_folders(self._out)[:MOST_LISTED]]}
+        runs = [_describe_run(each) for each in run_folders(self._out)[:MOST_LISTED]]
+        games = {run["game"] for run in runs}.intersection(game_names())
+        bests = (best_of(Registry(self._out, load_game(name).spec)) for name in games)
+        by_run = {best.run: best.id for best in bests if best}
+        return {"runs": [run | {"best": by_run.get(run["name"])} for run in runs]}
 
     def run(self, query: Query) -> Json:
         folder, game = self._run(query["name"])
@@ -90,16 +97,19 @@ class Library:
             raise SparringError(f"The config of the run {name} is damaged") from None
         agent = load_agent(str(path), game.spec, self._out)
         stage = "pretrained" if path.parent.name == PRETRAINED else "PPO"
-        return game, environment, replace(agent, name=f"{stage} step {trained_steps(path):,}")
+        if (step := read_history(folder, POINTS).league_result_step) is None:
+            step = trained_steps(path)
+        return game, environment, replace(agent, name=f"{stage} step {step:,}")
 
     def _agents(self, game: Game) -> Iterator[Json]:
         if champion_path(game.spec).is_file():
             yield {"kind": "Shipped", "name": CHAMPION}
         registry = Registry(self._out, game.spec)
-        ratings = ratings_of(registry)
+        ratings, best = ratings_of(registry), best_of(registry)
         for name in (generation.id for generation in reversed(registry.generations())):
             elo = round(ratings[name].elo) if name in ratings else None
-            yield {"kind": "Generations", "name": name, "elo": elo}
+            is_best = best is not None and name == best.id
+            yield {"kind": "Generations", "name": name, "elo": elo, "best": is_best}
         yield from ({"kind": "Levels", "name": name} for name in game.spec.scripted)
 
     def _run(self, name: str) -> tuple[Path, Game]:
@@ -123,10 +133,17 @@ def _named(kind: str, name: str, listing: dict[str, Path]) -> Path:
 def _describe_replay(path: Path) -> Json:
     try:
         header = read_header(path)
+        teams = load_game(header["game"][:80]).teams(len(header["names"]))
     except SparringError as error:
         return {"name": path.stem, "error": str(error)}
     shown = {key: header[key] for key in ("game", "source", "seconds")}
-    return {"name": path.stem, "names": list(dict.fromkeys(header["names"])), **shown}
+    winners = {t for t, r in zip(teams, header.get("results") or (), strict=False) if r == 1}
+    scores = np.bincount(teams, np.array(header["scores"], float)).tolist()
+    sides = [
+        {"name": name, "score": scores[team], "won": team in winners}
+        for team, name in enumerate(joined_by_team(header["names"], teams))
+    ]
+    return {"name": path.stem, "teams": sides, **shown}
 
 
 def _describe_run(folder: Path) -> Json:
@@ -138,16 +155,21 @@ def _describe_run(folder: Path) -> Json:
 def _curves(history: History, game: Game) -> Iterator[Json]:
     """Those of the dashboard's that the run has logged, results first."""
 
+    def described(panel: Panel, curve: Curve, prefix: str = "") -> Json:
+        shown = {"title": prefix + panel.title, "is_share": panel.is_share}
+        if panel.is_noisy:
+            shown["raw"], curve = curve.values.tolist(), curve.smoothed()
+        return shown | {"steps": curve.steps.tolist(), "values": curve.values.tolist()}
+
     def logged(stage: str, panels: list[Panel], prefix: str = "") -> Iterator[Json]:
-        for title, metric, is_share in panels:
-            if curve := history.curves.get(stage, {}).get(metric):
-                lists = {key: array.tolist() for key, array in curve._asdict().items()}
-                yield {"title": prefix + title, "is_share": is_share, **lists}
+        for panel in panels:
+            if curve := history.curves.get(stage, {}).get(panel.metric):
+                yield described(panel, curve, prefix)
 
     yield from logged("ppo", learning_panels([history], game.spec))
-    for stage, (title, metric, is_share) in RECORDS.items():
-        if records := [each for each in history.records.get(stage, ()) if metric in each]:
-            steps, values = ([each[key] for each in records] for key in ("step", metric))
-            yield {"title": title, "is_share": is_share, "steps": steps, "values": values}
+    for stage, panel in RECORDS.items():
+        if records := [each for each in history.records.get(stage, ()) if panel.metric in each]:
+            columns = (np.array([each[key] for each in records]) for key in ("step", panel.metric))
+            yield described(panel, Curve(*columns))
     yield from logged("ppo", [*BEHAVIOUR, *OPTIMIZATION])
     yield from logged("pretrain", list(PRETRAINING), "pretraining: ")

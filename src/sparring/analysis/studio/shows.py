@@ -14,7 +14,7 @@ from sparring.games.view import to_json
 from sparring.replays.replay import Replay
 from sparring.replays.storage import load_replay
 from sparring.viewer.bouts import Bout, Fixture, SimulatedBout
-from sparring.viewer.hud import team_names
+from sparring.viewer.hud import result_of, team_names
 
 MAX_SHOWS = 8
 IDLE_SECONDS = 20.0  # after which a show gives up its place, if that is wanted
@@ -27,22 +27,24 @@ class Full(SparringError):
     """There are MAX_SHOWS already."""
 
 
+class Gone(SparringError):
+    """The show is not open. The page opens it again, and carries on."""
+
+
 class Show:
     def __init__(self, replay: Replay, bout: Bout | None = None) -> None:
         self.replay, self._bout, self.visited = replay, bout, time.perf_counter()
 
     @property
-    def seconds(self) -> float:
-        """Until a match has ended, this is its time limit."""
+    def last_frame(self) -> int:
+        """It shows the last moment. Until a match has ended, it is that of the time limit."""
         playing = self._bout if self.replay.results is None else None
-        return playing.seconds if playing else self.replay.end - self.replay.start
+        seconds = playing.seconds if playing else self.replay.end - self.replay.start
+        return math.ceil(round(seconds * FRAME_RATE, 2))  # a file's times are float32
 
     @property
     def result(self) -> str:
-        replay, results = self.replay, self.replay.results
-        if results is None or 1 not in results:
-            return "The end" if results is None else "A draw"
-        return f"Winner: {team_names(replay)[replay.game.teams(len(results))[results.index(1)]]}"
+        return result[0] if (result := result_of(self.replay)) else "The end"
 
     def frames(self, second: int) -> list[Json]:
         """Empty, if the match has yet to get that far."""
@@ -51,15 +53,18 @@ class Show:
             if time.perf_counter() - self.visited > TURN_SECONDS:
                 return []
             self._bout.step()
-        last = min((second + 1) * FRAME_RATE - 1, math.ceil(self.seconds * FRAME_RATE))
-        numbers = range(second * FRAME_RATE, last + 1)
+        numbers = range(second * FRAME_RATE, min((second + 1) * FRAME_RATE, self.last_frame + 1))
         return [
             {
                 "shapes": to_json(replay.draw(at)),
                 "scores": replay.team_scores(replay.moments[replay.index_at(at)].scores),
             }
-            for at in (min(replay.start + number / FRAME_RATE, replay.end) for number in numbers)
+            for at in map(self._time_of, numbers)
         ]
+
+    def _time_of(self, frame: int) -> float:
+        replay = self.replay
+        return replay.end if frame == self.last_frame else replay.start + frame / FRAME_RATE
 
 
 class Shows:
@@ -85,14 +90,14 @@ class Shows:
         teams = [{"name": n, "colour": colours[team]} for team, n in enumerate(team_names(replay))]
         backdrop = {"frame": replay.backdrop.frame, "shapes": to_json(replay.backdrop.shapes)}
         self._open[key] = show
-        facts = {"id": key, "seconds": show.seconds, "rate": FRAME_RATE}
+        facts = {"id": key, "last_frame": show.last_frame, "rate": FRAME_RATE}
         return facts | {"teams": teams, "backdrop": backdrop}
 
     def frames(self, query: Query) -> Json:
         if (show := self._open.get(query["id"])) is None:
-            raise SparringError("This match was closed, to make room for another: start it again")
+            raise Gone("This match was closed")
         frames = show.frames(int(query["second"]))
-        return {"frames": frames, "seconds": show.seconds, "result": show.result}
+        return {"frames": frames, "last_frame": show.last_frame, "result": show.result}
 
     def close(self, query: Query) -> Json:
         self._open.pop(query["id"], None)

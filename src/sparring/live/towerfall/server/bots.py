@@ -13,8 +13,9 @@ from aiohttp import web
 from sparring.live.guard import SECRET_HEADER
 from sparring.live.towerfall.server.access import admit
 from sparring.live.towerfall.server.arena import Arena
-from sparring.live.towerfall.server.limits import Fields, Refusal
-from sparring.live.towerfall.server.room import Json
+from sparring.live.towerfall.server.limits import MAX_PLAYERS, Fields, Refusal
+from sparring.live.towerfall.server.members import Member
+from sparring.live.towerfall.server.room import Json, Room
 
 BOT_TYPES = ("rule_based", "neural_network")
 WAIT_SECONDS = 120.0  # for the service to start, and for its answer; either may compile the rules
@@ -72,16 +73,31 @@ class BotRoutes:
         return web.json_response(await self._service.call("GET", "/bots/models"))
 
     async def listed(self, request: web.Request) -> web.Response:
-        return web.json_response({"success": True, "bots": await self._in_room(request)})
+        """With those that a service left behind when it died, which are not connected."""
+        room, _ = admit(self._arena, request)
+        try:
+            bots = {bot["bot_id"]: bot for bot in await self._in_room(room)}
+        except Refusal:
+            if not _stranded(room):
+                raise
+            bots = {}
+        for key, member in _stranded(room).items():
+            bots.setdefault(key, {**(member.bot or {}), "is_connected": False})
+        return web.json_response({"success": True, "bots": list(bots.values())})
 
     async def add(self, request: web.Request) -> web.Response:
         room, _ = admit(self._arena, request)
         body = Fields.parse(await request.read())
         if body.text("botType") not in BOT_TYPES:
             raise Refusal(f"botType must be {' or '.join(BOT_TYPES)}")
+        if room.player_count >= MAX_PLAYERS:  # the service would pass on the refusal's status
+            error = f"A room holds at most {MAX_PLAYERS} players"
+            return web.json_response({"success": False, "error": error})
         config = {**_choice(body), "player_name": body.text("playerName") or "Bot"}
         order = {"room_code": room.code, "room_password": room.password, "bot_config": config}
         reply = await self._service.call("POST", "/bots/spawn", order)
+        with suppress(Refusal):
+            await self._in_room(room)  # which notes whose player the new bot is
         fields = {"botId": reply.get("bot_id"), "error": reply.get("error")}
         given = {key: value for key, value in fields.items() if value}
         return web.json_response({"success": bool(reply.get("success")), **given})
@@ -91,20 +107,32 @@ class BotRoutes:
         return web.json_response(await self._service.call("PATCH", path, _choice(body)))
 
     async def remove(self, request: web.Request) -> web.Response:
+        room, _ = admit(self._arena, request)
+        if member := _stranded(room).get(request.match_info["bot"]):
+            room.exit(member)  # if its service lives after all, that ends it at its next rejoin
+            return web.json_response({"success": True})
         reply = await self._service.call("DELETE", await self._path(request))
         return web.json_response({"success": bool(reply.get("success"))})
 
-    async def _in_room(self, request: web.Request) -> list[Json]:
-        room, _ = admit(self._arena, request)
-        bots = await self._service.call("GET", "/bots")
-        return [bot for bot in bots if str(bot["room_code"]).upper() == room.code]
+    async def _in_room(self, room: Room) -> list[Json]:
+        everywhere = await self._service.call("GET", "/bots")
+        bots = [bot for bot in everywhere if str(bot["room_code"]).upper() == room.code]
+        for bot in bots:
+            if member := room.members.get(bot.get("player_id")):
+                member.bot = bot
+        return bots
 
     async def _path(self, request: web.Request) -> str:
         """Of the bot at the service. A token has no say over another room's."""
-        bot = request.match_info["bot"]
-        if not any(each["bot_id"] == bot for each in await self._in_room(request)):
+        (room, _), bot = admit(self._arena, request), request.match_info["bot"]
+        if not any(each["bot_id"] == bot for each in await self._in_room(room)):
             raise Refusal("Bot not found", 404)
         return f"/bots/{quote(bot, '')}"
+
+
+def _stranded(room: Room) -> dict[str, Member]:
+    """The players of bots that have lost their connection, by the bots' ids."""
+    return {m.bot["bot_id"]: m for m in room.members.values() if m.bot and room.is_away(m)}
 
 
 def _choice(body: Fields) -> Json:

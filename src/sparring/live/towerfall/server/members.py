@@ -4,7 +4,7 @@ import secrets
 import uuid
 from collections import deque
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +39,7 @@ class Member:
     rejoins: limits.Rate = field(default_factory=limits.Rate)
     has_connected: bool = False
     visited: float = 0.0  # when it last had a connection, or made a request
+    bot: dict[str, Any] | None = None  # as the bot service last described it, if it is one
 
     def has_token(self, token: str) -> bool:
         return token.isascii() and secrets.compare_digest(token, self.token)

@@ -105,6 +105,10 @@ class Room:
             others[0].drop()
         self.listeners[listener], member.has_connected = member, True
 
+    def is_away(self, member: Member) -> bool:
+        """Whether it had a connection, and has none now."""
+        return member.has_connected and member not in self.listeners.values()
+
     def exit(self, member: Member) -> None:
         del self.members[member.id]
         member.present = False
@@ -191,11 +195,8 @@ class Room:
 
     def _remove_the_lost(self) -> None:
         """Or a page that was closed would keep its player, and so its bots, for ever."""
-        for member in set(self.members.values()).difference(self.listeners.values()):
-            if (
-                member.has_connected
-                and self.played_until - member.visited > limits.ABANDONED_SECONDS
-            ):
+        for member in list(filter(self.is_away, self.members.values())):
+            if self.played_until - member.visited > limits.ABANDONED_SECONDS:
                 self.exit(member)
 
     def _follow_walls(self, seat: int, before: list[float], player: list[float]) -> None:

@@ -12,9 +12,10 @@ from sparring.live.guard import Guard
 from sparring.live.towerfall.server.access import admit
 from sparring.live.towerfall.server.arena import Arena
 from sparring.live.towerfall.server.limits import Rate, Refusal
+from sparring.live.towerfall.site.camera import save_take
 from sparring.live.towerfall.site.screens import Screens
 from sparring.live.towerfall.site.studio import Studio
-from sparring.replays.storage import new_replay_path, save_replay
+from sparring.replays.storage import new_replay_path
 
 FILES = Path(__file__).parent / "static"
 # Not left to the system: Windows may call a script plain text, which no browser runs as a module.
@@ -61,18 +62,21 @@ def add_site(
 
     async def save(request: web.Request) -> web.Response:
         audience = screens.audiences.get(admit(arena, request)[0])
-        if (replay := audience.camera.footage() if audience else None) is None:
+        if not (takes := audience.camera.footage() if audience else []):
             raise Refusal(
                 "Nothing has been filmed: a room is, while it has players and a page", 409
             )
         if saves.count() > 1:
-            raise Refusal("One replay is saved a second: try again", 429)
-        path = new_replay_path(out, replay.game.spec.name)
-        try:
-            await asyncio.to_thread(save_replay, replay, path)
-        except SparringError as error:
-            raise Refusal(str(error), 500) from None
-        return web.json_response({"name": path.stem})
+            raise Refusal("Replays are saved once a second: try again", 429)
+        saved = []
+        for take in takes:
+            path = new_replay_path(out, take.game.spec.name)
+            try:
+                await asyncio.to_thread(save_take, take, path)
+            except SparringError as error:
+                raise Refusal(str(error), 500) from None
+            saved.append({"name": path.stem, "seconds": take.end - take.start, "names": take.names})
+        return web.json_response({"replays": saved})
 
     app.add_routes(
         [

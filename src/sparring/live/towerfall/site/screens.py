@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from aiohttp import web
+from aiohttp import WSCloseCode, web
 
 from sparring.games.view import to_json
 from sparring.live.listening import kept
@@ -21,7 +21,10 @@ from sparring.live.towerfall.site.camera import Camera, backdrop_of
 MAX_ROOMS, MAX_SCREENS = 16, 64
 TIME_SHARE = 1 / 3  # of the loop's, that drawing may take. Past it, pictures come less often.
 AFTER_TICK_SECONDS = 0.003
-GRACE_SECONDS = 15.0  # for a page to come back, as after a reload, before its member exits
+# For a page to come back before its member exits: after its tab was closed or reloaded, and after
+# anything else, such as a cut in the network.
+GRACE_SECONDS, AWAY_SECONDS = 15.0, 120.0
+LEAVE = "leave"  # what a page says to give up its seat at once
 DEAF_SECONDS = 15.0  # for a page to take a picture, before its connection is dropped
 
 
@@ -34,15 +37,24 @@ class Screen:
 
 @dataclass
 class Audience:
+    """It lasts while a page is in the room or may come back, and so does its camera's film."""
+
     camera: Camera
     screens: dict[web.WebSocketResponse, Screen] = field(default_factory=dict)
     drawn_until: float = 0.0
+    seen_at: float = 0.0  # when a page last went
+
+    @property
+    def is_filmed(self) -> bool:
+        """Through a reload, but not for so long that a wait pushes out the match."""
+        return bool(self.screens) or time.perf_counter() - self.seen_at < GRACE_SECONDS
 
 
 class Screens:
     def __init__(self, arena: Arena) -> None:
         self._arena, self._wanted = arena, asyncio.Event()
         self.audiences: dict[Room, Audience] = {}
+        self._awaited: dict[Member, asyncio.TimerHandle] = {}  # those of whom a page has gone
 
     async def running(self, _: web.Application) -> AsyncIterator[None]:
         task = asyncio.create_task(self._draw())
@@ -59,6 +71,7 @@ class Screens:
             # The token is the first message: a browser would log it as part of an address.
             headers = {"X-Player-Token": await socket.receive_str(timeout=GRACE_SECONDS)}
             room, member = admit(self._arena, request.clone(headers=headers))
+            self._await(room, member, GRACE_SECONDS)  # in case it is refused
             audience = self._audience(room, member)
         except (TimeoutError, TypeError):  # nothing came, or no text
             return socket
@@ -68,24 +81,45 @@ class Screens:
         screen = audience.screens[socket] = Screen(member)
         sender = asyncio.create_task(_send(socket, request, room, screen))
         self._wanted.set()
+        last = None
         try:
             with kept(request):
-                await socket.receive()  # a page says no more, so whatever comes ends it
+                last = (await socket.receive()).data  # whatever comes ends it
         finally:
             sender.cancel()
             del audience.screens[socket]
-            if not audience.screens:
-                del self.audiences[room]
-            asyncio.get_running_loop().call_later(GRACE_SECONDS, _see_out, room, member)
+            audience.seen_at = time.perf_counter()
+            seconds = GRACE_SECONDS if last == WSCloseCode.GOING_AWAY else AWAY_SECONDS
+            self._await(room, member, 0 if last == LEAVE else seconds)
         return socket
+
+    def _await(self, room: Room, member: Member, seconds: float) -> None:
+        if member in self._awaited:
+            self._awaited[member].cancel()
+        loop = asyncio.get_running_loop()
+        self._awaited[member] = loop.call_later(seconds, self._see_out, room, member)
+
+    def _see_out(self, room: Room, member: Member) -> None:
+        """Unless another of its pages is in the room. Or its bots would play on for nobody."""
+        del self._awaited[member]
+        audience = self.audiences.get(room)
+        watching = [screen.member for screen in audience.screens.values()] if audience else []
+        if member.present and member not in watching:
+            room.exit(member)
+        if not watching and self._awaited.keys().isdisjoint(room.members.values()):
+            self.audiences.pop(room, None)
 
     def _audience(self, room: Room, member: Member) -> Audience:
         members = [s.member for each in self.audiences.values() for s in each.screens.values()]
         if members.count(member) >= limits.MAX_CONNECTIONS_EACH:
             raise Refusal(f"A player has at most {limits.MAX_CONNECTIONS_EACH} pages open")
-        if len(members) >= MAX_SCREENS or len({*self.audiences, room}) > MAX_ROOMS:
+        watched = {other for other, each in self.audiences.items() if each.screens}
+        if len(members) >= MAX_SCREENS or len({*watched, room}) > MAX_ROOMS:
             raise Refusal(f"The server draws at most {MAX_ROOMS} rooms, for {MAX_SCREENS} pages")
         if room not in self.audiences:
+            if len(self.audiences) >= MAX_ROOMS:
+                unwatched = self.audiences.keys() - watched
+                del self.audiences[min(unwatched, key=lambda other: self.audiences[other].seen_at)]
             self.audiences[room] = Audience(Camera(room))
         return self.audiences[room]
 
@@ -94,7 +128,7 @@ class Screens:
             await self._wanted.wait()
             started = time.thread_time()
             for room, audience in list(self.audiences.items()):
-                if room.played_until > audience.drawn_until:
+                if room.played_until > audience.drawn_until and audience.is_filmed:
                     audience.drawn_until, screens = room.played_until, audience.screens.values()
                     frame = audience.camera.frame([screen.member for screen in screens])
                     picture = ENCODER.encode(frame)
@@ -127,10 +161,3 @@ async def _send(
     except (ConnectionError, TimeoutError):
         if request.transport is not None:
             request.transport.abort()
-
-
-def _see_out(room: Room, member: Member) -> None:
-    """A closed tab sends no ExitGame, and its room's bots would play on for nobody."""
-    away = member not in room.listeners.values()
-    if member.present and away and time.perf_counter() - member.visited > GRACE_SECONDS / 2:
-        room.exit(member)

@@ -15,13 +15,13 @@ MAX_WAITING = 32  # questions
 
 
 class Studio:
-    """The process starts at the first question, and again at the next if it has died."""
+    """The process starts at the first question, and again if it has died."""
 
     def __init__(self, command: Sequence[str]) -> None:
         self._command, self._stack = command, ExitStack()
         self._child: Child | None = None
         self._thread = ThreadPoolExecutor(1)  # one, so that answers keep to their questions
-        self._waiting = 0
+        self._waiting, self._closed = 0, False
 
     async def ask(self, question: str, arguments: Mapping[str, str]) -> web.Response:
         if self._waiting >= MAX_WAITING:
@@ -37,10 +37,12 @@ class Studio:
         return web.json_response(text=text)
 
     async def close(self, _: web.Application) -> None:
+        self._closed = True
         self._thread.shutdown(wait=False, cancel_futures=True)
         await asyncio.to_thread(self._stack.close)
 
     def _exchange(self, message: list[object]) -> tuple[int, str]:
+        was_running = self._child is not None
         try:
             self._child = self._child or self._stack.enter_context(Child(*self._command))
             self._child.send(message)
@@ -48,5 +50,7 @@ class Studio:
         except SparringError as error:
             self._child = None
             self._stack.close()
-            return 500, f"Try again: {error}"
+            if was_running and not self._closed:  # it may have died long before this question
+                return self._exchange(message)
+            return 500, f"The server cannot show matches, replays or runs: {error}"
         return status, text

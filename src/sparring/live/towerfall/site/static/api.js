@@ -1,10 +1,32 @@
-// Requests to the server, and the secret that some of them need.
+// Requests to the server, which may be out of reach for a while, and the secret that some need.
 
-import { field, h } from "./dom.js";
+import { field, h, pause } from "./dom.js";
 
-export const UNREACHABLE = "The server does not answer. Is mode=serve still running?";
+const PROBE_SECONDS = 4; // of waiting for a reply, before asking whether the server is there at all
+const CLOSED = "This room has closed, or the server was restarted.";
+const LAPSED = "Your seat in this room was given up.";
+/** What the wire says as go-towerfall's server does, for programs. */
+const WORDS = new Map([
+  ["Room not found", CLOSED],
+  ["Player not found in room", LAPSED],
+  ["Player token is not authorized for this room", LAPSED],
+  ["invalid room password", "That is not this room's password."],
+  ["Bot not found", "That bot has left the room."],
+]);
 
-/** `token` is a player's. Unless it is `quiet`, a request that needs the secret asks for it. */
+export const inWords = (said) => WORDS.get(said) ?? said;
+
+class Unreachable extends Error {
+  message = "The server does not answer, so that may not have been done. Try again.";
+}
+
+export function showReachable(reachable) {
+  const words = reachable ? "" : "The server does not answer. This page carries on once it does.";
+  const notice = document.getElementById("offline");
+  if (notice.textContent !== words) notice.textContent = words;
+}
+
+/** One try. `token` is a player's. Unless it is `quiet`, one that needs the secret asks for it. */
 export async function call(path, { query, body, token, quiet, ...options } = {}) {
   const address = query ? `${path}?${new URLSearchParams(query)}` : path;
   const request = { method: body ? "POST" : "GET", body: JSON.stringify(body), ...options };
@@ -14,23 +36,55 @@ export async function call(path, { query, body, token, quiet, ...options } = {})
       ...(secret && { "X-Sparring-Secret": secret }),
       ...(token && { "X-Player-Token": token }),
     };
-    const response = await fetch(address, { ...request, headers }).catch((error) => {
-      throw error.name === "AbortError" ? error : new Error(UNREACHABLE);
-    });
-    const { status } = response;
-    if (response.ok) return succeeded(await response.json());
-    const reply = await response.json().catch(() => ({}));
+    const { status, reply } = await exchange(address, { ...request, headers });
+    if (status === 200 && reply && reply.success !== false) return reply;
     if (status === 401 && !quiet && (await askSecret(secret))) continue;
-    const words = status === 401 ? "This needs the server's secret." : reply.error;
-    throw Object.assign(new Error(words ?? `The server refused, with status ${status}.`), {
-      status,
-    });
+    const unexplained =
+      status < 500
+        ? "The server does not know this request. Reload the page."
+        : "The server failed at this. Its terminal says why.";
+    const words = status === 401 ? "This needs the server's secret." : inWords(reply?.error);
+    throw Object.assign(new Error(words ?? unexplained), { status });
   }
 }
 
-function succeeded(reply) {
-  if (reply.success === false) throw new Error(reply.error ?? "The server refused.");
-  return reply;
+/** Tries `work` until the server answers it, or `signal` ends the wait. */
+export async function persist(signal, work) {
+  for (;;) {
+    signal.throwIfAborted();
+    try {
+      return await work();
+    } catch (error) {
+      if (error instanceof Unreachable) showReachable(false);
+      else if (error.status !== 429) throw error;
+    }
+    await pause(1);
+  }
+}
+
+/** For a request that changes nothing, and so can be repeated. */
+export const read = (path, options) => persist(options.signal, () => call(path, options));
+
+/** A reply may take minutes, while rules compile. So it is the server's silence that times out. */
+async function exchange(address, request) {
+  const cut = new AbortController();
+  const signal = AbortSignal.any([cut.signal, request.signal].filter(Boolean));
+  const probe = () =>
+    fetch("/health", { cache: "no-store", signal: AbortSignal.timeout(1000 * PROBE_SECONDS) });
+  const watch = setInterval(() => probe().catch(() => cut.abort()), 1000 * PROBE_SECONDS);
+  try {
+    const response = await fetch(address, { ...request, signal });
+    const { status, headers } = response;
+    const reply = headers.get("Content-Type")?.includes("json") ? await response.json() : null;
+    if (!reply && status >= 502) throw new Unreachable(); // a proxy answered in its place
+    showReachable(true);
+    return { status, reply };
+  } catch {
+    request.signal?.throwIfAborted();
+    throw new Unreachable();
+  } finally {
+    clearInterval(watch);
+  }
 }
 
 let asking = null; // one dialog serves all who wait

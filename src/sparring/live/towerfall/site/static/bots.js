@@ -1,13 +1,13 @@
 // The bot routes of a room.
 
-import { call } from "./api.js";
+import { call, read } from "./api.js";
 
 /** The levels and generations that the bot service can field, as `agentSelect` takes them. */
 export async function botChoices(options) {
-  const models = await call("/api/bots/models", options);
+  const models = await read("/api/bots/models", options);
   const kindOf = ({ bot_type, generation }) =>
     bot_type === "rule_based" ? "Levels" : generation === null ? "Shipped" : "Generations";
-  return models.map((model) => ({ kind: kindOf(model), name: model.model_id, elo: model.elo }));
+  return models.map((model) => ({ ...model, kind: kindOf(model), name: model.model_id }));
 }
 
 const order = ({ kind, name }) => ({
@@ -18,7 +18,7 @@ const order = ({ kind, name }) => ({
 export function botRoutes({ roomId, playerToken: token }) {
   const path = `/api/rooms/${roomId}/bots`;
   return {
-    list: async (signal) => (await call(path, { token, signal, quiet: true })).bots,
+    list: async (signal) => (await read(path, { token, signal, quiet: true })).bots,
     add: (agent, playerName) => call(path, { token, body: { ...order(agent), playerName } }),
     change: (id, agent) => call(`${path}/${id}`, { token, method: "PATCH", body: order(agent) }),
     remove: (id) => call(`${path}/${id}`, { token, method: "DELETE" }),

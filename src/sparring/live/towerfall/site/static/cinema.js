@@ -1,12 +1,15 @@
 // Plays shows (replays and simulated matches) side by side, on one clock.
 
-import { call } from "./api.js";
-import { animate, clock, complain, dot, h, live, speedSelect } from "./dom.js";
+import { call, persist, read } from "./api.js";
+import { animate, clock, complain, dot, h, live, pause, speedSelect } from "./dom.js";
+import { claim, isForControl } from "./keys.js";
 import { between, Stage } from "./stage.js";
 
 const SPEEDS = [0.25, 0.5, 1, 2, 4];
 const SKIP_SECONDS = 5;
 const KEPT_SECONDS = 12; // of frames, on either side of the clock
+const RETRY_SECONDS = 2;
+const GONE = 410; // the status of a show that the server no longer holds
 
 /** One show: its screen, and the seconds of it that have been fetched. */
 class Reel {
@@ -14,8 +17,9 @@ class Reel {
   #fetching = false;
   #failure = "";
 
-  constructor(show, signal) {
-    Object.assign(this, { show, signal, length: show.seconds, result: "" });
+  /** `onChanged` is called if, opened again, the same wish gives another match. */
+  constructor(wish, show, signal, onChanged) {
+    Object.assign(this, { wish, show, signal, onChanged, last: show.last_frame, result: "" });
     this.stage = new Stage(show.teams.map((team) => team.name).join(" against "));
     this.stage.backdrop = show.backdrop;
     const caption = h("figcaption");
@@ -29,10 +33,14 @@ class Reel {
     this.element.style.setProperty("--shape", this.stage.shape);
   }
 
-  has = (time) => this.#seconds.has(Math.floor(Math.min(time, this.length)));
+  get length() {
+    return this.last / this.show.rate;
+  }
+
+  has = (time) => this.#seconds.has(this.#secondAt(time));
 
   paint(time) {
-    const at = Math.min(time, this.length) * this.show.rate;
+    const at = this.#frameAt(time);
     const [frame, next] = [this.#frame(Math.floor(at)), this.#frame(Math.floor(at) + 1)];
     const state = !frame ? "Loading…" : time >= this.length ? this.result : "";
     this.stage.say(this.#failure || state);
@@ -43,24 +51,40 @@ class Reel {
 
   /** Asks for the first second that is missing, of the `ahead` that follow `time`. */
   async fetch(time, ahead) {
-    const last = Math.floor(Math.min(time + ahead, this.length));
-    let second = Math.floor(Math.min(time, this.length));
+    let second = this.#secondAt(time);
     while (this.#seconds.has(second)) second++;
-    if (second > last || this.#fetching || this.#failure) return;
+    if (second > this.#secondAt(time + ahead) || this.#fetching) return;
     this.#fetching = true;
     try {
-      const part = await call(`/page/shows/${this.show.id}/${second}`, { signal: this.signal });
-      Object.assign(this, { length: part.seconds, result: part.result });
-      if (part.frames.length) this.#seconds.set(second, part.frames); // else it is being played
+      await this.#load(second);
+      this.#failure = "";
     } catch (error) {
-      this.#failure = "Stopped";
-      complain(error);
+      this.#failure = error.message;
+      await pause(RETRY_SECONDS);
     }
     for (const held of this.#seconds.keys()) {
       if (Math.abs(held - second) > KEPT_SECONDS) this.#seconds.delete(held);
     }
     this.#fetching = false;
   }
+
+  async #load(second) {
+    try {
+      const part = await read(`/page/shows/${this.show.id}/${second}`, { signal: this.signal });
+      Object.assign(this, { last: part.last_frame, result: part.result });
+      if (part.frames.length) this.#seconds.set(second, part.frames); // else it is being played
+    } catch (error) {
+      if (error.status !== GONE) throw error;
+      const [old, show] = [this.show, await open(this.wish, this.signal)];
+      this.show = show;
+      if (JSON.stringify({ ...old, id: show.id }) !== JSON.stringify(show)) this.onChanged();
+    }
+  }
+
+  /** With the share of the way to the next. Rounding must not cost it the last frame. */
+  #frameAt = (time) => Math.min(time * this.show.rate + 1e-6, this.last);
+
+  #secondAt = (time) => Math.floor(this.#frameAt(time) / this.show.rate);
 
   #frame(index) {
     const frames = this.#seconds.get(Math.floor(index / this.show.rate));
@@ -70,7 +94,7 @@ class Reel {
 
 async function open(wish, signal) {
   // Never cut short: a show whose id is not heard cannot be closed.
-  const show = await call("/page/shows", { method: "POST", query: wish });
+  const show = await persist(signal, () => call("/page/shows", { method: "POST", query: wish }));
   const close = () =>
     call(`/page/shows/${show.id}`, { method: "DELETE", keepalive: true, quiet: true }).catch(
       () => {},
@@ -79,7 +103,7 @@ async function open(wish, signal) {
   signal.throwIfAborted();
   signal.addEventListener("abort", close);
   addEventListener("pagehide", close, { signal });
-  return new Reel(show, signal);
+  return show;
 }
 
 export class Cinema {
@@ -105,8 +129,9 @@ export class Cinema {
       button(`+${SKIP_SECONDS} s`, "Right arrow", () => this.#seek(this.#time + SKIP_SECONDS)),
       [this.slider, this.clock, this.speed],
     );
-    this.element = h("div.cinema", {}, this.screens, this.controls);
+    this.element = h("div.cinema", { tabIndex: -1 }, this.screens, this.controls);
     this.signal = signal;
+    this.#showing.abort();
     signal.addEventListener("abort", () => this.#showing.abort());
     addEventListener("keydown", (event) => this.#press(event), { signal });
     let last = 0;
@@ -128,7 +153,9 @@ export class Cinema {
     }
     this.#reels = [];
     try {
-      this.#reels = await Promise.all(wishes.map((wish) => open(wish, signal)));
+      const again = () => this.play(wishes).catch(complain);
+      const reel = async (wish) => new Reel(wish, await open(wish, signal), signal, again);
+      this.#reels = await Promise.all(wishes.map(reel));
     } finally {
       if (!signal.aborted) {
         this.screens.replaceChildren(...this.#reels.map((reel) => reel.element));
@@ -137,6 +164,11 @@ export class Cinema {
       }
     }
     [this.#time, this.#playing] = [0, true];
+  }
+
+  /** Whether nothing is showing, or on its way. */
+  get idle() {
+    return this.#showing.signal.aborted;
   }
 
   get ended() {
@@ -184,10 +216,7 @@ export class Cinema {
   }
 
   #press(event) {
-    const { target, key } = event;
-    const taken = key === " " ? "button, select, dialog *" : "select, input:not([type=range])";
-    if (!this.#reels.length || target.matches(taken)) return;
-    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    if (!this.#reels.length || isForControl(event)) return;
     const act = {
       " ": () => this.#toggle(),
       ArrowLeft: () => this.#seek(this.#time - SKIP_SECONDS),
@@ -195,9 +224,9 @@ export class Cinema {
       Home: () => this.#seek(0),
       ",": () => this.#step(-1),
       ".": () => this.#step(1),
-    }[key];
+    }[event.key];
     if (!act) return;
-    event.preventDefault();
+    claim(event, this.element);
     act();
   }
 }

@@ -1,18 +1,19 @@
 // Two agents side by side: each meets the same opponent, on the same map, with the same seed.
 
-import { call } from "./api.js";
+import { read } from "./api.js";
 import { Cinema } from "./cinema.js";
 import { action, agentSelect, complain, field, fill, h, heading } from "./dom.js";
 
 const EACH_OTHER = "each other";
 
 export async function compare(view, query, signal) {
-  const { games, game, agents } = await call("/page/agents", { query, signal });
+  const { games, game, agents } = await read("/page/agents", { query, signal });
   const trained = agents.filter((agent) => agent.kind !== "Levels").map((agent) => agent.name);
   const pick = (name, fallback, choices = agents) =>
     agentSelect(choices, { name, required: true, value: query[name] ?? fallback });
   const left = pick("left", trained[0] ?? "expert");
-  const right = pick("right", trained[1] ?? agents.at(-2)?.name ?? "expert");
+  const best = agents.find((agent) => agent.best && agent.name !== trained[0])?.name;
+  const right = pick("right", best ?? trained[1] ?? agents.at(-2)?.name ?? "expert");
   const opponent = pick("opponent", "expert", [{ kind: "One match", name: EACH_OTHER }, ...agents]);
   const seed = h("input", { name: "seed", type: "number", required: true, min: 0, max: 999999 });
   seed.value = query.seed ?? 0;

@@ -1,6 +1,7 @@
 // Turns a person's keys and pointer into the wire's events.
 
 import { animate } from "./dom.js";
+import { claim, isForControl } from "./keys.js";
 
 const MOVES = { KeyW: "W", KeyA: "A", KeyS: "S", KeyD: "D" }; // by place, on any keyboard layout
 const AIMS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -24,8 +25,8 @@ export class Controls {
     const on = (target, kind, handler) => target.addEventListener(kind, handler, { signal });
     this.send = send;
     Object.assign(canvas, { tabIndex: 0, role: "application" });
-    on(window, "keydown", (event) => this.#key(event, true, event.target === canvas));
-    on(window, "keyup", (event) => this.#key(event, false, event.target === canvas));
+    on(window, "keydown", (event) => this.#key(event, true, canvas));
+    on(window, "keyup", (event) => this.#key(event, false, canvas));
     on(window, "blur", () => this.#letGo());
     on(window, "mousemove", (event) => (this.#pointer = stage.locate(event)));
     on(canvas, "mousedown", (event) => {
@@ -45,6 +46,11 @@ export class Controls {
     return [40, 54, 68].map((far) => ["disc", x + far * across, y + far * down, 2, colour, 0]);
   }
 
+  /** After a reload or a cut, in which the server may have missed a key's release. */
+  resume() {
+    for (const key of ["A", "D"]) if (!this.#running.includes(key)) this.#move(key, false);
+  }
+
   #heading() {
     if (this.#pointer && this.me) {
       this.#angle = Math.atan2(this.#pointer[1] - this.me.y, this.#pointer[0] - this.me.x);
@@ -52,12 +58,11 @@ export class Controls {
     return [Math.cos(this.#angle), Math.sin(this.#angle)];
   }
 
-  #key(event, isDown, onStage) {
+  #key(event, isDown, canvas) {
     const { code } = event;
-    const elsewhere = event.target.matches("input") || (!onStage && !(code in MOVES));
-    if (isDown && (elsewhere || event.ctrlKey || event.metaKey || event.altKey)) return;
+    if (isDown && isForControl(event)) return;
     if (!(code in MOVES || code in AIMS || code === "Space" || code === "Escape")) return;
-    if (!elsewhere) event.preventDefault();
+    if (isDown) claim(event, canvas);
     if (event.repeat) return;
     if (code in MOVES) this.#move(MOVES[code], isDown);
     else if (code in AIMS) this.#aim(code, isDown);
@@ -111,6 +116,7 @@ export class Controls {
   #repeat(now) {
     const { me } = this;
     if (!me || me.dead || now - this.#repeated < REPEAT_MS) return;
+    if (!document.hasFocus()) return; // or it would undo what another tab of this player does
     this.#repeated = now;
     const [across, down] = this.#heading();
     this.send("ClientState", { dir: Math.atan2(down, across) });

@@ -60,10 +60,14 @@ export function table(head, rows) {
 
 /** A list of agents, as `/page/agents` gives them, under the headings of their kinds. */
 export function agentSelect(agents, properties) {
+  const label = ({ name, elo, best }) => {
+    const facts = [best && "best", Number.isFinite(elo) && `Elo ${elo}`].filter(Boolean);
+    return facts.length ? `${name} (${facts.join(", ")})` : name;
+  };
   const groups = [...new Set(agents.map((agent) => agent.kind))].map((kind) => {
     const options = agents
       .filter((agent) => agent.kind === kind)
-      .map(({ name, elo }) => h("option", { value: name }, elo ? `${name} (Elo ${elo})` : name));
+      .map((agent) => h("option", { value: agent.name }, label(agent)));
     return h("optgroup", { label: kind }, options);
   });
   return h("select", properties, groups);
@@ -76,11 +80,15 @@ export function speedSelect(speeds, onchange) {
 
 export function complain(error) {
   if (error.name === "AbortError") return;
-  const dismiss = h("button", { onclick: forgive }, "Dismiss");
+  const dismiss = h("button", { onclick: () => forgive() }, "Dismiss");
   fill(document.getElementById("problem"), h("span", {}, error.message), dismiss);
 }
 
-export const forgive = () => fill(document.getElementById("problem"));
+/** Takes down the complaint; or, given an error, only that one. */
+export function forgive(error) {
+  const problem = document.getElementById("problem");
+  if (!error || problem.firstChild?.textContent === error.message) fill(problem);
+}
 
 /** An event handler that reports its failure in words, and ignores clicks while it is at work. */
 export function action(work) {
@@ -112,8 +120,13 @@ export const pause = (seconds) => new Promise((wake) => setTimeout(wake, 1000 * 
 export async function poll(signal, seconds, work) {
   await work();
   (async () => {
+    let failure;
     for (await pause(seconds); !signal.aborted; await pause(seconds)) {
-      if (!document.hidden) await work().catch(complain);
+      if (document.hidden) continue;
+      await work().then(
+        () => failure && forgive(failure),
+        (error) => complain((failure = error)),
+      );
     }
   })();
 }
@@ -123,6 +136,11 @@ export function clock(seconds) {
   return `${Math.floor(whole / 60)}:${String(whole % 60).padStart(2, "0")}`;
 }
 
-const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
-export const short = (number) =>
-  number && Math.abs(number) < 0.001 ? number.toExponential(0) : compact.format(number);
+/** A number in few characters. One under 10,000, such as a rating, keeps its whole part. */
+export function short(number, digits = 3) {
+  const size = Math.abs(number);
+  if (number && size < 0.001) return Number(number.toPrecision(digits)).toExponential();
+  const notation = size < 1e4 ? "standard" : "compact";
+  const maximumSignificantDigits = size >= 1e3 && size < 1e4 ? Math.max(digits, 4) : digits;
+  return number.toLocaleString("en", { notation, maximumSignificantDigits, useGrouping: false });
+}

@@ -1,19 +1,23 @@
 // Where a room is created, joined or picked to be watched.
 
-import { call } from "./api.js";
+import { call, read } from "./api.js";
 import { botChoices } from "./bots.js";
 import { action, agentSelect, card, empty, field, fill, h, heading } from "./dom.js";
 import { live, poll, table } from "./dom.js";
+import { giveUpSeat, hasSeatIn, holdSeat } from "./seat.js";
 
 const NOBODY = { kind: "No bot", name: "nobody" };
+const CHAMPION = { kind: "Shipped", name: "champion" };
 
 function enter(seat, opponent) {
-  sessionStorage.setItem("seat", JSON.stringify({ ...seat, opponent }));
+  giveUpSeat();
+  holdSeat({ ...seat, opponent });
   location.hash = "#/room";
 }
 
 export async function lobby(view, query, signal) {
-  const { maps } = await call("/api/maps", { signal });
+  if (query.code && hasSeatIn(query.code)) return location.replace("#/room");
+  const { maps } = await read("/api/maps", { signal });
   const text = (value = "") => h("input", { value, required: true, maxLength: 64, size: 8 });
   const name = text(localStorage.getItem("name") ?? "Player");
   name.maxLength = 24;
@@ -21,20 +25,24 @@ export async function lobby(view, query, signal) {
   const playerName = () => name.value.trim() || "Player";
 
   // The champion is on offer at once, while the bot service may still be starting.
-  let agents = [{ kind: "Shipped", name: "champion" }];
-  const opponent = agentSelect([...agents, NOBODY], {});
+  let agents = [CHAMPION];
+  let wanted = CHAMPION.name; // even while it cannot be had
+  const onchange = () => (wanted = opponent.value);
+  const opponent = agentSelect([...agents, NOBODY], { onchange });
   const remark = h("p.note");
   async function offerBots() {
-    agents = await botChoices({ signal, quiet: true }).catch((error) => {
+    try {
+      agents = await botChoices({ signal, quiet: true });
+      fill(remark);
+    } catch (error) {
+      agents = [];
       fill(remark, error.status === 401 ? "Bots need the server's secret." : error.message);
-      return [];
-    });
-    const { value } = opponent;
-    const chosen = agents.some((agent) => agent.name === value) ? value : NOBODY.name;
-    fill(opponent, ...agentSelect([...agents, NOBODY], {}).children);
-    opponent.value = chosen;
+    }
+    showBots(agents);
+    opponent.value = agents.some((agent) => agent.name === wanted) ? wanted : NOBODY.name;
   }
-  offerBots();
+  const showBots = live(opponent, (all) => [...agentSelect([...all, NOBODY], {}).children]);
+  offerBots().then(() => poll(signal, 2, async () => agents.length || offerBots()));
 
   const map = h(
     "select",
@@ -56,7 +64,10 @@ export async function lobby(view, query, signal) {
 
   async function join(roomCode, roomPassword, isSpectator) {
     const body = { playerName: playerName(), roomCode, roomPassword, isSpectator };
-    enter(await call("/api/joinGame", { body }));
+    const seat = await call("/api/joinGame", { body }).catch((error) => {
+      throw error.status === 404 ? new Error(`No open room has the code ${roomCode}.`) : error;
+    });
+    enter(seat);
   }
   const [code, password] = [text(query.code), text(query.password)];
   const onsubmit = action(({ submitter }) =>
@@ -77,7 +88,6 @@ export async function lobby(view, query, signal) {
   const list = h("div");
   const unlock = action(async () => {
     await call("/page/rooms");
-    fill(remark);
     await Promise.all([refresh(), offerBots()]);
   });
   const show = live(list, (rooms) => {
@@ -94,14 +104,15 @@ export async function lobby(view, query, signal) {
           label,
         );
       };
-      const buttons = h("div.row", {}, button("Join"), button("Watch"));
+      const back = room.isOwn && h("a", { href: "#/room" }, "Go back in");
+      const buttons = h("div.row", {}, back || [button("Join"), button("Watch")]);
       return [room.name, room.map, room.players.join(", "), buttons];
     });
     return table(["Room", "Map", "Players", ""], rows);
   });
   const refresh = () =>
-    call("/page/rooms", { signal, quiet: true }).then(
-      ({ rooms }) => show(rooms),
+    read("/page/rooms", { signal, quiet: true }).then(
+      ({ rooms }) => show(rooms.map((room) => ({ ...room, isOwn: hasSeatIn(room.code) }))),
       (error) => show(error.status === 401 ? null : error.message),
     );
   await poll(signal, 2, refresh);

@@ -6,6 +6,7 @@ import { lobby } from "./lobby.js";
 import { replays } from "./replays.js";
 import { room } from "./room.js";
 import { runs } from "./runs.js";
+import { showSeat } from "./seat.js";
 
 const VIEWS = { play: lobby, room, compare, replays, runs };
 const main = document.querySelector("main");
@@ -21,6 +22,7 @@ async function show() {
     if (link.ariaCurrent) document.title = `${link.textContent} · Sparring`;
   }
   forgive();
+  if (name !== "room") showSeat(signal);
   // A view has an element of its own, so one that is late cannot draw over its successor.
   const view = h("div", {}, h("div.empty.waiting", { role: "status" }, "Loading…"));
   fill(main, view);

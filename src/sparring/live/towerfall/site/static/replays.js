@@ -1,6 +1,6 @@
 // The saved matches, and one of them playing.
 
-import { call } from "./api.js";
+import { read } from "./api.js";
 import { Cinema } from "./cinema.js";
 import { clock, code, empty, fill, h, heading, live, poll, table } from "./dom.js";
 
@@ -13,7 +13,7 @@ export async function replays(view, { name }, signal) {
   }
   const list = h("section.card");
   const show = live(list, listing);
-  await poll(signal, 5, async () => show((await call("/page/replays", { signal })).replays));
+  await poll(signal, 5, async () => show((await read("/page/replays", { signal })).replays));
   fill(view, heading("Replays", "Saved matches of any game, the newest first."), list);
 }
 
@@ -22,11 +22,15 @@ function listing(found) {
     const command = code("sparring mode=play replay.save=true");
     return empty("No replays yet", "Save one from a room, or with ", command, ".");
   }
-  const rows = found.map(({ name, error, game, names, seconds, source }) => {
-    if (error) return [name, "", h("span.warning", {}, error), "", ""];
+  const rows = found.map(({ name, error, game, teams, seconds, source }) => {
+    if (error) return [name, h("span.warning", {}, error), "", "", ""];
     const href = `#/replays?${new URLSearchParams({ name })}`;
     const link = h("a", { id: `replay-${name}`, href }, name);
-    return [link, game, names.join(", "), clock(seconds), source];
+    const score = teams.map(({ name, score, won }, place) => [
+      place > 0 && ", ",
+      h(won ? "b" : "span", won ? { title: "Winner" } : {}, `${name}\u00a0${score}`),
+    ]);
+    return [link, score, game, clock(seconds), source];
   });
-  return table(["Replay", "Game", "Players", "Length", "Played in"], rows);
+  return table(["Replay", "Score", "Game", "Length", "Played in"], rows);
 }

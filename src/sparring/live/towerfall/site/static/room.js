@@ -2,9 +2,11 @@
 
 import { call } from "./api.js";
 import { Controls } from "./controls.js";
-import { action, animate, code, complain, empty, fill, forgive, h, speedSelect } from "./dom.js";
+import { action, animate, clock, code, complain, empty, fill, forgive, h } from "./dom.js";
+import { speedSelect } from "./dom.js";
 import { Link } from "./link.js";
 import { Roster } from "./roster.js";
+import { forgetSeat, heldSeat, holdSeat } from "./seat.js";
 import { Stage } from "./stage.js";
 
 const SPEEDS = [0.25, 0.5, 0.75, 1, 2, 4];
@@ -17,17 +19,21 @@ const KEYS = [
 ];
 
 export async function room(view, _, left) {
-  const { opponent, ...seat } = JSON.parse(sessionStorage.getItem("seat")) ?? {};
+  const { opponent, leftAt, ...seat } = heldSeat() ?? {};
   if (!seat.roomId) return location.replace("#/play");
-  sessionStorage.setItem("seat", JSON.stringify(seat)); // a reload must not add the bot again
+  holdSeat(seat); // a reload must not add the bot again
   const closing = new AbortController();
   const { signal } = closing;
   const post = (path, body) => call(path, { token: seat.playerToken, body });
 
   const stage = new Stage("The game");
-  const [title, entry, saved] = [h("h2"), h("div.row.entry"), h("p.note", { role: "status" })];
+  const [title, entry, saved] = [h("h2"), h("div.row.entry"), h("div.note", { role: "status" })];
   const handlers = {
-    room: (about) => (fill(title, about.roomName), fill(entry, invitation(about))),
+    room(about) {
+      fill(title, about.roomName);
+      fill(entry, invitation(about));
+      if (controls) controls.resume();
+    },
     backdrop: (backdrop) => (stage.backdrop = backdrop),
     me: (player) => (controls.me = player),
     lost: () => stage.say("Reconnecting…"),
@@ -41,34 +47,39 @@ export async function room(view, _, left) {
   const link = new Link(seat, handlers, signal);
   const controls = !seat.isSpectator && new Controls(stage, link.send, signal);
   function leave() {
-    link.send("ExitGame");
-    sessionStorage.removeItem("seat");
+    link.leave();
+    forgetSeat();
     closing.abort();
   }
-  left.addEventListener("abort", leave);
+  const stepOut = () => holdSeat({ ...seat, leftAt: Date.now() });
+  addEventListener("pagehide", stepOut, { signal });
+  left.addEventListener("abort", () => (stepOut(), closing.abort()), { signal });
 
-  // The focus goes back to the game after a click, but not from under someone who uses the keys.
-  const backToGame = ({ detail }) => detail > 0 && stage.canvas.focus();
-  const roster = new Roster(seat, () => link.newest?.players ?? [], backToGame, signal);
-  const setSpeed = () => post(`/api/rooms/${seat.roomId}/speed`, { tickMultiplier: +speed.value });
-  const speed = speedSelect(SPEEDS, () => setSpeed().catch(complain));
+  const roster = new Roster(seat, () => link.newest?.players ?? [], signal);
+  let knownSpeed = 1;
+  const speed = speedSelect(SPEEDS, () => {
+    forgive();
+    post(`/api/rooms/${seat.roomId}/speed`, { tickMultiplier: +speed.value }).catch((error) => {
+      showSpeed(knownSpeed);
+      complain(error);
+    });
+  });
   const showSpeed = (value) => {
     if (![...speed.options].some((option) => +option.value === value)) {
       speed.append(h("option", { value }, `${value}×`));
     }
     speed.value = value;
   };
-  const button = (label, work) =>
-    h("button", { onclick: action((event) => (backToGame(event), work())) }, label);
+  const button = (label, work) => h("button", { onclick: action(work) }, label);
   async function save() {
-    const { name } = await post(`/page/rooms/${seat.roomId}/replay`, {});
-    const href = `#/replays?${new URLSearchParams({ name })}`;
-    fill(saved, "Saved as ", h("a", { href, target: "_blank" }, name));
+    fill(saved);
+    const { replays } = await post(`/page/rooms/${seat.roomId}/replay`, {});
+    fill(saved, replays.map(savedLine));
   }
   const about = h(
     "section.card",
     {},
-    h("div.row.entry", {}, title, h("a", { href: "#/play" }, "Leave")),
+    h("div.row.entry", {}, title, h("a", { href: "#/play", onclick: leave }, "Leave")),
     entry,
     h(
       "div.row",
@@ -93,7 +104,6 @@ export async function room(view, _, left) {
   stage.canvas.focus();
   if (opponent) roster.add(opponent).catch(complain);
 
-  let knownSpeed = 1;
   animate(signal, (now) => {
     const { newest } = link;
     if (!newest) return;
@@ -103,6 +113,12 @@ export async function room(view, _, left) {
     roster.show(newest);
     if (newest.speed !== knownSpeed) showSpeed((knownSpeed = newest.speed));
   });
+}
+
+function savedLine({ name, seconds, names }) {
+  const href = `#/replays?${new URLSearchParams({ name })}`;
+  const what = `Saved ${clock(seconds)} of ${names.join(", ")} as `;
+  return h("p", {}, what, h("a", { href, target: "_blank" }, name));
 }
 
 function invitation({ roomCode, roomPassword }) {

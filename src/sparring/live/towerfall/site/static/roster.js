@@ -9,10 +9,11 @@ export class Roster {
   #agents = [];
   #bots = [];
   #scores = new Map();
+  #refused = ""; // why no bot can be added
   calling = false;
 
-  constructor(seat, players, backToGame, signal) {
-    Object.assign(this, { seat, players, backToGame, signal, routes: botRoutes(seat) });
+  constructor(seat, players, signal) {
+    Object.assign(this, { seat, players, signal, routes: botRoutes(seat) });
     const [list, watching] = [h("ul.players"), h("p.note")];
     // Scores change in place, since rebuilding a row would close its open list of levels.
     this.showRows = live(list, (rows) => {
@@ -26,18 +27,14 @@ export class Roster {
     this.adder = h("div.row", {}, h("span.note", {}, "The bots are warming up…"));
     this.element = card("Players", list, watching, this.adder);
     this.#offer(true);
+    poll(signal, 2, () => this.#refresh());
   }
 
   show({ players, spectators }) {
-    const rows = players.map(({ id, name, colour }) => {
+    const rows = players.map(({ id, name, colour, away }) => {
       const bot = this.#bots.find((each) => each.player_id === id);
-      const shown = bot && this.#agents.length > 0;
-      return {
-        id,
-        name,
-        colour,
-        bot: shown && { id: bot.bot_id, agent: bot.level ?? bot.model_id },
-      };
+      const agent = bot && !away && this.#agents.length > 0 && (bot.level ?? bot.model_id);
+      return { id, name, colour, away, bot: bot && { id: bot.bot_id, agent } };
     });
     this.showRows(rows);
     this.showWatchers(spectators);
@@ -52,39 +49,49 @@ export class Roster {
     await this.#refresh();
   }
 
+  /** If the list cannot be had, the last one stands, and the place for adding bots says why. */
   async #refresh() {
-    this.#bots = await this.routes.list(this.signal);
+    try {
+      this.#bots = await this.routes.list(this.signal);
+      if (this.#refused) this.#offer(true);
+    } catch (error) {
+      this.#refuse(error);
+    }
   }
 
   async #offer(quiet) {
+    this.#refused = "";
     try {
       this.#agents = await botChoices({ signal: this.signal, quiet });
-      await poll(this.signal, 2, () => this.#refresh());
     } catch (error) {
-      const again = h(
-        "button",
-        { onclick: () => this.#offer(false) },
-        error.status === 401 ? "Enter it" : "Retry",
-      );
-      const words = error.status === 401 ? "Bots need the server's secret." : error.message;
-      return fill(this.adder, h("span.note", {}, words), again);
+      return this.#refuse(error);
     }
+    this.#refused = "";
     const choice = agentSelect(this.#agents, { ariaLabel: "Bot to add" });
-    const onclick = action((event) => (this.backToGame(event), this.add(this.#chosen(choice))));
+    const onclick = action(() => this.add(this.#chosen(choice)));
     fill(this.adder, choice, h("button.primary", { onclick }, "Add bot"));
+  }
+
+  #refuse({ status, message }) {
+    const words = status === 401 ? "Bots need the server's secret." : message;
+    if (words === this.#refused) return;
+    this.#refused = words;
+    const unlock = status === 401 && h("button", { onclick: () => this.#offer(false) }, "Enter it");
+    fill(this.adder, h("span.note", {}, words), unlock);
   }
 
   #chosen = (select) => this.#agents.find((agent) => agent.name === select.value);
 
-  #row({ id, name, colour, bot }) {
+  #row({ id, name, colour, away, bot }) {
     const score = h("span.score");
     const spell = (count, word) => [h("b", {}, count), ` ${word}${count === 1 ? "" : "s"} `];
     this.#scores.set(
       id,
       live(score, ([kills, deaths]) => [spell(kills, "kill"), spell(deaths, "death")]),
     );
-    const you = id === this.seat.playerId && h("span.badge", {}, "you");
-    const row = h("li", {}, dot(colour), h("span.name", {}, name), you, score);
+    const state = id === this.seat.playerId ? "you" : away && (bot ? "stopped" : "away");
+    const badge = state && h("span.badge", {}, state);
+    const row = h("li", {}, dot(colour), h("span.name", {}, name), badge, score);
     if (!bot) return row;
     const level = agentSelect(this.#agents, {
       id: `level-${id}`,
@@ -92,17 +99,20 @@ export class Roster {
       value: bot.agent,
     });
     level.onchange = () =>
-      this.routes.change(bot.id, this.#chosen(level)).catch((error) => {
-        level.value = bot.agent;
-        complain(error);
-      });
-    const onclick = action((event) => (this.backToGame(event), this.routes.remove(bot.id)));
+      this.routes.change(bot.id, this.#chosen(level)).then(
+        () => this.#refresh(),
+        (error) => {
+          level.value = bot.agent;
+          complain(error);
+        },
+      );
+    const onclick = action(() => this.routes.remove(bot.id));
     const remove = h(
       "button",
       { id: `remove-${id}`, ariaLabel: `Remove ${name}`, onclick },
       "Remove",
     );
-    row.append(h("div.row", {}, level, remove));
+    row.append(h("div.row", {}, bot.agent && level, remove));
     return row;
   }
 }

@@ -1,19 +1,20 @@
 // The training runs, and one of them: its newest weights at play, beside its curves.
 
-import { call } from "./api.js";
+import { read } from "./api.js";
 import { chart } from "./chart.js";
 import { Cinema } from "./cinema.js";
 import { action, agentSelect, code, complain, empty, field, fill, h, heading } from "./dom.js";
-import { live, pause, poll, short, table } from "./dom.js";
+import { forgive, live, pause, poll, short, table } from "./dom.js";
 
 const POLL_SECONDS = 5;
 const RESULT_SECONDS = 3; // for which a result stands, before the next match
+const STAGES = { collect: "collecting", pretrain: "pretraining", ppo: "PPO" };
 
 export async function runs(view, { name }, signal) {
   if (name) return watchRun(view, name, signal);
   const list = h("section.card");
   const show = live(list, listing);
-  await poll(signal, POLL_SECONDS, async () => show((await call("/page/runs", { signal })).runs));
+  await poll(signal, POLL_SECONDS, async () => show((await read("/page/runs", { signal })).runs));
   fill(view, heading("Runs", "Open one to watch its newest weights play, as it trains."), list);
 }
 
@@ -22,7 +23,12 @@ const badge = ({ state }) => h("span.badge", { "data-state": state }, state);
 const progress = ({ state, stage, done, total }) =>
   state !== "finished" &&
   total > 0 &&
-  h("label.progress", {}, h("progress", { max: total, value: done }), `${stage} ${short(done)}`);
+  h(
+    "label.progress",
+    {},
+    h("progress", { max: total, value: done }),
+    `${STAGES[stage] ?? stage}: ${short(done)} of ${short(total)}`,
+  );
 
 function listing(found) {
   if (!found.length) {
@@ -31,26 +37,34 @@ function listing(found) {
     return empty("No runs yet", "Start one with ", command, ". Meanwhile, ", other, ".");
   }
   const rows = found.map(({ name, ...run }) => [
-    h("a", { id: `run-${name}`, href: `#/runs?${new URLSearchParams({ name })}` }, name),
+    [
+      h("a", { id: `run-${name}`, href: `#/runs?${new URLSearchParams({ name })}` }, name),
+      run.best && [" ", h("span.badge.best", { title: run.best }, "best bot")],
+    ],
     ...[run.game, run.mode, badge(run), progress(run)],
   ]);
   return table(["Run", "Game", "Mode", "State", "Progress"], rows);
 }
 
 async function watchRun(view, name, signal) {
-  const read = () => call(`/page/runs/${encodeURIComponent(name)}`, { signal });
-  const first = await read();
-  const { agents } = await call("/page/agents", { query: { game: first.game }, signal });
-  let seed = 0;
+  const latest = () => read(`/page/runs/${encodeURIComponent(name)}`, { signal });
+  const first = await latest();
+  const { agents } = await read("/page/agents", { query: { game: first.game }, signal });
+  let [seed, failure] = [0, null];
 
   async function next() {
-    await cinema.play([{ run: name, team2: opponent.value, seed: seed++ }]);
+    try {
+      await cinema.play([{ run: name, team2: opponent.value, seed: seed++ }]);
+      if (failure) forgive(failure);
+    } catch (error) {
+      complain((failure = error));
+    }
   }
 
   const cinema = new Cinema(signal, async () => {
     const ended = seed;
     await pause(RESULT_SECONDS);
-    if (seed === ended && cinema.ended) await next().catch(complain);
+    if (seed === ended && cinema.ended) await next();
   });
   const opponent = agentSelect(agents, { value: "expert" });
   const [state, charts] = [h("span.facts"), h("div.charts")];
@@ -68,13 +82,11 @@ async function watchRun(view, name, signal) {
 
   let unshown = first;
   await poll(signal, POLL_SECONDS, async () => {
-    const { curves, ...run } = unshown ?? (await read());
+    const { curves, ...run } = unshown ?? (await latest());
     unshown = null;
     showState(run);
     showCharts(curves);
-    if (run.has_weights && !seed) {
-      fill(screen, form, cinema.element);
-      next().catch(complain);
-    }
+    if (run.has_weights && !seed) fill(screen, form, cinema.element);
+    if (run.has_weights && cinema.idle) next(); // the first, or again after a failure
   });
 }
