@@ -147,18 +147,18 @@ def test_closing_the_stage_leaves_a_room_that_is_still_opening(server, opened):
 
 
 def overload(server, rooms):
-    """With more rooms in play than that, the server falls behind, and each of them is a rout."""
+    """With more rooms in play than that, the server sends no states, and each of them is a rout."""
     play_rooms = server.arena.play
 
-    def slowly(now, due):
+    def overloaded(now, due):
         if len(busy := [room for room in server.arena.rooms.values() if room.listeners]) > rooms:
             for room in busy:
                 for member in list(room.members.values())[:1]:
                     member.kills += 100
-            time.sleep(0.25)
-        play_rooms(now, due)
+        else:
+            play_rooms(now, due)
 
-    server.arena.play = slowly
+    server.arena.play = overloaded
 
 
 def test_late_matches_are_void_and_are_played_again_in_fewer_rooms(server, opened):
