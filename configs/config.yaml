@@ -146,7 +146,7 @@ train:
   validation:  # on the live server
     opponent: expert
     every_steps: 1000000  # 0 turns live play off
-    rooms: 6  # while training goes on; the finished bot plays in live.rooms
+    rooms: 6  # at most, while training goes on; the finished bot plays in live.rooms
 
 league:  # generations that share train.rl.steps, with these opponents in place of train.rl.opponents
   generations: 0  # 0 is plain PPO
@@ -196,14 +196,14 @@ replay:
 
 live:
   url: null  # an embedded server
-  rooms: 24
+  rooms: 24  # at most: fewer if the machine falls behind
   save_maps: null  # a folder, into which mode=verify copies that server's maps
 
 serve:  # with live.url, only the bot service runs, for that server
   host: 127.0.0.1
   port: 4000  # 0 is any that is free
   bot_port: 8080  # null starts no bot service
-  origins: []  # other web pages that may add bots, such as http://localhost:4001
+  origins: []  # other web pages that may play and add bots, such as http://localhost:3000
   secret: null  # needed off loopback; never printed or saved. Prefer SPARRING_SECRET.
 
 checkpoints:
@@ -215,10 +215,10 @@ gpu:  # see docs/gpu.md
   sized: []  # the sizes that are chosen to fit memory, unless they are given: see config_gpu.yaml
   memory_share: 0.5  # of the free memory, which those may take
 
-cluster:  # torchrun needs none of these: see docs/cluster.md
+cluster:  # see docs/cluster.md
   engine: local  # or ray; cluster=ray says the same
   address: null  # HOST:PORT of a Ray cluster that this machine is in; null starts one here
-  workers: null  # by default one for each GPU, or with none, for each core
+  workers: null  # ranks to start; null is one process, or on Ray every GPU or core
 
 runs:
   stop: null  # a run's name, or `latest`, the newest that is running
