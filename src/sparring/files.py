@@ -19,7 +19,10 @@ from typing import Any, TypeGuard
 
 from sparring.errors import SparringError, TemporaryError
 
-TEMPORARY_NAME = re.compile(r"\..+\.([0-9]{1,9})\.tmp")  # ends with its writer's process id
+# A file's name, hidden, and then its writer's process id.
+TEMPORARY_NAME = re.compile(
+    r"\..+\.(h5|shard|safetensors|onnx|replay|json|yaml|html|png)\.\d{1,9}\.tmp"
+)
 IN_USE_SECONDS, RETRY_SECONDS = 5.0, 0.02
 
 

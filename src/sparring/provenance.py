@@ -17,12 +17,16 @@ class Provenance:
     config: str  # resolved, as JSON
 
 
-def is_smoke_test(stamp: Mapping[str, Any]) -> bool:
-    """Whether the run that wrote a file had `smoke_test=true`."""
+def config_of(stamp: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of the run that wrote a file. Empty if they cannot be read."""
     try:
-        return bool(json.loads(stamp["config"])["smoke_test"])
+        return dict(json.loads(stamp["config"]))
     except (LookupError, TypeError, ValueError):
-        return False
+        return {}
+
+
+def is_smoke_test(stamp: Mapping[str, Any]) -> bool:
+    return bool(config_of(stamp).get("smoke_test"))
 
 
 def check_stamp(

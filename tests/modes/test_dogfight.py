@@ -62,6 +62,11 @@ def test_each_level_beats_the_one_below(tmp_path):
 
 def test_another_games_weights_and_data_are_refused_naming_both(trained, capsys):
     out, report, _ = trained
-    for arguments in (["mode=evaluate", f"team1={report['weights']}"], ["mode=train_wm"]):
+    for arguments in (
+        ["mode=evaluate", f"team1={report['weights']}"],
+        ["mode=train_wm", f"world_model.data={report['path']}"],
+    ):
         assert run([f"out={out}", *arguments]) == 1
         assert "is for the game dogfight, not towerfall" in capsys.readouterr().err
+    assert run([f"out={out}", "mode=train_wm"]) == 1
+    assert "there is no data set of towerfall" in capsys.readouterr().err

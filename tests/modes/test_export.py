@@ -20,6 +20,7 @@ from sparring.model.policy import ModelConfig
 from sparring.model.weights import load_policy, read_header, save_policy
 from sparring.modes.cli import run
 from sparring.modes.compose import load_config
+from sparring.modes.public_config import public_config
 from sparring.provenance import Provenance
 
 TINY = ("--config-name", "config_test", "environment.generated_maps=2", "device=cpu")
@@ -198,3 +199,9 @@ def test_a_games_notes_speak_of_every_feature_and_head(name):
     names = (*spec.token_features, *spec.edge_features, *spec.private_features)
     for each in (*names, *(head.name for head in spec.heads)):
         assert re.fullmatch(words, each)
+
+
+def test_an_exported_config_can_be_exported_again(game):
+    saved = json.dumps(asdict(load_config("config", ["train.rl.rewards.preset=dense"])))
+    once = public_config(saved, game.spec)
+    assert public_config(once, game.spec) == once and "pressure" in once

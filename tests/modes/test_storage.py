@@ -16,6 +16,7 @@ from sparring.training.run_state import RunWriter, ask_to_stop
 
 TINY = ["device=cpu", "environment.match_seconds=1", "environment.generated_maps=1"]
 TINY += ["collect.rows=100", "world_model.size=tiny", "world_model.state_weight=0"]
+OF_ANOTHER_PROGRAM = ("config.yaml", "checkpoints/5000.safetensors", "data-2024/labels.csv")
 DEAD = 999_999_999  # above every system's largest process id
 
 
@@ -87,6 +88,11 @@ def test_clean_deletes_only_the_kinds_that_are_named(collect, sparring, tmp_path
         touch(tmp_path / f"replays/.a.replay.{os.getpid()}.tmp"),
         touch(tmp_path / "models/towerfall/rl/bot.safetensors"),
         touch(old.with_name("notes.txt")),
+        touch(old.with_name(".git") / "HEAD"),
+        touch(old.with_name(f".survey.{DEAD}.tmp")),
+        *(touch(tmp_path / "runs/my_llm" / name) for name in OF_ANOTHER_PROGRAM),
+        touch(data_path(tmp_path, "29990101-000000-000000")),  # the newest, and damaged
+        shutil.copy(old, touch(data_path(tmp_path, "9_keep"))),
         shutil.copy(old, touch(data_path(tmp_path, "mine"))),
     ]
     leftovers = [
@@ -109,6 +115,7 @@ def test_clean_deletes_only_the_kinds_that_are_named(collect, sparring, tmp_path
     assert not any(path.exists() for path in (needed, latest, data_path(tmp_path)))
     assert not list(stopped.glob("checkpoints/*")) and (stopped / "config.yaml").exists()
     assert all(path.exists() for path in kept)
+    assert not (tmp_path / "runs/my_llm/lock").exists()
     running.close()
 
 

@@ -1,18 +1,20 @@
 """Worse bots never displace better ones, and a run that ruins its bot fails."""
 
 import json
+import shutil
 
 import pytest
 import torch
 
 from sparring.agents.agent import Agent, champion_path, find_weights
 from sparring.agents.ratings import Tally
-from sparring.agents.registry import Conditions, Registry
+from sparring.agents.registry import Registry
 from sparring.data.sources import find_data_sets
-from sparring.evaluation.verdicts import Referee, is_far_worse
+from sparring.evaluation.verdicts import Referee
 from sparring.games.interface import Batch
 from sparring.model.weights import load_policy, save_policy
 from sparring.modes.cli import run
+from sparring.modes.journal import Journal
 from sparring.progress import finish
 from sparring.training.divergence import divergence
 from sparring.training.run_state import read_status
@@ -22,6 +24,7 @@ TOY = [
     *("collect.rows=500", "train.rl.steps=4000", "train.evaluation.matches=4"),
 ]
 FURTHER = ("train.run_rl=true", "train.rl.start=best")
+NEW, OLD, CROWD = Agent("new", 0), Agent("old", 0), {"environment": {"max_ships": 4}}
 UNCHANGED = ("train.run_rl=true", "train.rl.learning_rate=1e-9", "smoke_test=false")
 
 
@@ -56,46 +59,66 @@ def test_divergence_is_told_from_a_noisy_update(game, metrics, symptom):
     assert symptom in found if symptom else found is None
 
 
+@pytest.fixture
+def scripted(game, environment, maps):
+    """A referee that is told the scores: by opponent, and by the seats of the match."""
+
+    class Scripted(Referee):
+        def play(self, first, second, ground):
+            yield from ()
+            score = self.scores[first.name, second.name, ground.environment.max_ships]
+            return Tally(first.name, second.name, *score)
+
+    return Scripted(game, environment, maps, Batch(1, 0))
+
+
 @pytest.mark.parametrize(
-    ("score", "far_worse"),
-    [((0, 388, 12), True), ((0, 397, 3), False), ((60, 0, 340), True), ((120, 0, 280), False)],
+    ("here", "in_the_starts", "ruined"),
+    [
+        ((0, 388, 12), None, True),
+        ((0, 397, 3), (150, 0, 250), False),
+        ((40, 310, 50), (76, 69, 255), True),
+        ((260, 0, 140), (76, 69, 255), False),
+    ],
 )
-def test_far_worse_is_surely_under_a_quarter_of_the_decided(score, far_worse):
-    assert is_far_worse(Tally("", "start", *score)) == far_worse
+def test_far_worse_is_surely_under_a_third_of_the_decided(scripted, here, in_the_starts, ruined):
+    scripted.scores = {("new", "old", 2): here, ("new", "old", 4): in_the_starts}
+    assert bool(finish(scripted.ruin(NEW, OLD, CROWD))) == ruined
+
+
+@pytest.mark.parametrize(
+    ("in_the_bests", "against_expert", "won"),
+    [((200, 0, 200), 350, True), ((150, 0, 250), 350, False), ((260, 0, 140), 290, False)],
+)
+def test_a_win_at_home_is_not_enough_for_a_bot_that_is_worse_elsewhere(
+    scripted, in_the_bests, against_expert, won
+):
+    scripted.scores = {("new", "old", 2): (260, 0, 140), ("new", "old", 4): in_the_bests}
+    for name, wins in (("new", against_expert), ("old", 350)):
+        scripted.scores |= {(name, "expert", seats): (wins, 0, 400 - wins) for seats in (2, 4)}
+    assert finish(scripted.challenge(NEW, OLD, CROWD)).won == won
 
 
 @pytest.mark.slow
-def test_a_challenger_must_surely_beat_the_best(game, environment, maps):
-    referee = Referee(game, environment, maps, Batch(1, 0))
-    levels = {name: Agent(name, driver) for driver, name in enumerate(game.spec.scripted)}
-    levels["twin"] = Agent("twin", levels["advanced"].driver)
-    for bot, won, reason in (
-        ("advanced", True, "it beats beginner"),
-        ("chaser", False, "it loses to beginner"),
-    ):
-        found = finish(referee.challenge(levels[bot], levels["beginner"], Conditions(3, 5)))
-        assert found.won == won and reason in found.reason and "3 players, 5 s" in found.reason
-    found = finish(referee.challenge(levels["twin"], levels["advanced"], Conditions(99, 5)))
-    assert not found.won and "does not surely beat" in found.reason and "99" not in found.reason
+def test_a_challenger_must_surely_beat_the_best_in_its_own_world(game, environment, maps):
+    class Watched(Referee):
+        def play(self, first, second, ground):
+            worlds.add((ground.environment.max_ships, ground.maps.scenery(0).world[2:]))
+            return super().play(first, second, ground)
 
+    def challenge(bot, best, **trained_in):
+        worlds.clear()
+        bot = Agent("new", game.spec.scripted.index(bot))
+        best = Agent("old", game.spec.scripted.index(best))
+        return finish(referee.challenge(bot, best, {"environment": trained_in}))
 
-@pytest.mark.parametrize(
-    ("at_home", "against_expert", "won"),
-    [((200, 0, 200), 350, True), ((150, 0, 250), 350, False), ((260, 0, 140), 290, False)],
-)
-def test_a_win_away_is_not_enough_for_a_bot_that_is_worse_elsewhere(
-    game, environment, maps, at_home, against_expert, won
-):
-    class Scripted(Referee):
-        def play(self, first, second, conditions):
-            yield from ()
-            if second.name == "expert":
-                wins = against_expert if first.name == "new" else 350
-                return Tally(first.name, "expert", wins, 0, 400 - wins)
-            return Tally("new", "old", *(at_home if conditions.seats == 4 else (260, 0, 140)))
-
-    referee = Scripted(game, environment, maps, Batch(1, 0))
-    assert finish(referee.challenge(Agent("new", 0), Agent("old", 0), Conditions(4, 60))).won == won
+    referee, worlds = Watched(game, environment, maps, Batch(1, 0)), set()
+    elsewhere = {"max_ships": 3, "world_size": [400, 400], "maps": ["gone.json"]}
+    assert challenge("advanced", "beginner", **elsewhere).won
+    assert len(worlds) == len({size for _, size in worlds}) == 2
+    assert "it loses to old" in challenge("chaser", "beginner").reason
+    assert "does not surely beat" in challenge("advanced", "advanced", max_ships=99).reason
+    assert [seats for seats, _ in worlds] == [2]
 
 
 @pytest.mark.slow
@@ -142,7 +165,7 @@ def test_a_run_that_ends_far_worse_than_it_began_fails(train, names, tmp_path, c
 
 
 @pytest.mark.slow
-def test_a_better_bot_takes_the_title_and_one_that_cannot_play_loses_it(
+def test_a_better_bot_takes_the_title_and_keeps_it_while_its_files_are_away(
     train, names, tmp_path, game, provenance
 ):
     dazed = load_policy(champion_path(game.spec), game.spec)
@@ -153,6 +176,18 @@ def test_a_better_bot_takes_the_title_and_one_that_cannot_play_loses_it(
     for start, best in ((weak, 0), (strong, 1), (weak, 1)):
         train(*UNCHANGED, start)
         assert names("best") == [f"ppo_gen_00{best}"]
-    Registry(tmp_path, game.spec).path("ppo_gen_001").write_bytes(b"")
-    train(*UNCHANGED, weak)
-    assert names("best") == ["ppo_gen_003"]
+    weights = Registry(tmp_path, game.spec).path("ppo_gen_001")
+    for path, start in ((weights, weak), (weights.with_suffix(".json"), strong)):
+        away = path.rename(tmp_path / "away")
+        train(*UNCHANGED, start)
+        away.rename(path)
+        assert names("best") == ["ppo_gen_001"]
+
+
+@pytest.mark.slow
+def test_a_run_is_judged_against_its_start_though_that_file_has_gone(
+    train, tmp_path, game, monkeypatch
+):
+    start, note = shutil.copy(champion_path(game.spec), tmp_path / "mine.safetensors"), Journal.note
+    monkeypatch.setattr(Journal, "note", lambda *a, **k: (start.unlink(True), note(*a, **k)))
+    assert train(*UNCHANGED, f"train.rl.start={start}")["generation"] == "ppo_gen_000"

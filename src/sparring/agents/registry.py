@@ -45,6 +45,7 @@ class Challenge:
 
     won: bool
     reason: str
+    unseen: Sequence[str] = ()  # the ids whose records could not be read then
 
 
 @dataclass(frozen=True)
@@ -112,7 +113,9 @@ class Registry:
                 datetime.now(UTC).isoformat(timespec="seconds"),
                 tuple(replace(t, first=t.first or name, second=t.second or name) for t in results),
                 json.loads(provenance.config),
-                challenge() if challenge else None,
+                replace(challenge(), unseen=[*self.damaged, *self.unrecorded()])
+                if challenge
+                else None,
             )
             _check(generation)
             stamp = {
@@ -191,7 +194,7 @@ class Registry:
 
 def _check(g: Generation) -> None:
     texts = [g.run, g.parent or "", g.policy_type, g.time]
-    texts += [g.challenge.reason] if g.challenge else []
+    texts += [g.challenge.reason, *g.challenge.unseen] if g.challenge else []
     texts += [name for tally in g.results for name in (tally.first, tally.second)]
     counts = [n for t in g.results for n in (t.wins, t.draws, t.losses, t.kills, t.other_kills)]
     if not (

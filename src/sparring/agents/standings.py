@@ -18,8 +18,11 @@ def ratings_of(registry: Registry) -> dict[str, Rating]:
 def best_of(registry: Registry) -> Generation | None:
     """The last to win its challenge. Promoted generations that made none go by their ratings."""
     promoted = [g for g in registry.generations() if g.verdict == PROMOTED]
-    if winners := [g for g in promoted if g.challenge and g.challenge.won]:
-        return winners[-1]
+    holders = {g.id for g in promoted if g.challenge is None or g.challenge.won}
+    for g in reversed(promoted):
+        # A win is void once a record is back whose generation may have held the title then.
+        if g.challenge and g.challenge.won and holders.isdisjoint(g.challenge.unseen):
+            return g
     return _highest_rated(registry, [g for g in promoted if g.challenge is None])
 
 
@@ -30,14 +33,14 @@ def _highest_rated(registry: Registry, promoted: Sequence[Generation]) -> Genera
     count. Inherited steps were taken elsewhere, and do not.
     """
     generations = registry.generations()
-    steps, last = {g.id: g.steps for g in generations}, {g.run: g for g in promoted}.values()
+    steps, last = {g.id: g.steps for g in generations}, {g.run: g for g in promoted}
     training: Counter[Conditions] = Counter()
     for g in generations:
-        if g.challenge is None:
+        if g.run in last:
             training[g.conditions] += g.steps - steps.get(g.parent or "", 0)
     elos = {name: rating.elo for name, rating in ratings_of(registry).items()}
     return max(
-        reversed(last),
+        reversed(last.values()),
         key=lambda g: (training[g.conditions], g.conditions, elos.get(g.id, -math.inf)),
         default=None,
     )

@@ -1,6 +1,7 @@
 """Which data set under `out` is a game's latest."""
 
 import filecmp
+from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
@@ -16,9 +17,15 @@ def latest_data_set(out: Path, game: str | None) -> Path | None:
 
     It is given by its run's own name, which the next collection will not take.
     """
-    paths, link, smoke_tests = collected_data_sets(out), data_path(out), []
+    paths, link = collected_data_sets(out), data_path(out)
     if link.is_file() and lasting_name(link) == link:  # its run's file is gone, or it had none
         paths.insert(0, link)
+    return newest_of(paths, game)
+
+
+def newest_of(paths: Iterable[Path], game: str | None) -> Path | None:
+    """`paths` have the newest first."""
+    smoke_tests = []
     for path in paths:
         owner, smoke_test = owner_of(path)
         if game is None or owner in (game, None):  # whoever reads a damaged one names the damage

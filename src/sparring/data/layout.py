@@ -57,4 +57,4 @@ def collected_data_sets(out: Path) -> list[Path]:
     """Each run's own, the newest first, since a run is named by its start. Renamed ones follow."""
     latest = data_path(out)
     found = set(latest.parent.parent.glob(f"*/{latest.name}")) - {latest}
-    return sorted(found, key=lambda path: (path.parent.name[0].isdigit(), path), reverse=True)
+    return sorted(found, key=lambda path: (path.parent.name[:8].isdigit(), path), reverse=True)

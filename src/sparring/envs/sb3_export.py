@@ -83,7 +83,7 @@ def _scaler(model: PPO | A2C | DQN, spec: GameSpec) -> VecNormalize | None:
                 "the model was trained on scaled observations, and the file would lack that "
                 f"scaling: {LOAD_SCALING}. No other wrapper's scaling can be exported"
             )
-    elif scaler is None and model._last_original_obs is not None:
+    elif (scaler is None or scaler.ret_rms.count < 1) and model._last_original_obs is not None:
         way_out = f"{LOAD_SCALING}; or with no env, if its observations were not scaled"
         if not isinstance(model, DQN):  # which keeps those in any case
             raise SparringError(f"the model was trained under VecNormalize: {way_out}")

@@ -1,6 +1,9 @@
 """Judges a new bot by matches: against the weights that it began with, and against the best."""
 
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import fields, replace
+from typing import Any, NamedTuple
 
 from sparring.agents.agent import Agent
 from sparring.agents.ratings import ANCHOR, Tally, rate
@@ -12,63 +15,93 @@ from sparring.games.interface import Batch, EnvironmentConfig, Game, Maps
 from sparring.progress import Stage
 
 MATCHES = 400  # of a pairing, whatever the run's own settings: a verdict outlives them
-FAR_WORSE = 0.25  # of the decided matches, which is 191 Elo points
+FAR_WORSE = 1 / 3  # of the decided matches, which is 120 Elo points
+MAPS = 32  # generated for another run's world, since each takes time to survey
+
+
+class Ground(NamedTuple):
+    name: str
+    environment: EnvironmentConfig
+    maps: Maps
 
 
 class Referee:
-    """Of `batch`, the seed and the back end are used."""
+    """Two bots meet in the environments of both, so that neither is judged only away from home.
+
+    `maps` are held out. Of `batch`, the seed and the back end are used.
+    """
 
     def __init__(
         self, game: Game, environment: EnvironmentConfig, maps: Maps, batch: Batch
     ) -> None:
-        self._game, self._environment, self._maps = game, environment, maps
-        self._batch = replace(batch, matches=MATCHES)
-        self.conditions = Conditions(environment.max_ships, environment.match_seconds)
+        self._game, self._batch = game, replace(batch, matches=MATCHES)
+        self._home = Ground(_conditions(environment), environment, maps)
 
-    def play(self, first: Agent, second: Agent, conditions: Conditions) -> Stage[Tally]:
-        environment, pair = self._under(conditions), (first, second)
-        summaries = yield from round_robin(self._game, environment, self._maps, pair, self._batch)
+    def play(self, first: Agent, second: Agent, ground: Ground) -> Stage[Tally]:
+        pair = first, second
+        stage = round_robin(self._game, ground.environment, ground.maps, pair, self._batch)
+        summaries = yield from stage
         return summaries[first.name, second.name].tally(first.name, second.name)
 
-    def challenge(self, bot: Agent, best: Agent, its_conditions: Conditions) -> Stage[Challenge]:
-        """Under the conditions of both, so that neither is judged only away from home."""
-        grounds = list(filter(self._can_play, dict.fromkeys((its_conditions, self.conditions))))
-        duels: dict[Conditions, Tally] = {}
-        for conditions in grounds:
-            duels[conditions] = tally = yield from self.play(bot, best, conditions)
+    def ruin(self, bot: Agent, start: Agent, its_config: Mapping[str, Any]) -> Stage[str | None]:
+        """The score that shows a bot to be far worse than its start, if one does.
+
+        A bot that has gained in its new environment may have lost in the old.
+        """
+        for ground in self._grounds(its_config):
+            tally = yield from self.play(bot, start, ground)
+            low, high = decided_share(tally)
+            if high < FAR_WORSE:
+                return _scores([(ground, tally)])
+            if low > 0.5:
+                break
+        return None
+
+    def challenge(self, bot: Agent, best: Agent, its_config: Mapping[str, Any]) -> Stage[Challenge]:
+        grounds, duels = self._grounds(its_config)[::-1], []
+        for ground in grounds:
+            tally = yield from self.play(bot, best, ground)
+            duels.append((ground, tally))
             if decided_share(tally)[1] < 0.5:
                 return Challenge(False, f"it loses to {best.name}, {_scores(duels)}")
-        if not any(decided_share(tally)[0] > 0.5 for tally in duels.values()):
+        if not any(decided_share(tally)[0] > 0.5 for _, tally in duels):
             return Challenge(False, f"it does not surely beat {best.name}, {_scores(duels)}")
         # A bot that was trained to counter the best may beat it, and be the weaker against others.
         expert = Agent(ANCHOR, self._game.spec.scripted.index(ANCHOR))
-        for conditions in grounds:
-            ours = yield from self.play(bot, expert, conditions)
-            theirs = yield from self.play(best, expert, conditions)
+        for ground in grounds:
+            ours = yield from self.play(bot, expert, ground)
+            theirs = yield from self.play(best, expert, ground)
             if rate((ours, theirs), best.name, 0)[bot.name].high < 0:
                 return Challenge(
                     False,
                     f"it beats {best.name} but does worse against {ANCHOR}, "
-                    f"{_scores({conditions: ours})} to {theirs.score}",
+                    f"{_scores([(ground, ours)])} to {theirs.score}",
                 )
         return Challenge(True, f"it beats {best.name}, {_scores(duels)}")
 
-    def _under(self, conditions: Conditions) -> EnvironmentConfig:
-        seats, seconds = conditions
-        return replace(self._environment, max_ships=seats, match_seconds=seconds)
+    def _grounds(self, config: Mapping[str, Any]) -> list[Ground]:
+        """This run's, and then that of the run with `config`, if it differs and can be played."""
+        home, saved = self._home.environment, config.get("environment", {})
+        names = {field.name for field in fields(home)} - {"generated_maps"}
+        away = replace(home, **{name: saved[name] for name in names & saved.keys()})
+        if away == home:
+            return [self._home]
+        same_maps = (away.world_size, away.maps) == (home.world_size, home.maps)
+        # The game's limits may have changed since, or its map files may be elsewhere.
+        for files in (away.maps, []):
+            away, maps = replace(away, maps=files, generated_maps=MAPS), self._home.maps
+            with suppress(SparringError):
+                self._game.check(away)
+                if not same_maps:
+                    maps = self._game.maps(away, config.get("seed", 0), held_out=True)
+                name = f"{_conditions(away)}, as the opponent was trained"
+                return [self._home, Ground(name, away, maps)]
+        return [self._home]
 
-    def _can_play(self, conditions: Conditions) -> bool:
-        """The game's author may have changed its limits since the best was trained."""
-        try:
-            self._game.check(self._under(conditions))
-        except SparringError:
-            return False
-        return True
+
+def _conditions(environment: EnvironmentConfig) -> str:
+    return str(Conditions(environment.max_ships, environment.match_seconds))
 
 
-def is_far_worse(tally: Tally) -> bool:
-    return decided_share(tally)[1] < FAR_WORSE
-
-
-def _scores(tallies: dict[Conditions, Tally]) -> str:
-    return " and ".join(f"{tally.score} ({conditions})" for conditions, tally in tallies.items())
+def _scores(duels: Sequence[tuple[Ground, Tally]]) -> str:
+    return " and ".join(f"{tally.score} ({ground.name})" for ground, tally in duels)

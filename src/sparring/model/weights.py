@@ -26,6 +26,10 @@ PICKLE_STARTS = (b"PK\x03\x04", *(bytes([0x80, protocol]) for protocol in range(
 ZEROED_BLOCK = bytes(4096)  # what a failing disk or a broken copy leaves, and training never does
 
 
+class OtherFeatures(SparringError):
+    """The file is sound, but the game has changed."""
+
+
 def save_policy(
     policy: Policy, path: Path, provenance: Provenance, steps: int, finished: bool = True
 ) -> None:
@@ -67,7 +71,7 @@ def load_policy(path: Path, spec: GameSpec, device: torch.device | str = "cpu") 
         config = ModelConfig(**json.loads(header["model"]))
         config.check(f"{path}: model")
         if json.loads(header["inputs_and_outputs"]) != signature(spec):
-            raise SparringError(f"{path} was trained on other features or actions of {spec.name}")
+            raise OtherFeatures(f"{path} was trained on other features or actions of {spec.name}")
         with torch.random.fork_rng(devices=[]):  # loading must not shift a seeded run
             policy = POLICIES[header["policy_type"]](spec, config)
         policy.load_state_dict(tensors)

@@ -28,7 +28,8 @@ def public_config(saved: str, spec: GameSpec) -> str:
     rl = config.get("train", {}).get("rl", {})
     if "opponents" in rl:
         public["train"]["rl"]["opponents"] = _opponents(rl["opponents"], spec)
-    if rewards := rl.get("rewards"):  # a preset's name is the user's, so its weights stand for it
+    # A preset's name is the user's, so its weights stand for it. An export's config has none left.
+    if "preset" in (rewards := rl.get("rewards", {})):
         weights = rewards["presets"][rewards["preset"]] | rewards["weights"]
         public["train"]["rl"]["rewards"]["weights"] = weights
     return json.dumps(public)

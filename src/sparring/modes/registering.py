@@ -5,27 +5,27 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from sparring.agents.agent import Agent, name_of
 from sparring.agents.ratings import Tally
 from sparring.agents.registry import PROMOTED, ROLLED_BACK, Challenge, Generation, Registry
 from sparring.agents.standings import best_of, outcome_of
 from sparring.errors import SparringError
-from sparring.evaluation.verdicts import Referee, is_far_worse
+from sparring.evaluation.verdicts import Referee
 from sparring.games.interface import EXTERNAL
 from sparring.model.policy import Policy
-from sparring.model.weights import POLICIES, load_policy, trained_steps
+from sparring.model.weights import OtherFeatures, load_policy, read_header, trained_steps
 from sparring.modes.context import Context
 from sparring.progress import Stage, finish
+from sparring.provenance import config_of
 
 START = "train.rl.start"
 
 Runner = Callable[[Stage[Any]], Any]
+Start = Callable[[], tuple[Policy, Path | None]]  # the untrained policy, and the file that it is of
 
 
 def register_run(
-    context: Context, bot: Agent, weights: Path, results: Sequence[Tally]
+    context: Context, start: Start, bot: Agent, weights: Path, results: Sequence[Tally]
 ) -> Generation:
     """Gives the run's result. A league has registered its own."""
     spec, out = context.game.spec, context.out
@@ -38,6 +38,7 @@ def register_run(
     assert isinstance(bot.policy, Policy)
     return register(
         context,
+        start,
         bot.policy,
         number=0,
         parent=parent,
@@ -50,6 +51,7 @@ def register_run(
 
 def register(
     context: Context,
+    start: Start,
     policy: Policy,
     *,
     number: int,
@@ -61,14 +63,14 @@ def register(
 ) -> Generation:
     """A promoted generation challenges the best. A run's first fails it, if training ruined it."""
     registry, bot = Registry(context.out, context.game.spec), Agent("", EXTERNAL, policy)
-    # On maps that neither side has trained on.
     maps, batch = context.held_out_maps, context.batch("league", 1)
     referee = Referee(context.game, context.environment, maps, batch)
     untested, score = number == 0 and verdict == PROMOTED, ""
     if untested and not registry.find(context.run_name, number):
-        tally = play(referee.play(bot, _start(context, policy), referee.conditions))
-        if is_far_worse(tally):
-            verdict, score = ROLLED_BACK, f" ({tally.score} against its start)"
+        before, path = start()
+        config = config_of(read_header(path)) if path else {}
+        if ruin := play(referee.ruin(bot, Agent(START, EXTERNAL, before), config)):
+            verdict, score = ROLLED_BACK, f", {ruin} against its start"
     challenge = functools.partial(_challenge, context, registry, referee, bot, play)
     generation = registry.add(
         policy,
@@ -90,28 +92,20 @@ def register(
     return generation
 
 
-def _start(context: Context, policy: Policy) -> Agent:
-    """From scratch, any untrained network of the same kind stands for it."""
-    spec, device = context.game.spec, context.device
-    if context.journal.began_with(START):
-        [path] = context.journal.pinned(START, list)
-        return Agent(START, EXTERNAL, load_policy(path, spec, device))
-    with torch.random.fork_rng(devices=[]):  # judging must not shift a seeded run
-        torch.default_generator.manual_seed(context.config.seed)
-        return Agent(START, EXTERNAL, POLICIES[policy.kind](spec, policy.config).to(device))
-
-
 def _challenge(
     context: Context, registry: Registry, referee: Referee, bot: Agent, play: Runner
 ) -> Challenge:
     if (best := best_of(registry)) is None:
-        return Challenge(True, "it is the first")
+        return Challenge(True, "there was no best")
     if best.run == context.run_name:
         return Challenge(True, f"its league promoted it over {best.id}")
+    path = registry.path(best.id)
     try:
-        policy = load_policy(registry.path(best.id), context.game.spec, context.device)
+        policy = load_policy(path, context.game.spec, context.device)
+    except OtherFeatures:
+        return Challenge(True, f"{best.id} cannot play the game as it is now")
     except SparringError as error:
-        return Challenge(True, f"{best.id} can no longer play: {error}")
-    defender = Agent(best.id, EXTERNAL, policy)
-    outcome: Challenge = play(referee.challenge(bot, defender, best.conditions))
+        way_out = f"put it back, or delete {path.stem}.* to give up its title"
+        return Challenge(False, f"{best.id} could not be met, since {error}: {way_out}")
+    outcome: Challenge = play(referee.challenge(bot, Agent(best.id, EXTERNAL, policy), best.config))
     return outcome

@@ -1,5 +1,7 @@
 """mode=train: collect, pretrain, fine-tune with PPO while playing live, and sum up."""
 
+import copy
+import functools
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -19,7 +21,7 @@ from sparring.modes import validate
 from sparring.modes.collect import collect_data, suggest_pretraining
 from sparring.modes.context import Context
 from sparring.modes.evaluate import describe_maps, evaluate
-from sparring.modes.registering import register_run
+from sparring.modes.registering import Start, register_run
 from sparring.modes.train_wm import check_pretraining_fits, name_to_suggest, pretrain_model
 from sparring.modes.tuning import check_tuning, tuning_stage
 from sparring.progress import Progress, Stage
@@ -65,13 +67,15 @@ def run(context: Context) -> None:
         return
 
     weights = model_path(context.out, config.game, FINE_TUNED, context.run_name)
+    # Read once, so that the bot is judged against what it began as, whatever becomes of the file.
+    start = functools.cache(lambda: starting_policy(context, pretrained))
     with ExitStack() as stack:
         url = None
         if config.train.validation.every_steps and has_wire(config.game):
             url = stack.enter_context(validate.server(context, load_wire(config.game)))
-        journal.once("ppo", lambda: _tune(context, pretrained, weights, url))
+        journal.once("ppo", lambda: _tune(context, start, weights, url))
         context.report.update(weights=str(weights.absolute()))
-        _judge(context, weights, url)
+        _judge(context, start, weights, url)
 
 
 def _suggest_next_stage(context: Context, data: Path | None, pretrained: Path | None) -> None:
@@ -122,9 +126,10 @@ def ppo_stage(context: Context, policy: Policy, start: Path | None, weights: Pat
     return keep_weights(stage, policy, weights, context.provenance, every, resumed)
 
 
-def _tune(context: Context, pretrained: Path | None, weights: Path, url: str | None) -> None:
+def _tune(context: Context, start: Start, weights: Path, url: str | None) -> None:
     config, live = context.config, context.config.train.validation
-    stage = ppo_stage(context, *starting_policy(context, pretrained), weights)
+    policy, path = start()
+    stage = ppo_stage(context, copy.deepcopy(policy), path, weights)
     if url is None:
         context.follow("ppo", "steps", stage)
         return
@@ -155,7 +160,7 @@ def _tune(context: Context, pretrained: Path | None, weights: Path, url: str | N
         context.follow("ppo", "steps", stage, watch)
 
 
-def _judge(context: Context, weights: Path, url: str | None) -> None:
+def _judge(context: Context, start: Start, weights: Path, url: str | None) -> None:
     """The closing summary. It is given even if the live server is lost."""
     train, lines, closing = context.config.train, [], []
     context.report.pop("live", None)  # of a finished run that is judged anew
@@ -169,9 +174,9 @@ def _judge(context: Context, weights: Path, url: str | None) -> None:
             tallies.append(summary.tally("", opponent.name))
             lines += [f"against {name}, simulated on {describe_maps(context)}:", f"  {summary}"]
         context.report.update(simulated=simulated)
-        generation = register_run(context, bot, weights, tallies)
+        generation = register_run(context, start, bot, weights, tallies)
         context.report.update(generation=generation.id)
-        closing = [f"generation: {generation.id}", _standing(registry, generation)]
+        closing = [f"generation: {generation.id}", _standing(context, registry, generation)]
         if url is not None:
             name, wire = train.validation.opponent, load_wire(context.config.game)
             teams = bot, validate.live_opponent(context, name, "train.validation.opponent")
@@ -188,7 +193,9 @@ def _judge(context: Context, weights: Path, url: str | None) -> None:
     context.suggest("mode=evaluate", f"team1={name}", "team2=expert", "matches=1000")
 
 
-def _standing(registry: Registry, generation: Generation) -> str:
+def _standing(context: Context, registry: Registry, generation: Generation) -> str:
+    if generation.run != context.run_name:
+        return "  it is the run's start, which no generation of the league beat"
     best, challenge = best_of(registry), generation.challenge
     if best != generation:
         lost = f": {challenge.reason}" if challenge and not challenge.won else ""

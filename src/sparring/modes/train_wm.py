@@ -1,7 +1,7 @@
 """mode=train_wm: pretrain the world model, or sweep its learning rate."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from sparring.agents.agent import PRETRAINED, find_weights, model_path, name_of
@@ -10,6 +10,7 @@ from sparring.commands import shell_command
 from sparring.data.corpus import Corpus
 from sparring.data.latest import lasting_name
 from sparring.data.sources import find_data_sets
+from sparring.errors import SparringError
 from sparring.model.world_model import WorldModel
 from sparring.modes.context import Context
 from sparring.modes.machine import Demand, check_fits, pretraining_bytes
@@ -33,10 +34,11 @@ def run(context: Context) -> None:
 def name_to_suggest(context: Context, recent: str, weights: Path) -> str:
     """The `recent` name if it means these weights, or else their own, with a line that says why."""
     spec, out = context.game.spec, context.out
-    if (meant := find_weights(recent, spec, out, recent)) == weights:
-        return recent
-    if context.config.smoke_test:
-        context.say(f"this is a smoke test, so {recent} is still {name_of(meant, spec, out)}")
+    with suppress(SparringError):  # another run's weights are gone, which is no fault of this one
+        if (meant := find_weights(recent, spec, out, recent)) == weights:
+            return recent
+        if context.config.smoke_test:
+            context.say(f"this is a smoke test, so {recent} is still {name_of(meant, spec, out)}")
     return name_of(weights, spec, out)
 
 

@@ -1,5 +1,6 @@
 """The PPO stage of a training run: a league, or one round against a fixed mix."""
 
+import copy
 import functools
 from dataclasses import replace
 from pathlib import Path
@@ -53,12 +54,13 @@ def tuning_stage(
         return trainer.train(plain_round(game, environment, ppo, frozen), resumed)
     registry = Registry(context.out, game.spec)
     known = {registry.path(each.id).resolve(): each for each in registry.generations()}
+    untrained = copy.deepcopy(policy), start
     league = League(
         trainer,
         # Choosing among candidates is training too, so the held-out maps stay out of it.
         Arena(game, environment, maps, context.batch("league", 1)),
         config.league,
-        functools.partial(register, context),
+        functools.partial(register, context, lambda: untrained),
         known.get(start.resolve(), str(start)) if start else None,
     )
     return league.run(ppo.steps, resumed)

@@ -8,7 +8,7 @@ import psutil
 from sparring.files import TEMPORARY_NAME
 from sparring.training.run_state import RUN_NAME, is_locked
 
-FOLDERS = ("data", "models", "replays", "runs")
+FOLDERS = ("data/bc_pretraining", "models", "replays", "runs")
 
 
 def temporaries(out: Path) -> Iterator[tuple[Path, str | None]]:

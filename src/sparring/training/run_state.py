@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 
 from sparring.errors import SparringError, TemporaryError
 from sparring.files import read_text, user_path, write_json, write_text, writing
+from sparring.provenance import config_of
 from sparring.training.checkpoints import Checkpoints
 
 RUNNING, FINISHED, FAILED, INTERRUPTED = "running", "finished", "failed", "interrupted"
@@ -71,11 +72,15 @@ def new_run_name() -> str:
 
 
 def run_folders(out: Path) -> list[Path]:
-    """The newest first. Any one of a run's files is enough."""
-    marks = (
-        path for name in (CONFIG, STATUS, "checkpoints") for path in out.glob(f"runs/*/{name}")
-    )
+    """The newest first. Under a run's name, any one of its files is enough."""
+    marks = [*out.glob(f"runs/*/{CONFIG}"), *out.glob(f"runs/*/{STATUS}")]
+    marks += [p for p in out.glob("runs/*/checkpoints") if RUN_NAME.fullmatch(p.parent.name)]
     return sorted({path.parent for path in marks}, reverse=True)
+
+
+def is_own(folder: Path) -> bool:
+    """Other programs keep their runs in a folder of that name too."""
+    return bool(RUN_NAME.fullmatch(folder.name)) or _recorded(folder).state != UNKNOWN
 
 
 def find_run(out: Path, name: str, key: str) -> Path:
@@ -88,8 +93,8 @@ def find_run(out: Path, name: str, key: str) -> Path:
 
 def saved_config(folder: Path) -> dict[str, Any]:
     """Empty if it cannot be read. A checkpoint's copy comes first, since resuming goes by it."""
-    with suppress(LookupError, TypeError, ValueError):
-        return dict(json.loads(Checkpoints(folder).header()["config"]))
+    if config := config_of(Checkpoints(folder).header()):
+        return config
     try:
         config = yaml.safe_load(read_text(folder / CONFIG, MAX_BYTES))
     except (SparringError, yaml.YAMLError):

@@ -8,14 +8,14 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from sparring.data.latest import lasting_name, latest_data_set, owner_of
+from sparring.data.latest import lasting_name, newest_of, owner_of
 from sparring.data.layout import collected_data_sets, data_path
 from sparring.data.reuse import RECEIPT
 from sparring.errors import check_choice
 from sparring.files import remove
 from sparring.training.checkpoints import Checkpoints
 from sparring.training.leftovers import abandoned
-from sparring.training.run_state import RUN_NAME, is_locked, run_folders
+from sparring.training.run_state import RUN_NAME, is_locked, is_own, run_folders, saved_config
 
 DELETABLE = LEFTOVERS, OLD_DATA, LATEST_DATA, CHECKPOINTS = (
     *("leftovers", "old_data"),
@@ -50,20 +50,20 @@ def survey(out: Path, deleting: Collection[str] = ()) -> dict[str, list[Path]]:
     kinds = dict.fromkeys(_files(out / "data"), OTHER_DATA)
     kinds |= {path: name for name in ("models", "replays", "runs") for path in _files(out / name)}
     needed: list[Path] = []
-    for folder in run_folders(out):
+    for folder in filter(is_own, run_folders(out)):
         running, needs = is_locked(folder), _needs(out, folder)
         if needs is not None and (running or CHECKPOINTS not in deleting):
             needed += needs
         if running:
             continue
-        shards = _files(*data_path(out, folder.name).parent.glob(".*/"))
-        kinds |= dict.fromkeys(shards, LEFTOVERS if needs is None else CHECKPOINTS)
-        kinds |= dict.fromkeys(_files(*folder.glob("data-[0-9]*/")), LEFTOVERS)  # an ablation's
+        kinds |= dict.fromkeys(_shards(out, folder), LEFTOVERS if needs is None else CHECKPOINTS)
+        if saved_config(folder).get("mode") == "ablation":  # which deletes these when it can
+            kinds |= dict.fromkeys(_files(*folder.glob("data-[0-9]*/")), LEFTOVERS)
         if needs is not None:
             kinds |= dict.fromkeys(Checkpoints(folder).paths(), CHECKPOINTS)
     for folder in data_path(out).parents[1].glob("*/"):
         if RUN_NAME.fullmatch(folder.name) and not (out / "runs" / folder.name).exists():
-            kinds |= dict.fromkeys(_files(*folder.glob(".*/")), LEFTOVERS)
+            kinds |= dict.fromkeys(_shards(out, folder), LEFTOVERS)
     kinds |= _data_sets(out, {path.resolve() for path in needed})
     kinds |= dict.fromkeys(abandoned(out), LEFTOVERS)
     return {kind: [path for path in kinds if kinds[path] == kind] for kind in KINDS}
@@ -98,6 +98,11 @@ def _files(*folders: Path) -> Iterator[Path]:
             yield from (Path(folder, name) for name in names)
 
 
+def _shards(out: Path, run: Path) -> Iterator[Path]:
+    path = data_path(out, run.name)
+    return _files(*(path.with_name(f".{path.name}.{kind}") for kind in ("shards", "ranks")))
+
+
 def _needs(out: Path, folder: Path) -> list[Path] | None:
     """The data sets that a run has yet to pretrain on, or None if there is nothing to resume."""
     checkpoints, own = Checkpoints(folder), [data_path(out, folder.name)]
@@ -118,9 +123,10 @@ def _data_sets(out: Path, needed: Collection[Path]) -> dict[Path, str]:
         for path in collected_data_sets(out)
         if RUN_NAME.fullmatch(path.parent.name)
     }
-    latest = {latest_data_set(out, game) for game in set(owners.values()) if game}
+    readable = [path for path, game in owners.items() if game]
+    latest = {newest_of(readable, game) for game in set(owners.values()) if game}
     kinds = {}
-    for path in (path for path, game in owners.items() if game):
+    for path in readable:
         kind = LATEST_DATA if path in latest else OLD_DATA
         kinds[path] = NEEDED_DATA if path.resolve() in needed else kind
         if (receipt := path.with_name(RECEIPT)).is_file():
