@@ -117,7 +117,8 @@ def test_a_loaded_model_is_never_exported_without_its_scaling(tmp_path, duel, al
     model.get_vec_normalize_env().save(scaling)
     fresh, used = VecNormalize(plain(), training=False), VecNormalize(plain())
     used.reset()
-    for env in (None, fresh, used, *([] if algorithm is DQN else [plain()])):
+    unscaled = [plain(), VecNormalize(plain(), norm_obs=False)]
+    for env in (None, fresh, used, *([] if algorithm is DQN else unscaled)):
         with pytest.raises(SparringError, match=r"env=VecNormalize\.load"):
             exported(load(env))
     assert not path.exists()
