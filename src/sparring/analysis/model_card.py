@@ -102,7 +102,7 @@ def model_card(name: str, policy: Policy, game: Game, measured: Measured) -> Car
             ("file", "holds"),
             [
                 ("`model.onnx`", "one decision, for any ONNX runtime"),
-                ("`model.safetensors`", "the weights, to train further, and how they were trained"),
+                ("`model.safetensors`", "the weights, to train further, and the run's config"),
                 ("`config.json`", "the sizes and names on this page"),
                 (
                     "`sample.npz`",
