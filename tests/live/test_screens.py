@@ -139,6 +139,28 @@ def test_a_seat_is_kept_after_a_cut_and_by_another_tab(tmp_path, monkeypatch):
     asyncio.run(run())
 
 
+def test_closing_one_tab_does_not_shorten_the_wait_for_another(tmp_path, monkeypatch):
+    monkeypatch.setattr(screens, "GRACE_SECONDS", 0.2)
+
+    async def run():
+        async with hosted(tmp_path) as at:
+            room, player = at.open_room()
+            closed, watcher = room.join("b", False), room.join("eye", True)
+            members = player, player, closed, watcher
+            away, duplicate, last, watching = [(await at.look(room, m))[0] for m in members]
+            await away.close()
+            for page in duplicate, last:
+                await page.close(code=aiohttp.WSCloseCode.GOING_AWAY)
+            while closed.present:
+                await watching.receive()
+            assert player.present
+            await (await at.look(room, player))[0].send_str(screens.LEAVE)
+            while player.present:
+                await watching.receive()
+
+    asyncio.run(run())
+
+
 def test_the_film_outlasts_a_reload_and_a_friend(tmp_path, monkeypatch):
     monkeypatch.setattr(camera, "SHORTEST_MATCH", 0)
 

@@ -174,3 +174,17 @@ def test_no_text_overprints_or_leaves_its_plot_on_a_phone(make_run, add_generati
         )
         assert tab.evaluate(faults) == []
         assert tab.evaluate("document.documentElement.scrollWidth") == width
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_a_leagues_row_names_its_best_and_fits_a_desktop(make_run, add_generation, dashboard, tab):
+    name, judged = "20260105-120000-123456", {"stage": "league", "step": 16_000_000, "promoted": 1}
+    league = "train: {rl: {policy_type: world_model}}\nleague: {generations: 1}"
+    make_run(name, [*ppo(3), judged], old=CONFIG.splitlines()[-1], new=league)
+    add_generation(name, results=[Tally("", "expert", 70, 0, 30)])
+    tab.set_viewport_size({"width": 1200, "height": 700})
+    tab.goto(Path(dashboard()["page"]).as_uri())
+    overview = tab.locator("#runs table")
+    assert "ppo_gen_000 (best), step 16,000,000" in overview.inner_text()
+    assert overview.evaluate("table => table.scrollWidth <= table.clientWidth")

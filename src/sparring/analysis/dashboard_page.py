@@ -18,6 +18,7 @@ MATRIX_ROWS = 24  # the newest generations
 STYLE = """
 table { font-size: 14px; white-space: nowrap } th, td { padding: 0.3em 0.55em; text-align: left }
 h3 { margin: 1.2em 0 0; font-size: 1em } .problem { color: #a63d00; overflow-wrap: anywhere }
+#runs td:nth-last-child(2) { white-space: normal }
 #runs tbody th::before { content: "● "; color: var(--run) }
 """ + "".join(
     f"#runs tr:nth-child({len(figures.COLOURS)}n+{row}) {{ --run: {colour} }}\n"

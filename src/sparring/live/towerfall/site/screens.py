@@ -94,9 +94,12 @@ class Screens:
         return socket
 
     def _await(self, room: Room, member: Member, seconds: float) -> None:
-        if member in self._awaited:
-            self._awaited[member].cancel()
+        """Only leaving, with no `seconds`, cuts short a wait: it may be for another page."""
         loop = asyncio.get_running_loop()
+        if earlier := self._awaited.get(member):
+            if seconds and earlier.when() > loop.time() + seconds:
+                return
+            earlier.cancel()
         self._awaited[member] = loop.call_later(seconds, self._see_out, room, member)
 
     def _see_out(self, room: Room, member: Member) -> None:

@@ -1,7 +1,7 @@
 // Turns a person's keys and pointer into the wire's events.
 
 import { animate } from "./dom.js";
-import { claim, isForControl } from "./keys.js";
+import { claim, isForControl, isStray } from "./keys.js";
 
 const MOVES = { KeyW: "W", KeyA: "A", KeyS: "S", KeyD: "D" }; // by place, on any keyboard layout
 const AIMS = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] };
@@ -61,9 +61,9 @@ export class Controls {
   #key(event, isDown, canvas) {
     const { code } = event;
     if (isDown && isForControl(event)) return;
-    if (!(code in MOVES || code in AIMS || code === "Space" || code === "Escape")) return;
-    if (isDown) claim(event, canvas);
-    if (event.repeat) return;
+    const isOurs = code in MOVES || code in AIMS || code === "Space" || code === "Escape";
+    if (isDown && (isOurs || isStray(event))) claim(event, canvas);
+    if (!isOurs || event.repeat) return;
     if (code in MOVES) this.#move(MOVES[code], isDown);
     else if (code in AIMS) this.#aim(code, isDown);
     else if (code === "Escape") this.#cancel();

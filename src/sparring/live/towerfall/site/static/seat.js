@@ -1,7 +1,7 @@
 // The seat that this tab holds in a room. It outlasts a reload, and a visit to another view.
 
-import { connect } from "./api.js";
-import { clock, fill, h } from "./dom.js";
+import { connect, read } from "./api.js";
+import { clock, fill, h, poll } from "./dom.js";
 
 export const LEAVE = "leave"; // said on a room's screen
 const AWAY_SECONDS = 120; // for which the server keeps the seat of a page that has gone
@@ -23,7 +23,7 @@ export function giveUpSeat() {
   screen.onopen = () => [seat.playerToken, LEAVE].forEach((text) => screen.send(text));
 }
 
-/** Says, above any other view, for how long the seat is kept. */
+/** Says, above any other view, for how long the seat is kept, or that it is gone. */
 export function showSeat(signal) {
   const [bar, time] = [document.getElementById("seat"), h("b")];
   function update() {
@@ -36,4 +36,15 @@ export function showSeat(signal) {
   update();
   const timer = setInterval(update, 500);
   signal.addEventListener("abort", () => (clearInterval(timer), fill(bar)));
+
+  poll(signal, 2, async () => {
+    if (!(secondsLeft() > 0)) return;
+    const { roomId, playerToken: token } = heldSeat();
+    await read(`/api/rooms/${roomId}/stats`, { token, signal, quiet: true }).catch((error) => {
+      if (![403, 404].includes(error.status) || heldSeat()?.playerToken !== token) return;
+      forgetSeat();
+      clearInterval(timer);
+      fill(bar, error.message);
+    });
+  });
 }
