@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from sparring.analysis.range_test import RangeTest, analyze
+from sparring.analysis.range_test import RangeTest, analyze, newest_range_test
 from sparring.modes.analyze_lr_test import analyze_lr_test
 from sparring.modes.cli import run
 
@@ -59,6 +59,12 @@ def test_the_tool_takes_the_newest_range_test_and_obeys_its_bound(tmp_path, monk
     assert capsys.readouterr().out.endswith("(use world_model.learning_rate=0.0005)\n")
     assert list(tmp_path.rglob("*.png")) == [newest / "lr_test.png"]
     assert (newest / "lr_test.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_later_run_with_an_empty_config_does_not_hide_the_range_test(tmp_path):
+    wanted = write_run("1", EXPONENTIAL, [3, 2], tmp_path)
+    (write_run("2", "warmup_constant", [3], tmp_path) / "config.yaml").write_text("")
+    assert newest_range_test(tmp_path / "runs") == wanted
 
 
 @pytest.mark.parametrize(

@@ -53,7 +53,11 @@ def newest_range_test(runs: Path) -> Path:
 
 
 def read_range_test(folder: Path) -> RangeTest:
-    if (kind := _type(folder)) not in RANGE_TESTS:
+    if (kind := _type(folder)) is None:
+        raise SparringError(
+            f"{folder / 'config.yaml'} is damaged: it has no world_model.scheduler.type"
+        )
+    if kind not in RANGE_TESTS:
         raise SparringError(f"{folder} is not a range test: {HOW_TO_RUN}")
     rates, losses = np.array(_updates(folder)).reshape(-1, 2).T
     if len(rates) < FEWEST_UPDATES:
@@ -94,15 +98,16 @@ def analyze(test: RangeTest) -> Reading:
     )
 
 
-def _type(folder: Path) -> str:
+def _type(folder: Path) -> str | None:
+    """None if the config has lost it."""
     path = folder / "config.yaml"
     try:
         config = yaml.safe_load(read_text(path, MAX_FILE_BYTES))
         return str(config["world_model"]["scheduler"]["type"])
     except yaml.YAMLError as error:
         raise SparringError(f"{path} is not YAML: {error}") from error
-    except (KeyError, TypeError) as error:
-        raise SparringError(f"{path} is damaged: it has no world_model.scheduler.type") from error
+    except (KeyError, TypeError):
+        return None
 
 
 def _updates(folder: Path) -> list[tuple[float, float]]:
