@@ -46,6 +46,8 @@ def test_an_identical_data_set_is_reused_and_becomes_the_latest(collect, tmp_pat
     assert capsys.readouterr().out.count("collect: starting") == 2
     assert find_data_sets([], tmp_path, "towerfall") == [again]
     assert data_path(tmp_path).samefile(first)
+    shutil.rmtree(first.parent)
+    assert collect().samefile(again)
 
 
 @pytest.mark.slow

@@ -12,7 +12,7 @@ from typing import Any
 
 from sparring.data.layout import collected_data_sets
 from sparring.errors import SparringError
-from sparring.files import read_text, sha256_of, write_json
+from sparring.files import link, read_text, sha256_of, write_json, write_text
 
 RECEIPT = "receipt.json"
 MAX_RECEIPT_BYTES = 1 << 20
@@ -28,6 +28,12 @@ def fingerprint_of(settings: Mapping[str, Any], sources: Iterable[Path]) -> str:
 def write_receipt(path: Path, fingerprint: str, counts: Mapping[str, int]) -> None:
     receipt = {"fingerprint": fingerprint, "sha256": sha256_of(path), "counts": counts}
     write_json(path.with_name(RECEIPT), receipt)
+
+
+def reuse(source: Path, path: Path) -> None:
+    """Give a data set that `find_identical` has checked a second name, and its receipt with it."""
+    link(source, path)
+    write_text(path.with_name(RECEIPT), read_text(source.with_name(RECEIPT), MAX_RECEIPT_BYTES))
 
 
 def find_identical(out: Path, fingerprint: str) -> tuple[Path, dict[str, int]] | None:

@@ -10,7 +10,7 @@ import sparring
 from sparring.cluster.collection import collect_together
 from sparring.data.latest import latest_data_set
 from sparring.data.layout import data_path
-from sparring.data.reuse import find_identical, fingerprint_of, write_receipt
+from sparring.data.reuse import find_identical, fingerprint_of, reuse, write_receipt
 from sparring.errors import SparringError
 from sparring.files import link
 from sparring.games.simulator import KernelSimulator
@@ -43,11 +43,11 @@ def collect_data(context: Context, size: CollectionSize) -> Path:
     fingerprint, watched = _fingerprint(context, size, rows), config.collect.render_mode != "none"
     if not watched and (found := find_identical(context.out, fingerprint)):
         context.say(f"collect: reusing {found[0]}, which has the same settings and code")
-        link(found[0], path)
+        reuse(found[0], path)
         collected = Collected(**found[1])
     else:
         collected = _play(context, size, rows, path)
-    write_receipt(path, fingerprint, vars(collected))
+        write_receipt(path, fingerprint, vars(collected))
     context.log.write("collect", collected.rows, vars(collected))
     context.say(
         f"data: {path} ({collected.rows:,} rows, {collected.matches:,} matches, "

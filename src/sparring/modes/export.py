@@ -14,13 +14,13 @@ from sparring.analysis.model_card import Measured, model_card, model_config
 from sparring.errors import SparringError
 from sparring.evaluation.parity import compare, decision_seconds
 from sparring.extras import require_extra
-from sparring.files import replacing, user_path
+from sparring.files import replacing, sha256_of, user_path
 from sparring.games.interface import EXTERNAL, GameSpec
 from sparring.model.policy import Policy
 from sparring.model.weights import ONNX_FILE, WEIGHTS_FILE, load_policy, read_header, save_policy
 from sparring.modes.context import Context
 from sparring.modes.evaluate import describe_maps, evaluate
-from sparring.modes.export_folder import CARD_FILE, SAMPLE_FILE, ExportFolder, sha256
+from sparring.modes.export_folder import CARD_FILE, SAMPLE_FILE, ExportFolder
 from sparring.modes.public_config import public_config
 from sparring.provenance import Provenance
 
@@ -116,7 +116,7 @@ def _measure(context: Context, policy: Policy, graph: Path, opponent: Agent) -> 
     exported = Agent(config.team1, EXTERNAL, load_onnx(graph, game.spec))
     summary = evaluate(context, (exported, opponent), config.matches or DEFAULT_MATCHES)
     against, described = Path(opponent.name).name, describe_maps(context)
-    digest = sha256(graph.read_bytes())
+    digest = sha256_of(graph)
     return Measured(
         against, environment, described, config.seed, summary, parity, decision_ms, digest
     )

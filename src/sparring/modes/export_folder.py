@@ -11,7 +11,7 @@ from typing import Any
 from sparring.analysis.card_revision import find_facts, revise
 from sparring.analysis.model_card import FORMAT, Card, port_tables
 from sparring.errors import SparringError
-from sparring.files import check_writable, read_text
+from sparring.files import check_writable, read_text, sha256_of
 from sparring.model.weights import ONNX_FILE, WEIGHTS_FILE
 
 CONFIG_FILE, CARD_FILE, SAMPLE_FILE = "config.json", "README.md", "sample.npz"
@@ -52,8 +52,8 @@ class ExportFolder:
         self, config: dict[str, Any], card: Card, contents: dict[str, bytes]
     ) -> dict[str, bytes]:
         """The card and the config.json that go with `contents`, the other files."""
-        digests = {name: sha256(content) for name, content in contents.items()}
-        digests[CARD_FILE] = sha256(card.text.encode())
+        digests = {name: _sha256(content) for name, content in contents.items()}
+        digests[CARD_FILE] = _sha256(card.text.encode())
         text = card.text
         if self._card is not None:
             same = self._digest(ONNX_FILE) == digests[ONNX_FILE]
@@ -80,7 +80,7 @@ class ExportFolder:
         if name == CONFIG_FILE:
             return _config_digest(self._earlier)
         path = self._path / name
-        return sha256(path.read_bytes()) if path.is_file() else None
+        return sha256_of(path) if path.is_file() else None
 
     def _refusal(self, cause: str) -> SparringError:
         return SparringError(f"export.folder={self._path} {cause}")
@@ -99,8 +99,8 @@ def _read_config(path: Path) -> dict[str, Any]:
 def _config_digest(config: dict[str, Any]) -> str:
     """Of its values, since git may change its line ends."""
     values = {key: value for key, value in config.items() if key != DIGESTS}
-    return sha256(json.dumps(values, sort_keys=True).encode())
+    return _sha256(json.dumps(values, sort_keys=True).encode())
 
 
-def sha256(content: bytes) -> str:
+def _sha256(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()

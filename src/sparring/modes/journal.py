@@ -89,8 +89,8 @@ class Journal:
                 self._say(f"{folder.name} has no sound checkpoint: starting afresh, as a new run")
                 return
             state, provenance = found
-            devices = state["device"], self._device
-            check_same_result(folder.name, json.loads(provenance.config), config, devices)
+            saved, devices = json.loads(provenance.config), (state["device"], self._device)
+            check_same_result(folder.name, saved, config, devices)
             unless_taken.pop_all()
         self._writer, self._checkpoints, self._resumed = writer, checkpoints, state
         self.name, self.provenance, self._worth_keeping = folder.name, provenance, True
@@ -99,9 +99,9 @@ class Journal:
         self.report.update(state["report"])
         _sweep(path for path, run in temporaries(self._out) if run == self.name)
         writer.status = replace(writer.status, **state["position"])
-        self._mend_config(json.loads(provenance.config))
+        self._mend_config(saved)
         result = self._locate_products()
-        judged = state.get("judging") or judging(json.loads(provenance.config))
+        judged = state.get("judging") or judging(saved)
         if self.finished and not result.exists():
             self.report.clear()
             raise SparringError(
@@ -164,11 +164,8 @@ class Journal:
         if self._checkpoints is None:
             self._save()
             _sweep(abandoned(self._out))
-        self._working, self._under_way, self._saved_at = (
-            stage,
-            self._holds(stage),
-            time.perf_counter(),
-        )
+        self._working, self._under_way = stage, self._holds(stage)
+        self._saved_at = time.perf_counter()
         with self._signals.caught():
             made = work()
             self._products[stage] = None if made is None else self._pins.spell(made)

@@ -14,6 +14,7 @@ from torch import Tensor
 from sparring.errors import SparringError, check_range
 from sparring.files import InUse, remove, replacing
 from sparring.model.checksum import CHECKSUM, checksum, with_checksum
+from sparring.model.weights import read_header
 from sparring.progress import State
 from sparring.provenance import Provenance, check_stamp
 
@@ -73,10 +74,7 @@ class Checkpoints:
 
     def header(self) -> dict[str, str]:
         """Of the newest that has one, without the time that checking it would take."""
-        for path in self.paths():
-            with suppress(SafetensorError, OSError), safe_open(path, framework="pt") as file:
-                return dict(file.metadata() or {})
-        return {}
+        return next(filter(None, map(read_header, self.paths())), {})
 
 
 def save_checkpoint(path: Path, state: State, provenance: Provenance) -> None:
