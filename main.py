@@ -1,6 +1,6 @@
 """Sparring's command line: `uv run main.py key=value ...`."""
 
-from sparring.modes.cli import main
+from sparring.cli.main import main
 
 if __name__ == "__main__":
     main()

@@ -12,6 +12,8 @@ device: auto  # cpu, cuda or cuda:N; auto takes CUDA where it works
 out: .  # where data/, runs/ and models/ go
 report: null  # a file, for the result as JSON
 resume: false  # true carries on the newest run of this mode and game, if any; or a run's name
+name: null  # what to call this run, in listings and wherever a run is asked for
+group: null  # runs of one group are listed and compared together
 smoke_test: false  # true keeps this run's results from displacing `latest` and `most_recent_*`
 
 # evaluate, validate and play

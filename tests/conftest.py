@@ -13,14 +13,14 @@ import pytest
 import torch
 
 from sparring.agents.registry import PROMOTED, Registry
-from sparring.games.interface import Batch
+from sparring.core.progress import finish
+from sparring.core.provenance import Provenance
+from sparring.games.interface import SimulatorConfig
 from sparring.games.registry import load_game
-from sparring.model.mlp import Mlp
-from sparring.model.policy import ModelConfig
-from sparring.model.world_model import WorldModel
-from sparring.progress import finish
-from sparring.provenance import Provenance
-from sparring.training.collection import SkillConfig, collect
+from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.policy import ModelConfig
+from sparring.model.networks.world_model import WorldModel
+from sparring.training.collect.collection import SkillConfig, collect
 
 TESTS = Path(__file__).parent
 
@@ -56,7 +56,11 @@ def data_file(tmp_path_factory, game, environment, maps, provenance):
     """200 matches, collected in two waves."""
     path = tmp_path_factory.mktemp("data") / "data.h5"
     skill = SkillConfig(expert_share=0.5, lowest=0.3)
-    finish(collect(game, environment, maps, Batch(128, 3), 10_000, skill, 0.9, path, provenance))
+    finish(
+        collect(
+            game, environment, maps, SimulatorConfig(128, 3), 10_000, skill, 0.9, path, provenance
+        )
+    )
     return path
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from sparring import plugin
-from sparring.modes.cli import run
+from sparring.cli.main import run
 
 ROOT = Path(__file__).parents[1]
 SOURCES = sorted((ROOT / "examples/sumo/src").rglob("*.py"))

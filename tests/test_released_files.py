@@ -11,7 +11,7 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from sparring.modes.cli import run
+from sparring.cli.main import run
 
 RELEASED = Path(__file__).parent / "fixtures" / "released-0.1.0"
 GAMES = ["towerfall", pytest.param("dogfight", marks=pytest.mark.slow)]

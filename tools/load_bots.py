@@ -4,8 +4,8 @@ import sys
 from functools import partial
 from pathlib import Path
 
+from sparring.cli.main import main
 from sparring.live.towerfall.bots.load import load_bots
-from sparring.modes.cli import main
 
 if __name__ == "__main__":
     main(partial(load_bots, [sys.executable, str(Path(__file__).parents[1] / "main.py")]))

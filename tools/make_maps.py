@@ -1,7 +1,7 @@
 """Writes generated maps as files: `uv run tools/make_maps.py FOLDER`."""
 
-from sparring.modes.cli import main
-from sparring.modes.make_maps import make_maps
+from sparring.cli.main import main
+from sparring.cli.tools.make_maps import make_maps
 
 if __name__ == "__main__":
     main(make_maps)

@@ -25,7 +25,7 @@ class Bot:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(Path(folder, "model.onnx"), options)
-        self.state, self.chance = None, np.random.default_rng(seed)
+        self.state, self.rng = None, np.random.default_rng(seed)
 
     def logits(self, seen):
         """`seen` has an array for each input but the state. Call this once at every decision."""
@@ -39,7 +39,7 @@ class Bot:
 
     def sample(self, logits):
         """Actions [batch, seats, heads]. The largest of logits plus Gumbel noise is a sample."""
-        noisy = logits + self.chance.gumbel(size=logits.shape)
+        noisy = logits + self.rng.gumbel(size=logits.shape)
         parts = np.split(noisy, np.cumsum(list(self.heads.values()))[:-1], axis=-1)
         return np.stack([part.argmax(axis=-1) for part in parts], axis=-1)
 

@@ -4,7 +4,7 @@ from sparring.games.interface import Head
 from sparring.games.kit.game import KitGame
 from sparring.games.kit.match import Match, Score, View
 from sparring.games.view import TEAM_COLOURS, Box, Disc, Label, Line, Polygon, Shape
-from sparring.kernels.chance import Key, below, uniform
+from sparring.kernels.rng import Key, below, uniform
 from sparring.kernels.rule import Array, f32, rule
 from sparring.kernels.scalar import atan2, cos, length, nearest_image, sin, wrap
 

@@ -14,10 +14,10 @@ from sparring.games.registry import load_game
 
 @pytest.mark.parametrize("game", ["towerfall", "dogfight"])
 def test_a_flat_observation_holds_what_its_names_say(game):
-    spec, chance = load_game(game).spec, torch.Generator().manual_seed(0)
+    spec, rng = load_game(game).spec, torch.Generator().manual_seed(0)
     seen = Observation.zeros(spec, 2, 4, torch.device("cpu"))
     for part in seen[:3]:
-        part.uniform_(1, 2, generator=chance)
+        part.uniform_(1, 2, generator=rng)
     seen.edges[1, 2, 3, EDGE_DISTANCE] = 0.5
     seen.edges[1, 2, 0, [EDGE_PRESENT, EDGE_DISTANCE]] = 0  # nearer, but not there
     flat = dict(zip(flat_features(spec), flat_observation(seen)[1, 2].tolist(), strict=True))

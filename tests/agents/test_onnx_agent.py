@@ -16,12 +16,12 @@ from sparring.agents.onnx_agent import load_onnx
 from sparring.errors import SparringError
 from sparring.games.interface import Head, Observation
 from sparring.games.registry import load_game
-from sparring.model.decision import observed_inputs
-from sparring.model.mlp import Mlp
-from sparring.model.onnx_graph import to_onnx
-from sparring.model.policy import ModelConfig
+from sparring.model.export.onnx_graph import to_onnx
+from sparring.model.export.ports import observed_inputs
+from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.policy import ModelConfig
+from sparring.model.networks.world_model import WorldModel
 from sparring.model.weights import load_policy
-from sparring.model.world_model import WorldModel
 
 
 def noise(spec, matches, seats):
@@ -68,7 +68,7 @@ def test_an_export_is_its_policy_for_any_matches_and_seats(game, tmp_path, kind,
     loaded = copy.deepcopy(load_onnx(path, spec))
     for matches, seats in ((1, 2), (5, 3), (2, 16)):
         seen, first = noise(spec, matches, seats), torch.ones(matches, dtype=torch.bool)
-        memory, inputs = policy.initial_memory(matches, seats), observed_inputs(seen)
+        memory, inputs = policy.initial_state(matches, seats), observed_inputs(seen)
         if memory:  # `first` must wipe whatever it holds
             state = loaded.session.inputs["state"].zeros(matches, seats).normal_()
             inputs |= {"first": first, "state": state}

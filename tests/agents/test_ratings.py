@@ -37,12 +37,12 @@ def test_players_with_no_path_to_the_anchor_get_no_rating():
 
 
 def test_the_intervals_hold_the_truth_19_times_in_20():
-    truth, chance, held = {"expert": 1500, "a": 1650, "b": 1850}, random.Random(0), 0
+    truth, rng, held = {"expert": 1500, "a": 1650, "b": 1850}, random.Random(0), 0
     for _ in range(400):
         tallies = []
         for a, b in itertools.pairwise(truth):
             wins = sum(
-                chance.random() < 1 / (1 + 10 ** ((truth[b] - truth[a]) / 400)) for _ in range(100)
+                rng.random() < 1 / (1 + 10 ** ((truth[b] - truth[a]) / 400)) for _ in range(100)
             )
             tallies.append(Tally(a, b, wins, 0, 100 - wins))
         rating = rate(tallies)["b"]

@@ -10,11 +10,11 @@ import pytest
 from sparring.agents.agent import PRETRAINED, model_path
 from sparring.analysis import latents
 from sparring.analysis.projections import pca
+from sparring.cli.main import run
+from sparring.cli.tools.viz_latent_space import viz_latent_space
 from sparring.data.layout import data_path
 from sparring.data.reader import DataSet
 from sparring.model.weights import save_policy
-from sparring.modes.cli import run
-from sparring.modes.viz_latent_space import viz_latent_space
 
 PACMAP_KEEPS_CLUSTERS_APART = """
 import numpy as np

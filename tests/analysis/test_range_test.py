@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from sparring.analysis.range_test import RangeTest, analyze, newest_range_test
-from sparring.modes.analyze_lr_test import analyze_lr_test
-from sparring.modes.cli import run
+from sparring.cli.main import run
+from sparring.cli.tools.analyze_lr_test import analyze_lr_test
 
 RATES = np.geomspace(1e-6, 1, 300)
 EXPONENTIAL = "exponential_range_test"

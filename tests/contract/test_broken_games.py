@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 import torch
 
+from sparring.cli.main import run
 from sparring.contract import checks, cuda
 from sparring.contract.trial import Trial
+from sparring.core.devices import CPU
 from sparring.errors import SparringError
 from sparring.games.interface import RUNNING
 from sparring.games.registry import load_game
-from sparring.kernels.launch import CPU
-from sparring.modes.cli import run
 
 pytestmark = pytest.mark.usefixtures("plugins")
 

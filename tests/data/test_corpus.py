@@ -4,11 +4,11 @@ import h5py
 import numpy as np
 import pytest
 
+from sparring.core.progress import finish
 from sparring.data import groups
 from sparring.data.corpus import Corpus
 from sparring.data.feed import in_order, shuffled, windows
 from sparring.errors import SparringError
-from sparring.progress import finish
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,7 @@ import psutil
 import pytest
 import torch
 
-from sparring.data import groups, shelf
+from sparring.data import cache, groups
 from sparring.data.corpus import Corpus
 from sparring.data.feed import in_order, shuffled, windows
 from sparring.data.lanes import BLOCK_ROWS
@@ -57,7 +57,7 @@ def test_any_files_arrive_once_each_on_their_own_maps(
     game, write_numbered, tmp_path, monkeypatch, seed
 ):
     monkeypatch.setattr(groups, "MAX_GROUP_MAPS", 3)
-    monkeypatch.setattr(shelf, "MAX_OPEN_FILES", 2)
+    monkeypatch.setattr(cache, "MAX_OPEN_FILES", 2)
     rng = np.random.default_rng(seed)
     lengths = [
         rng.choice([1, 2, 9, 40, BLOCK_ROWS + 7], rng.integers(2, 6), p=[0.2, 0.2, 0.3, 0.2, 0.1])
@@ -137,7 +137,7 @@ def test_the_threads_error_reaches_the_consumer(game, write_numbered, tmp_path):
 def test_few_files_are_open_and_a_replaced_one_is_noticed(
     game, write_numbered, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(shelf, "MAX_OPEN_FILES", 2)
+    monkeypatch.setattr(cache, "MAX_OPEN_FILES", 2)
     paths = [write_numbered(tmp_path / f"{n}.h5", n, [4]) for n in range(4)]
 
     def open_files():

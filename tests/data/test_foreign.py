@@ -12,22 +12,22 @@ import numpy as np
 import pytest
 import torch
 
+from sparring.cli.main import run
+from sparring.cli.tools.inspect_data import inspect_data
+from sparring.cli.tools.verify_data_loading import verify_data_loading
+from sparring.cli.tools.viz_latent_space import viz_latent_space
+from sparring.core.progress import finish
+from sparring.core.provenance import Provenance
 from sparring.data import foreign
 from sparring.data.corpus import Corpus
 from sparring.data.opening import open_data_set
 from sparring.errors import SparringError
-from sparring.games.interface import Batch, Snapshot
+from sparring.games.interface import SimulatorConfig, Snapshot
 from sparring.games.registry import load_game
-from sparring.model.policy import ModelConfig
+from sparring.model.networks.policy import ModelConfig
+from sparring.model.networks.world_model import WorldModel
 from sparring.model.weights import save_policy
-from sparring.model.world_model import WorldModel
-from sparring.modes.cli import run
-from sparring.modes.inspect_data import inspect_data
-from sparring.modes.verify_data_loading import verify_data_loading
-from sparring.modes.viz_latent_space import viz_latent_space
-from sparring.progress import finish
-from sparring.provenance import Provenance
-from sparring.training.collection import SkillConfig, collect
+from sparring.training.collect.collection import SkillConfig, collect
 
 TRACES = Path(__file__).parents[1] / "fixtures" / "dogfight-traces.jsonl.gz"
 DOGFIGHT = load_game("dogfight")
@@ -85,7 +85,9 @@ def ours(tmp_path_factory):
     path = tmp_path_factory.mktemp("ours") / "ours.h5"
     environment = replace(DOGFIGHT.default_environment(), match_seconds=5)
     maps, skill = DOGFIGHT.maps(environment, 0, False), SkillConfig(0.5, 0.3)
-    finish(collect(DOGFIGHT, environment, maps, Batch(4, 1), 400, skill, 0.9, path, STAMP))
+    finish(
+        collect(DOGFIGHT, environment, maps, SimulatorConfig(4, 1), 400, skill, 0.9, path, STAMP)
+    )
     return path
 
 

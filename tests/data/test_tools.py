@@ -7,14 +7,14 @@ import pytest
 
 from sparring.analysis import loading
 from sparring.analysis.columns import Columns
+from sparring.cli.main import run
+from sparring.cli.tools.inspect_data import inspect_data
+from sparring.cli.tools.verify_data_loading import verify_data_loading
+from sparring.core.progress import finish
 from sparring.data import feed
 from sparring.data.layout import data_path
-from sparring.games.interface import Batch
-from sparring.modes.cli import run
-from sparring.modes.inspect_data import inspect_data
-from sparring.modes.verify_data_loading import verify_data_loading
-from sparring.progress import finish
-from sparring.training.collection import SkillConfig, collect
+from sparring.games.interface import SimulatorConfig
+from sparring.training.collect.collection import SkillConfig, collect
 
 TOOLS = pytest.mark.parametrize("tool", [inspect_data, verify_data_loading])
 
@@ -22,7 +22,9 @@ TOOLS = pytest.mark.parametrize("tool", [inspect_data, verify_data_loading])
 @pytest.fixture(scope="module")
 def played(tmp_path_factory, game, environment, maps, provenance):
     path, skill = tmp_path_factory.mktemp("played") / "data.h5", SkillConfig(0.5, 0.3)
-    finish(collect(game, environment, maps, Batch(6, 3), 300, skill, 0.9, path, provenance))
+    finish(
+        collect(game, environment, maps, SimulatorConfig(6, 3), 300, skill, 0.9, path, provenance)
+    )
     return path
 
 

@@ -11,7 +11,7 @@ from sparring.envs.grid import CHANNELS, Grid
 from sparring.envs.observations import Flat, Moment, Tokens
 from sparring.envs.vector import VectorMatches
 from sparring.errors import SparringError
-from sparring.games.interface import Batch
+from sparring.games.interface import SimulatorConfig
 from sparring.games.registry import load_game
 from sparring.games.towerfall.controller import LIFT_DEGREES
 
@@ -37,7 +37,7 @@ def choices():
 def test_flat_and_token_observations_are_what_an_agent_is_given(environment, maps, name, seats):
     game, environment = load_game(name), replace(environment, max_ships=seats, match_seconds=60)
     maps = maps if name == "towerfall" else game.maps(environment, 0, False)
-    simulator = game.simulator(environment, maps, Batch(32, 0))
+    simulator = game.simulator(environment, maps, SimulatorConfig(32, 0))
     simulator.drivers.fill_(game.spec.scripted.index("expert"))
     for _ in range(40 if name == "towerfall" else 300):
         simulator.step()
@@ -56,7 +56,9 @@ def test_the_grid_puts_each_thing_in_its_cell(game, environment, maps):
     layout = replace(maps.maps[0], size=(400, 400), rows=("." * 20,) * 19 + ("B" * 20,))
     layout = replace(layout, spawns=((100.0, 100.0),))
     maps = game.read_maps([layout.to_json()], "")
-    moment = moment_of(game.simulator(replace(environment, max_ships=3), maps, Batch(1, 0)))
+    moment = moment_of(
+        game.simulator(replace(environment, max_ships=3), maps, SimulatorConfig(1, 0))
+    )
     moment.players[0, :, :4] = [[10, 50, 300, 0], [-30, 430, 0, -100], [200, 200, 0, 0]]
     moment.masks[0] = [[1, 1, 0, 0, 0], [1, 1, 1, 0, 0], [0] * 5]
     moment.projectiles[0, 3, :4] = [130, 90, -900, 0]

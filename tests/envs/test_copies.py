@@ -12,7 +12,7 @@ from sparring.agents.agent import champion_path
 from sparring.envs import parallel_env
 from sparring.envs.bot2 import TowerfallEnv, VectorizedTowerfallEnv
 from sparring.envs.sb3 import SparringVecEnv
-from sparring.model.onnx_graph import to_onnx
+from sparring.model.export.onnx_graph import to_onnx
 from sparring.model.weights import load_policy
 
 TOWERFALL, DOGFIGHT = "sparring/Towerfall-v0", "sparring/Dogfight-v0"

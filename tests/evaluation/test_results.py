@@ -5,11 +5,11 @@ import pytest
 import torch
 
 from sparring.agents.agent import Agent, load_agent
+from sparring.core.progress import finish
 from sparring.evaluation import matches
 from sparring.evaluation.matches import play_matches, team1_seats
 from sparring.evaluation.results import MatchResult, summarize, wilson
-from sparring.games.interface import EXTERNAL, Batch
-from sparring.progress import finish
+from sparring.games.interface import EXTERNAL, SimulatorConfig
 
 
 def test_the_wilson_interval_has_its_known_values():
@@ -44,9 +44,9 @@ def test_results_do_not_depend_on_how_many_matches_fit_at_once(
     game, environment, maps, tmp_path, monkeypatch
 ):
     teams = load_agent("Scripted", game.spec, tmp_path), load_agent("beginner", game.spec, tmp_path)
-    together = finish(play_matches(game, environment, maps, teams, Batch(50, 0)))
+    together = finish(play_matches(game, environment, maps, teams, SimulatorConfig(50, 0)))
     monkeypatch.setitem(matches.SEATS_AT_ONCE, "cpu", 32)
-    assert finish(play_matches(game, environment, maps, teams, Batch(50, 0))) == together
+    assert finish(play_matches(game, environment, maps, teams, SimulatorConfig(50, 0))) == together
     assert all(r.result == np.sign(r.kills - r.other_kills) for r in together)
 
 
@@ -56,7 +56,7 @@ def test_either_team_may_be_neural_with_any_number_of_players(
     untrained, expert = Agent("new", EXTERNAL, model), load_agent("expert", game.spec, tmp_path)
     environment = replace(environment, max_ships=3, match_seconds=12)
     first, second = (
-        summarize(finish(play_matches(game, environment, maps, teams, Batch(40, 0))))
+        summarize(finish(play_matches(game, environment, maps, teams, SimulatorConfig(40, 0))))
         for teams in ((expert, untrained), (untrained, expert))
     )
     assert first.win_rate > 0.8 and second.win_rate < 0.1

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from sparring.games.interface import DEMONSTRATOR, FINISHED, Batch, Snapshot
+from sparring.games.interface import DEMONSTRATOR, FINISHED, SimulatorConfig, Snapshot
 from sparring.games.registry import load_game
 from sparring.games.transitions import Forecast
 
@@ -14,7 +14,7 @@ def start(name, driver, **changes):
     game = load_game(name)
     environment = replace(game.default_environment(), **changes)
     maps = game.maps(environment, 0, False)
-    simulator = game.simulator(environment, maps, Batch(256, 1))
+    simulator = game.simulator(environment, maps, SimulatorConfig(256, 1))
     simulator.drivers.fill_(driver)
     return simulator, game.transitions(maps, torch.device("cpu"))
 

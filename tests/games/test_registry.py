@@ -5,8 +5,8 @@ from pathlib import Path
 
 import pytest
 
+from sparring.cli.main import run
 from sparring.games import registry
-from sparring.modes.cli import run
 
 SOUND = (Path(__file__).parents[1] / "fixtures" / "dodgeball.py").read_text()
 FAULTS = {

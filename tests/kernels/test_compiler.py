@@ -1,7 +1,8 @@
 import torch
 
+from sparring.core.devices import CPU
 from sparring.kernels.instructions import lowest_bit, prefetch
-from sparring.kernels.launch import CPU, Kernel
+from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import rule
 
 on_cuda = rule(lowest_bit.py_func)

@@ -7,8 +7,8 @@ import pytest
 
 from sparring.contract import cuda
 from sparring.contract.trial import Trial
+from sparring.core.devices import Backend
 from sparring.games.registry import game_names, load_game
-from sparring.kernels.launch import Backend
 
 GAMES = sorted({*game_names(), "sumo", "dodgeball"})
 TRACES = {"towerfall": "traces-small.jsonl.gz", "dogfight": "dogfight-traces.jsonl.gz"}

@@ -3,9 +3,9 @@ import runpy
 import pytest
 import torch
 
+from sparring.core.devices import CPU
 from sparring.errors import SparringError
 from sparring.kernels import cubin
-from sparring.kernels.launch import CPU
 
 SOURCE = """\
 import numpy as np

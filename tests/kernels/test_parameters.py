@@ -1,8 +1,8 @@
 import numpy as np
 import torch
 
+from sparring.core.devices import CPU, Backend
 from sparring.games.towerfall.observation import OBSERVE
-from sparring.kernels.launch import CPU, Backend
 from sparring.kernels.parameters import kinds, words
 
 

@@ -2,8 +2,9 @@ import numpy as np
 import pytest
 import torch
 
-from sparring.kernels.chance import below, fork, uniform
-from sparring.kernels.launch import CPU, Kernel
+from sparring.core.devices import CPU
+from sparring.kernels.launch import Kernel
+from sparring.kernels.rng import below, fork, uniform
 from sparring.kernels.rule import rule
 from sparring.kernels.scalar import atan2, cos, floor, log, sin, wrap
 

@@ -6,8 +6,9 @@ import pytest
 import torch
 from numba.core import caching
 
+from sparring.core.devices import CPU
 from sparring.errors import SparringError
-from sparring.kernels.launch import CPU, Kernel
+from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import inline_rule
 from sparring.kernels.sources import source_digest
 

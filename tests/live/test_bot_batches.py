@@ -26,9 +26,9 @@ def party_of(number, bots, people):
     party.lookout.cells = {(25, column) for column in range(10 + number % 3)}
     for key, agent in bots.items():
         party.bots.append(Bot(key, "CODE", agent, SimpleNamespace(id=key, connected=True)))
-    chance = np.random.default_rng(number)
+    rng = np.random.default_rng(number)
     for key in (*people, *bots):
-        motion = tuple(chance.uniform(0, 400, 4))
+        motion = tuple(rng.uniform(0, 400, 4))
         party.lookout.players[key] = Player(0, motion, key, False, None, 0, 4)
     party.lookout.newest = party.lookout._offset = 0
     return party

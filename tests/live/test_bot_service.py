@@ -216,8 +216,8 @@ def test_a_bot_reconnects_as_the_same_player_until_its_room_is_gone(visit, serve
 def test_bots_play_in_the_fastest_runtime_and_leave_when_the_service_ends(
     visit, monkeypatch, capsys, compiled, extra, runtime
 ):
-    monkeypatch.setattr("sparring.model.compiled.vectors.SUPPORTED", compiled)
-    monkeypatch.setattr("sparring.extras._is_installed", lambda _: extra)
+    monkeypatch.setattr("sparring.model.fused.vectors.SUPPORTED", compiled)
+    monkeypatch.setattr("sparring.core.extras._is_installed", lambda _: extra)
     rooms = []
 
     async def story(v):

@@ -2,13 +2,13 @@ import json
 
 import pytest
 
+from sparring.cli import main
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.maps import read_map_files
 from sparring.live.towerfall.drift.rules import judge
 from sparring.live.towerfall.drift.ticks import replay
 from sparring.live.towerfall.drift.tracks import Tracks
 from sparring.live.towerfall.server.maps import MAPS
-from sparring.modes import cli
 
 
 def measured(recording, gravity=1.0):
@@ -40,7 +40,7 @@ def test_the_recording_of_the_real_server_shows_the_simulators_rules(recording):
 def verify(server, tmp_path, *overrides):
     report = tmp_path / "report.json"
     settings = f"live.url={server.url}", f"report={report}", f"out={tmp_path}", "device=cpu"
-    return cli.run(["mode=verify", *settings, *overrides]), json.loads(report.read_text())
+    return main.run(["mode=verify", *settings, *overrides]), json.loads(report.read_text())
 
 
 @pytest.mark.slow

@@ -10,13 +10,13 @@ import numpy as np
 import pytest
 
 from sparring.agents.agent import load_agent
+from sparring.core.progress import Progress, finish
 from sparring.games.towerfall.game import Towerfall
 from sparring.live import event_loop
 from sparring.live.towerfall.background import in_background
 from sparring.live.towerfall.bots import pacer
 from sparring.live.towerfall.pilot import Pilot
 from sparring.live.towerfall.server.arena import Arena
-from sparring.progress import Progress, finish
 
 STEP = 1 / 64  # of `time.monotonic` there
 TRAFFIC_SECONDS = 0.003  # between the messages that wake a loop

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from sparring.games.interface import Batch
+from sparring.games.interface import SimulatorConfig
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas
 from sparring.games.towerfall.game import Towerfall
@@ -142,7 +142,7 @@ def test_mirrored_observations_equal_the_simulators():
     game, layout = Towerfall(), generate_maps(2, (800, 600), 0, True)[1]
     environment = game.default_environment()
     environment.max_ships = 3
-    simulator = game.simulator(environment, Atlas([layout]), Batch(1, 0))
+    simulator = game.simulator(environment, Atlas([layout]), SimulatorConfig(1, 0))
     simulator.drivers.fill_(game.spec.scripted.index("expert"))
     blocks = {
         f"{row},{column}": {"objectType": "block", "pts": [{"X": column, "Y": row}]}

@@ -9,6 +9,8 @@ import pytest
 from aiohttp import web
 
 from sparring.agents.agent import Agent, load_agent
+from sparring.cli.modes.validate import describe
+from sparring.core.progress import finish
 from sparring.errors import SparringError, TemporaryError
 from sparring.evaluation.results import MatchResult
 from sparring.games.interface import EXTERNAL
@@ -20,10 +22,8 @@ from sparring.live.towerfall.api import Api, base_url
 from sparring.live.towerfall.pilot import Pilot
 from sparring.live.towerfall.room import Room
 from sparring.live.towerfall.server.maps import MAPS
-from sparring.model.policy import ModelConfig
-from sparring.model.world_model import WorldModel
-from sparring.modes.validate import describe
-from sparring.progress import finish
+from sparring.model.networks.policy import ModelConfig
+from sparring.model.networks.world_model import WorldModel
 
 GAME, WIRE = Towerfall(), load_wire("towerfall")
 EXPERT, CHASER = (load_agent(name, GAME.spec, Path()) for name in ("expert", "chaser"))

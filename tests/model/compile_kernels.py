@@ -14,9 +14,9 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from sparring.model import fused
-from sparring.model.mamba2 import Mamba2
-from sparring.training.advantage_kernel import fused_advantages
+from sparring.model.layers import triton_scan
+from sparring.model.layers.mamba2 import Mamba2
+from sparring.training.ppo.advantage_kernel import fused_advantages
 
 DRIVER = SimpleNamespace(
     get_current_device=lambda: 0,
@@ -46,7 +46,7 @@ def main():
         }
 
     triton.runtime.driver.set_active(DRIVER)
-    fused.set_precision("bfloat16")
+    triton_scan.set_precision("bfloat16")
     properties = SimpleNamespace(multi_processor_count=132)
     with (
         mock.patch.object(triton.JITFunction, "run", compile_only),

@@ -16,15 +16,15 @@ import numpy as np
 import torch
 
 from sparring.agents.agent import champion_path
-from sparring.games.interface import Batch
+from sparring.games.interface import SimulatorConfig
 from sparring.games.registry import load_game
-from sparring.model import fused, mamba2
-from sparring.model.choices import Choices
-from sparring.model.fused import fused_scan
-from sparring.model.scan import chunked_scan, scan_step
+from sparring.model.distribution import ActionDistribution
+from sparring.model.layers import mamba2, triton_scan
+from sparring.model.layers.scan import chunked_scan, scan_step
+from sparring.model.layers.triton_scan import fused_scan
 from sparring.model.weights import load_policy
-from sparring.modes import self_check
-from sparring.training.rollout import Actor, advantages
+from sparring.pipeline import self_check
+from sparring.training.ppo.rollout import Roller, advantages
 
 CHUNK = 16
 
@@ -112,7 +112,7 @@ def compare_layers():
 
 def compare_steps():
     """Sizes that fill no tile, more columns than one program takes, and strided rows."""
-    from sparring.model.step_kernel import fused_step
+    from sparring.model.layers.step_kernel import fused_step
 
     x, b, c = torch.randn(3, 48 + 2 * 40).split([48, 40, 40], dim=1)
     inputs = x.view(3, 3, 16), torch.rand(3, 3), -torch.rand(3), b, c, torch.randn(3)
@@ -126,7 +126,7 @@ def compare_steps():
 
 def compare_advantages():
     """More seats than one program takes, every kind of ending, and values that lie time first."""
-    from sparring.training.advantage_kernel import fused_advantages
+    from sparring.training.ppo.advantage_kernel import fused_advantages
 
     rewards, next_values = torch.randn(2, 50, 9, 3)
     values, ended = (
@@ -145,14 +145,18 @@ def compare_ratios(name="towerfall", matches=1, length=32):
     game = load_game(name)
     environment = replace(game.default_environment(), generated_maps=2)
     policy = load_policy(champion_path(game.spec), game.spec)
-    simulator = game.simulator(environment, game.maps(environment, 0, False), Batch(matches, 0))
-    actor = Actor(policy, simulator, length, seed=0)
+    simulator = game.simulator(
+        environment, game.maps(environment, 0, False), SimulatorConfig(matches, 0)
+    )
+    actor = Roller(policy, simulator, length, seed=0)
     actor.play(), actor.play()
     played = actor.rollout
     with on_kernels():
         latents, _ = policy(played.observation, played.first, played.memory)
     logits, _ = policy.heads(latents, played.observation.private)
-    replayed = Choices(logits.flatten(0, 2), game.spec.heads).log_prob(played.actions.flatten(0, 2))
+    replayed = ActionDistribution(logits.flatten(0, 2), game.spec.heads).log_prob(
+        played.actions.flatten(0, 2)
+    )
     changes = (replayed - played.log_probs.flatten(0, 2)) * played.counted.flatten(0, 2)
     log_ratios = changes.sum(dim=1).double()
     return {
@@ -188,7 +192,7 @@ def main():
         report = {"scan": compare_scans(), "layer": compare_layers(), "step": compare_steps()}
         report["advantages"] = compare_advantages()
         mend_bfloat16()
-        fused.set_precision("bfloat16")
+        triton_scan.set_precision("bfloat16")
         report["bfloat16"] = {
             "scan": compare_scans(),
             "ratio": compare_ratios(),

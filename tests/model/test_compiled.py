@@ -12,11 +12,11 @@ from hypothesis import strategies as st
 
 from sparring.games.interface import EDGE_PRESENT, Head, Observation
 from sparring.games.registry import load_game
-from sparring.model.choices import Choices, draw
-from sparring.model.compiled import entry, vectors
-from sparring.model.mlp import Mlp
-from sparring.model.policy import ModelConfig
-from sparring.model.world_model import WorldModel
+from sparring.model.distribution import ActionDistribution, draw
+from sparring.model.fused import entry, vectors
+from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.policy import ModelConfig
+from sparring.model.networks.world_model import WorldModel
 
 pytestmark = pytest.mark.skipif(not vectors.SUPPORTED, reason="needs AVX2 and FMA")
 
@@ -34,7 +34,7 @@ def scene(kind=WorldModel, config=SMALL, game="towerfall", matches=5, decisions=
     seen = Observation(*map(torch.randn_like, floats), masks)
     seen.edges[..., EDGE_PRESENT] = (seen.edges[..., EDGE_PRESENT] > -0.5).float()
     seen.edges[:, :, 0, EDGE_PRESENT] = 1
-    memory = tuple(map(torch.randn_like, model.initial_memory(matches, seats)))
+    memory = tuple(map(torch.randn_like, model.initial_state(matches, seats)))
     first = torch.rand(matches, decisions) < 0.2
     return model, seen.map(lambda part: part.unflatten(0, first.shape)), first, memory
 
@@ -47,7 +47,7 @@ def results(model, seen, first, memory, dtype=torch.float32):
     logits, values, latents = model.replay(seen, first, memory, latents=True)
     again, after = model(seen, first, memory, remember=True)
     apart = model.heads(again, seen.private)
-    choices = Choices(logits.flatten(0, 2), spec.heads)
+    choices = ActionDistribution(logits.flatten(0, 2), spec.heads)
     actions = torch.arange(values.numel())[:, None] % torch.tensor([h.size for h in spec.heads])
     outputs = [logits, values, latents, *apart, choices.log_prob(actions), choices.entropy()]
     if isinstance(model, WorldModel):
@@ -149,7 +149,7 @@ def test_a_nan_reaches_the_entropy(name):
     model, seen, first, memory = scene()
     model.get_parameter(name).data.view(-1)[0] = torch.nan
     logits, _, _ = model.replay(seen, first, memory, latents=False)
-    assert Choices(logits.flatten(0, 2), model.spec.heads).entropy().isnan().all()
+    assert ActionDistribution(logits.flatten(0, 2), model.spec.heads).entropy().isnan().all()
 
 
 def test_denormals_work_again_after_a_call():
@@ -159,7 +159,7 @@ def test_denormals_work_again_after_a_call():
 
 def test_no_matches_give_no_rows():
     model, seen, first, _ = scene()
-    none = seen.map(lambda part: part[:0]), first[:0], model.initial_memory(0, 2)
+    none = seen.map(lambda part: part[:0]), first[:0], model.initial_state(0, 2)
     assert model.replay(*none, latents=False)[0].shape == (0, 7, 2, 35)
 
 
@@ -203,7 +203,7 @@ def test_a_draw_does_not_follow_the_default_dtype():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(vectors.LANES == 8, reason="the other tests have run on this width")
+@pytest.mark.skipif(vectors.ELEMENTS == 8, reason="the other tests have run on this width")
 def test_all_of_it_with_avx2_alone():
     older = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
     command = [sys.executable, "-m", "pytest", "-n0", "-q", "-rs", __file__]

@@ -9,14 +9,14 @@ import pytest
 import torch
 
 from sparring.errors import SparringError
-from sparring.model.fused import MAX_CHUNKS, fused_scan, load_kernel
-from sparring.model.scan import chunked_scan
-from sparring.modes.self_check import TOLERANCES
+from sparring.model.layers.scan import chunked_scan
+from sparring.model.layers.triton_scan import MAX_CHUNKS, fused_scan, load_kernel
+from sparring.pipeline.self_check import TOLERANCES
 
 CPU_PATH = """
 import sys
 import torch
-from sparring.model.mamba2 import Mamba2
+from sparring.model.layers.mamba2 import Mamba2
 
 layer, x, first = Mamba2(32), torch.ones(1, 3, 32), torch.ones(1, 3, dtype=torch.bool)
 layer(x, first)[0].sum().backward()

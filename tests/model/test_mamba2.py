@@ -7,8 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from sparring.model.mamba2 import Mamba2, Mamba2State
-from sparring.model.scan import chunked_scan
+from sparring.model.layers.mamba2 import Mamba2, Mamba2State
+from sparring.model.layers.scan import chunked_scan
 
 WIDTH = 16
 CHUNK = 16

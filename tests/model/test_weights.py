@@ -9,8 +9,8 @@ from safetensors.torch import load_file, save_file
 from sparring.agents.agent import champion_path
 from sparring.errors import SparringError
 from sparring.games.registry import load_game
-from sparring.model.mlp import Mlp
-from sparring.model.policy import ModelConfig
+from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.policy import ModelConfig
 from sparring.model.weights import load_policy, save_policy
 
 

@@ -3,16 +3,16 @@ from dataclasses import replace
 import pytest
 import torch
 
-from sparring.games.interface import Batch, Observation
-from sparring.model.choices import Choices, effective
-from sparring.model.mlp import Mlp
-from sparring.model.policy import ModelConfig
+from sparring.games.interface import Observation, SimulatorConfig
+from sparring.model.distribution import ActionDistribution, effective
+from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.policy import ModelConfig
 
 
 def record(game, environment, maps, seats=2, steps=40):
     """Observations (M, T) of real play, and marks where matches begin."""
     environment = replace(environment, max_ships=seats, match_seconds=2)
-    simulator = game.simulator(environment, maps, Batch(6, 0, stagger=True))
+    simulator = game.simulator(environment, maps, SimulatorConfig(6, 0, stagger=True))
     simulator.drivers.fill_(game.spec.scripted.index("beginner"))
     seen, first = [], []
     for _ in range(steps):
@@ -24,7 +24,7 @@ def record(game, environment, maps, seats=2, steps=40):
 
 
 def latents(model, seen, first):
-    return model(seen, first, model.initial_memory(len(first), seen.tokens.shape[2]))[0]
+    return model(seen, first, model.initial_state(len(first), seen.tokens.shape[2]))[0]
 
 
 @pytest.mark.parametrize("seats", [2, 5])
@@ -33,8 +33,8 @@ def test_stepping_equals_the_sequence_pass(game, environment, maps, model, kind,
     model = model if kind == "world_model" else Mlp(game.spec, ModelConfig(32, 2))
     seen, first = record(game, environment, maps, seats)
     assert first.any()
-    expected, remembered = model(seen, first, model.initial_memory(6, seats), remember=True)
-    memory = model.initial_memory(6, seats)
+    expected, remembered = model(seen, first, model.initial_state(6, seats), remember=True)
+    memory = model.initial_state(6, seats)
     for t in range(40):
         stepped = model.step(Observation(*(part[:, t] for part in seen)), first[:, t], memory)
         torch.testing.assert_close(stepped, expected[:, t], atol=2e-5, rtol=1e-4)
@@ -86,7 +86,7 @@ def test_an_absent_projectile_is_not_attended_to(game, environment, maps, model)
 def test_choices_agree_with_torchs_categorical(game):
     heads, generator = game.spec.heads, torch.Generator().manual_seed(0)
     logits, other = torch.randn(2, 1, 35, generator=generator).expand(2, 40_000, 35)
-    choices = Choices(logits, heads)
+    choices = ActionDistribution(logits, heads)
     actions = choices.sample(generator)
     sizes = [head.size for head in heads]
     for index, size in enumerate(sizes):
@@ -100,7 +100,7 @@ def test_choices_agree_with_torchs_categorical(game):
             choices.log_prob(actions)[:, index], ours.log_prob(actions[:, index])
         )
         torch.testing.assert_close(choices.entropy()[:, index], ours.entropy())
-        divergence = choices.divergence_from(Choices(other, heads))[:, index]
+        divergence = choices.divergence_from(ActionDistribution(other, heads))[:, index]
         torch.testing.assert_close(divergence, torch.distributions.kl_divergence(reference, ours))
 
 

@@ -12,13 +12,13 @@ import numpy as np
 import pytest
 import torch
 
+from sparring.core.progress import finish
 from sparring.data import new_file
 from sparring.data.layout import data_path
-from sparring.games.interface import DEMONSTRATOR, Batch, Snapshot
+from sparring.games.interface import DEMONSTRATOR, SimulatorConfig, Snapshot
 from sparring.games.registry import load_game
-from sparring.progress import finish
-from sparring.training import collection, outbox
-from sparring.training.collection import SkillConfig, collect, draw_skills
+from sparring.training.collect import collection, outbox
+from sparring.training.collect.collection import SkillConfig, collect, draw_skills
 
 
 @pytest.fixture(scope="module")
@@ -55,7 +55,7 @@ def test_the_raw_state_and_maps_rebuild_the_tokens(game, data):
 
 
 def test_the_stored_actions_replay_the_stored_matches(game, environment, maps, data):
-    simulator = game.simulator(environment, maps, Batch(200, seed=3))
+    simulator = game.simulator(environment, maps, SimulatorConfig(200, seed=3))
     assert (simulator.drivers != DEMONSTRATOR).all()
     for t in range(50):
         assert np.array_equal(simulator.snapshot.players, data["players"][t::50])
@@ -74,10 +74,14 @@ def test_skill_is_how_often_a_player_follows_the_expert(data):
 def test_wave_and_block_sizes_do_not_change_the_data(
     game, environment, maps, provenance, data, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(collection, "LANES_BYTES", 400_000)
+    monkeypatch.setattr(collection, "COPIES_BYTES", 400_000)
     monkeypatch.setattr(outbox, "BLOCK_BYTES", 100_000)
     skill, path = SkillConfig(0.5, 0.3), tmp_path / "small_buffers.h5"
-    finish(collect(game, environment, maps, Batch(30, 3), 2_480, skill, 0.9, path, provenance))
+    finish(
+        collect(
+            game, environment, maps, SimulatorConfig(30, 3), 2_480, skill, 0.9, path, provenance
+        )
+    )
     with h5py.File(path) as file:
         for name in ("tokens", "projectiles", "returns", "episode_ids"):
             assert np.array_equal(file[name], data[name][:2500])
@@ -96,7 +100,11 @@ def test_ctrl_c_inside_a_write_waits_for_it_and_leaves_no_file(
     monkeypatch.setattr(new_file.HeldErrors, "write", interrupted)
     skill, path = SkillConfig(0.5, 0.3), tmp_path / "run" / "data.h5"
     with pytest.raises(KeyboardInterrupt):
-        finish(collect(game, environment, maps, Batch(30, 3), 3000, skill, 0.9, path, provenance))
+        finish(
+            collect(
+                game, environment, maps, SimulatorConfig(30, 3), 3000, skill, 0.9, path, provenance
+            )
+        )
     assert finished and list(tmp_path.iterdir()) == []
 
 
@@ -114,11 +122,13 @@ def duels(provenance, monkeypatch):
     maps = game.maps(small, 0, held_out=False)
 
     def stage(path, resumed=None):
-        return collect(game, small, maps, Batch(3, 5), 2200, skill, 0.9, path, provenance, resumed)
+        return collect(
+            game, small, maps, SimulatorConfig(3, 5), 2200, skill, 0.9, path, provenance, resumed
+        )
 
-    simulator = game.simulator(small, maps, Batch(3, 5))
+    simulator = game.simulator(small, maps, SimulatorConfig(3, 5))
     simulator.drivers.fill_(DEMONSTRATOR)
-    simulator.skills.copy_(draw_skills(skill, Batch(3, 5), 2))
+    simulator.skills.copy_(draw_skills(skill, SimulatorConfig(3, 5), 2))
     return stage, simulator
 
 

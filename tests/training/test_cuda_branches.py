@@ -18,26 +18,27 @@ import yaml
 from safetensors.torch import load_file
 
 from sparring.agents.agent import Agent
+from sparring.cli.main import run
+from sparring.config.compose import load_config
+from sparring.core.devices import CPU, Backend
+from sparring.core.progress import finish
+from sparring.core.provenance import Provenance
 from sparring.data.corpus import Corpus
-from sparring.games.interface import EXTERNAL, Batch
+from sparring.games.interface import EXTERNAL, SimulatorConfig
 from sparring.games.registry import load_game
-from sparring.kernels.launch import CPU, Backend, Kernel
+from sparring.kernels.launch import Kernel
 from sparring.kernels.parameters import kinds
-from sparring.model.mlp import Mlp
-from sparring.model.policy import ModelConfig
-from sparring.model.world_model import WorldModel
-from sparring.modes import self_check
-from sparring.modes.cli import run
-from sparring.modes.compose import load_config
-from sparring.modes.journal import Journal
-from sparring.progress import finish
-from sparring.provenance import Provenance
-from sparring.training.collection import SkillConfig, collect, plan_waves, play_wave
-from sparring.training.graph import Graphed
-from sparring.training.learner import Learner
-from sparring.training.ppo import fine_tune
-from sparring.training.pretraining import pretrain
-from sparring.training.run_state import ask_to_stop
+from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.policy import ModelConfig
+from sparring.model.networks.world_model import WorldModel
+from sparring.pipeline import self_check
+from sparring.pipeline.journal import Journal
+from sparring.runs.run_state import ask_to_stop
+from sparring.training.collect.collection import SkillConfig, collect, plan_waves, play_wave
+from sparring.training.cuda_graph import Graphed
+from sparring.training.ppo.learner import Learner
+from sparring.training.ppo.trainer import fine_tune
+from sparring.training.pretrain.trainer import pretrain
 
 GPU = Backend.on("cuda:0")
 each_game = pytest.mark.parametrize("name", ["towerfall", "dogfight", "dodgeball"])
@@ -89,7 +90,10 @@ def setting(name):
 
 def collection(name, backend, path, rows=300):
     game, environment, maps = setting(name)
-    stamp, batch = Provenance(name, game.spec.rules_version, 0, "{}"), Batch(5, 0, backend=backend)
+    stamp, batch = (
+        Provenance(name, game.spec.rules_version, 0, "{}"),
+        SimulatorConfig(5, 0, backend=backend),
+    )
     return collect(game, environment, maps, batch, rows, SkillConfig(0.5, 0.3), 0.9, path, stamp)
 
 
@@ -128,7 +132,7 @@ def test_collection_runs_ahead_of_the_host_and_writes_the_cpus_rows(gpu, name, t
     assert written(tmp_path / "gpu.h5") == written(tmp_path / "cpu.h5")
 
     game, environment, maps = setting(name)
-    longer, batch = replace(environment, match_seconds=5), Batch(5, 0, backend=GPU)
+    longer, batch = replace(environment, match_seconds=5), SimulatorConfig(5, 0, backend=GPU)
     fields, matches = plan_waves(game, longer, maps, batch).played, []
     wave = play_wave(game.simulator(longer, maps, batch), fields, 1, matches.append)
     next(wave)
@@ -158,8 +162,8 @@ def test_the_observers_need_no_kernel_but_the_one_that_was_warmed_up(
 @each_game
 @pytest.mark.usefixtures("plugins")
 def test_pretraining_waits_only_for_its_metrics(gpu, name, tmp_path, monkeypatch):
-    monkeypatch.setattr("sparring.training.pretraining.UPDATES_PER_REPORT", 2)
-    monkeypatch.setattr("sparring.training.crew.CPU_WORKERS", 1)  # as a GPU has
+    monkeypatch.setattr("sparring.training.pretrain.trainer.UPDATES_PER_REPORT", 2)
+    monkeypatch.setattr("sparring.training.workers.CPU_WORKERS", 1)  # as a GPU has
     finish(collection(name, CPU, tmp_path / "data.h5"))
     game, settings = load_game(name), load_config("config", []).world_model
     settings = replace(settings, lanes=4, segment=6)
@@ -198,7 +202,7 @@ def test_ppo_waits_only_for_its_metrics_and_graphs_change_nothing(gpu, name, kin
     config.rewards.weights = dict.fromkeys(game.spec.reward_terms, 0.1)
     policy = kind(game.spec, ModelConfig(32, 1)).to(GPU.device)
     twin, frozen = copy.deepcopy(policy), {"old": Agent("old", EXTERNAL, copy.deepcopy(policy))}
-    job = game, environment, maps, Batch(1, 0, backend=GPU), config, True, None, frozen
+    job = game, environment, maps, SimulatorConfig(1, 0, backend=GPU), config, True, None, frozen
 
     stage, graphed = fine_tune(policy, *job), []
     while not graphed or graphed[-1].done < graphed[-1].total:
@@ -216,7 +220,7 @@ def test_ppo_waits_only_for_its_metrics_and_graphs_change_nothing(gpu, name, kin
 @each_game
 @pytest.mark.usefixtures("plugins")
 def test_the_self_check_passes_in_bfloat16(gpu, name, monkeypatch):
-    monkeypatch.setattr("sparring.model.fused._precision", "bfloat16")
+    monkeypatch.setattr("sparring.model.layers.triton_scan._precision", "bfloat16")
     rl = load_config("config", [f"game={name}"]).train.rl
     self_check.checked_backend(load_game(name), GPU.device, rl)
 
@@ -238,9 +242,9 @@ def test_a_league_under_the_preset_resumes_exactly_with_other_free_memory(
 ):
     """A round also finds the last one's matches freed."""
     league = ["league.generations=2", "league.matches=8", "league.curriculum=[random]"]
-    monkeypatch.setattr("sparring.modes.preset.FEWEST_ROLLOUTS", 3)
-    monkeypatch.setattr("sparring.modes.context.checked_backend", lambda _, d, __: Backend.on(d))
-    monkeypatch.setattr("sparring.modes.context.tune_process", gc.unfreeze)
+    monkeypatch.setattr("sparring.pipeline.preset.FEWEST_ROLLOUTS", 3)
+    monkeypatch.setattr("sparring.pipeline.context.checked_backend", lambda _, d, __: Backend.on(d))
+    monkeypatch.setattr("sparring.pipeline.context.tune_process", gc.unfreeze)
     alive, start = weakref.WeakSet(), Learner.__init__
 
     def started(learner, *given):

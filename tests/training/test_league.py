@@ -10,15 +10,15 @@ import torch
 from sparring.agents.agent import Agent
 from sparring.agents.ratings import Tally
 from sparring.agents.registry import KEPT, PROMOTED, ROLLED_BACK, Registry
-from sparring.games.interface import EXTERNAL, Batch
+from sparring.config.compose import load_config
+from sparring.games.interface import EXTERNAL, SimulatorConfig
 from sparring.games.registry import load_game
-from sparring.model.mlp import Mlp
-from sparring.model.policy import ModelConfig
+from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.policy import ModelConfig
 from sparring.model.weights import load_policy
-from sparring.modes.compose import load_config
-from sparring.training.league import Arena, League, verdict_of
-from sparring.training.pool import choose_opponents
-from sparring.training.ppo import Trainer
+from sparring.training.league.league import Arena, League, verdict_of
+from sparring.training.league.pool import choose_opponents
+from sparring.training.ppo.trainer import Trainer
 
 SETTINGS = "league.generations=4 league.pool_size=2 league.enemies=[1,3] league.matches=8"
 PPO = "steps=4000 matches=12 segment=8 minibatches=2 rewards.preset=dense"
@@ -80,11 +80,11 @@ def league(game, environment, maps, provenance, config, tmp_path):
     def run(resumed=None, **changes):
         torch.manual_seed(0)
         policy = Mlp(game.spec, ModelConfig(16, 1))
-        trainer = Trainer(policy, game, maps, Batch(1, 0), config.train.rl.ppo(), True)
-        arena = Arena(game, brief, maps, Batch(1, 1))
+        trainer = Trainer(policy, game, maps, SimulatorConfig(1, 0), config.train.rl.ppo(), True)
+        arena = Arena(game, brief, maps, SimulatorConfig(1, 1))
         stage = League(trainer, arena, replace(config.league, **changes), register, None)
         verdicts = VERDICTS[resumed["standing"]["number"] if resumed else 0 :]
-        with mock.patch("sparring.training.league.verdict_of", side_effect=verdicts):
+        with mock.patch("sparring.training.league.league.verdict_of", side_effect=verdicts):
             steps = stage.run(config.train.rl.steps, resumed)
             return policy, [(p, copy.deepcopy(p.state())) for p in steps if p.state]
 

@@ -9,19 +9,19 @@ import pytest
 import torch
 
 from sparring.agents.agent import Agent, champion_path
-from sparring.games.interface import EXTERNAL, TIME_LIMIT, Batch
-from sparring.kernels.launch import Backend
-from sparring.model.fused import PRECISIONS
+from sparring.config.compose import load_config
+from sparring.core.devices import Backend
+from sparring.games.interface import EXTERNAL, TIME_LIMIT, SimulatorConfig
+from sparring.model.layers.triton_scan import PRECISIONS
 from sparring.model.weights import load_policy
-from sparring.modes.compose import load_config
-from sparring.training.graph import Graphed
-from sparring.training.learner import ITSELF, Learner, Opponent
+from sparring.training.cuda_graph import Graphed
 from sparring.training.optimizer import Means
-from sparring.training.ppo import fine_tune
-from sparring.training.rollout import Actor, advantages
-from sparring.training.time_limits import MaskedLimits
+from sparring.training.ppo.learner import ITSELF, Learner, Opponent
+from sparring.training.ppo.rollout import Roller, advantages
+from sparring.training.ppo.time_limits import MaskedLimits
+from sparring.training.ppo.trainer import fine_tune
 
-ON_GPU = Batch(24, 0, stagger=True, backend=Backend.on("cuda"))
+ON_GPU = SimulatorConfig(24, 0, stagger=True, backend=Backend.on("cuda"))
 
 
 @pytest.fixture(scope="module")
@@ -33,12 +33,14 @@ def config():
 def test_masked_time_limits_equal_gathered_ones(game, environment, maps, model):
     def two_segments():
         brief = replace(environment, match_seconds=0.24)  # 3 decisions
-        actor = Actor(model, game.simulator(brief, maps, Batch(8, 0, stagger=True)), 7, seed=0)
+        actor = Roller(
+            model, game.simulator(brief, maps, SimulatorConfig(8, 0, stagger=True)), 7, seed=0
+        )
         values = [actor.play(), actor.play()]
         assert (actor.rollout.ended == TIME_LIMIT).any()
         return values
 
-    with mock.patch("sparring.training.rollout.GatheredLimits", MaskedLimits):
+    with mock.patch("sparring.training.ppo.rollout.GatheredLimits", MaskedLimits):
         masked = two_segments()
     torch.testing.assert_close(masked, two_segments())
 
@@ -46,7 +48,7 @@ def test_masked_time_limits_equal_gathered_ones(game, environment, maps, model):
 @pytest.mark.gpu
 @pytest.mark.parametrize("precision", PRECISIONS)
 def test_ppos_first_ratio_is_near_1(game, environment, maps, config, precision, monkeypatch):
-    monkeypatch.setattr("sparring.model.fused._precision", precision)
+    monkeypatch.setattr("sparring.model.layers.triton_scan._precision", precision)
     policy = load_policy(champion_path(game.spec), game.spec, "cuda")
     still = replace(config, steps=1, learning_rate=1e-9)
     [progress] = fine_tune(policy, game, environment, maps, ON_GPU, still, pretrained=False)

@@ -11,7 +11,7 @@ def update(model, optimizer, number):
     model.requires_grad_(number >= 2)
     model.critic.requires_grad_(True)
     loss = sum((parameter + number).sin().sum() for parameter in model.parameters())
-    optimizer.descend([optimizer.gradients(loss)], 0.01)
+    optimizer.step([optimizer.gradients(loss)], 0.01)
 
 
 @pytest.mark.parametrize("kind", OPTIMIZERS)

@@ -6,17 +6,17 @@ import pytest
 import torch
 
 from sparring.agents.agent import Agent
-from sparring.games.interface import EXTERNAL, FINISHED, TIME_LIMIT, Batch
+from sparring.config.compose import load_config
+from sparring.core.devices import Backend
+from sparring.games.interface import EXTERNAL, FINISHED, TIME_LIMIT, SimulatorConfig
 from sparring.games.towerfall.state import VX
-from sparring.kernels.launch import Backend
-from sparring.model.mlp import Mlp
-from sparring.model.policy import ModelConfig
-from sparring.modes.compose import load_config
-from sparring.training.learner import ITSELF, Learner, Opponent, deal
-from sparring.training.objective import loss_terms
+from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.policy import ModelConfig
 from sparring.training.optimizer import Means
-from sparring.training.ppo import fine_tune
-from sparring.training.rollout import Actor, advantages
+from sparring.training.ppo.learner import ITSELF, Learner, Opponent, deal
+from sparring.training.ppo.loss import loss_terms
+from sparring.training.ppo.rollout import Roller, advantages
+from sparring.training.ppo.trainer import fine_tune
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 MIX = [Opponent(ITSELF, 1), Opponent(Agent("expert", 5), 1)]
@@ -36,21 +36,23 @@ def test_the_first_minibatchs_ratio_is_one(
 ):
     with torch.no_grad():
         model.actor[-1].weight.mul_(100)  # so that a wrong latent shows in the logits
-    batch = Batch(24, 0, stagger=True, backend=Backend.on(device))
+    batch = SimulatorConfig(24, 0, stagger=True, backend=Backend.on(device))
     learner = Learner(model.to(device), game, environment, maps, batch, config, MIX)
     for _ in range(3):
         lesson, rows = learner.play(None, 1, Means()), learner.minibatches()[0]
         terms = loss_terms(model, None, lesson, rows, clip=0.2)
         assert terms["approx_kl"].abs() < tolerance and terms["clipped_share"] == 0
     assert lesson.rollout.first[rows, 1:].any()
-    lesson.rollout.memory = model.initial_memory(24, 2)
+    lesson.rollout.memory = model.initial_state(24, 2)
     assert loss_terms(model, None, lesson, rows, clip=0.2)["approx_kl"] > 1e-4
 
 
 def test_a_time_limit_is_worth_what_the_match_would_have_been(game, environment, maps, model):
     def next_values(seconds, length):
-        simulator = game.simulator(replace(environment, match_seconds=seconds), maps, Batch(8, 0))
-        actor = Actor(model, simulator, length, seed=0)
+        simulator = game.simulator(
+            replace(environment, match_seconds=seconds), maps, SimulatorConfig(8, 0)
+        )
+        actor = Roller(model, simulator, length, seed=0)
         return actor.play(), actor.rollout
 
     (cut, rollout), (_, longer) = next_values(1.6, 30), next_values(9, 30)
@@ -61,11 +63,11 @@ def test_a_time_limit_is_worth_what_the_match_would_have_been(game, environment,
 
 
 def test_a_real_ending_is_worth_nothing_more(game, environment, maps, model):
-    simulator = game.simulator(replace(environment, match_seconds=1.6), maps, Batch(8, 0))
+    simulator = game.simulator(replace(environment, match_seconds=1.6), maps, SimulatorConfig(8, 0))
     step, ended = simulator.step, simulator.outcome.ended
     # Towerfall only ever reaches its time limit, so half of its endings are renamed.
     simulator.step = lambda actions: (step(actions), ended[:4].clamp_(max=FINISHED))
-    next_values = Actor(model, simulator, 30, seed=0).play()
+    next_values = Roller(model, simulator, 30, seed=0).play()
     assert not next_values[:4, 19].any() and next_values[4:, 19].all()
 
 
@@ -86,7 +88,7 @@ def test_opponents_get_their_shares_and_scripted_seats_teach_nothing(
     values, counts = deal([2, 0, 1, 1], torch.arange(400)).unique(return_counts=True)
     assert values.tolist() == [0, 2, 3]
     assert counts.tolist() == pytest.approx([200, 100, 100], abs=2)
-    learner = Learner(model, game, environment, maps, Batch(24, 0), config, MIX)
+    learner = Learner(model, game, environment, maps, SimulatorConfig(24, 0), config, MIX)
     rollout = learner.play(None, 1, Means()).rollout
     assert not rollout.learns.all()
     assert torch.equal(rollout.counted.any(dim=3).any(dim=1), rollout.learns)
@@ -100,7 +102,7 @@ def test_a_frozen_opponent_plays_its_own_seats_and_teaches_nothing(
     with torch.no_grad():
         runner.actor[-1].bias[2] = 100  # of the first head
     mix = [Opponent(ITSELF, 1), Opponent(Agent("runner", EXTERNAL, runner), 1)]
-    batch, means = Batch(24, 0, backend=Backend.on(device)), Means()
+    batch, means = SimulatorConfig(24, 0, backend=Backend.on(device)), Means()
     rollout = (
         Learner(model, game, environment, maps, batch, config, mix).play(None, 1, means).rollout
     )
@@ -112,7 +114,9 @@ def test_a_frozen_opponent_plays_its_own_seats_and_teaches_nothing(
 def test_only_the_critic_learns_at_first(game, environment, maps, model, config):
     before = copy.deepcopy(model.state_dict())
     config = replace(config, value_warmup=0.3)
-    stage = fine_tune(model, game, environment, maps, Batch(1, 0), config, pretrained=True)
+    stage = fine_tune(
+        model, game, environment, maps, SimulatorConfig(1, 0), config, pretrained=True
+    )
 
     def changed():
         now = model.state_dict()
@@ -128,7 +132,9 @@ def test_only_the_critic_learns_at_first(game, environment, maps, model, config)
 def test_a_seed_repeats_bit_for_bit(game, environment, maps, model, config):
     twin = copy.deepcopy(model)
     runs = [
-        list(fine_tune(each, game, environment, maps, Batch(1, 4), config, pretrained=True))
+        list(
+            fine_tune(each, game, environment, maps, SimulatorConfig(1, 4), config, pretrained=True)
+        )
         for each in (model, twin)
     ]
     assert runs[0] == runs[1] and runs[0][-1].done >= config.steps
@@ -141,7 +147,7 @@ def test_a_resumed_run_ends_as_the_unbroken_one_does(game, environment, maps, mo
 
     def run(policy, resumed):
         stage = fine_tune(
-            policy, game, environment, maps, Batch(1, 4), config, True, resumed, frozen
+            policy, game, environment, maps, SimulatorConfig(1, 4), config, True, resumed, frozen
         )
         return [(progress, copy.deepcopy(progress.state())) for progress in stage]
 
@@ -170,7 +176,7 @@ def test_a_policy_learns_what_is_rewarded(game, environment, maps, model, config
     config = replace(
         config, steps=20_000, matches=64, gamma=0.5, learning_rate=0.01, opponents={"random": 1}
     )
-    batch = Batch(1, 0, backend=Backend.on(device))
+    batch = SimulatorConfig(1, 0, backend=Backend.on(device))
     stage = fine_tune(policy.to(device), racing, environment, maps, batch, config, pretrained=False)
     shares = [progress.metrics["reward_vs_random"] * 0.08 / 60 for progress in stage]
     assert shares[0] < 0.4 and shares[-1] > 0.65

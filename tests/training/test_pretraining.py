@@ -4,18 +4,18 @@ from dataclasses import replace
 import pytest
 import torch
 
+from sparring.config.compose import load_config
+from sparring.core.progress import Progress, finish
 from sparring.data.corpus import Corpus
 from sparring.errors import SparringError
-from sparring.games.interface import Batch
+from sparring.games.interface import SimulatorConfig
 from sparring.model.weights import load_policy
-from sparring.modes.compose import load_config
-from sparring.progress import Progress, finish
-from sparring.training.checkpoints import load_checkpoint, save_checkpoint
-from sparring.training.collection import SkillConfig, collect
+from sparring.runs.checkpoints import load_checkpoint, save_checkpoint
+from sparring.training.collect.collection import SkillConfig, collect
 from sparring.training.keeper import keep_weights
 from sparring.training.muon import orthogonalised
-from sparring.training.pretraining import pretrain
-from sparring.training.schedule import SchedulerConfig
+from sparring.training.pretrain.schedule import SchedulerConfig
+from sparring.training.pretrain.trainer import pretrain
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +64,9 @@ def test_a_seed_repeats_bit_for_bit(train, model):
 @pytest.fixture(scope="module")
 def three_matches(tmp_path_factory, game, environment, maps, provenance):
     path, skill = tmp_path_factory.mktemp("data") / "data.h5", SkillConfig(0.5, 0.3)
-    finish(collect(game, environment, maps, Batch(3, 3), 150, skill, 0.9, path, provenance))
+    finish(
+        collect(game, environment, maps, SimulatorConfig(3, 3), 150, skill, 0.9, path, provenance)
+    )
     return path
 
 
@@ -72,7 +74,7 @@ def three_matches(tmp_path_factory, game, environment, maps, provenance):
 def test_a_resumed_stage_repeats_the_unbroken_one(
     game, three_matches, model, provenance, tmp_path, monkeypatch, schedule
 ):
-    monkeypatch.setattr("sparring.training.pretraining.UPDATES_PER_REPORT", 2)
+    monkeypatch.setattr("sparring.training.pretrain.trainer.UPDATES_PER_REPORT", 2)
     settings = ["lanes=3", "segment=6", "epochs=2", f"scheduler.type={schedule}", "state_weight=0"]
     config = load_config("config", [f"world_model.{each}" for each in settings]).world_model
 

@@ -1,10 +1,10 @@
 import pytest
 import torch
 
-from sparring.games.interface import Batch
+from sparring.config.compose import load_config
+from sparring.games.interface import SimulatorConfig
 from sparring.games.registry import load_game
-from sparring.modes.compose import load_config
-from sparring.training.rewards import RewardConfig, Rewards
+from sparring.training.ppo.rewards import RewardConfig, Rewards
 
 
 def test_terms_are_weighted_faded_and_shared_within_a_team():
@@ -45,7 +45,7 @@ def test_each_game_has_every_preset(game):
 
 
 def test_towerfalls_terms_add_up(game, environment, maps):
-    simulator, totals = game.simulator(environment, maps, Batch(64, 0)), 0
+    simulator, totals = game.simulator(environment, maps, SimulatorConfig(64, 0)), 0
     simulator.drivers.fill_(game.spec.scripted.index("expert"))
     for _ in range(simulator.decisions):
         simulator.step()

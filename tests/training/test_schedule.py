@@ -1,8 +1,8 @@
 import pytest
 
+from sparring.config.compose import load_config
 from sparring.errors import SparringError
-from sparring.modes.compose import load_config
-from sparring.training.schedule import RANGE_TESTS, SchedulerConfig
+from sparring.training.pretrain.schedule import RANGE_TESTS, SchedulerConfig
 
 
 @pytest.mark.parametrize(

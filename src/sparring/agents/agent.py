@@ -9,11 +9,11 @@ from sparring.agents.most_recent import most_recent
 from sparring.agents.onnx_agent import load_onnx
 from sparring.agents.registry import ID, Registry
 from sparring.agents.standings import best_of
+from sparring.core.files import user_path
 from sparring.errors import SparringError
-from sparring.files import user_path
 from sparring.games.interface import EXTERNAL, GameSpec
 from sparring.games.registry import load_game
-from sparring.model.policy import Chooser
+from sparring.model.networks.policy import Actor
 from sparring.model.weights import ONNX_FILE, is_onnx, load_policy
 
 PRETRAINED, FINE_TUNED = "world_model", "rl"
@@ -30,7 +30,7 @@ BEST, CHAMPION = "best", "champion"
 class Agent:
     name: str
     driver: int  # EXTERNAL for a neural agent
-    policy: Chooser | None = None
+    policy: Actor | None = None
     weights: Path | None = None  # the file that it came from
 
     @property

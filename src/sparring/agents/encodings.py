@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from sparring.games.interface import GameSpec, Observation
-from sparring.model.mlp import flatten_public
+from sparring.model.networks.mlp import flatten_public
 
 
 def flat_features(spec: GameSpec) -> tuple[str, ...]:

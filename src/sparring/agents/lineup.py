@@ -8,26 +8,26 @@ from torch import Tensor
 
 from sparring.agents.agent import Agent
 from sparring.games.interface import GameSpec, Observation
-from sparring.model.policy import Chooser, memory_of
+from sparring.model.networks.policy import Actor, state_of
 
 
 class Seated:
     """A policy that does not learn, in some seats of some matches, with its memory of them."""
 
-    def __init__(self, policy: Chooser, seats_MS: Tensor) -> None:
+    def __init__(self, policy: Actor, seats_MS: Tensor) -> None:
         self._policy, self._rows_R = policy, seats_MS.any(dim=1).nonzero()[:, 0]
         self._seats_RS = seats_MS[self._rows_R]
-        self.memory = policy.initial_memory(*self._seats_RS.shape)
+        self.memory = policy.initial_state(*self._seats_RS.shape)
 
     def keep(self, matches_M: Tensor) -> None:
         """Leave the matches that are not marked, for good."""
         kept = matches_M[self._rows_R].nonzero()[:, 0]
         self._rows_R, self._seats_RS = self._rows_R[kept], self._seats_RS[kept]
-        self.memory = memory_of(self.memory, kept)
+        self.memory = state_of(self.memory, kept)
 
     @torch.no_grad()
     def act(
-        self, seen_M: Observation, first_M: Tensor, chance: torch.Generator, actions_MSH: Tensor
+        self, seen_M: Observation, first_M: Tensor, rng: torch.Generator, actions_MSH: Tensor
     ) -> None:
         """Write its choices into its own seats of `actions_MSH`."""
         policy, rows_R = self._policy, self._rows_R
@@ -35,7 +35,7 @@ class Seated:
             return
         everywhere = len(rows_R) == len(first_M)
         seen_R = seen_M if everywhere else seen_M.map(lambda part: part.index_select(0, rows_R))
-        chosen_RSH = policy.choose(seen_R, first_M[rows_R], self.memory, chance)
+        chosen_RSH = policy.choose(seen_R, first_M[rows_R], self.memory, rng)
         chosen_RSH = chosen_RSH.to(actions_MSH.dtype)
         actions_MSH[rows_R] = chosen_RSH.where(self._seats_RS[..., None], actions_MSH[rows_R])
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from sparring.agents.registry import ROLLED_BACK, Generation, Registry
 from sparring.agents.standings import outcome_of
+from sparring.core.provenance import is_smoke_test
 from sparring.model.weights import is_finished, read_header
-from sparring.provenance import is_smoke_test
 
 
 class Rank(NamedTuple):

@@ -13,10 +13,11 @@ from torch import Tensor, nn
 
 from sparring.agents.encodings import combination_count, flat_features, flat_observation
 from sparring.agents.onnx_session import Session
+from sparring.core.provenance import check_stamp
 from sparring.errors import SparringError, check_choice
 from sparring.games.interface import GameSpec, Head, Observation
-from sparring.model.choices import Choices
-from sparring.model.decision import (
+from sparring.model.distribution import ActionDistribution
+from sparring.model.export.ports import (
     BATCH,
     FORMAT_VERSION,
     Port,
@@ -24,15 +25,14 @@ from sparring.model.decision import (
     observed_inputs,
     output_ports,
 )
-from sparring.model.policy import Chooser, Memory
+from sparring.model.networks.policy import Actor, RecurrentState
 from sparring.model.weights import signature
-from sparring.provenance import check_stamp
 
 SAMPLE, GREEDY = "sample", "greedy"  # the values of the metadata's `sparring_play`
 MULTI_DISCRETE, DISCRETE = "multi_discrete", "discrete"  # and of its `sparring_action`
 
 
-def load_onnx(path: Path, spec: GameSpec, device: torch.device | str = "cpu") -> Chooser:
+def load_onnx(path: Path, spec: GameSpec, device: torch.device | str = "cpu") -> Actor:
     """It runs on the CPU, whichever `device` its observations and actions are on."""
     session = Session(path)
     said = {"game": spec.name, "rules_version": str(spec.rules_version)} | session.metadata
@@ -46,7 +46,7 @@ def load_onnx(path: Path, spec: GameSpec, device: torch.device | str = "cpu") ->
     flat = {"observation": Port((BATCH, len(flat_features(spec))))}
     exported = input_ports(spec, state_size)
     if _fits(session.inputs, flat):
-        player: Chooser = FlatNetwork(spec, session)
+        player: Actor = FlatNetwork(spec, session)
     elif _fits(session.inputs, exported):
         player = Exported(spec, session, state_size)
     else:
@@ -57,11 +57,11 @@ def load_onnx(path: Path, spec: GameSpec, device: torch.device | str = "cpu") ->
     # A graph that is not as it declares is better found out now than in a match.
     seen_M = Observation.zeros(spec, 3, 2, player.device)
     first_M = torch.ones(3, dtype=torch.bool)
-    player.choose(seen_M, first_M, player.initial_memory(3, 2), torch.Generator())
+    player.choose(seen_M, first_M, player.initial_state(3, 2), torch.Generator())
     return player.to(device)
 
 
-class _OnnxChooser(Chooser):
+class _OnnxChooser(Actor):
     def __init__(self, spec: GameSpec, session: Session, outputs: Mapping[str, Port]) -> None:
         super().__init__(spec)
         self.session, self._outputs = session, outputs
@@ -85,11 +85,15 @@ class Exported(_OnnxChooser):
         super().__init__(spec, session, output_ports(spec, state_size))
         self._state_size = state_size
 
-    def initial_memory(self, matches: int, seats: int) -> Memory:
+    def initial_state(self, matches: int, seats: int) -> RecurrentState:
         return (self._here.new_zeros(seats, matches, self._state_size),) if self._state_size else ()
 
     def choose(
-        self, observation_M: Observation, first_M: Tensor, memory: Memory, chance: torch.Generator
+        self,
+        observation_M: Observation,
+        first_M: Tensor,
+        memory: RecurrentState,
+        rng: torch.Generator,
     ) -> Tensor:
         inputs = observed_inputs(observation_M)
         if memory:
@@ -97,7 +101,7 @@ class Exported(_OnnxChooser):
         outputs = self._run(inputs, *observation_M.tokens.shape[:2])
         if memory:
             memory[0].copy_(outputs["next_state"].transpose(0, 1))
-        return self._sample(outputs["logits"], outputs["value"], chance)
+        return self._sample(outputs["logits"], outputs["value"], rng)
 
 
 class FlatNetwork(_OnnxChooser):
@@ -111,16 +115,20 @@ class FlatNetwork(_OnnxChooser):
         self._play = session.metadata.get("play", SAMPLE)
         check_choice(f"{session.path}: sparring_play", self._play, (SAMPLE, GREEDY))
 
-    def initial_memory(self, matches: int, seats: int) -> Memory:
+    def initial_state(self, matches: int, seats: int) -> RecurrentState:
         return ()
 
     def choose(
-        self, observation_M: Observation, first_M: Tensor, memory: Memory, chance: torch.Generator
+        self,
+        observation_M: Observation,
+        first_M: Tensor,
+        memory: RecurrentState,
+        rng: torch.Generator,
     ) -> Tensor:
         flat_BF = flat_observation(observation_M).flatten(0, 1)
         logits_BL = self._run({"observation": flat_BF}, len(flat_BF), 1)["logits"]
-        choices = Choices(logits_BL, self._heads)
-        chosen_BH = choices.likeliest() if self._play == GREEDY else choices.sample(chance)
+        choices = ActionDistribution(logits_BL, self._heads)
+        chosen_BH = choices.likeliest() if self._play == GREEDY else choices.sample(rng)
         sizes, shape = [head.size for head in self.spec.heads], observation_M.tokens.shape[:2]
         if self.listener:
             told_BL = _by_head(logits_BL, sizes) if self._discrete else logits_BL

@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from sparring.core.extras import require_extra
 from sparring.errors import SparringError
-from sparring.extras import require_extra
-from sparring.model.decision import METADATA_PREFIX, Port
+from sparring.model.export.ports import METADATA_PREFIX, Port
 from sparring.model.weights import refuse_pickle
 
 SILENT = 4  # onnxruntime would print every error as well as raise it

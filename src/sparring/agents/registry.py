@@ -15,12 +15,12 @@ from typing import Any, NamedTuple
 from filelock import FileLock
 
 from sparring.agents.ratings import Tally
+from sparring.core.files import is_number, read_text, remove, write_json, writing
+from sparring.core.provenance import Provenance, check_stamp
 from sparring.errors import SparringError
-from sparring.files import is_number, read_text, remove, write_json, writing
 from sparring.games.interface import GameSpec
-from sparring.model.policy import Policy
+from sparring.model.networks.policy import Policy
 from sparring.model.weights import save_policy
-from sparring.provenance import Provenance, check_stamp
 
 FORMAT_VERSION = 1
 PROMOTED, KEPT, ROLLED_BACK = VERDICTS = "promoted", "kept", "rolled_back"

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparring.analysis.columns import Columns
+from sparring.core.provenance import check_stamp
 from sparring.data.archive import SEATED_FIELDS, Archive, Damage
 from sparring.data.foreign import block_rows, stored_fields, stored_tops
 from sparring.data.layout import (
@@ -23,7 +24,6 @@ from sparring.data.opening import foreign_layout, game_of
 from sparring.errors import SparringError
 from sparring.games.foreign import ForeignLayout
 from sparring.games.interface import Game
-from sparring.provenance import check_stamp
 
 BLOCK_ROWS = 8 * CHUNK_ROWS  # or one chunk, where they are longer
 SHOWN_CHARACTERS = 72  # of an attribute

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from sparring.data.reader import DataSet
 from sparring.games.interface import Game, GameSpec, Observation, Snapshot
-from sparring.model.policy import Policy
+from sparring.model.networks.policy import Policy
 
 VALUE, RETURN, EXPERT = "value", "return", "expert_"
 POINTS_PER_MATCH = 40  # neighbours in time are alike, and many would draw each match as a thread
@@ -66,7 +66,7 @@ def _play(model: Policy, game: Game, data: DataSet, match: int) -> tuple[Tensor,
     spec, start, length = game.spec, int(data.starts[match]), int(data.lengths[match])
     rows = {name: torch.from_numpy(row) for name, row in data.read(start, start + length).items()}
     observation = game.observe(Snapshot(*(rows[name] for name in Snapshot._fields)), data.maps)
-    memory, segments = model.initial_memory(1, observation.tokens.shape[1]), []
+    memory, segments = model.initial_state(1, observation.tokens.shape[1]), []
     for moments_T in torch.arange(length).split(SEGMENT):
         moments_1T = moments_T[None]
         seen = Observation(*(part[moments_1T] for part in observation))

@@ -12,10 +12,10 @@ import yaml
 from sparring.evaluation.parity import Parity
 from sparring.evaluation.results import Summary
 from sparring.games.interface import EnvironmentConfig, Game, GameSpec
-from sparring.model.decision import FORMAT_VERSION, Port, ports_of
-from sparring.model.mlp import Mlp
-from sparring.model.policy import Policy
-from sparring.model.world_model import WorldModel
+from sparring.model.export.ports import FORMAT_VERSION, Port, ports_of
+from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.policy import Policy
+from sparring.model.networks.world_model import WorldModel
 
 FORMAT = "sparring export"
 TASK = "reinforcement-learning"

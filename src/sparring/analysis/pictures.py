@@ -4,8 +4,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from sparring.core.files import check_writable, replacing
 from sparring.errors import SparringError
-from sparring.files import check_writable, replacing
 
 
 def check_png_path(path: Path) -> None:

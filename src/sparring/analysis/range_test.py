@@ -8,9 +8,9 @@ import numpy as np
 import yaml
 from numpy.typing import NDArray
 
+from sparring.core.files import read_json_values, read_text
 from sparring.errors import SparringError
-from sparring.files import read_json_values, read_text
-from sparring.training.schedule import EXPONENTIAL_RANGE_TEST, RANGE_TESTS
+from sparring.training.pretrain.schedule import EXPONENTIAL_RANGE_TEST, RANGE_TESTS
 
 MAX_FILE_BYTES = 1 << 28
 FEWEST_UPDATES = 5

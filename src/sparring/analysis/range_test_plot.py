@@ -4,7 +4,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from sparring.analysis.range_test import RangeTest, Reading
-from sparring.training.schedule import EXPONENTIAL_RANGE_TEST
+from sparring.training.pretrain.schedule import EXPONENTIAL_RANGE_TEST
 
 HEADROOM = 1.3  # times the loss's fall: a diverged loss would flatten the rest of the curve
 

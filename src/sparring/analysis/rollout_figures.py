@@ -11,7 +11,7 @@ from plotly.subplots import make_subplots
 from torch import Tensor
 
 from sparring.analysis.page import styled
-from sparring.evaluation.closed_loop import COASTING, MODEL, STILL, Rollouts, Score
+from sparring.evaluation.closed_loop import COASTING, MODEL, STILL, Rollouts, RolloutScore
 from sparring.games.interface import GameSpec, Maps, Scenery
 
 TRUTH = "truth"
@@ -25,7 +25,7 @@ def label(predictor: str) -> str:
     return predictor.replace("_", " ")
 
 
-def error_by_step(score: Score) -> go.Figure:
+def error_by_step(score: RolloutScore) -> go.Figure:
     figure = go.Figure([_curve(name, errors, True) for name, errors in score.by_step.items()])
     figure.update_xaxes(title="decisions predicted")
     figure.update_yaxes(title="mean distance, px", rangemode="tozero")

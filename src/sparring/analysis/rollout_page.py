@@ -4,7 +4,7 @@ from html import escape
 
 from sparring.analysis import rollout_figures as figures
 from sparring.analysis.page import embedded, page, table
-from sparring.evaluation.closed_loop import MODEL, WHOLE, Rollouts, Score, score
+from sparring.evaluation.closed_loop import MODEL, WHOLE, Rollouts, RolloutScore, score
 from sparring.games.interface import GameSpec, Maps
 
 STYLE = "tbody tr:last-child * { font-weight: 600 }"
@@ -38,7 +38,7 @@ Click a name in the legend to hide its paths.</p>
     return page(f"World model rollouts: {spec.name}", body, STYLE)
 
 
-def _table(result: Score) -> str:
+def _table(result: RolloutScore) -> str:
     rows = [
         [figures.label(name), *(f"{errors[span]:.1f}" for span in result.spans)]
         for name, errors in result.errors.items()

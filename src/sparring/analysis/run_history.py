@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparring.agents.registry import ID
+from sparring.core.files import is_number, read_text
 from sparring.errors import SparringError
 from sparring.evaluation.results import Summary
-from sparring.files import is_number, read_text
-from sparring.training.run_state import read_status, saved_config
+from sparring.runs.run_state import read_status, saved_config
 
 MAX_SUMMARY_BYTES = 16 << 20
 WIN_RATE = "win_rate_vs_"

@@ -22,6 +22,7 @@ from sparring.contract.trial import (
     require_finite,
     visible,
 )
+from sparring.core.devices import CPU
 from sparring.games.interface import (
     DEMONSTRATOR,
     EDGE_PRESENT,
@@ -29,20 +30,19 @@ from sparring.games.interface import (
     FINISHED,
     RUNNING,
     TIME_LIMIT,
-    Batch,
     Observation,
     Outcome,
     Simulator,
+    SimulatorConfig,
     Snapshot,
 )
 from sparring.games.transitions import Forecast
-from sparring.kernels.launch import CPU
-from sparring.model.choices import effective
+from sparring.model.distribution import effective
 
-FEW = Batch(16, SEED)
+FEW = SimulatorConfig(16, SEED)
 # Python's own allocations differ by hundreds of bytes between equal calls. A byte for each of these
 # matches stands well clear of that.
-MANY = Batch(8192, SEED)
+MANY = SimulatorConfig(8192, SEED)
 
 
 def shapes(trial: Trial) -> None:
@@ -79,7 +79,7 @@ def shapes(trial: Trial) -> None:
 
 def determinism(trial: Trial) -> None:
     """a match is the same for any number of threads and in any batch"""
-    batch, part = Batch(MOST_MATCHES, SEED), Batch(5, SEED, first_match=300)
+    batch, part = SimulatorConfig(MOST_MATCHES, SEED), SimulatorConfig(5, SEED, first_match=300)
     with _threads(1):
         whole = visible(trial.play(batch))
     rows = {name: tensor[300:305] for name, tensor in whole.items()}
@@ -145,7 +145,7 @@ def _compare_with_longer(trial: Trial) -> None:
     require_equal(kept, going, "at the time limit, from what a longer match has then")
     anew = not stopped["snapshot.players"].equal(going["snapshot.players"])
     require(anew, "a match does not start anew after its time limit")
-    require(early, "Batch.stagger cuts no match short")
+    require(early, "SimulatorConfig.stagger cuts no match short")
 
 
 def masks(trial: Trial) -> None:

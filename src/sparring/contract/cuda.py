@@ -18,11 +18,12 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from sparring.contract.trial import SEED, Trial, require, require_equal, visible
+from sparring.core.devices import CPU, Backend
 from sparring.errors import SparringError
-from sparring.games.interface import Batch, EnvironmentConfig, Snapshot
+from sparring.games.interface import EnvironmentConfig, SimulatorConfig, Snapshot
 from sparring.games.registry import load_game
 from sparring.kernels import cubin
-from sparring.kernels.launch import CPU, Backend, Kernel
+from sparring.kernels.launch import Kernel
 from sparring.kernels.parameters import kinds, words
 from sparring.kernels.sources import reached
 
@@ -43,7 +44,7 @@ def has_cuda_compiler() -> bool:
 
 def play_hostile(trial: Trial, backend: Backend, decisions: int = 30) -> dict[str, Tensor]:
     """All that steps write. No action may become an index unchecked, so some are out of range."""
-    simulator = trial.play(Batch(MATCHES, SEED, backend=backend), True, decisions)
+    simulator = trial.play(SimulatorConfig(MATCHES, SEED, backend=backend), True, decisions)
     state = {f"tensors()[{index}]": each for index, each in enumerate(simulator.tensors())}
     tensors = visible(simulator) | state
     return {name: each.cpu().contiguous().clone() for name, each in tensors.items()}
@@ -83,7 +84,7 @@ def find_kernels(trial: Trial, traces: Path | None) -> list[tuple[Kernel, tuple[
         return lambda: None
 
     with mock.patch.object(Kernel, "bind", record):
-        simulator = trial.start(Batch(8, SEED, backend=SIMULATED))
+        simulator = trial.start(SimulatorConfig(8, SEED, backend=SIMULATED))
         simulator.step()
         snapshot = Snapshot(*(part.contiguous() for part in simulator.snapshot))
         trial.game.observe(snapshot, trial.maps)

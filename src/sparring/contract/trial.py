@@ -13,10 +13,10 @@ from sparring.errors import SparringError
 from sparring.games.interface import (
     DEMONSTRATOR,
     EXTERNAL,
-    Batch,
     EnvironmentConfig,
     Game,
     Simulator,
+    SimulatorConfig,
 )
 from sparring.kernels.launch import MATCHES_PER_THREAD
 
@@ -38,7 +38,7 @@ class Trial:
         drivers = torch.tensor([EXTERNAL] * len(others) + others)
         self._drivers_MS = drivers[self._draw(-1)[..., 0] % len(drivers)]
 
-    def start(self, batch: Batch, decisions: int = BRIEF) -> Simulator:
+    def start(self, batch: SimulatorConfig, decisions: int = BRIEF) -> Simulator:
         """Matches with about this time limit."""
         seconds = max(1, decisions * self.spec.decision_seconds)
         environment = replace(self.environment, match_seconds=seconds)
@@ -47,11 +47,11 @@ class Trial:
         simulator.skills.fill_(0.5)
         return simulator
 
-    def start_long(self, batch: Batch) -> Simulator:
+    def start_long(self, batch: SimulatorConfig) -> Simulator:
         """Long enough, in most games, for players to fall and for matches to be won."""
         return self.start(batch, min(LONGEST, self.game.match_decisions(self.environment)))
 
-    def actions(self, step: int, batch: Batch, hostile: bool = False) -> Tensor:
+    def actions(self, step: int, batch: SimulatorConfig, hostile: bool = False) -> Tensor:
         """MSH. If `hostile`, six in sixteen are out of range, some of them by far."""
         draws_MSH = self._draw(step)[_rows(batch)]
         actions_MSH, kind_MSH = draws_MSH % self.sizes_H, draws_MSH >> 16 & 15
@@ -61,7 +61,9 @@ class Trial:
                 actions_MSH = torch.as_tensor(value).where(kind_MSH == kind, actions_MSH)
         return actions_MSH.int()
 
-    def play(self, batch: Batch, hostile: bool = False, decisions: int = BRIEF) -> Simulator:
+    def play(
+        self, batch: SimulatorConfig, hostile: bool = False, decisions: int = BRIEF
+    ) -> Simulator:
         """Through a restart."""
         simulator = self.start(batch, decisions)
         for step in range(simulator.decisions + 10):
@@ -73,7 +75,7 @@ class Trial:
         return torch.randint(1 << 20, shape, generator=generator.manual_seed(step + 1))
 
 
-def _rows(batch: Batch) -> Tensor:
+def _rows(batch: SimulatorConfig) -> Tensor:
     """Of the draws, which a batch of more than MOST_MATCHES uses again."""
     return (batch.first_match + torch.arange(batch.matches)) % MOST_MATCHES
 

@@ -10,12 +10,12 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from sparring.core.progress import Progress, Stage
+from sparring.data.cache import DataSetCache
 from sparring.data.groups import Group, MapList, group_files
 from sparring.data.layout import CHUNK_ROWS, Rows
-from sparring.data.shelf import Shelf
 from sparring.errors import SparringError
 from sparring.games.interface import Game, Maps
-from sparring.progress import Progress, Stage
 
 VERIFY_ROWS = 16 * CHUNK_ROWS
 
@@ -42,7 +42,7 @@ class Corpus:
     def __init__(self, paths: Sequence[Path], game: Game) -> None:
         if not paths:
             raise SparringError("no data set was given: make one with mode=collect_massive")
-        self.paths, self._game, self._shelf = list(paths), game, Shelf(game)
+        self.paths, self._game, self._cache = list(paths), game, DataSetCache(game)
         self._built: tuple[Group, Maps] | None = None
         self._building = threading.Lock()
         self._matches: list[Spans] = []  # of each file
@@ -50,7 +50,7 @@ class Corpus:
         try:
             self.groups = group_files([self._add(path) for path in self.paths])
         except BaseException:
-            self._shelf.close()
+            self._cache.close()
             raise
         self.rows = self.whole().rows
 
@@ -60,7 +60,7 @@ class Corpus:
     def __exit__(
         self, kind: type | None, error: BaseException | None, trace: TracebackType | None
     ) -> None:
-        self._shelf.close()
+        self._cache.close()
         self._built = None
 
     def verify(self) -> Stage[None]:
@@ -73,7 +73,7 @@ class Corpus:
                 rows = int(self._matches[file][-1, 2])
                 for start in range(0, rows, VERIFY_ROWS):
                     stop = min(start + VERIFY_ROWS, rows)
-                    with self._shelf.borrow(self.paths[file]) as data:
+                    with self._cache.borrow(self.paths[file]) as data:
                         data.check(start, stop)
                     done += stop - start
                     yield Progress(done, self.rows)
@@ -116,7 +116,7 @@ class Corpus:
 
     def read(self, group: Group, file: int, start: int, stop: int) -> Rows:
         """Rows of one of a group's files, whose `map_ids` index `maps(group)`."""
-        with self._shelf.borrow(self.paths[file]) as data:
+        with self._cache.borrow(self.paths[file]) as data:
             rows = data.read(start, stop)
         return rows | {"map_ids": group.map_ids[file][rows["map_ids"]]}
 
@@ -129,7 +129,7 @@ class Corpus:
             return self._built[1]
 
     def _add(self, path: Path) -> MapList:
-        with self._shelf.borrow(path) as data:
+        with self._cache.borrow(path) as data:
             if not self._matches:
                 self.seats, self.slots = data.seats, data.slots
             for what, theirs, ours in (
@@ -169,5 +169,5 @@ class Corpus:
             raise SparringError(f"{source} cannot be used together: {error}") from error
 
     def _documents(self, path: Path) -> list[str]:
-        with self._shelf.borrow(path) as data:
+        with self._cache.borrow(path) as data:
             return data.documents()

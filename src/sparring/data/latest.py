@@ -5,11 +5,11 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
+from sparring.core.provenance import is_smoke_test
 from sparring.data.archive import Archive
 from sparring.data.layout import collected_data_sets, data_path
 from sparring.data.opening import game_name_of
 from sparring.errors import SparringError
-from sparring.provenance import is_smoke_test
 
 
 def latest_data_set(out: Path, game: str | None) -> Path | None:

@@ -8,10 +8,10 @@ from typing import Self
 
 import numpy as np
 
+from sparring.core.provenance import check_stamp
 from sparring.data.archive import Archive
 from sparring.data.layout import FEATURE_LISTS, FORMAT_VERSION, Rows, index_tops, row_fields
 from sparring.games.interface import Game, Maps
-from sparring.provenance import check_stamp
 
 # Observations are rebuilt from the raw state, so training does not read the stored tokens.
 TRAINING_FIELDS = (

@@ -10,9 +10,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from sparring.core.files import link, read_text, sha256_of, write_json, write_text
 from sparring.data.layout import collected_data_sets
 from sparring.errors import SparringError
-from sparring.files import link, read_text, sha256_of, write_json, write_text
 
 RECEIPT = "receipt.json"
 MAX_RECEIPT_BYTES = 1 << 20

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from sparring.core.files import user_path
 from sparring.data.latest import latest_data_set
 from sparring.data.layout import data_path
 from sparring.errors import SparringError
-from sparring.files import user_path
 
 SUFFIXES = (".h5", ".hdf5")
 LATEST = data_path(Path()).parts[-2:]

@@ -17,15 +17,15 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from sparring.core.files import move, remove, replacing, writing
+from sparring.core.provenance import Provenance
 from sparring.data.archive import Archive
 from sparring.data.chunks import pack
 from sparring.data.layout import CHUNK_ROWS, FEATURE_LISTS, FORMAT_VERSION, Field, Rows
 from sparring.data.new_file import created, signals_held
 from sparring.errors import SparringError
-from sparring.files import move, remove, replacing, writing
 from sparring.games.interface import GameSpec
 from sparring.kernels.cache import kept
-from sparring.provenance import Provenance
 
 UNPACKED = "tokens"  # they hardly shrink
 

@@ -6,7 +6,7 @@ Importing this registers them with Gymnasium, and loads no game.
 import re
 from typing import TYPE_CHECKING, Any
 
-from sparring.extras import require_extra
+from sparring.core.extras import require_extra
 from sparring.games.registry import game_names
 from sparring.games.spec_check import NAME
 

@@ -37,12 +37,12 @@ def _unpickled(name: str, documents: list[str], agents: dict[str, Agent]) -> Sha
     return Shared(game, game.read_maps(documents, "a pickled environment"), agents)
 
 
-def saved(tensors: Sequence[Tensor], chance: torch.Generator) -> list[Array]:
+def saved(tensors: Sequence[Tensor], rng: torch.Generator) -> list[Array]:
     """As arrays, since multiprocessing would share a tensor between processes, not copy it."""
-    return [each.numpy() for each in (*tensors, chance.get_state())]
+    return [each.numpy() for each in (*tensors, rng.get_state())]
 
 
-def restore(tensors: Sequence[Tensor], chance: torch.Generator, arrays: Sequence[Array]) -> None:
+def restore(tensors: Sequence[Tensor], rng: torch.Generator, arrays: Sequence[Array]) -> None:
     for tensor, array in zip(tensors, arrays[:-1], strict=True):
         tensor.numpy()[...] = array
-    chance.set_state(torch.tensor(arrays[-1]))
+    rng.set_state(torch.tensor(arrays[-1]))

@@ -18,6 +18,8 @@ import torch
 
 from sparring.agents.agent import Agent, load_agent
 from sparring.agents.lineup import Seated
+from sparring.core.files import user_path
+from sparring.core.memory import SUGGESTED_SHARE, host_bytes
 from sparring.envs.actions import CONTINUOUS, Actions
 from sparring.envs.copies import Shared, restore, saved
 from sparring.envs.grid import Grid
@@ -26,12 +28,10 @@ from sparring.envs.observations import FLAT, TOKENS, Array, Encoder, Flat, Momen
 from sparring.envs.rewards import Step, reward_weights, users_rewards
 from sparring.envs.settings import RGB_ARRAY, WHOLE, Settings, check_type
 from sparring.errors import SparringError, check_range
-from sparring.files import user_path
-from sparring.games.interface import FINISHED, Batch, Game, Observation
+from sparring.games.interface import FINISHED, Game, Observation, SimulatorConfig
 from sparring.games.registry import load_game
 from sparring.games.simulator import FREE_AIM, KernelSimulator
-from sparring.memory import SUGGESTED_SHARE, host_bytes
-from sparring.training.rewards import GAME
+from sparring.training.ppo.rewards import GAME
 
 if TYPE_CHECKING:
     from sparring.envs.pictures import Pictures
@@ -149,7 +149,7 @@ class Matches:
         spec, environment = self.game.spec, self.settings.environment
         # The limit is kept here. The kernel would restart a match before it could be shown.
         seconds = environment.match_seconds + 3 * spec.decision_seconds
-        batch = Batch(self.count, STREAM, first_match=self._first_match)
+        batch = SimulatorConfig(self.count, STREAM, first_match=self._first_match)
         simulator = self.game.simulator(
             replace(environment, match_seconds=seconds), self._shared.maps, batch
         )
@@ -170,12 +170,12 @@ class Matches:
         parts = (*simulator.observation, players, projectiles, map_ids)
         self._live = Moment(*(part.numpy() for part in parts))
 
-    def reset(self, seed: int | None, chance: np.random.Generator) -> None:
+    def reset(self, seed: int | None, rng: np.random.Generator) -> None:
         """With no seed, the matches' chance runs on, or else starts from `chance`."""
         if seed is None and self.started:
             self.restart(np.ones(self.count, bool))
         else:
-            self.start(int(chance.integers(MAX_SEED)) if seed is None else seed)
+            self.start(int(rng.integers(MAX_SEED)) if seed is None else seed)
 
     def restart(self, matches_M: Array) -> None:
         self._simulator.restart(matches_M)

@@ -4,14 +4,14 @@ import functools
 
 from sparring.envs.observations import Array, Moment
 from sparring.games.interface import Maps
-from sparring.games.view import View
+from sparring.games.view import Renderer
 from sparring.viewer.painter import Painter
 
 KEPT_BACKDROPS = 32
 
 
 class Pictures:
-    def __init__(self, view: View, maps: Maps, names: list[str]) -> None:
+    def __init__(self, view: Renderer, maps: Maps, names: list[str]) -> None:
         @functools.lru_cache(KEPT_BACKDROPS)
         def painter(index: int) -> Painter:
             return Painter(view.backdrop(maps, index))

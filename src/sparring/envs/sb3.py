@@ -1,6 +1,6 @@
 """For Stable-Baselines3: the batched simulator as a VecEnv, and a trained model as an agent."""
 
-from sparring.extras import require_extra
+from sparring.core.extras import require_extra
 
 require_extra("sb3", "sparring.envs.sb3")
 

@@ -17,13 +17,13 @@ from torch import Tensor, nn
 
 from sparring.agents.encodings import flat_features
 from sparring.agents.onnx_agent import GREEDY, SAMPLE
+from sparring.core.files import replacing, user_path
 from sparring.envs.actions import DISCRETE, MULTI_DISCRETE, Actions
 from sparring.errors import SparringError
-from sparring.files import replacing, user_path
 from sparring.games.interface import EDGE_PRESENT, GameSpec
 from sparring.games.registry import load_game
-from sparring.model.decision import BATCH, Port, stamp
-from sparring.model.onnx_graph import trace
+from sparring.model.export.onnx_graph import trace
+from sparring.model.export.ports import BATCH, Port, stamp
 
 LOAD_SCALING = (
     "load the model with env=VecNormalize.load(FILE, env), from what its save(FILE) wrote"

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sparring.games.interface import Game, Maps, Snapshot
 from sparring.model.imagination import Imagination
-from sparring.model.world_model import WorldModel
+from sparring.model.networks.world_model import WorldModel
 
 CONTEXT, STEPS = 16, 50  # decisions
 MODEL, STILL, COASTING = "model", "standing_still", "constant_velocity"
@@ -94,7 +94,7 @@ def roll_out(
 
 
 @dataclass(frozen=True)
-class Score:
+class RolloutScore:
     """Mean distances in pixels, by predictor."""
 
     windows: int
@@ -125,7 +125,7 @@ class Score:
         }
 
 
-def score(rollouts: Rollouts) -> Score:
+def score(rollouts: Rollouts) -> RolloutScore:
     errors, by_step = {}, {}
     reached = int(rollouts.counted.any(dim=0).sum())
     for name in rollouts.errors:
@@ -134,4 +134,4 @@ def score(rollouts: Rollouts) -> Score:
         errors[name] = {WHOLE: rollouts.mean(distances_WT)} | {
             f"step {step}": by_step[name][step - 1] for step in MARKED_STEPS if step <= reached
         }
-    return Score(len(rollouts.counted), int(rollouts.counted.sum()), errors, by_step)
+    return RolloutScore(len(rollouts.counted), int(rollouts.counted.sum()), errors, by_step)

@@ -8,9 +8,16 @@ from torch import Tensor
 
 from sparring.agents.agent import Agent
 from sparring.agents.lineup import Lineup
+from sparring.core.progress import Progress, Stage
 from sparring.evaluation.results import MatchResult
-from sparring.games.interface import RUNNING, Batch, EnvironmentConfig, Game, Maps, Simulator
-from sparring.progress import Progress, Stage
+from sparring.games.interface import (
+    RUNNING,
+    EnvironmentConfig,
+    Game,
+    Maps,
+    Simulator,
+    SimulatorConfig,
+)
 
 SEATS_AT_ONCE = {"cpu": 2048, "cuda": 65536}
 
@@ -27,7 +34,7 @@ def play_matches(
     environment: EnvironmentConfig,
     maps: Maps,
     teams: tuple[Agent, Agent],
-    batch: Batch,
+    batch: SimulatorConfig,
     watch: Callable[[Simulator, int, Tensor], Callable[[], None]] | None = None,
 ) -> Stage[list[MatchResult]]:
     """Play `batch.matches` matches, in as many parts as fit. Progress counts matches.

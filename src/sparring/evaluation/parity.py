@@ -12,11 +12,11 @@ import torch
 from numpy.typing import NDArray
 
 from sparring.agents.onnx_session import Session
-from sparring.games.interface import RUNNING, Batch, EnvironmentConfig, Game, Maps
-from sparring.model.choices import Choices
-from sparring.model.decision import observed_inputs
-from sparring.model.policy import Policy
-from sparring.progress import Progress, Stage
+from sparring.core.progress import Progress, Stage
+from sparring.games.interface import RUNNING, EnvironmentConfig, Game, Maps, SimulatorConfig
+from sparring.model.distribution import ActionDistribution
+from sparring.model.export.ports import observed_inputs
+from sparring.model.networks.policy import Policy
 
 STEPS, MATCHES = 1000, 3
 MATCH_DECISIONS = 400  # at most, so that every row is reset
@@ -44,10 +44,10 @@ def compare(
 ) -> Stage[Parity]:
     """The policy plays itself on the CPU. Each of the two carries its own state throughout."""
     seconds = min(environment.match_seconds, MATCH_DECISIONS * game.spec.decision_seconds)
-    batch = Batch(MATCHES, seed, stagger=True)
+    batch = SimulatorConfig(MATCHES, seed, stagger=True)
     simulator = game.simulator(replace(environment, match_seconds=seconds), maps, batch)
     seen_M, seats = simulator.observation, environment.max_ships
-    memory, chance = policy.initial_memory(MATCHES, seats), torch.Generator().manual_seed(seed)
+    memory, rng = policy.initial_state(MATCHES, seats), torch.Generator().manual_seed(seed)
     state = {"state": session.inputs["state"].zeros(MATCHES, seats)} if memory else {}
     first_M, resets = torch.ones(MATCHES, dtype=torch.bool), 0
     largest = {name: torch.zeros(()) for name in session.outputs}
@@ -64,7 +64,7 @@ def compare(
             expected["next_state"] = torch.cat([m.flatten(2) for m in memory], 2).transpose(0, 1)
         for name, part in expected.items():
             largest[name] = largest[name].maximum((found[name] - part).abs().max())
-        chosen = Choices(logits_MSL.flatten(0, 1), game.spec.heads).sample(chance)
+        chosen = ActionDistribution(logits_MSL.flatten(0, 1), game.spec.heads).sample(rng)
         simulator.step(chosen.unflatten(0, (MATCHES, seats)))
         first_M = simulator.outcome.ended != RUNNING
         resets += int(first_M.sum())

@@ -6,14 +6,18 @@ from dataclasses import replace
 from itertools import combinations
 
 from sparring.agents.agent import Agent
+from sparring.core.progress import Progress, Stage
 from sparring.evaluation.matches import play_matches
 from sparring.evaluation.results import MatchResult, Summary, summarize
-from sparring.games.interface import Batch, EnvironmentConfig, Game, Maps
-from sparring.progress import Progress, Stage
+from sparring.games.interface import EnvironmentConfig, Game, Maps, SimulatorConfig
 
 
 def round_robin(
-    game: Game, environment: EnvironmentConfig, maps: Maps, agents: Sequence[Agent], batch: Batch
+    game: Game,
+    environment: EnvironmentConfig,
+    maps: Maps,
+    agents: Sequence[Agent],
+    batch: SimulatorConfig,
 ) -> Stage[dict[tuple[str, str], Summary]]:
     """Each pair plays `batch.matches`: the same half twice, each agent being team1 once.
 

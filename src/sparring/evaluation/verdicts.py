@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 from sparring.agents.agent import Agent
 from sparring.agents.ratings import ANCHOR, Tally, rate
 from sparring.agents.registry import Challenge, Conditions
+from sparring.core.progress import Stage
 from sparring.errors import SparringError
 from sparring.evaluation.results import decided_share
 from sparring.evaluation.tournament import round_robin
-from sparring.games.interface import Batch, EnvironmentConfig, Game, Maps
-from sparring.progress import Stage
+from sparring.games.interface import EnvironmentConfig, Game, Maps, SimulatorConfig
 
 MATCHES = 400  # of a pairing, whatever the run's own settings: a verdict outlives them
 FAR_WORSE = 1 / 3  # of the decided matches, which is 120 Elo points
@@ -32,7 +32,7 @@ class Referee:
     """
 
     def __init__(
-        self, game: Game, environment: EnvironmentConfig, maps: Maps, batch: Batch
+        self, game: Game, environment: EnvironmentConfig, maps: Maps, batch: SimulatorConfig
     ) -> None:
         self._game, self._batch = game, replace(batch, matches=MATCHES)
         self._home = Ground(_conditions(environment), environment, maps)

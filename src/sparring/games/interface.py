@@ -15,14 +15,14 @@ import torch
 import yaml
 from torch import Tensor
 
+from sparring.core.devices import CPU, Backend
+from sparring.core.files import user_path
 from sparring.errors import check_range
-from sparring.files import user_path
-from sparring.kernels.launch import CPU, Backend
 
 if TYPE_CHECKING:
     from sparring.games.foreign import ForeignLayout
     from sparring.games.transitions import Transitions
-    from sparring.games.view import View
+    from sparring.games.view import Renderer
 
 # A seat's driver is an index into `GameSpec.scripted`, or one of these.
 EXTERNAL = -1  # plays the actions given to `step`
@@ -150,7 +150,7 @@ class Outcome(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Batch:
+class SimulatorConfig:
     """Which matches a simulator plays, and how."""
 
     matches: int
@@ -208,7 +208,7 @@ class Simulator(ABC):
 
 
 @dataclass(frozen=True)
-class Replay:
+class TraceReport:
     """How well the simulator reproduced a file of recordings."""
 
     ticks: int
@@ -242,7 +242,9 @@ class Game(ABC):
     def read_maps(self, documents: Sequence[str], source: str) -> Maps: ...
 
     @abstractmethod
-    def simulator(self, environment: EnvironmentConfig, maps: Maps, batch: Batch) -> Simulator: ...
+    def simulator(
+        self, environment: EnvironmentConfig, maps: Maps, batch: SimulatorConfig
+    ) -> Simulator: ...
 
     @abstractmethod
     def observe(self, snapshot: Snapshot, maps: Maps) -> Observation:
@@ -257,13 +259,13 @@ class Game(ABC):
     def transitions(self, maps: Maps, device: torch.device) -> "Transitions": ...
 
     @abstractmethod
-    def replay(self, traces_path: Path, backend: Backend) -> Replay: ...
+    def replay(self, traces_path: Path, backend: Backend) -> TraceReport: ...
 
-    def view(self) -> "View":
+    def view(self) -> "Renderer":
         """How the game is drawn, and played by a person. The default draws plain discs."""
-        from sparring.games.view import View
+        from sparring.games.view import Renderer
 
-        return View(self)
+        return Renderer(self)
 
     def map_files(self, environment: EnvironmentConfig) -> list[Path]:
         """Every file that `maps` reads."""

@@ -8,7 +8,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sparring.games.interface import Batch, GameSpec, Observation, Outcome, Simulator, Snapshot
+from sparring.games.interface import (
+    GameSpec,
+    Observation,
+    Outcome,
+    Simulator,
+    SimulatorConfig,
+    Snapshot,
+)
 from sparring.kernels.launch import Kernel, map_tensors
 
 # A driver like EXTERNAL, but that its `aim_head` holds any angle, in steps of which half a turn
@@ -32,7 +39,9 @@ class KernelSimulator(Simulator):
     aim_head: int | None = None
     usual_seats: int | None = None  # matches of this size get a faster CPU kernel of their own
 
-    def __init__(self, spec: GameSpec, snapshot: Snapshot, batch: Batch, decisions: int) -> None:
+    def __init__(
+        self, spec: GameSpec, snapshot: Snapshot, batch: SimulatorConfig, decisions: int
+    ) -> None:
         backend, (matches, seats, _) = batch.backend, snapshot.players.shape
         self.snapshot, self.decisions, self._batch = snapshot, decisions, batch
         counts = np.array([batch.seed, batch.first_match, decisions], np.int64)

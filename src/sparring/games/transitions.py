@@ -68,7 +68,7 @@ class Transitions(ABC):
         players: Forecast,
         flights: Flights,
         projectiles: Forecast,
-        chance: torch.Generator,
+        rng: torch.Generator,
     ) -> Snapshot:
         """The state after these changes. `chance` picks what nobody could predict."""
 

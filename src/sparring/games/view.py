@@ -147,7 +147,7 @@ def shortest(offsets_2: Fields, frame: Rectangle) -> Fields:
     return offsets_2 - sides_2 * np.round(offsets_2 / sides_2)
 
 
-class View:
+class Renderer:
     """Draws any game as plain discs. Players and projectiles begin with x, y, vx and vy."""
 
     gliding: tuple[int, ...] = ()  # the columns of a player's other fields that change smoothly

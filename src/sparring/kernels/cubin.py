@@ -12,9 +12,9 @@ from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
-from sparring.compiling import compiling
+from sparring.core.files import replacing
 from sparring.errors import SparringError
-from sparring.files import replacing
+from sparring.kernels.compiling import compiling
 from sparring.kernels.faults import explaining
 from sparring.kernels.notices import title
 from sparring.kernels.parameters import kinds, numba_type

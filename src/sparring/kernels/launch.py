@@ -3,12 +3,12 @@
 import functools
 import types
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 from numba.core.registry import CPUDispatcher
 
+from sparring.core.devices import Backend
 from sparring.kernels import cubin, driver
 from sparring.kernels.cache import kept
 from sparring.kernels.compiler import KernelCompiler
@@ -48,31 +48,6 @@ def _cuda_loop(count: int, arguments: tuple[Any, ...]) -> None:
     match = cuda.grid(1)
     if match < count:
         _rule(match, *arguments)
-
-
-@dataclass(frozen=True)
-class Backend:
-    """Where tensors live and which compiler runs on them.
-
-    `cuda` with a CPU device means numba's CUDA simulator (NUMBA_ENABLE_CUDASIM=1).
-    """
-
-    device: torch.device
-    cuda: bool
-
-    @classmethod
-    def on(cls, device: torch.device | str) -> "Backend":
-        device = torch.device(device)
-        return cls(device, device.type == "cuda")
-
-    def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
-        """State indexed by match first. On CUDA, matches lie side by side so reads coalesce."""
-        if not self.cuda:
-            return torch.zeros(shape, dtype=dtype)
-        return torch.zeros((*shape[1:], shape[0]), dtype=dtype, device=self.device).movedim(-1, 0)
-
-
-CPU = Backend.on("cpu")
 
 
 class _CpuLoop(CPUDispatcher):  # type: ignore[misc]

@@ -5,7 +5,7 @@ from typing import Any
 
 from numba.core import event
 
-from sparring.compiling import compiling
+from sparring.kernels.compiling import compiling
 
 
 def title(function: Any) -> str:

@@ -2,13 +2,13 @@
 
 Trigonometry and the logarithm are written out, because the libraries' versions widen to 64 bits on
 CUDA and differ in the last bit from one platform to the next. Errors are below 1e-6.
-`clamp`, `length`, `flag`, `squash`, `wrap` and `atan2` take lanes too.
+`clamp`, `length`, `flag`, `squash`, `wrap` and `atan2` take vectors too.
 """
 
 import math
 
-from sparring.kernels.lanes import anywhere, round_down, where
 from sparring.kernels.rule import f32, inline_rule, rule
+from sparring.kernels.simd import anywhere, round_down, where
 
 ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
 TINY, HUGE = f32(1e-12), f32(1e9)

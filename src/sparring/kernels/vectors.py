@@ -21,11 +21,11 @@ INT = ir.IntType(32)
 
 
 class Vector(types.Type):  # type: ignore[misc]
-    """A single number of the same kind converts to one, by standing in every lane."""
+    """A single number of the same kind converts to one, by standing in every element."""
 
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
-        super().__init__(f"lanes of {dtype}")
+        super().__init__(f"elements of {dtype}")
 
     def can_convert_from(self, _: Any, other: Any) -> Any:
         return Conversion.safe if common(self, other) else None
@@ -53,13 +53,13 @@ class _Model(models.PrimitiveModel):  # type: ignore[misc]
 
 def pack(builder: Any, values: Sequence[Any]) -> Any:
     vector = ir.VectorType(values[0].type, len(values))(ir.Undefined)
-    for lane, value in enumerate(values):
-        vector = builder.insert_element(vector, value, INT(lane))
+    for element, value in enumerate(values):
+        vector = builder.insert_element(vector, value, INT(element))
     return vector
 
 
-def shuffle(builder: Any, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-    return builder.shuffle_vector(first, second, ir.VectorType(INT, len(lanes))(list(lanes)))
+def shuffle(builder: Any, first: Any, second: Any, elements: Sequence[int]) -> Any:
+    return builder.shuffle_vector(first, second, ir.VectorType(INT, len(elements))(list(elements)))
 
 
 def call_llvm(name: str, builder: Any, value: Any) -> Any:

@@ -11,14 +11,14 @@ from types import TracebackType
 from typing import Any, Self
 
 from sparring.agents.agent import load_agent
+from sparring.core.files import user_path
+from sparring.core.processes import Child, child_messages, reply
+from sparring.core.progress import finish
 from sparring.errors import SparringError
 from sparring.evaluation.results import MatchResult
-from sparring.files import user_path
 from sparring.games.interface import EnvironmentConfig
 from sparring.games.registry import load_game
-from sparring.live.child import Child, child_messages, reply
 from sparring.live.interface import SERVER_BOT, LiveReport, load_wire
-from sparring.progress import finish
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ from torch import Tensor
 
 from sparring.games.interface import Game, Maps, Snapshot
 from sparring.games.transitions import Forecast
-from sparring.model.choices import Choices
-from sparring.model.world_model import WorldModel
+from sparring.model.distribution import ActionDistribution
+from sparring.model.networks.world_model import WorldModel
 
 
 class Imagination:
@@ -25,7 +25,7 @@ class Imagination:
         self._transitions = game.transitions(maps, model.device)
         self._chance = torch.Generator(model.device).manual_seed(0)
         matches, length, seats, _ = past_MT.players.shape
-        self._memory = model.initial_memory(matches, seats)
+        self._memory = model.initial_state(matches, seats)
         for t in range(length):
             self.snapshot = Snapshot._make(part[:, t].contiguous() for part in past_MT)
             self._look(first_MT[:, t])
@@ -51,7 +51,7 @@ class Imagination:
     def likeliest_actions(self) -> Tensor:
         """MSH: what the model itself would do in each seat."""
         logits_MSL, _ = self._model.heads(self._latents_MSD, self.observation.private)
-        chosen_NH = Choices(logits_MSL.flatten(0, 1), self._model.spec.heads).likeliest()
+        chosen_NH = ActionDistribution(logits_MSL.flatten(0, 1), self._model.spec.heads).likeliest()
         return torch.unflatten(chosen_NH, 0, logits_MSL.shape[:2]).int()
 
     @torch.no_grad()

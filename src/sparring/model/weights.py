@@ -10,14 +10,14 @@ import torch
 from safetensors import SafetensorError, safe_open
 from torch import Tensor
 
+from sparring.core.files import replacing
+from sparring.core.provenance import Provenance, check_stamp
 from sparring.errors import SparringError
-from sparring.files import replacing
 from sparring.games.interface import GameSpec
 from sparring.model.checksum import CHECKSUM, checksum, with_checksum
-from sparring.model.mlp import Mlp
-from sparring.model.policy import ModelConfig, Policy
-from sparring.model.world_model import WorldModel
-from sparring.provenance import Provenance, check_stamp
+from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.policy import ModelConfig, Policy
+from sparring.model.networks.world_model import WorldModel
 
 FORMAT_VERSION = 2
 POLICIES: dict[str, type[WorldModel] | type[Mlp]] = {WorldModel.kind: WorldModel, Mlp.kind: Mlp}

@@ -15,8 +15,8 @@ from sparring.games.view import (
     Line,
     Polygon,
     Rectangle,
+    Renderer,
     Shape,
-    View,
     across_the_wrap,
     faded,
     placed,
@@ -28,7 +28,7 @@ TRAIL_WIDTH, TRAIL_OPACITY = 9, 0.22
 
 
 def trails(
-    view: View, ages_T: NDArray[np.float64], players_TSF: Fields, frame: Rectangle
+    view: Renderer, ages_T: NDArray[np.float64], players_TSF: Fields, frame: Rectangle
 ) -> list[Shape]:
     steps_TS2 = shortest(np.diff(players_TSF[..., :2], axis=0), frame)
     steps_TS2 *= view.alive(players_TSF[:-1])[..., None]  # a respawn leaves no trail
@@ -49,7 +49,7 @@ def trails(
 
 
 def bursts(
-    view: View, ages_T: NDArray[np.float64], players_TSF: Fields, frame: Rectangle
+    view: Renderer, ages_T: NDArray[np.float64], players_TSF: Fields, frame: Rectangle
 ) -> list[Shape]:
     alive_TS, colours = view.alive(players_TSF), view.colours(players_TSF.shape[1])
     figures = []

@@ -16,8 +16,8 @@ from typing import Any
 
 import numpy as np
 
+from sparring.core.files import is_number, replacing
 from sparring.errors import SparringError
-from sparring.files import is_number, replacing
 from sparring.games.registry import load_game
 from sparring.replays.replay import MAX_BYTES, MAX_MOMENTS, Moment, Replay
 

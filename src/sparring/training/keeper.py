@@ -7,12 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
+from sparring.core.files import InUse
+from sparring.core.progress import Stage, State
+from sparring.core.provenance import Provenance
 from sparring.errors import SparringError
-from sparring.files import InUse
-from sparring.model.policy import Policy
+from sparring.model.networks.policy import Policy
 from sparring.model.weights import save_policy
-from sparring.progress import Stage, State
-from sparring.provenance import Provenance
 from sparring.training.divergence import divergence
 
 SAVES = 20

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 import torch
 from torch import Tensor, nn
 
-from sparring.model.dynamics import masked_mean
-from sparring.model.policy import Policy
-from sparring.progress import State
+from sparring.core.progress import State
+from sparring.model.networks.dynamics import masked_mean
+from sparring.model.networks.policy import Policy
 from sparring.training.adam import Adam
 from sparring.training.muon import Muon, Spread
 from sparring.training.ranks import ALONE, Ranks
@@ -36,9 +36,7 @@ class Optimizer:
         """Safe to call from several threads."""
         return torch.autograd.grad(loss, self._learning(), allow_unused=True)
 
-    def descend(
-        self, shares: Sequence[Gradients], learning_rate: float, spread: Spread = map
-    ) -> None:
+    def step(self, shares: Sequence[Gradients], learning_rate: float, spread: Spread = map) -> None:
         for parameter in self._parameters:
             parameter.grad = None
         learning = self._learning()

@@ -14,9 +14,9 @@ import torch.distributed as dist
 from safetensors.torch import load, save
 from torch import Tensor
 
+from sparring.core.progress import State
 from sparring.errors import SparringError
-from sparring.progress import State
-from sparring.training.checkpoints import with_tensors, without_tensors
+from sparring.runs.checkpoints import with_tensors, without_tensors
 
 Item = TypeVar("Item")
 

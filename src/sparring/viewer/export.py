@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
+from sparring.core.files import replacing
+from sparring.core.progress import Progress, Stage
 from sparring.errors import SparringError
-from sparring.files import replacing
-from sparring.progress import Progress, Stage
 from sparring.replays.replay import Replay
 from sparring.replays.storage import header_of, save_replay
 from sparring.viewer.config import VIDEOS, ReplayConfig

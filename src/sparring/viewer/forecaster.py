@@ -24,7 +24,7 @@ from sparring.games.view import (
     shortest,
 )
 from sparring.model.imagination import Imagination
-from sparring.model.world_model import WorldModel
+from sparring.model.networks.world_model import WorldModel
 
 HORIZON_SECONDS, MOST_STEPS = 1.2, 20
 MOST_UNSEEN = 2  # states; the model's memory goes without older ones that it had no time for

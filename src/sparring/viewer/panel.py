@@ -7,8 +7,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from sparring.games.view import Box, Disc, Label, Line, Rectangle, Shape, View, faded, mixed
-from sparring.viewer.bouts import Thought
+from sparring.games.view import Box, Disc, Label, Line, Rectangle, Renderer, Shape, faded, mixed
+from sparring.viewer.episodes import Thought
 from sparring.viewer.hud import CHROME, DIM, RAISED, TEXT, leftward, rightward, shortened
 from sparring.viewer.painter import text_width
 
@@ -16,7 +16,7 @@ MARGIN, HISTORY = 16, 80  # pixels; decisions of the value's curve
 
 
 def panel(
-    view: View, name: str, colour: str, thoughts: Sequence[Thought | None], area: Rectangle
+    view: Renderer, name: str, colour: str, thoughts: Sequence[Thought | None], area: Rectangle
 ) -> list[Shape]:
     """`thoughts` are the seat's latest, of which the last is the present one."""
     left, top, width, height = area

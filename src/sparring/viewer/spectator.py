@@ -12,7 +12,7 @@ CAPTION = "collecting: close the window to finish at full speed"
 class Spectator:
     def __init__(self, game: Game, maps: Maps, window: Window) -> None:
         self._game, self._maps, self._window = game, maps, window
-        self._lane = -1
+        self._copy = -1
 
     def watch(self, simulator: Simulator) -> Callable[[], None]:
         """The `watch` of `collect`."""
@@ -22,7 +22,7 @@ class Spectator:
             nonlocal recorder
             if not window.open:
                 return
-            if recorder is None or simulator.drivers[self._lane, 0] != DEMONSTRATOR:
+            if recorder is None or simulator.drivers[self._copy, 0] != DEMONSTRATOR:
                 recorder = self._join(simulator)
             else:
                 recorder.note()
@@ -36,10 +36,10 @@ class Spectator:
         return after_step
 
     def _join(self, simulator: Simulator) -> Recorder:
-        """Take up the next lane that still plays, wherever its match has got to."""
-        lanes = (simulator.drivers[:, 0] == DEMONSTRATOR).nonzero()[:, 0].tolist()
-        self._lane = next((lane for lane in lanes if lane > self._lane), lanes[0])
-        names = [f"skill {skill:.0%}" for skill in simulator.skills[self._lane].tolist()]
-        recorder = Recorder(self._game, self._maps, simulator, self._lane, names)
+        """Take up the next copy that still plays, wherever its match has got to."""
+        copies = (simulator.drivers[:, 0] == DEMONSTRATOR).nonzero()[:, 0].tolist()
+        self._copy = next((copy for copy in copies if copy > self._copy), copies[0])
+        names = [f"skill {skill:.0%}" for skill in simulator.skills[self._copy].tolist()]
+        recorder = Recorder(self._game, self._maps, simulator, self._copy, names)
         self._window.begin(recorder.replay, CAPTION)
         return recorder

@@ -13,7 +13,7 @@ from sparring.games.controls import BUTTON, Hands
 from sparring.games.view import Box, Disc, Label, Line, Point, Rectangle, Shape, faded, placed
 from sparring.replays.replay import Replay
 from sparring.viewer import hud
-from sparring.viewer.bouts import HUMAN_SEAT, Bout
+from sparring.viewer.episodes import HUMAN_SEAT, Episode
 from sparring.viewer.painter import Camera, Canvas, text_width
 from sparring.viewer.panel import HISTORY, panel
 from sparring.viewer.playhead import Playhead
@@ -56,13 +56,13 @@ class Window:
         self._notice, self._notice_until = "", 0.0
         self._forecast_seconds, self._idle_frames = 0.0, 0
 
-    def begin(self, replay: Replay, caption: str, bout: Bout | None = None) -> None:
+    def begin(self, replay: Replay, caption: str, episode: Episode | None = None) -> None:
         if self.screen is None:
             self.screen = Screen(self._title, self._first_size(replay))
             self.playhead = Playhead(replay, self._speed)
         self.playhead = Playhead(replay, self.playhead.speed, self.playhead.paused)
-        self._replay, self._caption, self._bout = replay, caption, bout
-        self._controls = bout.controls if bout else None
+        self._replay, self._caption, self._episode = replay, caption, episode
+        self._controls = episode.controls if episode else None
         self._countdown = COUNTDOWN if self._controls else 0.0
         self._pressed: set[str] = set()
         self._skipped = self._dragging = False
@@ -116,7 +116,7 @@ class Window:
         self._painted: object = None
 
     def _has_panel(self) -> bool:
-        return self._panel and self._bout is not None
+        return self._panel and self._episode is not None
 
     def _pointer(self) -> Point:
         assert self.screen is not None
@@ -144,12 +144,12 @@ class Window:
         return elapsed
 
     def _forecast(self, time_left: float) -> None:
-        if not (self._paths and self._bout and self._bout.forecaster):
+        if not (self._paths and self._episode and self._episode.forecaster):
             return
         self._idle_frames += 1
         if time_left > self._forecast_seconds or self._idle_frames > MOST_IDLE_FRAMES:
             began = time.perf_counter()
-            self._bout.forecaster.work()
+            self._episode.forecaster.work()
             self._forecast_seconds, self._idle_frames = time.perf_counter() - began, 0
 
     def _take(self, press: Press) -> None:
@@ -187,7 +187,7 @@ class Window:
                 self._seat = (self._shown_seat() + 1) % len(self._replay.names)
             case "m":
                 self._paths = not self._paths
-                if self._bout and not self._bout.forecaster:
+                if self._episode and not self._episode.forecaster:
                     self._tell("there is no world model to predict with: set play.model")
             case "h":
                 self._help = not self._help
@@ -205,9 +205,9 @@ class Window:
 
     def _shown_seat(self) -> int:
         """Until the user picks one, the first that has probabilities and is still in the match."""
-        if self._seat >= 0 or self._bout is None:
+        if self._seat >= 0 or self._episode is None:
             return max(self._seat, 0)
-        latest = enumerate(self._bout.thoughts.get(self._bout.decisions - 1, ()))
+        latest = enumerate(self._episode.thoughts.get(self._episode.decisions - 1, ()))
         neural = [seat for seat, each in latest if each and each.logits_L is not None]
         replay, view = self._replay, self._replay.view
         alive_S = view.alive(replay.moments[replay.index_at(self.playhead.seconds)].players)
@@ -218,33 +218,33 @@ class Window:
         return start + share * (self._length() - start)
 
     def _length(self) -> float:
-        growing = self._bout and self._replay.results is None
-        return self._bout.seconds if self._bout and growing else self._replay.end
+        growing = self._episode and self._replay.results is None
+        return self._episode.seconds if self._episode and growing else self._replay.end
 
     def _paint(self) -> None:
-        replay, seconds, bout = self._replay, self.playhead.seconds, self._bout
+        replay, seconds, episode = self._replay, self.playhead.seconds, self._episode
         aims = {HUMAN_SEAT: self._pointer()} if self._controls and self._controls.aims else {}
-        newest = bout.forecaster.newest if bout and bout.forecaster else 0
+        newest = episode.forecaster.newest if episode and episode.forecaster else 0
         # A paused window leaves its time to the forecast, and then to other programs.
         showing = seconds, replay.end, aims, newest, self._countdown
         if showing != self._painted:
             self._paint_arena(aims)
             self._painted = showing
-        if bout and self._has_panel():
-            self._paint_panel(bout)
+        if episode and self._has_panel():
+            self._paint_panel(episode)
         self._paint_status()
 
     def _paint_arena(self, aims: dict[int, Point]) -> None:
-        replay, seconds, bout = self._replay, self.playhead.seconds, self._bout
+        replay, seconds, episode = self._replay, self.playhead.seconds, self._episode
         shapes = replay.draw(seconds, aims)
-        if self._paths and bout and bout.forecaster:
-            shapes = bout.forecaster.draw(seconds, replay.backdrop.frame) + shapes
+        if self._paths and episode and episode.forecaster:
+            shapes = episode.forecaster.draw(seconds, replay.backdrop.frame) + shapes
         self._scene.paint(seconds, shapes + self._markers(aims))
         if self._help:
             rows = [(f"{keys}  or  {also}" if also else keys, does) for keys, also, does in KEYS]
             if self._controls:
                 rows = [*self._controls.legend(), *((keys, does) for keys, _, does in KEYS)]
-            rows += [*(OVERLAY_KEYS if bout else ()), *LAST_KEYS]
+            rows += [*(OVERLAY_KEYS if episode else ()), *LAST_KEYS]
             self.canvas.paint(hud.card(rows, self._arena), self._within(self._arena))
         elif self._countdown > 0:
             left, top, width, height = self._scene.camera.area
@@ -272,13 +272,13 @@ class Window:
             ]
         return shapes
 
-    def _paint_panel(self, bout: Bout) -> None:
+    def _paint_panel(self, episode: Episode) -> None:
         replay, seat = self._replay, self._shown_seat()
         now = replay.moments[replay.index_at(self.playhead.seconds)].seconds
-        last = min(round(now / replay.game.spec.decision_seconds), bout.decisions - 1)
+        last = min(round(now / replay.game.spec.decision_seconds), episode.decisions - 1)
         if (last, seat) != self._panelled:
-            recent = [n for n in range(last - HISTORY + 2, last + 1) if n in bout.thoughts]
-            thoughts = [bout.thoughts[n][seat] for n in recent]
+            recent = [n for n in range(last - HISTORY + 2, last + 1) if n in episode.thoughts]
+            thoughts = [episode.thoughts[n][seat] for n in recent]
             colour = replay.view.colours(len(replay.names))[seat]
             area = (self._arena[2], 0, PANEL_WIDTH, self.canvas.height - STATUS_HEIGHT)
             shapes = panel(replay.view, replay.names[seat], colour, thoughts, area)

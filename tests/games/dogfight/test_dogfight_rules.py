@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 import torch
 
+from sparring.core.devices import CPU
 from sparring.errors import SparringError
 from sparring.games.dogfight import state as s
 from sparring.games.dogfight.traces import play, read_traces
-from sparring.games.interface import DEMONSTRATOR, FINISHED, RUNNING, TIME_LIMIT, Batch
+from sparring.games.interface import DEMONSTRATOR, FINISHED, RUNNING, TIME_LIMIT, SimulatorConfig
 from sparring.games.registry import load_game
-from sparring.kernels.launch import CPU
 
 GAME = load_game("dogfight")
 TRACES = Path(__file__).parents[2] / "fixtures" / "dogfight-traces.jsonl.gz"
@@ -21,7 +21,9 @@ EXPERT, TERMS = GAME.spec.scripted.index("expert"), GAME.spec.reward_terms
 
 def simulate(matches=1, seed=0, **settings):
     environment = replace(GAME.default_environment(), **settings)
-    return GAME.simulator(environment, GAME.maps(environment, 0, False), Batch(matches, seed))
+    return GAME.simulator(
+        environment, GAME.maps(environment, 0, False), SimulatorConfig(matches, seed)
+    )
 
 
 def staged(*ships, **settings):
@@ -160,7 +162,7 @@ def test_spells_have_their_lengths_and_follow_the_expert_as_often_as_skill_says(
     simulator.drivers.fill_(DEMONSTRATOR)
     simulator.skills.fill_(0.7)
     simulator.step()
-    left, values = simulator.table.spells.flatten(0, 2).t()
+    left, values = simulator.table.noise.flatten(0, 2).t()
     drawn = np.maximum(1, (64 * np.random.default_rng(0).beta(2, 6, 200_000)).astype(int))
     lengths = (left + s.TICKS_PER_DECISION).float()
     assert [lengths.mean(), lengths.std()] == pytest.approx([drawn.mean(), drawn.std()], rel=0.02)

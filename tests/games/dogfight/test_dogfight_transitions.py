@@ -1,11 +1,11 @@
 import pytest
 import torch
 
+from sparring.core.devices import CPU
 from sparring.games.dogfight import state as s
-from sparring.games.interface import DEMONSTRATOR, RUNNING, Batch, Snapshot
+from sparring.games.interface import DEMONSTRATOR, RUNNING, SimulatorConfig, Snapshot
 from sparring.games.registry import load_game
 from sparring.games.transitions import Forecast
-from sparring.kernels.launch import CPU
 
 GAME = load_game("dogfight")
 
@@ -15,7 +15,7 @@ def decision():
     """The transitions, and the state before, the actions and the state after, of many matches."""
     environment = GAME.default_environment()
     maps = GAME.maps(environment, 0, False)
-    simulator = GAME.simulator(environment, maps, Batch(512, 0))
+    simulator = GAME.simulator(environment, maps, SimulatorConfig(512, 0))
     simulator.drivers.fill_(DEMONSTRATOR)
     simulator.skills.fill_(0.8)
     for _ in range(80):

@@ -6,14 +6,14 @@ import pytest
 import torch
 
 from sparring.agents.agent import load_agent
+from sparring.core.progress import finish
 from sparring.evaluation.matches import play_matches
 from sparring.evaluation.results import summarize
-from sparring.games.interface import EXTERNAL, Batch
+from sparring.games.interface import EXTERNAL, SimulatorConfig
 from sparring.games.towerfall import controller as c
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas
 from sparring.games.towerfall.maps import Map
-from sparring.progress import finish
 
 EMPTY, FLOOR = "." * 40, "B" * 40
 FLAT = (EMPTY,) * 29 + (FLOOR,)
@@ -23,7 +23,7 @@ LADDER = ("chaser", "beginner", "intermediate", "advanced", "expert")
 def staged(game, rows, first, second, driver="expert", matches=64):
     """`driver` against a player that does nothing."""
     layout = Atlas([Map("staged", (800, 600), tuple(rows), (first,))])
-    simulator = game.simulator(game.default_environment(), layout, Batch(matches, 0))
+    simulator = game.simulator(game.default_environment(), layout, SimulatorConfig(matches, 0))
     simulator.snapshot.players[:, 1, :2] = torch.tensor(second)
     simulator.drivers[:] = torch.tensor([game.spec.scripted.index(driver), EXTERNAL])
     return simulator
@@ -41,7 +41,9 @@ def share_that_kill(simulator, seconds):
 )
 def test_each_level_beats_the_one_below(game, maps, tmp_path, weaker, stronger, least):
     teams = tuple(load_agent(name, game.spec, tmp_path) for name in (stronger, weaker))
-    results = finish(play_matches(game, game.default_environment(), maps, teams, Batch(400, 0)))
+    results = finish(
+        play_matches(game, game.default_environment(), maps, teams, SimulatorConfig(400, 0))
+    )
     assert summarize(results).win_rate >= least
 
 
@@ -119,7 +121,7 @@ def test_the_chaser_leads_its_target_and_lifts_its_aim(game):
 def test_an_aim_is_a_lift_above_the_chosen_target_on_either_side(game, side, rank):
     layout = Atlas([Map("flat", (800, 600), FLAT, ((400, 300),))])
     simulator = game.simulator(
-        replace(game.default_environment(), max_ships=3), layout, Batch(1, 0)
+        replace(game.default_environment(), max_ships=3), layout, SimulatorConfig(1, 0)
     )
     players = simulator.snapshot.players[0]
     players[1:, s.X] = torch.tensor([400 - 200 * side, 400 + 100 * side])

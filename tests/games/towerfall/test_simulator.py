@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from sparring.games.interface import Batch
+from sparring.games.interface import SimulatorConfig
 from sparring.games.simulator import AIM_STEPS, FREE_AIM
 from sparring.games.towerfall import controller as c
 from sparring.games.towerfall import state as s
@@ -27,7 +27,7 @@ def same(ours, theirs):
 
 
 def test_a_restart_fills_the_quivers_and_clears_the_arrows(game, environment, maps):
-    ended = played(start(game, environment, maps, Batch(64, 0)), 50)
+    ended = played(start(game, environment, maps, SimulatorConfig(64, 0)), 50)
     assert ended.outcome.kills.any()
     fresh = ended.snapshot
     assert (fresh.players[..., s.ARROWS] == 4).all() and not fresh.players[
@@ -40,7 +40,9 @@ def test_a_restart_fills_the_quivers_and_clears_the_arrows(game, environment, ma
 def test_rewards_results_and_observations_hold_for_any_number_of_players(
     game, environment, maps, seats
 ):
-    simulator = start(game, replace(environment, max_ships=seats), maps, Batch(32, 0), "beginner")
+    simulator = start(
+        game, replace(environment, max_ships=seats), maps, SimulatorConfig(32, 0), "beginner"
+    )
     rewards = torch.zeros(32, seats)
     for _ in range(49):
         outcome = played(simulator, 1).outcome
@@ -56,7 +58,7 @@ def test_rewards_results_and_observations_hold_for_any_number_of_players(
 
 
 def test_private_state_and_spawn_points_stay_out_of_public_features(game, environment, maps):
-    simulator = played(start(game, environment, maps, Batch(64, 0)), 20)
+    simulator = played(start(game, environment, maps, SimulatorConfig(64, 0)), 20)
     private = simulator.snapshot.private.clone()
     private[:, 0] = 2 - private[:, 0]
     documents = [replace(each, spawns=each.spawns[:1]).to_json() for each in maps.maps]
@@ -69,7 +71,7 @@ def test_private_state_and_spawn_points_stay_out_of_public_features(game, enviro
 
 
 def test_inputs_arrive_zero_to_three_ticks_late(game, environment, maps):
-    simulator = game.simulator(environment, maps, Batch(400, 0))
+    simulator = game.simulator(environment, maps, SimulatorConfig(400, 0))
     before = simulator.snapshot.players[..., s.X].clone()
     actions = torch.zeros_like(simulator.outcome.actions)
     actions[..., c.MOVE_HEAD] = c.RIGHT
@@ -83,11 +85,11 @@ def test_inputs_arrive_zero_to_three_ticks_late(game, environment, maps):
 
 def test_actions_of_another_shape_are_refused(game, environment, maps):
     with pytest.raises(ValueError, match=r"\(2, 5\), not \(3, 2, 5\)"):
-        game.simulator(environment, maps, Batch(3, 0)).step(torch.zeros(2, 5))
+        game.simulator(environment, maps, SimulatorConfig(3, 0)).step(torch.zeros(2, 5))
 
 
 def test_a_free_aim_sends_the_arrow_at_any_lift_above_the_target(game, environment, maps):
-    simulator = game.simulator(environment, maps, Batch(64, 0))
+    simulator = game.simulator(environment, maps, SimulatorConfig(64, 0))
     simulator.drivers.fill_(FREE_AIM)
     actions = torch.zeros_like(simulator.outcome.actions)
     actions[:, 0, c.BOW_HEAD] = c.HOLD
@@ -104,7 +106,9 @@ def test_a_free_aim_sends_the_arrow_at_any_lift_above_the_target(game, environme
 
 
 def test_chosen_matches_restart_while_the_others_play_on(game, environment, maps):
-    plain, cut = (played(start(game, environment, maps, Batch(6, 0)), 30) for _ in range(2))
+    plain, cut = (
+        played(start(game, environment, maps, SimulatorConfig(6, 0)), 30) for _ in range(2)
+    )
     chosen = torch.tensor([True, True, False, True, False, True])
     cut.restart(chosen.numpy())
     assert (cut.snapshot.players[chosen][..., s.ARROWS] == 4).all()
@@ -121,7 +125,7 @@ def test_matches_and_observations_keep_the_bits_that_bots_were_trained_on(game, 
     usual = game.default_environment()
     environment = replace(usual, max_ships=seats, match_seconds=12, generated_maps=4)
     simulator = game.simulator(
-        environment, game.maps(environment, 0, False), Batch(256 // seats, 0)
+        environment, game.maps(environment, 0, False), SimulatorConfig(256 // seats, 0)
     )
     simulator.drivers.copy_(torch.arange(256).view(-1, seats) // 3 % 8 - 2)
     simulator.skills.fill_(0.5)

@@ -3,8 +3,8 @@ import json
 
 import pytest
 
+from sparring.core.devices import CPU
 from sparring.errors import SparringError
-from sparring.kernels.launch import CPU
 
 
 @pytest.fixture

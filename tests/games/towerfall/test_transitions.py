@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from sparring.games.interface import DEMONSTRATOR, Batch, Snapshot
+from sparring.games.interface import DEMONSTRATOR, SimulatorConfig, Snapshot
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall import surroundings
 from sparring.games.transitions import Forecast
@@ -18,7 +18,7 @@ def transitions(game, maps):
 def played(request, game, environment, maps):
     """The states before and after many decisions, and the actions between them."""
     environment = replace(environment, max_ships=request.param, match_seconds=60)
-    simulator = game.simulator(environment, maps, Batch(128, 0))
+    simulator = game.simulator(environment, maps, SimulatorConfig(128, 0))
     simulator.drivers.fill_(DEMONSTRATOR)
     simulator.skills.fill_(0.8)
     states, actions = [], []

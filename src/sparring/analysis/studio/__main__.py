@@ -9,9 +9,9 @@ from typing import Any
 
 from sparring.analysis.studio.library import Library
 from sparring.analysis.studio.shows import Full, Gone, Shows
+from sparring.core.processes import child_messages, reply
 from sparring.errors import SparringError
 from sparring.games.interface import EnvironmentConfig
-from sparring.live.child import child_messages, reply
 
 STATUSES: dict[type, int] = {Full: 503, Gone: 410}
 

@@ -29,7 +29,7 @@ from sparring.games.interface import EnvironmentConfig, Game
 from sparring.games.registry import game_names, load_game
 from sparring.model.weights import trained_steps
 from sparring.replays.storage import list_replays, read_header
-from sparring.training.run_state import read_status, run_folders, saved_config
+from sparring.runs.run_state import read_status, run_folders, saved_config
 from sparring.viewer.hud import joined_by_team
 
 Json = dict[str, Any]

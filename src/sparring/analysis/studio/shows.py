@@ -13,7 +13,7 @@ from sparring.errors import SparringError, check_range
 from sparring.games.view import to_json
 from sparring.replays.replay import Replay
 from sparring.replays.storage import load_replay
-from sparring.viewer.bouts import Bout, Fixture, SimulatedBout
+from sparring.viewer.episodes import Episode, Fixture, SimulatedEpisode
 from sparring.viewer.hud import result_of, team_names
 
 MAX_SHOWS = 8
@@ -32,13 +32,13 @@ class Gone(SparringError):
 
 
 class Show:
-    def __init__(self, replay: Replay, bout: Bout | None = None) -> None:
-        self.replay, self._bout, self.visited = replay, bout, time.perf_counter()
+    def __init__(self, replay: Replay, episode: Episode | None = None) -> None:
+        self.replay, self._episode, self.visited = replay, episode, time.perf_counter()
 
     @property
     def last_frame(self) -> int:
         """It shows the last moment. Until a match has ended, it is that of the time limit."""
-        playing = self._bout if self.replay.results is None else None
+        playing = self._episode if self.replay.results is None else None
         seconds = playing.seconds if playing else self.replay.end - self.replay.start
         return math.ceil(round(seconds * FRAME_RATE, 2))  # a file's times are float32
 
@@ -49,10 +49,10 @@ class Show:
     def frames(self, second: int) -> list[Json]:
         """Empty, if the match has yet to get that far."""
         replay, self.visited = self.replay, time.perf_counter()
-        while self._bout and replay.results is None and replay.end < second + 1:
+        while self._episode and replay.results is None and replay.end < second + 1:
             if time.perf_counter() - self.visited > TURN_SECONDS:
                 return []
-            self._bout.step()
+            self._episode.step()
         numbers = range(second * FRAME_RATE, min((second + 1) * FRAME_RATE, self.last_frame + 1))
         return [
             {
@@ -82,8 +82,8 @@ class Shows:
         if "replay" in query:
             show = Show(load_replay(self._library.replay_path(query["replay"])))
         else:
-            bout = self._bout(query)
-            show = Show(bout.replay, bout)
+            episode = self._episode(query)
+            show = Show(episode.replay, episode)
         replay, key = show.replay, secrets.token_hex(8)
         seats = len(replay.names)
         colours = dict(zip(replay.game.teams(seats), replay.view.colours(seats), strict=True))
@@ -103,7 +103,7 @@ class Shows:
         self._open.pop(query["id"], None)
         return {}
 
-    def _bout(self, query: Query) -> Bout:
+    def _episode(self, query: Query) -> Episode:
         library = self._library
         try:
             check_range("seed", seed := int(query.get("seed", "0")), 0, MAX_SEED)
@@ -117,4 +117,4 @@ class Shows:
             first = library.agent(game, query.get("team1", ""))
         teams = first, library.agent(game, query.get("team2", ""))
         maps = game.maps(environment, seed, held_out=True)
-        return SimulatedBout(Fixture(game, environment, maps, teams, False, None, seed), seed)
+        return SimulatedEpisode(Fixture(game, environment, maps, teams, False, None, seed), seed)

@@ -55,8 +55,8 @@ class _Session:
             return choose_maps(self.venue.atlas, self.options, reset_options["map_type"])
         return self.venue.pool
 
-    def reset(self, pool: list[int], chance: np.random.Generator) -> None:
-        self.rooms = Rooms(self.venue, self.matches, pool, int(chance.integers(MAX_SEED)))
+    def reset(self, pool: list[int], rng: np.random.Generator) -> None:
+        self.rooms = Rooms(self.venue, self.matches, pool, int(rng.integers(MAX_SEED)))
         self.episodes = Episodes(self.options, self.matches, self.venue.names, self._numbered)
         self.started = True
 

@@ -10,8 +10,8 @@ from sparring.games.towerfall.match import ARROWS_FIRST_CHANCE, SHORTEST_TICK, T
 from sparring.games.towerfall.rules import respawn
 from sparring.games.towerfall.state import World
 from sparring.games.towerfall.ticker import Timing
-from sparring.kernels.chance import Key, below, decision_key, uniform
 from sparring.kernels.launch import Kernel
+from sparring.kernels.rng import Key, below, decision_key, uniform
 from sparring.kernels.rule import Array, f32, inline_rule, rule
 from sparring.kernels.scalar import ZERO, cos, sin
 

@@ -7,6 +7,7 @@ from torch import Tensor
 
 from sparring.agents.agent import Agent
 from sparring.agents.lineup import Seated
+from sparring.core.devices import CPU
 from sparring.envs.bot2.inputs import LEARNER
 from sparring.games.interface import EXTERNAL, Observation, Outcome, Snapshot
 from sparring.games.towerfall import state as s
@@ -16,7 +17,6 @@ from sparring.games.towerfall.remote import DECIDE
 from sparring.games.towerfall.seats import Seats
 from sparring.games.towerfall.spec import SPEC
 from sparring.games.towerfall.state import World
-from sparring.kernels.launch import CPU
 
 
 class Opponent:
@@ -56,9 +56,9 @@ class Opponent:
         self._private_MSF[matches_M, :, s.SINCE_SHOT] = s.RESPAWN_SECONDS
         self._first_M.numpy()[matches_M] = True
 
-    def decide(self, chance: torch.Generator) -> None:
+    def decide(self, rng: torch.Generator) -> None:
         if self._seated:
             self._observe()
-            self._seated.act(self._seen, self._first_M, chance, self._outcome.actions)
+            self._seated.act(self._seen, self._first_M, rng, self._outcome.actions)
             self._first_M.fill_(False)
         self._decide()

@@ -12,20 +12,20 @@ import torch
 from numpy.typing import NDArray
 
 from sparring.agents.agent import Agent, load_agent
+from sparring.core.devices import CPU
+from sparring.core.files import user_path
 from sparring.envs.bot2 import observation as o
 from sparring.envs.bot2.inputs import LEARNER, PREPARE, START, UP, Hands
 from sparring.envs.bot2.maps import choose_maps, load_atlas
 from sparring.envs.bot2.opponent import Opponent
 from sparring.envs.bot2.options import Options
 from sparring.envs.copies import Shared, restore, saved
-from sparring.files import user_path
 from sparring.games.registry import load_game
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas
 from sparring.games.towerfall.seats import Seats
 from sparring.games.towerfall.spec import SPEC
 from sparring.games.towerfall.ticker import Ticker
-from sparring.kernels.launch import CPU
 
 OPPONENT_TYPE = "opponent_type"
 
@@ -73,12 +73,12 @@ class Rooms:
         actions_M, aims_M = (CPU.zeros(matches, dtype=torch.int32) for _ in range(2))
         marks_M, seen_MF = CPU.zeros(matches, dtype=torch.bool), CPU.zeros(matches, venue.features)
         hands, at_origin = Hands(actions_M, aims_M, seats.events), venue.options.release_at_origin
-        maps, chance = torch.tensor(pool, dtype=torch.int32), np.int64(seed)
+        maps, rng = torch.tensor(pool, dtype=torch.int32), np.int64(seed)
         parts = np.int64(venue.arrows_at), np.int64(venue.map_at)
 
-        self._start = START.bind(CPU, matches, world, tables, marks_M, maps, chance)
+        self._start = START.bind(CPU, matches, world, tables, marks_M, maps, rng)
         self._prepare = PREPARE.bind(
-            CPU, matches, world, tables, ticker.timing, hands, np.bool_(at_origin), chance
+            CPU, matches, world, tables, ticker.timing, hands, np.bool_(at_origin), rng
         )
         self._tick = ticker.tick
         self._observe = o.OBSERVE_LEARNER.bind(CPU, matches, world, aims_M, seen_MF, *parts)

@@ -5,10 +5,10 @@ import math
 from sparring.games.dogfight import state as s
 from sparring.games.dogfight.rules import Torus, distance_squared, near
 from sparring.games.dogfight.state import VX, VY, X, Y
-from sparring.kernels.chance import Key, below, fork, uniform
-from sparring.kernels.lanes import take_row, where
+from sparring.kernels.rng import Key, below, fork, uniform
 from sparring.kernels.rule import Array, f32, inline_rule
 from sparring.kernels.scalar import HUGE, ONE, ZERO, floor, wrap
+from sparring.kernels.simd import take_row, where
 
 SKILLS = {
     "random": 0.0,
@@ -23,9 +23,9 @@ RANGE, TOO_CLOSE, TARGET_RADIUS, TOO_SLOW = f32(600), f32(40), f32(20), f32(30)
 # Angles are compared by their tangents, which takes no trigonometry.
 STRAIGHT_WITHIN, GENTLE_WITHIN = (f32(math.tan(math.radians(angle))) for angle in (10, 15))
 
-SPELL_LEFT, SPELL_VALUE = range(2)
+HOLD_LEFT, HOLD_VALUE = range(2)
 FOLLOW = -1  # a spell's value while the head follows the expert
-LONGEST_SPELL = f32(64)  # ticks
+LONGEST_HOLD = f32(64)  # ticks
 
 
 @inline_rule
@@ -69,26 +69,26 @@ def expert_choice(ships: Array, torus: Torus, seats: int) -> tuple[int, int, int
 
 
 @inline_rule
-def _spell_ticks(key: Key) -> int:
+def _hold_ticks(key: Key) -> int:
     """The second least of seven uniform draws is distributed as Beta(2, 6)."""
     least = second = ONE
     for counter in range(7):
         draw = uniform(key, counter)
         least, second = min(least, draw), min(second, max(least, draw))
-    return max(1, floor(LONGEST_SPELL * second))
+    return max(1, floor(LONGEST_HOLD * second))
 
 
 @inline_rule
-def lapse(spells: Array, skill: float, key: Key, ticks: int, choice: Array) -> None:
+def add_action_noise(noise: Array, skill: float, key: Key, ticks: int, choice: Array) -> None:
     """Turn the expert's `choice` into that of a pilot of this skill, for the next `ticks`."""
     for head in range(len(s.HEAD_SIZES)):
-        spell = spells[head]
-        if spell[SPELL_LEFT] <= 0:
+        held = noise[head]
+        if held[HOLD_LEFT] <= 0:
             head_key = fork(key, head)
-            spell[SPELL_LEFT] += _spell_ticks(head_key)
-            spell[SPELL_VALUE] = FOLLOW
+            held[HOLD_LEFT] += _hold_ticks(head_key)
+            held[HOLD_VALUE] = FOLLOW
             if uniform(head_key, 7) >= skill:
-                spell[SPELL_VALUE] = below(head_key, 8, s.HEAD_SIZES[head])
-        spell[SPELL_LEFT] -= ticks
-        if spell[SPELL_VALUE] != FOLLOW:
-            choice[head] = spell[SPELL_VALUE]
+                held[HOLD_VALUE] = below(head_key, 8, s.HEAD_SIZES[head])
+        held[HOLD_LEFT] -= ticks
+        if held[HOLD_VALUE] != FOLLOW:
+            choice[head] = held[HOLD_VALUE]

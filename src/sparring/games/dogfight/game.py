@@ -5,26 +5,26 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from sparring.core.devices import Backend
 from sparring.games.dogfight import state, traces
 from sparring.games.dogfight.boost_and_broadside import BoostAndBroadside
 from sparring.games.dogfight.observation import OBSERVE
 from sparring.games.dogfight.simulator import DogfightSimulator
 from sparring.games.dogfight.spec import SPEC
 from sparring.games.dogfight.transitions import DogfightTransitions
-from sparring.games.dogfight.view import DogfightView
+from sparring.games.dogfight.view import DogfightRenderer
 from sparring.games.interface import (
-    Batch,
     EnvironmentConfig,
     Maps,
     Observation,
-    Replay,
     Simulator,
+    SimulatorConfig,
     Snapshot,
+    TraceReport,
 )
 from sparring.games.open_world import OpenWorldGame, world_sizes
 from sparring.games.transitions import Transitions
-from sparring.games.view import View
-from sparring.kernels.launch import Backend
+from sparring.games.view import Renderer
 
 
 class Dogfight(OpenWorldGame):
@@ -39,7 +39,9 @@ class Dogfight(OpenWorldGame):
     def teams(self, seats: int) -> list[int]:
         return [int(seat >= seats // 2) for seat in range(seats)]
 
-    def simulator(self, environment: EnvironmentConfig, maps: Maps, batch: Batch) -> Simulator:
+    def simulator(
+        self, environment: EnvironmentConfig, maps: Maps, batch: SimulatorConfig
+    ) -> Simulator:
         sizes, decisions = (
             world_sizes(maps, batch.backend.device),
             self.match_decisions(environment),
@@ -60,8 +62,8 @@ class Dogfight(OpenWorldGame):
     def transitions(self, maps: Maps, device: torch.device) -> Transitions:
         return DogfightTransitions(world_sizes(maps, device))
 
-    def view(self) -> View:
-        return DogfightView(self)
+    def view(self) -> Renderer:
+        return DogfightRenderer(self)
 
-    def replay(self, traces_path: Path, backend: Backend) -> Replay:
+    def replay(self, traces_path: Path, backend: Backend) -> TraceReport:
         return traces.replay(traces_path, backend)

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from sparring.games.dogfight import state as s
-from sparring.games.dogfight.expert import SKILLS, expert_choice, lapse
+from sparring.games.dogfight.expert import SKILLS, add_action_noise, expert_choice
 from sparring.games.dogfight.observation import AIMS, AIMS_AT, observe_match
 from sparring.games.dogfight.rules import Torus, clear_score, tick
 from sparring.games.dogfight.state import World
@@ -17,12 +17,12 @@ from sparring.games.interface import (
     Snapshot,
 )
 from sparring.games.simulator import Setup
-from sparring.kernels.chance import Key, below, decision_key, fork, normal_pair, uniform
 from sparring.kernels.instructions import prefetch
-from sparring.kernels.lanes import among, anywhere, groups, put_row, take, take_row, where
 from sparring.kernels.launch import Kernel
+from sparring.kernels.rng import Key, below, decision_key, fork, normal_pair, uniform
 from sparring.kernels.rule import Array, f32, inline_rule
 from sparring.kernels.scalar import HALF, TAU, ZERO, cos, flag, sin, wrap
+from sparring.kernels.simd import among, anywhere, groups, put_row, take, take_row, where
 
 LEVEL_SKILLS = tuple(map(f32, SKILLS.values()))
 EXPERT = list(SKILLS).index("expert")  # the driver that has no lapses
@@ -38,7 +38,7 @@ class Table(NamedTuple):
     snapshot: Snapshot
     drivers: Array  # (M, S) int32
     skills: Array  # (M, S)
-    spells: Array  # (M, S, H, 2) int32; they run on from one match to the next
+    noise: Array  # (M, S, H, 2) int32; they run on from one match to the next
     counters: Array  # (M, 2) int32
     outcome: Outcome
     observation: Observation
@@ -98,8 +98,8 @@ def _hold_actions(m: int, table: Table, torus: Torus, key: Key) -> None:
             if table.drivers[m, seat] == DEMONSTRATOR:
                 for head in range(len(s.HEAD_SIZES)):
                     played[head] = shown[seat, head]
-                spells, skill = table.spells[m, seat], table.skills[m, seat]
-                lapse(spells, skill, fork(key, seat), s.TICKS_PER_DECISION, played)
+                noise, skill = table.noise[m, seat], table.skills[m, seat]
+                add_action_noise(noise, skill, fork(key, seat), s.TICKS_PER_DECISION, played)
             for head in range(len(s.HEAD_SIZES)):
                 known = 0 <= played[head] < s.HEAD_SIZES[head]
                 world.inputs[m, seat, head] = played[head] if known else 0
@@ -114,7 +114,7 @@ def _play_tick(m: int, table: Table, torus: Torus, key: Key) -> bool:
         _ask_expert(world.ships[m], torus, seats, _scripted(drivers), world.inputs[m])
         for seat in among(seats, _scripted(drivers) & (drivers != EXPERT)):
             skill = LEVEL_SKILLS[table.drivers[m, seat]]
-            lapse(table.spells[m, seat], skill, fork(key, seat), 1, world.inputs[m, seat])
+            add_action_noise(table.noise[m, seat], skill, fork(key, seat), 1, world.inputs[m, seat])
     done = tick(m, world, torus, table.outcome)
     for seat in range(count):
         if world.ships[m, seat, s.FIRED] != ZERO:

@@ -6,10 +6,10 @@ from sparring.games.dogfight.rules import Torus, course, towards
 from sparring.games.dogfight.senses import Lead, approach, in_frame, lead, shot_chance, threat
 from sparring.games.dogfight.state import VX, VY
 from sparring.games.interface import Observation, Snapshot
-from sparring.kernels.lanes import among, anywhere, groups, pick, put_row, take_row, where
 from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import Array, f32, inline_rule, rule
 from sparring.kernels.scalar import ONE, TINY, TWO, ZERO, atan2, flag, length, squash
+from sparring.kernels.simd import among, anywhere, groups, pick, put_row, take_row, where
 
 BODY = ("alive", "health", "power", "low_power", "can_fire", "reload", "speed", "slip")
 SIDES = ("allies_alive", "enemies_alive", "health_lead")

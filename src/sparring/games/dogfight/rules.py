@@ -1,6 +1,6 @@
 """One tick of one match, a function to each step. The rules themselves draw no chance.
 
-`seats` is a group of seats in lanes, and a `ship` that is taken from them holds all of theirs.
+`seats` is a group of seats in vectors, and a `ship` that is taken from them holds all of theirs.
 """
 
 from typing import NamedTuple
@@ -8,7 +8,9 @@ from typing import NamedTuple
 from sparring.games.dogfight import state as s
 from sparring.games.dogfight.state import VX, VY, World, X, Y
 from sparring.games.interface import Outcome
-from sparring.kernels.lanes import (
+from sparring.kernels.rule import Array, inline_rule
+from sparring.kernels.scalar import HALF, ONE, ZERO, clamp, length, wrap
+from sparring.kernels.simd import (
     among,
     anywhere,
     group_size,
@@ -18,8 +20,6 @@ from sparring.kernels.lanes import (
     take_row,
     where,
 )
-from sparring.kernels.rule import Array, inline_rule
-from sparring.kernels.scalar import HALF, ONE, ZERO, clamp, length, wrap
 
 
 class Torus(NamedTuple):

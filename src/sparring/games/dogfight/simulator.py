@@ -6,12 +6,12 @@ from torch import Tensor
 from sparring.games.dogfight.match import CLOCK, STEP, Table
 from sparring.games.dogfight.spec import SPEC
 from sparring.games.dogfight.state import USUAL_SHIPS, World
-from sparring.games.interface import EXTERNAL, Batch, Snapshot
+from sparring.games.interface import EXTERNAL, SimulatorConfig, Snapshot
 from sparring.games.simulator import KernelSimulator
 
 
 class DogfightSimulator(KernelSimulator):
-    def __init__(self, seats: int, sizes: Tensor, batch: Batch, decisions: int) -> None:
+    def __init__(self, seats: int, sizes: Tensor, batch: SimulatorConfig, decisions: int) -> None:
         backend, matches = batch.backend, batch.matches
         world, map_ids = (
             World.zeros(backend, matches, seats),
@@ -32,6 +32,6 @@ class DogfightSimulator(KernelSimulator):
             self.observation,
             self.last_observation,
         )
-        # A duel needs its own kernel, or it would pay for all of its idle lanes.
+        # A duel needs its own kernel, or it would pay for all of its idle elements.
         self.usual_seats = 2 if seats == 2 else USUAL_SHIPS
         self.start(STEP, table, sizes, self.setup)

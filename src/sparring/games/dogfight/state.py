@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import torch
 
+from sparring.core.devices import Backend
 from sparring.games.interface import Head
-from sparring.kernels.launch import Backend
 from sparring.kernels.rule import Array, f32
 
 RULES_VERSION = 1

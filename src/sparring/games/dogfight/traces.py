@@ -9,18 +9,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from sparring.core.devices import Backend
+from sparring.core.files import is_number, read_json_values
 from sparring.errors import SparringError
-from sparring.files import is_number, read_json_values
 from sparring.games.dogfight import state as s
 from sparring.games.dogfight.expert import expert_choice
 from sparring.games.dogfight.rules import Torus, clear_score, tick
 from sparring.games.dogfight.spec import SPEC
 from sparring.games.dogfight.state import World
-from sparring.games.interface import Outcome, Replay
+from sparring.games.interface import Outcome, TraceReport
 from sparring.games.open_world import MAX_SIDE, MIN_SIDE
-from sparring.kernels.lanes import groups, put_row
-from sparring.kernels.launch import Backend, Kernel
+from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import Array, inline_rule
+from sparring.kernels.simd import groups, put_row
 
 MAX_FILE_BYTES = 256 << 20
 MAX_TICKS = 200_000  # in one match
@@ -85,7 +86,7 @@ def read_traces(path: Path) -> Iterator[Trace]:
             raise SparringError(f"{path}, line {line}: not a recorded match: {error}") from error
 
 
-def replay(path: Path, backend: Backend) -> Replay:
+def replay(path: Path, backend: Backend) -> TraceReport:
     ticks = matched = 0
     differences: list[str] = []
     for trace in read_traces(path):
@@ -110,7 +111,7 @@ def replay(path: Path, backend: Backend) -> Replay:
             )
     if ticks == 0:
         raise SparringError(f"{path} holds no recorded ticks")
-    return Replay(ticks, matched, differences)
+    return TraceReport(ticks, matched, differences)
 
 
 def play(trace: Trace, backend: Backend) -> Played:

@@ -109,7 +109,7 @@ class DogfightTransitions(Transitions):
         players: Forecast,
         flights: Flights,
         projectiles: Forecast,
-        chance: torch.Generator,
+        rng: torch.Generator,
     ) -> Snapshot:
         """Bookkeeping: timers run, a shot costs power, and a bullet that hits takes health."""
         old_NSF, periods_N2 = snapshot.players, self.periods[snapshot.map_ids.long()]

@@ -10,18 +10,19 @@ from pathlib import Path
 import torch
 from numba.extending import is_jitted
 
+from sparring.core.devices import Backend
 from sparring.errors import SparringError, check_range
 from sparring.games.interface import (
     EXTERNAL,
-    Batch,
     EnvironmentConfig,
     GameSpec,
     Head,
     Maps,
     Observation,
-    Replay,
     Simulator,
+    SimulatorConfig,
     Snapshot,
+    TraceReport,
 )
 from sparring.games.kit.match import (
     CLOCK,
@@ -34,12 +35,11 @@ from sparring.games.kit.match import (
     make_kernels,
 )
 from sparring.games.kit.transitions import NEAREST, KitTransitions
-from sparring.games.kit.view import Draw, KitView
+from sparring.games.kit.view import Draw, KitRenderer
 from sparring.games.open_world import OpenWorldGame, world_sizes
 from sparring.games.simulator import KernelSimulator
 from sparring.games.transitions import Transitions
-from sparring.kernels.chance import Key
-from sparring.kernels.launch import Backend
+from sparring.kernels.rng import Key
 from sparring.kernels.rule import Array, f32
 
 LEVELS = {"random": 0.0, "beginner": 0.4, "intermediate": 0.6, "advanced": 0.8, "expert": 1.0}
@@ -154,7 +154,9 @@ class KitGame(OpenWorldGame):
     def teams(self, seats: int) -> list[int]:
         return [seat * min(self.team_count or seats, seats) // seats for seat in range(seats)]
 
-    def simulator(self, environment: EnvironmentConfig, maps: Maps, batch: Batch) -> Simulator:
+    def simulator(
+        self, environment: EnvironmentConfig, maps: Maps, batch: SimulatorConfig
+    ) -> Simulator:
         backend, matches, seats = batch.backend, batch.matches, environment.max_ships
 
         def whole(*shape: int) -> torch.Tensor:
@@ -196,13 +198,13 @@ class KitGame(OpenWorldGame):
         fields = self.player_fields, self.player_flags, self.projectile_fields
         return KitTransitions(world_sizes(maps, device), self.spec.decision_seconds, *fields)
 
-    def replay(self, traces_path: Path, backend: Backend) -> Replay:
+    def replay(self, traces_path: Path, backend: Backend) -> TraceReport:
         raise SparringError(
             f"game={self.name} has no recordings to replay: mode=contract tests its simulator"
         )
 
-    def view(self) -> KitView:
-        return KitView(self, self.draw, self.world_size)
+    def view(self) -> KitRenderer:
+        return KitRenderer(self, self.draw, self.world_size)
 
     def folder(self) -> Path:
         return Path(inspect.getfile(inspect.unwrap(self.play))).parent

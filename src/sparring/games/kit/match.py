@@ -7,6 +7,7 @@ R reward terms, F fields or features.
 from collections.abc import Callable
 from typing import NamedTuple
 
+from sparring.games.action_noise import add_action_noise
 from sparring.games.interface import (
     DEMONSTRATOR,
     EDGE_PRESENT,
@@ -17,15 +18,14 @@ from sparring.games.interface import (
     Outcome,
     Snapshot,
 )
-from sparring.games.lapses import lapse
 from sparring.games.simulator import Setup
-from sparring.kernels.chance import Key, below, decision_key, fork
 from sparring.kernels.launch import Kernel
+from sparring.kernels.rng import Key, below, decision_key, fork
 from sparring.kernels.rule import Array, inline_rule
 from sparring.kernels.scalar import ONE
 
 DECISION, CLOCK = range(2)  # a match's counters; CLOCK runs on through restarts
-EXPERT, LAPSE, START, FIRST_TICK = range(4)  # the streams of one decision
+EXPERT, NOISE, START, FIRST_TICK = range(4)  # the streams of one decision
 
 
 class Match(NamedTuple):
@@ -74,7 +74,7 @@ class Table(NamedTuple):
     snapshot: Snapshot
     drivers: Array  # (M, S) int32
     skills: Array  # (M, S)
-    spells: Array  # (M, S, H, 2) int32; they run on from one match to the next
+    noise: Array  # (M, S, H, 2) int32; they run on from one match to the next
     counters: Array  # (M, 2) int32
     totals: Array  # (M, S) int32, scratch: each team's points
     outcome: Outcome
@@ -158,8 +158,8 @@ def make_kernels(
                 expert(match, seat, best, fork(fork(key, EXPERT), seat))
                 _clamp(best, sizes)
                 skill = table.skills[m, seat] if driver == DEMONSTRATOR else skills[driver]
-                seat_key = fork(fork(key, LAPSE), seat)
-                lapse(table.spells[m, seat], sizes, skill, seat_key, best, played)
+                seat_key = fork(fork(key, NOISE), seat)
+                add_action_noise(table.noise[m, seat], sizes, skill, seat_key, best, played)
             _clamp(played, sizes)
 
     @inline_rule

@@ -83,7 +83,7 @@ class KitTransitions(Transitions):
         players: Forecast,
         flights: Flights,
         projectiles: Forecast,
-        chance: torch.Generator,
+        rng: torch.Generator,
     ) -> Snapshot:
         new_NSF, periods_N2 = self.coast(snapshot.players), self.periods[snapshot.map_ids.long()]
         new_NSF[..., self._moving] += players.motion * self._player_units

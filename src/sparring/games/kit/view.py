@@ -8,13 +8,13 @@ from sparring.errors import SparringError
 from sparring.games.interface import Game
 from sparring.games.kit.match import Match
 from sparring.games.registry import describe_failure
-from sparring.games.view import Fields, Label, Point, Rectangle, Shape, View
+from sparring.games.view import Fields, Label, Point, Rectangle, Renderer, Shape
 
 Draw = Callable[[Match], list[Shape]]
 NAME_HEIGHT = 44  # pixels above a player
 
 
-class KitView(View):
+class KitRenderer(Renderer):
     def __init__(self, game: Game, draw: Draw | None, size: tuple[int, int]) -> None:
         """`size` is the world's, where no frame is given."""
         super().__init__(game)

@@ -40,7 +40,7 @@ from sparring.games.towerfall.senses import (
     threats_among,
 )
 from sparring.games.towerfall.state import VX, VY, X, Y
-from sparring.kernels.chance import Key, uniform
+from sparring.kernels.rng import Key, uniform
 from sparring.kernels.rule import Array, f32, inline_rule, rule
 from sparring.kernels.scalar import HALF, HUGE, ONE, TWO, ZERO, clamp, length
 

@@ -8,13 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from sparring.core.devices import CPU
 from sparring.errors import SparringError
 from sparring.games.interface import Maps, Scenery
 from sparring.games.towerfall import survey
 from sparring.games.towerfall.geometry import PAD, Terrain
 from sparring.games.towerfall.maps import MAX_SPAWNS, Map
 from sparring.games.towerfall.state import CELL, WRAP_MARGIN
-from sparring.kernels.launch import CPU, Kernel, map_tensors
+from sparring.kernels.launch import Kernel, map_tensors
 from sparring.kernels.rule import Array, inline_rule
 
 MAX_ATLAS_CELLS = 4_000_000  # about 200 bytes each

@@ -4,7 +4,7 @@ from sparring.games.towerfall import state as s
 from sparring.games.towerfall.controller import HOLD, JUMP, LEFT, LET_GO, LEVEL, RIGHT, STAY, Wish
 from sparring.games.towerfall.senses import NOBODY, enemy_by_rank
 from sparring.games.towerfall.state import VX, VY, X, Y
-from sparring.kernels.chance import Key, below, uniform
+from sparring.kernels.rng import Key, below, uniform
 from sparring.kernels.rule import Array, f32, inline_rule, rule
 from sparring.kernels.scalar import HALF, ONE, TAU, ZERO, atan2, clamp, length
 

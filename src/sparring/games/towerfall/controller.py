@@ -8,9 +8,9 @@ from sparring.games.simulator import AIM_STEPS
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.senses import NOBODY, enemy_by_rank
 from sparring.games.towerfall.state import X, Y
-from sparring.kernels.lanes import where
 from sparring.kernels.rule import Array, f32, i64, inline_rule, rule
 from sparring.kernels.scalar import HUGE, ONE, TAU, ZERO, atan2, cos, nearest_image, sin
+from sparring.kernels.simd import where
 
 STAY, LEFT, RIGHT = range(3)
 LEVEL, JUMP, DIVE = range(3)

@@ -31,7 +31,7 @@ def apply(
     flights: Flights,
     projectiles: Forecast,
     tables: Tables,
-    chance: torch.Generator,
+    rng: torch.Generator,
 ) -> Snapshot:
     old_NSF, maps_N = snapshot.players, snapshot.map_ids.long()
     alive_NS, sizes_N2 = old_NSF[..., s.DEAD] == 0, tables.sizes[maps_N]
@@ -56,7 +56,7 @@ def apply(
     new_NSF[..., s.ARROWS] = (old_NSF[..., s.ARROWS] + gained_NS).clamp(0, float(s.QUIVER))
     _drop(arrows_NAF, new_NSF, hit_NS & (new_NSF[..., s.ARROWS] > 0))
 
-    new_NSF = new_NSF.where(alive_NS[..., None], _wait(old_NSF, maps_N, tables, chance))
+    new_NSF = new_NSF.where(alive_NS[..., None], _wait(old_NSF, maps_N, tables, rng))
     private_NSF = snapshot.private.clone()
     private_NSF[..., : s.BOW + 1] = actions_NSH[..., : s.BOW + 1] * alive_NS[..., None]
     return Snapshot(new_NSF, arrows_NAF, private_NSF, snapshot.map_ids)
@@ -121,12 +121,12 @@ def _drop(arrows_NAF: Tensor, players_NSF: Tensor, drops_NS: Tensor) -> None:
     _place(arrows_NAF, dropped_NSF * drops_NS[..., None])
 
 
-def _wait(players_NSF: Tensor, maps_N: Tensor, tables: Tables, chance: torch.Generator) -> Tensor:
+def _wait(players_NSF: Tensor, maps_N: Tensor, tables: Tables, rng: torch.Generator) -> Tensor:
     """What becomes of these players if they are dead."""
     later_NSF = players_NSF.clone()
     later_NSF[..., s.CHARGE] += MEAN_DECISION * later_NSF[..., s.DRAWING]
     waiting_NS = later_NSF[..., s.RESPAWN_IN].sub_(MEAN_DECISION).clamp_(min=0) > 0
-    draws_NS = torch.rand(waiting_NS.shape, generator=chance, device=chance.device)
+    draws_NS = torch.rand(waiting_NS.shape, generator=rng, device=rng.device)
     points_NS = (draws_NS * tables.spawn_counts[maps_N, None]).long()
     spawns_NS2 = tables.spawns[maps_N[:, None], points_NS]
     later_NSF[..., :2] = later_NSF[..., :2].where(waiting_NS[..., None], spawns_NS2)

@@ -7,16 +7,17 @@ from pathlib import Path
 
 import torch
 
+from sparring.core.devices import Backend
 from sparring.errors import SparringError, check_range
 from sparring.games.interface import (
-    Batch,
     EnvironmentConfig,
     Game,
     Maps,
     Observation,
-    Replay,
     Simulator,
+    SimulatorConfig,
     Snapshot,
+    TraceReport,
 )
 from sparring.games.towerfall import state, traces
 from sparring.games.towerfall.atlas import MAX_ATLAS_CELLS, Atlas, Tables
@@ -26,10 +27,9 @@ from sparring.games.towerfall.observation import OBSERVE
 from sparring.games.towerfall.simulator import TowerfallSimulator
 from sparring.games.towerfall.spec import SPEC
 from sparring.games.towerfall.transitions import TowerfallTransitions
-from sparring.games.towerfall.view import TowerfallView
+from sparring.games.towerfall.view import TowerfallRenderer
 from sparring.games.transitions import Transitions
-from sparring.games.view import View
-from sparring.kernels.launch import Backend
+from sparring.games.view import Renderer
 
 MIN_GENERATED_SIZE = 400
 
@@ -79,7 +79,9 @@ class Towerfall(Game):
         except json.JSONDecodeError as error:
             raise SparringError(f"{source}: a map is not JSON ({error.msg})") from error
 
-    def simulator(self, environment: EnvironmentConfig, maps: Maps, batch: Batch) -> Simulator:
+    def simulator(
+        self, environment: EnvironmentConfig, maps: Maps, batch: SimulatorConfig
+    ) -> Simulator:
         assert isinstance(maps, Atlas)
         return TowerfallSimulator(environment, maps, batch, self.match_decisions(environment))
 
@@ -92,10 +94,10 @@ class Towerfall(Game):
     def transitions(self, maps: Maps, device: torch.device) -> Transitions:
         return TowerfallTransitions(_tables(maps, device))
 
-    def view(self) -> View:
-        return TowerfallView(self)
+    def view(self) -> Renderer:
+        return TowerfallRenderer(self)
 
-    def replay(self, traces_path: Path, backend: Backend) -> Replay:
+    def replay(self, traces_path: Path, backend: Backend) -> TraceReport:
         return traces.replay(traces_path, backend)
 
 

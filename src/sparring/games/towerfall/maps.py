@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from sparring.core.files import is_number, read_json_values, read_text, user_path
 from sparring.errors import SparringError
-from sparring.files import is_number, read_json_values, read_text, user_path
 from sparring.games.towerfall.state import CELL
 
 MIN_SIZE, MAX_SIZE = 200, 4000  # of the view, in pixels

@@ -11,9 +11,9 @@ from sparring.games.towerfall.rules import awake_arrows, respawn, tick
 from sparring.games.towerfall.score import close_score, open_score
 from sparring.games.towerfall.seats import Seats, decide
 from sparring.games.towerfall.state import World
-from sparring.kernels.chance import Key, below, decision_key, fork, uniform
 from sparring.kernels.instructions import prefetch
 from sparring.kernels.launch import Kernel
+from sparring.kernels.rng import Key, below, decision_key, fork, uniform
 from sparring.kernels.rule import Array, f32, inline_rule
 from sparring.kernels.scalar import ZERO
 

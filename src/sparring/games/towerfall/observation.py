@@ -26,10 +26,10 @@ from sparring.games.towerfall.senses import (
 )
 from sparring.games.towerfall.state import VX, VY, X, Y
 from sparring.kernels.instructions import prefetch
-from sparring.kernels.lanes import where
 from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import Array, f32, inline_rule, rule
 from sparring.kernels.scalar import HALF, HUGE, ONE, TAU, TWO, ZERO, cos, flag, length, sin, squash
+from sparring.kernels.simd import where
 
 BODY = (
     *("x", "y", "vx", "vy", "alive", "respawn_in", "drawing", "charge", "launch_speed"),

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sparring.core.devices import CPU
 from sparring.games.interface import Observation, Outcome, Snapshot
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas, Tables
@@ -11,8 +12,8 @@ from sparring.games.towerfall.maps import Map
 from sparring.games.towerfall.observation import OBSERVE
 from sparring.games.towerfall.seats import Seats, decide
 from sparring.games.towerfall.spec import SPEC
-from sparring.kernels.chance import decision_key
-from sparring.kernels.launch import CPU, Kernel
+from sparring.kernels.launch import Kernel
+from sparring.kernels.rng import decision_key
 from sparring.kernels.rule import Array, rule
 
 NO_MAP = Map("none", (800, 600), (".",), ((0.0, 0.0),))

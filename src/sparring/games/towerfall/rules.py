@@ -21,9 +21,9 @@ from sparring.games.towerfall.geometry import (
 )
 from sparring.games.towerfall.marks import ALL, mark, marked_from
 from sparring.games.towerfall.state import VX, VY, World, X, Y
-from sparring.kernels.lanes import where
 from sparring.kernels.rule import Array, f32, inline_rule
 from sparring.kernels.scalar import HALF_PI, ONE, PI, TINY, ZERO, flag, length
+from sparring.kernels.simd import where
 
 CONTACT_CONE = f32(0.2 * math.pi)
 

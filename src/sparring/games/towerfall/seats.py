@@ -4,16 +4,16 @@ from typing import NamedTuple
 
 import torch
 
+from sparring.core.devices import Backend
+from sparring.games.action_noise import add_action_noise
 from sparring.games.interface import DEMONSTRATOR, EXTERNAL, Outcome, Snapshot
-from sparring.games.lapses import lapse
 from sparring.games.simulator import FREE_AIM
 from sparring.games.towerfall import controller as c
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.archer import LEVELS, archer_wish
 from sparring.games.towerfall.atlas import Tables, terrain_of
 from sparring.games.towerfall.baselines import chaser_wish, random_wish
-from sparring.kernels.chance import Key, fork
-from sparring.kernels.launch import Backend
+from sparring.kernels.rng import Key, fork
 from sparring.kernels.rule import Array, inline_rule
 from sparring.kernels.scalar import ZERO
 
@@ -26,7 +26,7 @@ HEAD_SIZES = tuple(head.size for head in c.HEADS)
 class Seats(NamedTuple):
     drivers: Array  # (M, S) int32
     skills: Array  # (M, S)
-    spells: Array  # (M, S, H, 2) int32
+    noise: Array  # (M, S, H, 2) int32
     events: Array  # (M, S, 5): this decision's inputs, MOVE to TARGET_Y
     levels: Array  # LEVELS, as a table
 
@@ -77,8 +77,8 @@ def decide(
         if driver == DEMONSTRATOR:
             expert = outcome.expert_actions[m, seat]
             c.write_action(players, seat, wish, expert)
-            spells, skill = seats.spells[m, seat], seats.skills[m, seat]
-            lapse(spells, HEAD_SIZES, skill, fork(seat_key, 9), expert, played)
+            noise, skill = seats.noise[m, seat], seats.skills[m, seat]
+            add_action_noise(noise, HEAD_SIZES, skill, fork(seat_key, 9), expert, played)
         if driver == FREE_AIM:
             wish = c.free_wish_of(players, seat, played)
         elif driver < RANDOM:

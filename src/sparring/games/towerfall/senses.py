@@ -22,9 +22,9 @@ from sparring.games.towerfall.rules import launch_speed
 from sparring.games.towerfall.state import VX, VY, X, Y
 from sparring.games.towerfall.survey import NO_ROUTE
 from sparring.kernels.instructions import prefetch
-from sparring.kernels.lanes import where
 from sparring.kernels.rule import Array, f32, inline_rule, rule
 from sparring.kernels.scalar import HALF, HUGE, ONE, TWO, ZERO, atan2, clamp, length
+from sparring.kernels.simd import where
 
 NOBODY = -1
 LATENCY = f32(0.04)  # the mean time from a decision to its effect, which no player can see

@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from sparring.games.interface import Batch, EnvironmentConfig, Snapshot
+from sparring.games.interface import EnvironmentConfig, SimulatorConfig, Snapshot
 from sparring.games.simulator import KernelSimulator
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas
@@ -19,7 +19,7 @@ class TowerfallSimulator(KernelSimulator):
     usual_seats = 2
 
     def __init__(
-        self, environment: EnvironmentConfig, atlas: Atlas, batch: Batch, decisions: int
+        self, environment: EnvironmentConfig, atlas: Atlas, batch: SimulatorConfig, decisions: int
     ) -> None:
         backend, matches, seats = batch.backend, batch.matches, environment.max_ships
         world = World.zeros(backend, matches, seats, s.arrow_slots(seats))

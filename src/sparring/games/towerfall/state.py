@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import torch
 
-from sparring.kernels.launch import Backend
+from sparring.core.devices import Backend
 from sparring.kernels.rule import Array, f32
 
 RULES_VERSION = 1

@@ -4,11 +4,12 @@ from typing import NamedTuple
 
 import torch
 
+from sparring.core.devices import CPU, Backend
 from sparring.games.towerfall.atlas import Atlas, Tables
 from sparring.games.towerfall.marks import ALL
 from sparring.games.towerfall.rules import tick
 from sparring.games.towerfall.state import World
-from sparring.kernels.launch import CPU, Backend, Kernel
+from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import Array, rule
 
 

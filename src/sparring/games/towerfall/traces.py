@@ -9,14 +9,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from sparring.core.devices import Backend
+from sparring.core.files import is_number, read_json_values
 from sparring.errors import SparringError
-from sparring.files import is_number, read_json_values
-from sparring.games.interface import Replay
+from sparring.games.interface import TraceReport
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas
 from sparring.games.towerfall.maps import MAX_FILE_BYTES, Map, parse_map
 from sparring.games.towerfall.ticker import Ticker
-from sparring.kernels.launch import Backend
 
 PIXELS = 0.02  # also for velocities, in pixels a second
 SECONDS = 1e-4
@@ -57,7 +57,7 @@ def read_traces(path: Path) -> Iterator[Trace]:
             raise SparringError(f"{path}, line {line}: not a recorded match: {error}") from error
 
 
-def replay(path: Path, backend: Backend) -> Replay:
+def replay(path: Path, backend: Backend) -> TraceReport:
     ticks = matched = 0
     differences: list[str] = []
     for trace in read_traces(path):
@@ -80,7 +80,7 @@ def replay(path: Path, backend: Backend) -> Replay:
             )
     if ticks == 0:
         raise SparringError(f"{path} holds no recorded ticks")
-    return Replay(ticks, matched, differences, REQUIRED_SHARE)
+    return TraceReport(ticks, matched, differences, REQUIRED_SHARE)
 
 
 def _play(trace: Trace, backend: Backend) -> tuple[Table, Table, Table]:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from sparring.core.devices import Backend
 from sparring.games.interface import Snapshot
 from sparring.games.towerfall import forecast
 from sparring.games.towerfall import state as s
@@ -11,7 +12,6 @@ from sparring.games.towerfall.forecast import MEAN_DECISION, PIXELS, SPEED
 from sparring.games.towerfall.geometry import OWN_CELL, PAD
 from sparring.games.towerfall.surroundings import DESCRIBE_PLAYERS, DESCRIBE_SHOTS, PLAYER_FEATURES
 from sparring.games.transitions import Changes, Flights, Forecast, Transitions
-from sparring.kernels.launch import Backend
 
 LOOK_AHEAD = (0.0, 0.02, 0.04, 0.06, 0.08, 0.1)  # seconds along an arrow's course
 ARROW_FEATURES = (
@@ -110,10 +110,10 @@ class TowerfallTransitions(Transitions):
         players: Forecast,
         flights: Flights,
         projectiles: Forecast,
-        chance: torch.Generator,
+        rng: torch.Generator,
     ) -> Snapshot:
         return forecast.apply(
-            snapshot, actions_NSH, players, flights, projectiles, self._tables, chance
+            snapshot, actions_NSH, players, flights, projectiles, self._tables, rng
         )
 
     def coast(self, players_NSF: Tensor) -> Tensor:

@@ -11,8 +11,8 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from typing import Any
 
+from sparring.core.progress import Progress, Result, Stage
 from sparring.live.event_loop import PreciseLoop
-from sparring.progress import Progress, Result, Stage
 
 POLL_SECONDS = 0.2
 

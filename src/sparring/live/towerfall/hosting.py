@@ -8,8 +8,8 @@ from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
 
+from sparring.core.processes import Child
 from sparring.errors import SparringError
-from sparring.live.child import Child
 from sparring.live.guard import Guard
 from sparring.live.interface import Hosting
 from sparring.live.listening import serving

@@ -5,6 +5,7 @@ import time
 from dataclasses import dataclass
 
 from sparring.agents.agent import Agent
+from sparring.core.progress import Progress, Stage
 from sparring.errors import SparringError
 from sparring.games.interface import EnvironmentConfig
 from sparring.live.interface import LiveReport
@@ -13,7 +14,6 @@ from sparring.live.towerfall.api import Server
 from sparring.live.towerfall.background import in_background
 from sparring.live.towerfall.pilot import MOST_LATE, Pilot
 from sparring.live.towerfall.wave import Played, Wave
-from sparring.progress import Progress, Stage
 from sparring.replays.replay import Keeper
 
 

@@ -6,17 +6,17 @@ from contextlib import contextmanager
 import torch
 
 from sparring.agents.agent import Agent
+from sparring.core.processes import Child
+from sparring.core.progress import Progress, Stage, finish
 from sparring.errors import TemporaryError, check_range
 from sparring.games.interface import EnvironmentConfig
 from sparring.games.towerfall.game import Towerfall
-from sparring.live.child import Child
 from sparring.live.interface import Drift, Hosting, LiveConfig, LiveReport, Wire
 from sparring.live.towerfall.api import Api, Server
 from sparring.live.towerfall.background import in_background
 from sparring.live.towerfall.drift.check import DriftCheck
 from sparring.live.towerfall.hosting import host
 from sparring.live.towerfall.series import Series
-from sparring.progress import Progress, Stage, finish
 from sparring.replays.replay import Keeper
 
 SERVER_MODULE = "sparring.live.towerfall.server"

@@ -20,8 +20,8 @@ from sparring.games.view import (
     Line,
     Point,
     Polygon,
+    Renderer,
     Shape,
-    View,
     faded,
     mixed,
     placed,
@@ -35,7 +35,7 @@ SPINE = ((20, 0), (-2, 4), (-9, 0), (-2, -4))
 TRACER_SECONDS, BAR = 0.025, 32
 
 
-class DogfightView(View):
+class DogfightRenderer(Renderer):
     gliding = (s.HX, s.HY, s.POWER)
     choice_names = CHOICE_NAMES
     trail_seconds = 1.2

@@ -13,10 +13,10 @@ from sparring.games.towerfall.forecast import LONGEST_STRIKE
 from sparring.games.towerfall.view.controls import CHOICE_NAMES, TowerfallControls
 from sparring.games.towerfall.view.figures import aim_of, archer, arrow, grave
 from sparring.games.towerfall.view.scenery import masonry, night
-from sparring.games.view import PROJECTILE, Backdrop, Fields, Figure, Point, View
+from sparring.games.view import PROJECTILE, Backdrop, Fields, Figure, Point, Renderer
 
 
-class TowerfallView(View):
+class TowerfallRenderer(Renderer):
     gliding = (s.RESPAWN_IN, s.CHARGE)
     choice_names = CHOICE_NAMES
     respawns = True

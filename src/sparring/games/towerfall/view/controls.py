@@ -4,12 +4,13 @@ import math
 
 import torch
 
+from sparring.core.devices import CPU
 from sparring.games.controls import BUTTON, Controls, Hands
 from sparring.games.simulator import AIM_STEPS, FREE_AIM
 from sparring.games.towerfall import controller as c
 from sparring.games.towerfall import state as s
 from sparring.games.view import Fields
-from sparring.kernels.launch import CPU, Kernel
+from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import Array, rule
 
 CHOICE_NAMES = {

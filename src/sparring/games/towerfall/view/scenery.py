@@ -21,10 +21,10 @@ def night(world: Rectangle) -> Iterator[Shape]:
     yield from stars((left, top, width, 0.7 * height), 70)
     for radius, opacity in ((90, 0.025), (64, 0.035), (42, 0.13)):
         yield Disc(left + 0.8 * width, top + 0.2 * height, radius, faded(MOON, opacity))
-    chance, bottom = random.Random(0), top + height
+    rng, bottom = random.Random(0), top + height
     for rise, opacity in ((0.36, 0.35), (0.2, 0.6)):
         peaks = [
-            (left + width * step / 12, bottom - height * rise * chance.uniform(0.45, 1))
+            (left + width * step / 12, bottom - height * rise * rng.uniform(0.45, 1))
             for step in range(13)
         ]
         yield Polygon([(left, bottom), *peaks, (left + width, bottom)], faded(RIDGE, opacity))
@@ -37,9 +37,9 @@ def masonry(walls: list[Rectangle]) -> Iterator[Shape]:
         for left, top, width, _ in walls
         for step in range(round(width / CELL))
     }
-    chance = random.Random(0)
+    rng = random.Random(0)
     yield from (Box(*wall, MORTAR) for wall in walls)
     for left, top in sorted(cells):
-        yield Box(left + 1, top + 1, CELL - 2, CELL - 2, chance.choice(STONES))
+        yield Box(left + 1, top + 1, CELL - 2, CELL - 2, rng.choice(STONES))
         if (left, top - CELL) not in cells:
             yield Box(left, top, CELL, 4, MOSS)

@@ -3,8 +3,8 @@
 import asyncio
 import gc
 
+from sparring.core.processes import child_messages, reply
 from sparring.live import event_loop
-from sparring.live.child import child_messages, reply
 from sparring.live.interface import Hosting
 from sparring.live.towerfall.bots.start import bot_service
 

@@ -17,7 +17,7 @@ from sparring.games.towerfall.maps import Map
 from sparring.games.towerfall.remote import Remote
 from sparring.games.towerfall.spec import SPEC
 from sparring.live.towerfall.bots.party import Bot, Party
-from sparring.model.policy import Chooser
+from sparring.model.networks.policy import Actor
 
 PLAYERS_IN_A_BATCH = 96
 SPARE_MAPS = 8  # that no room uses any more, and that are kept
@@ -62,7 +62,7 @@ class Table:
         self._remote = Remote(self.rows, seats, seed)
         self._arrays = [tensor.numpy() for tensor in (*self._remote.snapshot, self._remote.drivers)]
 
-    def decide(self, parties: list[Party], now: float, chance: torch.Generator) -> list[list[Move]]:
+    def decide(self, parties: list[Party], now: float, rng: torch.Generator) -> list[list[Move]]:
         players_MSF, arrows_MAF, private_MSF, maps_M, drivers_MS = self._arrays
         drivers_MS[:] = EXTERNAL
         for row, party in enumerate(parties):
@@ -80,7 +80,7 @@ class Table:
         if policies := dict.fromkeys(policy for party in parties for policy in party.memories):
             seen_M = self._remote.observe().map(lambda part: part[:count])
             for policy in policies:
-                _act(policy, parties, seen_M, chance, actions_MSH[:count])
+                _act(policy, parties, seen_M, rng, actions_MSH[:count])
         events = self._remote.decide(actions_MSH)[:count].tolist()
         players = players_MSF[:count].tolist()
 
@@ -94,10 +94,10 @@ class Table:
 
 
 def _act(
-    policy: Chooser,
+    policy: Actor,
     parties: list[Party],
     seen_M: Observation,
-    chance: torch.Generator,
+    rng: torch.Generator,
     actions_MSH: Tensor,
 ) -> None:
     seats_MS = torch.zeros(actions_MSH.shape[:2], dtype=torch.bool)
@@ -109,7 +109,7 @@ def _act(
     seated = Seated(policy, seats_MS)
     by_part = zip(*(party.memories[policy] for party in users), strict=True)
     seated.memory = tuple(torch.cat(parts, dim=1) for parts in by_part)
-    seated.act(seen_M, torch.zeros(len(parties), dtype=torch.bool), chance, actions_MSH)
+    seated.act(seen_M, torch.zeros(len(parties), dtype=torch.bool), rng, actions_MSH)
     by_room = [part.split(1, dim=1) for part in seated.memory]
     for number, party in enumerate(users):
         party.memories[policy] = tuple(part[number] for part in by_room)

@@ -13,7 +13,7 @@ from sparring.agents.registry import ID, Registry
 from sparring.agents.standings import best_of, ratings_of
 from sparring.errors import SparringError
 from sparring.games.towerfall.spec import SPEC
-from sparring.model.policy import Policy
+from sparring.model.networks.policy import Policy
 
 RULE_BASED, NEURAL = "rule_based", "neural_network"
 DEFAULTS = {RULE_BASED: "expert", NEURAL: CHAMPION}
@@ -85,7 +85,7 @@ class Catalog:
         agent = load_agent(str(path), SPEC, self._out)
         if not self.onnx:
             return agent
-        from sparring.model.onnx_graph import to_onnx  # it imports an extra
+        from sparring.model.export.onnx_graph import to_onnx  # it imports an extra
 
         assert isinstance(agent.policy, Policy)
         with tempfile.TemporaryDirectory() as folder:

@@ -16,7 +16,7 @@ from sparring.games.towerfall import state as s
 from sparring.games.towerfall.maps import Map
 from sparring.live.towerfall.bots.lookout import Lookout
 from sparring.live.towerfall.room import Seat
-from sparring.model.policy import Chooser, Memory
+from sparring.model.networks.policy import Actor, RecurrentState
 
 
 def _new_private() -> NDArray[np.float32]:
@@ -46,7 +46,7 @@ class Party:
         # As of the last `take_seats`:
         self.playing: list[Bot] = []  # in the first seats
         self.ids: list[str] = []
-        self.memories: dict[Chooser, Memory] = {}  # each of one match
+        self.memories: dict[Actor, RecurrentState] = {}  # each of one match
         self._size = size
 
     def choose_reader(self) -> None:
@@ -71,9 +71,9 @@ class Party:
             self.ids = ids
         return any(bot.seat.connected for bot in self.playing)
 
-    def _carry_over(self, policy: Chooser, ids: list[str]) -> Memory:
+    def _carry_over(self, policy: Actor, ids: list[str]) -> RecurrentState:
         """What is remembered of a player follows it to its new seat."""
-        memory = policy.initial_memory(1, len(ids))
+        memory = policy.initial_state(1, len(ids))
         if policy in self.memories:
             stayed = [key for key in ids if key in self.ids]
             before, after = ([order.index(key) for key in stayed] for order in (self.ids, ids))

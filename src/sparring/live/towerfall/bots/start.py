@@ -8,8 +8,8 @@ from pathlib import Path
 import torch
 
 from sparring.agents.agent import CHAMPION, Agent
+from sparring.core.extras import require_extra
 from sparring.errors import SparringError
-from sparring.extras import require_extra
 from sparring.live.guard import Guard
 from sparring.live.interface import Hosting
 from sparring.live.listening import serving
@@ -18,7 +18,7 @@ from sparring.live.towerfall.bots.catalog import Catalog
 from sparring.live.towerfall.bots.routes import Routes
 from sparring.live.towerfall.bots.service import Service
 from sparring.live.towerfall.pilot import Pilot
-from sparring.model.compiled import vectors
+from sparring.model.fused import vectors
 
 
 @asynccontextmanager

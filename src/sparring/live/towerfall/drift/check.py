@@ -5,6 +5,7 @@ import json
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
+from sparring.core.progress import Progress
 from sparring.errors import SparringError, TemporaryError
 from sparring.games.towerfall.maps import parse_map
 from sparring.live.interface import Drift, RuleCheck
@@ -15,7 +16,6 @@ from sparring.live.towerfall.drift.ticks import replay
 from sparring.live.towerfall.drift.tracks import Tracks
 from sparring.live.towerfall.room import Room
 from sparring.live.towerfall.wave import RETRY_PAUSES
-from sparring.progress import Progress
 
 ROOMS, MOST_ROUNDS = 3, 4
 ENOUGH_SAMPLES = 20  # for a difference to stand without another round

@@ -2,8 +2,8 @@
 
 import gc
 
+from sparring.core.processes import reply
 from sparring.live import event_loop
-from sparring.live.child import reply
 from sparring.live.listening import serving
 from sparring.live.towerfall.server.arena import Arena
 from sparring.live.towerfall.server.routes import make_app

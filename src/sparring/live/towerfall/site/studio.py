@@ -7,8 +7,8 @@ from contextlib import ExitStack
 
 from aiohttp import web
 
+from sparring.core.processes import Child
 from sparring.errors import SparringError
-from sparring.live.child import Child
 from sparring.live.towerfall.server.limits import Refusal
 
 MAX_WAITING = 32  # questions

@@ -1,0 +1,145 @@
+"""Times the cases of a series in turn, for as long as it is given."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import ExitStack, closing, contextmanager, nullcontext
+
+import torch
+
+from sparring.bench.case import Case, Result, Series
+from sparring.bench.hardware import CAN_PIN, pinned
+from sparring.bench.memory import Peak
+from sparring.bench.phases import Phases
+from sparring.config.schema import BenchSettings
+from sparring.core.progress import Progress, Stage
+from sparring.pipeline.machine import memory_bytes
+
+MEMORY_SHARE = 0.75  # of the device's, for the cases of a series, which are all held at once
+OVERRUN = 2  # times its share of the time, after which a series begins only cases with a key
+
+
+def rehearse(series: Series) -> None:
+    """Compiles, imports and builds maps, so that no case's memory includes them."""
+    with closing(series.cases[0].laps(series.fewest)) as laps:
+        next(laps)
+
+
+def measure(
+    series: Series,
+    settings: BenchSettings,
+    share: float,
+    left: float,
+    promised: Collection[str],
+    leave_out: Callable[[Case, str], None],
+) -> Stage[list[Result]]:
+    """`share` is its part of the seconds that are `left`. Progress counts repeats.
+
+    Cases with a `promised` key are timed once however late it is.
+    """
+    started, phases, needed = time.perf_counter(), Phases(series.phases()), 0
+    runners, round_seconds = [], 0.0
+
+    def progress(done: int) -> Progress:
+        in_time = int(done * share / max(time.perf_counter() - started, 1e-3))
+        return Progress(done, min(max(in_time, done, 1), len(series.cases) * settings.repeats))
+
+    with phases.installed(), ExitStack() as stack:
+        yield progress(0)
+        for case in series.cases:
+            optional = case is not series.cases[0] and not case.key
+            room = MEMORY_SHARE * memory_bytes(series.device) - needed
+            allowed = min(left, OVERRUN * share) if optional else left
+            if case.key not in promised and time.perf_counter() - started > allowed:
+                leave_out(case, "there is no time for it; raise bench.seconds")
+            elif optional and case.needed(case.batch) > room:
+                leave_out(case, "it does not fit in memory beside the others")
+            elif _must_pin(series, case) and not CAN_PIN:
+                leave_out(case, "only Linux can hold its threads to so few cores")
+            else:
+                needed += case.needed(case.batch)
+                runners.append(stack.enter_context(closing(_Runner(series, case, phases))))
+                round_seconds += runners[-1].first_repeat(settings.repeat_seconds)
+                yield progress(len(runners))
+        for done in range(1, settings.repeats):
+            if time.perf_counter() - started + round_seconds > share:
+                break
+            round_seconds = 0.0
+            for number, runner in enumerate(runners, 1):
+                round_seconds += runner.repeat(settings.repeat_seconds)
+                yield progress(done * len(runners) + number)
+        results = [runner.result() for runner in runners]
+    series.explain(results)
+    return results
+
+
+def _must_pin(series: Series, case: Case) -> bool:
+    fewer = case.threads < max(2, torch.get_num_threads())
+    return series.own_threads and series.device.type == "cpu" and fewer
+
+
+class _Runner:
+    def __init__(self, series: Series, case: Case, phases: Phases) -> None:
+        self._series, self._phases, self._result = series, phases, Result(case)
+        self._laps, self._on_gpu = case.laps(case.batch), series.device.type == "cuda"
+        self._cores = case.threads if _must_pin(series, case) else None
+        self._threads = case.threads  # a stage may change torch's, and expects them kept
+        self._spent: dict[str, float] = defaultdict(float)
+
+    def first_repeat(self, least_seconds: float) -> float:
+        series = self._series
+        with Peak(series.device, series.new_process, series.steady) as peak:
+            seconds = self.repeat(least_seconds)
+        self._result.peak_bytes, self._result.peak_gpu_bytes = peak.bytes, peak.gpu_bytes
+        return seconds
+
+    def repeat(self, least_seconds: float) -> float:
+        """Whole laps, for at least this long. Returns how long they took."""
+        amount, seconds = 0, 0.0
+        with self._turn():
+            while not amount or seconds < least_seconds:
+                more, took = self._lap()
+                amount, seconds = amount + more, seconds + took
+        timed = self._series.new_process
+        self._result.repeats.append(seconds / amount if timed else amount / seconds)
+        return seconds
+
+    def result(self) -> Result:
+        # Waiting for a GPU at each change of phase slows the work, so that takes a lap of its own.
+        if self._on_gpu and self._series.phases():
+            self._spent.clear()
+            self._phases.synchronised = True
+            with self._turn():
+                self._lap()
+            self._phases.synchronised = False
+        self._result.time_shares = self._phases.shares(self._spent)
+        return self._result
+
+    def close(self) -> None:
+        with self._turn():
+            self._laps.close()
+
+    def _lap(self) -> tuple[int, float]:
+        """The next that counts: its amount, and its seconds."""
+        amount, seconds = 0, 0.0
+        while not amount:
+            self._phases.take()
+            started = time.perf_counter()
+            amount = next(self._laps)
+            if self._on_gpu:
+                torch.cuda.synchronize(self._series.device)
+            seconds = time.perf_counter() - started
+        for phase, spent in self._phases.take().items():
+            self._spent[phase] += spent
+        return amount, seconds
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        threads = torch.get_num_threads()
+        torch.set_num_threads(self._threads)
+        try:
+            with pinned(self._cores) if self._cores else nullcontext():
+                yield
+        finally:
+            self._threads = torch.get_num_threads()
+            torch.set_num_threads(threads)

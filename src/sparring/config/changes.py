@@ -1,0 +1,147 @@
+"""Reads changes to the settings, each as the type that the schema gives its key."""
+
+import difflib
+import functools
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import is_dataclass
+from types import NoneType, UnionType
+from typing import Any, get_args, get_origin, get_type_hints
+
+from sparring.config import values
+from sparring.config.schema import Config
+from sparring.config.spelling import Argument, Written
+from sparring.errors import SparringError
+
+Settings = dict[str, Any]  # nested, as OmegaConf merges them
+Key = tuple[str, ...]  # the name of an opponent may hold dots
+
+# These take new keys.
+OPEN_KEYS = r"train\.rl\.((tuned\.\w+\.)?opponents|rewards\.(presets|weights))"
+SCALARS = {int: values.whole_number, float: values.number, bool: values.boolean}
+THOUSANDS = r"0[0-9]{2}"
+MISSING = "???"  # OmegaConf would skip it, and keep the default
+
+
+class Reader:
+    def __init__(self, defaults: Settings) -> None:
+        """`defaults` has every setting."""
+        self._defaults, self.known = defaults, list(keys(defaults))
+
+    def override(self, argument: str) -> tuple[list[str], Settings]:
+        """The keys that key=value gives, and its change."""
+        name, equals, value = argument.lstrip("+").partition("=")
+        if not equals:
+            raise SparringError(f"{argument!r} is not key=value, as in mode=evaluate")
+        key, kind = self._find((), Config, name, "")
+        if kind is float and re.fullmatch(OPEN_KEYS, ".".join(key[:-1])):  # a path may hold a =
+            more, _, value = f"={value}".rpartition("=")
+            key = (*key[:-1], key[-1] + more)
+        change = _nested(self._read(key, kind, Argument(value)))
+        return [each for each in keys(change) if each.startswith(".".join(key))], change
+
+    def file(self, root: Written, also: Mapping[str, Any]) -> Settings:
+        """`also` has the types of the keys that the file may hold beside the settings."""
+        found = []
+        try:
+            for name, value in root.entries(of_numbers=False):
+                if name in also:
+                    found += self._read((name,), also[name], value)
+                else:
+                    found += self._read(*self._find((), Config, name, value.place), value)
+        except ValueError as error:
+            raise SparringError(f"{root.place}the file {error}") from error
+        except RecursionError as error:
+            raise SparringError(f"{root.place}an alias holds itself") from error
+        return _nested(found)
+
+    def _find(self, key: Key, kind: Any, name: str, place: str) -> tuple[Key, Any]:
+        """The key and type of what `name`, which may be dotted, means within `key`."""
+        whole = ".".join((*key, name))
+        if whole not in self.known and not re.match(rf"({OPEN_KEYS})\.", whole):
+            close = difflib.get_close_matches(whole, self.known, n=1)
+            close += [each for each in self.known if each.endswith(f".{whole}")]
+            hint = f"did you mean {close[-1]}?" if close else "--cfg job lists them"
+            raise SparringError(f"{place}{whole} is not a setting: {hint}")
+        while name:
+            first, _, rest = name.partition(".")
+            if get_origin(kind) is not dict:
+                kind = _fields(kind)[first]
+            else:
+                kind = get_args(kind)[1]
+                # Left open in the schema is a mapping of numbers, which OmegaConf could not merge.
+                kind = dict[str, float] if kind is Any else kind
+                first, rest = (name, "") if kind in SCALARS else (first, rest)
+            key, name = (*key, first), rest
+        return key, kind
+
+    def _read(self, key: Key, kind: Any, written: Written) -> list[tuple[Key, Any, str]]:
+        """The key, value and place of each setting in `written`."""
+        if key == ("cluster",) and not written.is_mapping() and not written.is_null():
+            return self._read(("cluster", "engine"), str, written)
+        try:
+            if not is_dataclass(kind) and get_origin(kind) is not dict:
+                return [(key, self._value(key, kind, written), written.place)]
+            if written.is_reference(for_text=False) and not written.is_mapping():
+                return [(key, written.text(), written.place)]
+            found: list[tuple[Key, Any, str]] = [(key, {}, written.place)]
+            for name, value in written.entries(of_numbers=kind == dict[str, float]):
+                found += self._read(*self._find(key, kind, name, value.place), value)
+            return found
+        except ValueError as error:
+            raise SparringError(f"{written.place}{'.'.join(key)} {error}") from error
+
+    def _value(self, key: Key, kind: Any, written: Written) -> Any:
+        if kind is Any:  # text, or else what its default is: true or false, or a list
+            default = functools.reduce(dict.__getitem__, key, self._defaults)
+            kind = (list[str] if written.is_list() else str) | None
+            if isinstance(default, bool) and not written.is_list():
+                word = written.text().lower()
+                kind = bool if word.isalpha() and word in values.TRUE + values.FALSE else kind
+        choices = get_args(kind) if isinstance(kind, UnionType) else (kind,)
+        [kind] = (each for each in choices if each is not NoneType)
+        if written.is_null():
+            if NoneType not in choices:
+                raise ValueError("needs a value" + ": for text, use quotes" * (kind is str))
+            return None
+        if written.is_reference(for_text=kind in (str, list[str])):
+            return written.text()
+        if get_origin(kind) is list:
+            [kind], items = get_args(kind), written.items()
+            if kind is not str and any(re.fullmatch(THOUSANDS, each.text()) for each in items[1:]):
+                raise ValueError("is ambiguous, since commas part its numbers: write 1,024 as 1024")
+            return [self._value(key, kind, item) for item in items]
+        text = written.text()
+        if kind is not str:
+            try:
+                return SCALARS[kind](written.digits())
+            except ValueError as error:
+                raise SparringError(f"{written.place}{'.'.join(key)}={text:.60} {error}") from error
+        if text == MISSING:
+            raise ValueError(f"is {MISSING}: give it a value")
+        return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)  # OmegaConf's escape
+
+
+def keys(node: Any, prefix: str = "") -> Iterator[str]:
+    for key, value in node.items() if isinstance(node, dict) else ():
+        yield f"{prefix}{key}"
+        yield from keys(value, f"{prefix}{key}.")
+
+
+@functools.cache
+def _fields(section: type) -> dict[str, Any]:
+    return get_type_hints(section)
+
+
+def _nested(found: list[tuple[Key, Any, str]]) -> Settings:
+    settings: Settings = {}
+    seen: set[Key] = set()
+    for key, value, place in found:
+        node = settings
+        for name in key[:-1]:
+            node = node.setdefault(name, {}) if isinstance(node, dict) else node
+        if key in seen or not isinstance(node, dict):
+            raise SparringError(f"{place}{'.'.join(key)} is given twice: keep one")
+        seen.add(key)
+        node.setdefault(key[-1], value)
+    return settings

@@ -1,0 +1,1 @@
+"""What every layer builds on: spaces, the VecEnv seam, files and processes."""

@@ -1,0 +1,30 @@
+"""Where a game's tensors live."""
+
+from dataclasses import dataclass
+
+import torch
+
+
+@dataclass(frozen=True)
+class Backend:
+    """Where tensors live and which compiler runs on them.
+
+    `cuda` with a CPU device means numba's CUDA simulator (NUMBA_ENABLE_CUDASIM=1).
+    """
+
+    device: torch.device
+    cuda: bool
+
+    @classmethod
+    def on(cls, device: torch.device | str) -> "Backend":
+        device = torch.device(device)
+        return cls(device, device.type == "cuda")
+
+    def zeros(self, *shape: int, dtype: torch.dtype = torch.float32) -> torch.Tensor:
+        """State indexed by match first. On CUDA, matches lie side by side so reads coalesce."""
+        if not self.cuda:
+            return torch.zeros(shape, dtype=dtype)
+        return torch.zeros((*shape[1:], shape[0]), dtype=dtype, device=self.device).movedim(-1, 0)
+
+
+CPU = Backend.on("cpu")

@@ -1,0 +1,263 @@
+"""The Mamba2 layer, with state that resets where a match begins.
+
+Parameters have the names, shapes and initialisation of mamba-ssm's `Mamba2` with one group.
+
+Shapes: B batch, T time, D width, E inner width (H * P), H heads, P head size, N state size,
+C convolved channels (E + 2 * N), K convolution size, J remembered inputs (K - 1), U = J + T.
+"""
+
+import itertools
+import math
+from typing import Any, Literal, NamedTuple, cast, overload
+
+import torch
+import torch.nn.functional as F
+from einops import rearrange
+from torch import Tensor, nn
+
+from sparring.model.layers.scan import chunked_scan, scan_step
+from sparring.model.layers.triton_scan import fused_scan
+
+_DT_RANGE = (1e-3, 1e-1)
+_DECAY_RATE_RANGE = (1.0, 16.0)
+_NORM_EPS = 1e-5
+_MIN_CHUNK_SIZE = 16  # The smallest matrix product that Triton compiles.
+
+
+class Mamba2State(NamedTuple):
+    """What a layer remembers. Batch comes first, so rows can be indexed and concatenated."""
+
+    conv: Tensor
+    """BJC: the convolution's last inputs, oldest first; zero from before the match began."""
+    ssm: Tensor
+    """BNHP: the scan's state."""
+
+
+class Mamba2(nn.Module):
+    """A causal sequence layer that runs over whole sequences or one position at a time.
+
+    The sequence pass scans with mamba-ssm's Triton kernels on CUDA and in plain torch elsewhere.
+    `chunk_size` changes speed and memory, never the result.
+    """
+
+    def __init__(
+        self,
+        width: int,
+        *,
+        expand: int = 1,
+        state_size: int = 16,
+        head_size: int = 32,
+        conv_size: int = 4,
+        chunk_size: int = 32,
+    ) -> None:
+        super().__init__()
+        inner = expand * width
+        if inner % head_size:
+            raise ValueError(
+                f"width * expand = {inner} does not split into heads of {head_size}: "
+                "choose a head_size that divides it"
+            )
+        if chunk_size < _MIN_CHUNK_SIZE or chunk_size.bit_count() != 1:
+            raise ValueError(
+                f"chunk_size={chunk_size} would not run on the CUDA kernels: "
+                f"choose a power of two, {_MIN_CHUNK_SIZE} or more"
+            )
+        self.inner = inner
+        self.heads = inner // head_size
+        self.head_size = head_size
+        self.state_size = state_size
+        self.channels = inner + 2 * state_size
+        self.conv_size = conv_size
+        self.chunk_size = chunk_size
+
+        self.in_proj = nn.Linear(width, inner + self.channels + self.heads, bias=False)
+        self.conv1d = nn.Conv1d(self.channels, self.channels, conv_size, groups=self.channels)
+        dt_H = torch.empty(self.heads).uniform_(*map(math.log, _DT_RANGE)).exp()
+        self.dt_bias = nn.Parameter(dt_H.expm1().log())  # The inverse of softplus.
+        self.A_log = nn.Parameter(torch.empty(self.heads).uniform_(*_DECAY_RATE_RANGE).log())
+        self.D = nn.Parameter(torch.ones(self.heads))
+        self.norm = nn.RMSNorm(inner, eps=_NORM_EPS)
+        self.out_proj = nn.Linear(inner, width, bias=False)
+
+    def initial_state(self, batch: int) -> Mamba2State:
+        """Return the state of `batch` rows that have seen nothing."""
+        return Mamba2State(
+            conv=self.D.new_zeros(batch, self.conv_size - 1, self.channels),
+            ssm=self.D.new_zeros(batch, self.state_size, self.heads, self.head_size),
+        )
+
+    @overload
+    def forward(
+        self,
+        x_BTD: Tensor,
+        first_BT: Tensor,
+        state: Mamba2State | None = None,
+        *,
+        return_state: Literal[True] = True,
+    ) -> tuple[Tensor, Mamba2State]: ...
+
+    @overload
+    def forward(
+        self,
+        x_BTD: Tensor,
+        first_BT: Tensor,
+        state: Mamba2State | None = None,
+        *,
+        return_state: bool,
+    ) -> tuple[Tensor, Mamba2State | None]: ...
+
+    def forward(
+        self,
+        x_BTD: Tensor,
+        first_BT: Tensor,
+        state: Mamba2State | None = None,
+        *,
+        return_state: bool = True,
+    ) -> tuple[Tensor, Mamba2State | None]:
+        """Return the outputs and the state after the last position; `state` is left as it is.
+
+        `first_BT` is true where a match begins: nothing earlier, `state` included, reaches that
+        position or any after it. `return_state=False` skips the final state and gives None.
+        """
+        batch, length, _ = x_BTD.shape
+        if length == 0 or first_BT.shape != (batch, length) or first_BT.dtype != torch.bool:
+            raise ValueError(
+                f"first is {first_BT.dtype} {tuple(first_BT.shape)} for x {tuple(x_BTD.shape)}: "
+                "pass one bool per position, and at least one position"
+            )
+        gate_BTE, xbc_BTC, dt_BTH = self._project(x_BTD)
+
+        history_BJC = self.initial_state(batch).conv if state is None else state.conv
+        padded_BUC = torch.cat([history_BJC.to(xbc_BTC.dtype), xbc_BTC], dim=1)
+        reach_KBT1 = _reach(first_BT, self.conv_size).to(xbc_BTC.dtype)
+        taps_KC = self._taps().to(xbc_BTC.dtype)
+        mixed_BTC = _ResettingConv.apply(padded_BUC, reach_KBT1, taps_KC, self.conv1d.bias)
+        x_BTHP, b_BTN, c_BTN = self._scan_inputs(mixed_BTC)
+
+        scan = fused_scan if x_BTD.is_cuda else chunked_scan
+        y_BTHP, ssm_BNHP = scan(
+            x_BTHP,
+            dt_BTH,
+            -self.A_log.exp(),
+            b_BTN,
+            c_BTN,
+            self.D,
+            first_BT,
+            None if state is None else state.ssm,
+            chunk_size=self.chunk_size,
+            return_state=return_state,
+        )
+        out_BTD = self._output(y_BTHP.flatten(2), gate_BTE)
+        if ssm_BNHP is None:
+            return out_BTD, None
+        conv_BJC = padded_BUC[:, length:] * reach_KBT1[1:, :, -1].transpose(0, 1)
+        return out_BTD, Mamba2State(conv_BJC.to(self.D.dtype), ssm_BNHP.to(self.D.dtype))
+
+    @torch.no_grad()
+    def step(self, x_BD: Tensor, first_B: Tensor, state: Mamba2State) -> tuple[Tensor, Mamba2State]:
+        """Advance one position, without gradients.
+
+        `state` is updated in place and returned: clone it first to keep the old one.
+        """
+        gate_BE, xbc_BC, dt_BH = self._project(x_BD)
+
+        history_BJC = state.conv.mul_(~first_B[:, None, None])
+        window = [*history_BJC.unbind(dim=1), xbc_BC]
+        mixed_BC = cast(Tensor, self.conv1d.bias).expand_as(xbc_BC).clone()
+        for input_BC, tap_C in zip(window, self._taps(), strict=True):
+            mixed_BC.addcmul_(input_BC, tap_C)
+        for older_BC, newer_BC in itertools.pairwise(window):
+            older_BC.copy_(newer_BC)
+        x_BHP, b_BN, c_BN = self._scan_inputs(mixed_BC)
+
+        step = scan_step
+        if x_BD.is_cuda:
+            from sparring.model.layers.step_kernel import (
+                fused_step as step,  # a CPU needs no Triton
+            )
+        y_BHP = step(x_BHP, dt_BH, -self.A_log.exp(), b_BN, c_BN, self.D, first_B, state.ssm)
+        return self._output(y_BHP.flatten(1), gate_BE), state
+
+    # The methods below take any leading dimensions, so the two passes share them.
+
+    def _project(self, x_D: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        gate_E, xbc_C, dt_H = self.in_proj(x_D).split([self.inner, self.channels, self.heads], -1)
+        return gate_E, xbc_C, F.softplus(dt_H + self.dt_bias)
+
+    def _taps(self) -> Tensor:
+        return rearrange(self.conv1d.weight, "c 1 k -> k c").contiguous()
+
+    def _scan_inputs(self, mixed_C: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        sizes = [self.inner, self.state_size, self.state_size]
+        x_E, b_N, c_N = torch.split(F.silu(mixed_C), sizes, dim=-1)
+        return torch.unflatten(x_E, -1, (self.heads, self.head_size)), b_N, c_N
+
+    def _output(self, y_E: Tensor, gate_E: Tensor) -> Tensor:
+        # Scaling the projection's columns by the norm's weight is cheaper than scaling every token.
+        return F.linear(_GatedNorm.apply(y_E, gate_E), self.out_proj.weight * self.norm.weight)
+
+
+def _reach(first_BT: Tensor, taps: int) -> Tensor:
+    """Return KBT1: whether each tap, oldest first, reads from its output's own match."""
+    match_BU = F.pad(first_BT.cumsum(dim=1), (taps - 1, 0))
+    match_KBT = rearrange(match_BU.unfold(1, first_BT.shape[1], 1), "b k t -> k b t")
+    return (match_KBT == match_KBT[-1])[..., None]
+
+
+class _ResettingConv(torch.autograd.Function):
+    """A depthwise causal convolution whose taps do not reach back into an earlier match.
+
+    `conv1d` has no resets, and on a CPU its backward pass is slower than these multiply-adds.
+    Autograd would give every shifted slice a zero-filled gradient of its own.
+    """
+
+    @staticmethod
+    def forward(
+        ctx: Any, padded_BUC: Tensor, reach_KBT1: Tensor, taps_KC: Tensor, bias_C: Tensor
+    ) -> Tensor:
+        ctx.save_for_backward(padded_BUC, reach_KBT1, taps_KC)
+        length = reach_KBT1.shape[2]
+        out_BTC = (padded_BUC[:, -length:] * taps_KC[-1]).add_(bias_C)
+        masked_BTC = torch.empty_like(out_BTC)
+        for k in range(len(taps_KC) - 1):
+            torch.mul(padded_BUC[:, k : k + length], reach_KBT1[k], out=masked_BTC)
+            out_BTC.addcmul_(masked_BTC, taps_KC[k])
+        return out_BTC
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, dout_BTC: Tensor) -> tuple[Tensor, None, Tensor, Tensor]:
+        padded_BUC, reach_KBT1, taps_KC = ctx.saved_tensors
+        length = reach_KBT1.shape[2]
+        dpadded_BUC = torch.zeros_like(padded_BUC)
+        dtaps_KC = torch.empty_like(taps_KC)
+        masked_BTC = torch.empty_like(dout_BTC)
+        for k in range(len(taps_KC)):
+            torch.mul(dout_BTC, reach_KBT1[k], out=masked_BTC)
+            dpadded_BUC[:, k : k + length].addcmul_(masked_BTC, taps_KC[k])
+            dtaps_KC[k] = masked_BTC.mul_(padded_BUC[:, k : k + length]).sum(dim=(0, 1))
+        return dpadded_BUC, None, dtaps_KC, dout_BTC.sum(dim=(0, 1))
+
+
+class _GatedNorm(torch.autograd.Function):
+    """`rms_norm(y * silu(gate))` with no weight, in fewer passes over memory than autograd's."""
+
+    @staticmethod
+    def forward(ctx: Any, y_E: Tensor, gate_E: Tensor) -> Tensor:
+        silu_E = F.silu(gate_E)
+        out_E = silu_E * y_E
+        precise = torch.promote_types(out_E.dtype, torch.float32)
+        norm_1 = torch.linalg.vector_norm(out_E, dim=-1, keepdim=True, dtype=precise)
+        scale_1 = (norm_1.square() / out_E.shape[-1] + _NORM_EPS).rsqrt()
+        ctx.save_for_backward(y_E, gate_E, silu_E, scale_1, out_E.mul_(scale_1))
+        return out_E
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, dout_E: Tensor) -> tuple[Tensor, Tensor]:
+        y_E, gate_E, silu_E, scale_1, out_E = ctx.saved_tensors
+        grad_E = dout_E * out_E
+        along_1 = grad_E.mean(dim=-1, keepdim=True)
+        torch.addcmul(dout_E, out_E, along_1, value=-1.0, out=grad_E).mul_(scale_1)
+        dy_E = grad_E * silu_E
+        return dy_E, torch.ops.aten.silu_backward(grad_E.mul_(y_E), gate_E)

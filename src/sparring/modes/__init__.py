@@ -1,1 +1,0 @@
-"""The command line: one file per mode, and the only code that knows Hydra."""

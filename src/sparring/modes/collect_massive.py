@@ -1,8 +1,0 @@
-"""mode=collect_massive: a large data set of expert play."""
-
-from sparring.modes import collect
-from sparring.modes.context import Context
-
-
-def run(context: Context) -> None:
-    collect.run(context, context.config.collect.massive)

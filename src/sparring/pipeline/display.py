@@ -1,0 +1,168 @@
+"""Shows stages and compiles as they go: as bars on a terminal, and as plain lines anywhere else."""
+
+import functools
+import itertools
+import sys
+import threading
+import time
+from collections.abc import Callable, Generator, Iterator
+from contextlib import contextmanager, suppress
+from typing import TYPE_CHECKING
+
+from sparring.core.progress import Progress
+from sparring.kernels.compiling import watched
+
+if TYPE_CHECKING:
+    from rich import progress as bars
+
+PLAIN_INTERVAL = 10.0  # seconds between lines
+SHOWN_METRICS = ("action_loss", "reward_vs_expert")
+LOOK_SECONDS = 0.25  # between looks for compiles. One that two looks do not find is not shown.
+
+_printing = threading.RLock()
+
+
+class Display:
+    def say(self, text: str) -> None:
+        with _printing:
+            if sys.stdout.isatty():
+                _bars().console.print(text)
+            else:
+                print(text, flush=True)
+
+    @contextmanager
+    def stage(self, name: str, unit: str) -> Iterator[Callable[[Progress], None]]:
+        """Gives the function that shows one report."""
+        started, meter = time.perf_counter(), Meter(unit)
+        with self._bar(name, meter) if sys.stdout.isatty() else self._lines(name, meter) as show:
+            yield show
+        self.say(f"{name}: finished in {clock(time.perf_counter() - started)}, {meter.amount()}")
+
+    @contextmanager
+    def compiles(self) -> Iterator[None]:
+        """Shows what this process compiles in the block, and any process that it starts there."""
+        done = threading.Event()
+        with watched() as under_way:
+            thread = threading.Thread(target=self._follow, args=(under_way, done), daemon=True)
+            thread.start()
+            try:
+                yield
+            finally:
+                done.set()
+                thread.join()
+
+    def _follow(self, under_way: Callable[[], set[str]], done: threading.Event) -> None:
+        shown: dict[str, Generator[None, None, None]] = {}
+        with suppress(OSError):  # of the output, which the main thread will meet too
+            while not done.wait(LOOK_SECONDS):
+                names = under_way()
+                for name in shown.keys() - names:
+                    shown.pop(name).close()
+                for name in sorted(names):
+                    next(shown.setdefault(name, self._compile(name)))
+            for each in shown.values():
+                each.close()
+
+    def _compile(self, name: str) -> Generator[None, None, None]:
+        """Takes a step at each look, and is closed when the compile has ended."""
+        started, what = time.perf_counter(), f"compiling {name}"
+        yield
+        if not sys.stdout.isatty():
+            self.say(f"{what} (only on first use)")
+            for lines in itertools.count(1):
+                while (seconds := time.perf_counter() - started) < lines * PLAIN_INTERVAL:
+                    yield
+                self.say(f"{what}: {clock(seconds)} so far")
+        with _row(what, "") as update:
+            while True:
+                update(status=f"{clock(time.perf_counter() - started)}, only on first use")
+                yield
+
+    @contextmanager
+    def _bar(self, name: str, meter: "Meter") -> Iterator[Callable[[Progress], None]]:
+        with _row(name, "starting") as update:
+
+            def show(progress: Progress) -> None:
+                meter.update(progress)
+                update(completed=progress.done, total=progress.total, status=str(meter))
+
+            yield show
+
+    @contextmanager
+    def _lines(self, name: str, meter: "Meter") -> Iterator[Callable[[Progress], None]]:
+        self.say(f"{name}: starting")
+        last = time.perf_counter()
+
+        def show(progress: Progress) -> None:
+            nonlocal last
+            meter.update(progress)
+            if time.perf_counter() - last >= PLAIN_INTERVAL and meter.rate:
+                last = time.perf_counter()
+                self.say(f"{name}: {meter}")
+
+        yield show
+
+
+@functools.cache
+def _bars() -> "bars.Progress":
+    """The terminal's. Two would draw over each other."""
+    from rich import progress as bars  # which only a terminal waits for
+    from rich.console import Console
+
+    return bars.Progress(
+        bars.TextColumn("{task.description}", markup=False),
+        bars.BarColumn(bar_width=None),
+        bars.TextColumn("{task.fields[status]}", markup=False),
+        console=Console(markup=False, highlight=False, emoji=False, soft_wrap=True),
+        transient=True,
+        refresh_per_second=4,
+    )
+
+
+@contextmanager
+def _row(name: str, status: str) -> Iterator[Callable[..., None]]:
+    """A bar among the others. Gives the function that updates it."""
+    with _printing:
+        rows = _bars()
+        row = rows.add_task(name, total=None, status=status)
+        rows.start()
+    try:
+        yield functools.partial(rows.update, row)
+    finally:
+        with _printing:
+            if rows.task_ids == [row]:
+                rows.stop()
+            rows.remove_task(row)
+
+
+class Meter:
+    """The rate since the first report, which leaves out compiling."""
+
+    def __init__(self, unit: str) -> None:
+        self.unit, self.rate, self.latest = unit, 0.0, Progress(0, 1)
+        self._first: tuple[float, int] | None = None
+
+    def update(self, progress: Progress) -> None:
+        now, self.latest = time.perf_counter(), progress
+        self._first = self._first or (now, progress.done)
+        if now > self._first[0]:
+            self.rate = (progress.done - self._first[1]) / (now - self._first[0])
+
+    def amount(self) -> str:
+        rate = f" at {self.rate:,.{0 if self.rate >= 10 else 2}f}/s" if self.rate > 0 else ""
+        return f"{self.latest.done:,} {self.unit}{rate}"
+
+    def __str__(self) -> str:
+        latest = self.latest
+        text = f"{latest.done / latest.total:.0%}, {self.amount()}"
+        if self.rate > 0:
+            text += f", {clock((latest.total - latest.done) / self.rate)} left"
+        shown = (name for name in SHOWN_METRICS if name in latest.metrics)
+        return ", ".join((text, *(f"{name} {latest.metrics[name]:.2f}" for name in shown)))
+
+
+def clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return (
+        f"{minutes}:{rest:02}" if minutes < 60 else f"{minutes // 60}:{minutes % 60:02}:{rest:02}"
+    )

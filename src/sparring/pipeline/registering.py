@@ -1,0 +1,111 @@
+"""Judges the bots that PPO makes, and puts them into the registry."""
+
+import functools
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from sparring.agents.agent import Agent, name_of
+from sparring.agents.ratings import Tally
+from sparring.agents.registry import PROMOTED, ROLLED_BACK, Challenge, Generation, Registry
+from sparring.agents.standings import best_of, outcome_of
+from sparring.core.progress import Stage, finish
+from sparring.core.provenance import config_of
+from sparring.errors import SparringError
+from sparring.evaluation.verdicts import Referee
+from sparring.games.interface import EXTERNAL
+from sparring.model.networks.policy import Policy
+from sparring.model.weights import OtherFeatures, load_policy, read_header, trained_steps
+from sparring.pipeline.context import Context
+
+START = "train.rl.start"
+
+Runner = Callable[[Stage[Any]], Any]
+Start = Callable[[], tuple[Policy, Path | None]]  # the untrained policy, and the file that it is of
+
+
+def register_run(
+    context: Context, start: Start, bot: Agent, weights: Path, results: Sequence[Tally]
+) -> Generation:
+    """Gives the run's result. A league has registered its own."""
+    spec, out = context.game.spec, context.out
+    generations = Registry(out, spec).generations()
+    if context.config.league.generations and (outcome := outcome_of(context.run_name, generations)):
+        return outcome
+    starts = context.journal.began_with(START)
+    parent = name_of(starts[0], spec, out) if starts else None
+    steps = trained_steps(weights) + sum(each.steps for each in generations if each.id == parent)
+    assert isinstance(bot.policy, Policy)
+    return register(
+        context,
+        start,
+        bot.policy,
+        number=0,
+        parent=parent,
+        steps=steps,
+        verdict=PROMOTED,
+        results=results,
+        play=functools.partial(context.follow, "judge", "matches"),
+    )
+
+
+def register(
+    context: Context,
+    start: Start,
+    policy: Policy,
+    *,
+    number: int,
+    parent: str | None,
+    steps: int,
+    verdict: str,
+    results: Sequence[Tally],
+    play: Runner = finish,
+) -> Generation:
+    """A promoted generation challenges the best. A run's first fails it, if training ruined it."""
+    registry, bot = Registry(context.out, context.game.spec), Agent("", EXTERNAL, policy)
+    maps, batch = context.held_out_maps, context.batch("league", 1)
+    referee = Referee(context.game, context.environment, maps, batch)
+    untested, score = number == 0 and verdict == PROMOTED, ""
+    if untested and not registry.find(context.run_name, number):
+        before, path = start()
+        config = config_of(read_header(path)) if path else {}
+        if ruin := play(referee.ruin(bot, Agent(START, EXTERNAL, before), config)):
+            verdict, score = ROLLED_BACK, f", {ruin} against its start"
+    challenge = functools.partial(_challenge, context, registry, referee, bot, play)
+    generation = registry.add(
+        policy,
+        context.provenance,
+        run=context.run_name,
+        number=number,
+        parent=parent,
+        steps=steps,
+        verdict=verdict,
+        results=results,
+        challenge=challenge if verdict == PROMOTED else None,
+    )
+    if untested and generation.verdict == ROLLED_BACK:
+        context.report.update(generation=generation.id)
+        raise SparringError(
+            f"training made the bot far worse than it began{score}, so {generation.id} is rolled "
+            "back: try a lower train.rl.learning_rate, or more train.rl.matches"
+        )
+    return generation
+
+
+def _challenge(
+    context: Context, registry: Registry, referee: Referee, bot: Agent, play: Runner
+) -> Challenge:
+    if (best := best_of(registry)) is None:
+        return Challenge(True, "there was no best")
+    if best.run == context.run_name:
+        return Challenge(True, f"its league promoted it over {best.id}")
+    path = registry.path(best.id)
+    try:
+        policy = load_policy(path, context.game.spec, context.device)
+    except OtherFeatures:
+        return Challenge(True, f"{best.id} cannot play the game as it is now")
+    except SparringError as error:
+        way_out = f"put it back, or delete {path.stem}.* to give up its title"
+        return Challenge(False, f"{best.id} could not be met, since {error}: {way_out}")
+    outcome: Challenge = play(referee.challenge(bot, Agent(best.id, EXTERNAL, policy), best.config))
+    return outcome

@@ -1,0 +1,1 @@
+"""Collection: fills a data set with demonstrations."""

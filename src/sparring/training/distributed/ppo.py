@@ -1,0 +1,62 @@
+"""PPO on several ranks. Each simulates its own matches, and all take the mean gradient's step."""
+
+from dataclasses import asdict
+
+from sparring.core.devices import Backend
+from sparring.core.progress import Stage, State
+from sparring.games.interface import EnvironmentConfig, Game, SimulatorConfig
+from sparring.model.layers.triton_scan import precision
+from sparring.training.distributed.lockstep import follow, lead
+from sparring.training.distributed.serialisation import (
+    pack_agent,
+    pack_policy,
+    unpack_agent,
+    unpack_policy,
+)
+from sparring.training.ppo.config import PpoConfig
+from sparring.training.ppo.learner import Opponent
+from sparring.training.ppo.rewards import RewardConfig
+from sparring.training.ppo.trainer import Round, Trainer
+from sparring.training.ranks import Ranks
+
+
+class LeadingTrainer(Trainer):
+    """A round carries all that it needs, so the league above it runs on the leader alone."""
+
+    def train(self, round_: Round, resumed: State | None = None) -> Stage[None]:
+        ranks = self._ranks
+
+        def part(rank: int) -> State | None:
+            return resumed and resumed | {"learners": resumed["learners"][rank :: ranks.size]}
+
+        job = {
+            "kind": "ppo",
+            "game": self._game.spec.name,
+            "precision": precision(),
+            "maps": self._maps.documents(),
+            "seed": self._batch.seed,
+            "config": asdict(self._config),
+            "pretrained": self._pretrained,
+            "policy": pack_policy(self.policy),
+            "trainer": self.state(),
+            "environments": [asdict(each) for each in round_.environments],
+            "opponents": [(pack_agent(agent), share) for agent, share in round_.opponents],
+            "round": (round_.number, round_.of),
+        }
+        jobs = (job | {"resumed": part(rank)} for rank in ranks.others)
+        return lead(ranks, jobs, super().train(round_, part(0)))
+
+
+def work(job: State, ranks: Ranks, game: Game, backend: Backend) -> None:
+    spec, device = game.spec, backend.device
+    config = PpoConfig(**job["config"] | {"rewards": RewardConfig(**job["config"]["rewards"])})
+    maps = game.read_maps(job["maps"], "the leader's maps")
+    policy, batch = (
+        unpack_policy(job["policy"], spec, device),
+        SimulatorConfig(1, job["seed"], backend=backend),
+    )
+    trainer = Trainer(policy, game, maps, batch, config, job["pretrained"], ranks)
+    trainer.load(job["trainer"])
+    environments = [EnvironmentConfig(**each) for each in job["environments"]]
+    opponents = [Opponent(unpack_agent(each, spec, device), n) for each, n in job["opponents"]]
+    follow(ranks, trainer.train(Round(environments, opponents, *job["round"]), job["resumed"]))

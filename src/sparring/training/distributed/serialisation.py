@@ -1,0 +1,37 @@
+"""Networks and agents as a State, so that a rank needs none of the leader's weights files."""
+
+from dataclasses import asdict
+
+import torch
+
+from sparring.agents.agent import Agent
+from sparring.core.progress import State
+from sparring.games.interface import GameSpec
+from sparring.model.networks.policy import ModelConfig, Policy
+from sparring.model.weights import POLICIES
+from sparring.training.ppo.learner import ITSELF
+
+
+def pack_policy(policy: Policy) -> State:
+    return {"kind": policy.kind, "config": asdict(policy.config), "weights": policy.state_dict()}
+
+
+def unpack_policy(parcel: State, spec: GameSpec, device: torch.device) -> Policy:
+    policy = POLICIES[parcel["kind"]](spec, ModelConfig(**parcel["config"]))
+    policy.load_state_dict(parcel["weights"])
+    return policy.to(device)
+
+
+def pack_agent(agent: Agent) -> State | None:
+    if agent is ITSELF:
+        return None
+    assert isinstance(agent.policy, Policy | None)
+    policy = None if agent.policy is None else pack_policy(agent.policy)
+    return {"name": agent.name, "driver": agent.driver, "policy": policy}
+
+
+def unpack_agent(parcel: State | None, spec: GameSpec, device: torch.device) -> Agent:
+    if parcel is None:
+        return ITSELF
+    policy = unpack_policy(parcel["policy"], spec, device) if parcel["policy"] else None
+    return Agent(parcel["name"], parcel["driver"], policy)

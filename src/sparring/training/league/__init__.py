@@ -1,0 +1,1 @@
+"""The league: rounds of PPO, with judging between."""

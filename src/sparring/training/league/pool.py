@@ -1,0 +1,94 @@
+"""A league's opponents, and which of them a generation meets."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from sparring.agents.agent import Agent
+from sparring.errors import SparringError, check_choice, check_range
+from sparring.games.interface import Game
+from sparring.training.ppo.config import PpoConfig
+from sparring.training.ppo.learner import ITSELF, Opponent
+
+SELECTIONS = RANDOM, IN_TURN, HARDEST = "random", "in_turn", "hardest"
+MAX_SEATS = 64
+LEAST_PRIORITY = 1e-3  # so that opponents who never win can still share some matches
+
+
+@dataclass
+class LeagueConfig:
+    generations: int  # 0 is plain PPO
+    pool_size: int  # the newest promoted generations that are kept as opponents
+    at_once: int  # of the scripted levels, and of the generations, that one generation meets
+    selection: str
+    shares: dict[str, float]  # of the matches: self, scripted and generations
+    curriculum: list[str] | None  # scripted levels, easy to hard; None is all of them
+    advance_at: float  # the win rate against the hardest level so far at which the next joins
+    enemies: list[int] | None  # the fewest and the most; None is as in the environment
+    matches: int  # of a candidate against the best, and against the hardest level
+
+    def check(self, game: Game, ppo: PpoConfig) -> None:
+        check_range("league.generations", self.generations, 0, 10_000)
+        check_range("league.pool_size", self.pool_size, 1, 100)
+        check_range("league.at_once", self.at_once, 1, 100)
+        check_choice("league.selection", self.selection, SELECTIONS)
+        for name, share in self.shares.items():
+            check_range(f"league.shares.{name}", share, 0, 1000)
+        if not self.shares["self"] + self.shares["scripted"]:
+            raise SparringError("league.shares needs self or scripted above 0, to begin with")
+        levels = self.levels(game)
+        for level in levels:
+            check_choice("league.curriculum", level, game.spec.scripted)
+        if not levels or len(set(levels)) < len(levels):
+            raise SparringError("league.curriculum must list one level or more, with no repeat")
+        check_range("league.advance_at", self.advance_at, 0, 1)
+        check_range("league.matches", self.matches, 8, 10**6)
+        sizes = len(self.seats(game, 0))
+        if self.generations and ppo.matches < sizes * ppo.minibatches:
+            raise SparringError(
+                f"league.enemies={self.enemies} needs train.rl.matches={sizes * ppo.minibatches} "
+                "or more: one for each size of match in each minibatch"
+            )
+
+    def levels(self, game: Game) -> list[str]:
+        given = game.spec.scripted if self.curriculum is None else self.curriculum
+        return [str(level).lower() for level in given]
+
+    def seats(self, game: Game, default: int) -> list[int]:
+        """For each number of enemies, the largest match in which the first team has that many."""
+        if self.enemies is None:
+            return [default]
+        if [type(count) for count in self.enemies] != [int, int] or self.enemies[0] > self.enemies[
+            1
+        ]:
+            raise SparringError("league.enemies must be [fewest,most], as in [1,3]")
+        by_enemies = {n - game.teams(n).count(0): n for n in range(2, MAX_SEATS + 1)}
+        for count in self.enemies:
+            check_range("league.enemies", count, min(by_enemies), max(by_enemies))
+        return [n for count, n in by_enemies.items() if self.enemies[0] <= count <= self.enemies[1]]
+
+
+def choose_opponents(
+    config: LeagueConfig,
+    levels: Sequence[Agent],
+    generations: Sequence[Agent],
+    win_rates: Mapping[str, float],
+    seed: int,
+    number: int,
+) -> list[Opponent]:
+    """For generation `number`. `win_rates` are the learner's, against each opponent."""
+    rng, mix = np.random.default_rng([seed, number]), [Opponent(ITSELF, config.shares["self"])]
+    for kind, agents in (("scripted", levels), ("generations", generations)):
+        count, priorities = min(config.at_once, len(agents)), np.ones(len(agents))
+        if config.selection == HARDEST:
+            losing = [1 - win_rates[agent.name] for agent in agents]
+            priorities = np.square(losing) + LEAST_PRIORITY
+        if config.selection == IN_TURN or not agents:
+            chosen = (number * count + np.arange(count)) % max(len(agents), 1)
+        else:
+            chosen = rng.choice(len(agents), count, False, priorities / priorities.sum())
+        for index in sorted(chosen.tolist()):
+            part = float(priorities[index] / priorities[chosen].sum())
+            mix.append(Opponent(agents[index], config.shares[kind] * part))
+    return [opponent for opponent in mix if opponent.share]

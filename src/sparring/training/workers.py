@@ -1,0 +1,43 @@
+"""Threads that each take a share of every batch.
+
+A small network's operations are too short for torch's own threads: they gain little from a
+second core, and stall when another process, such as the live validator, takes one. Workers that
+each run the whole network on their share meet only once an update.
+"""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from types import TracebackType
+from typing import Self, TypeVar
+
+import torch
+
+from sparring.training.ranks import ALONE, Ranks
+
+Result = TypeVar("Result")
+
+# Fixed, so that a seed means the same run on any number of cores. More would queue for the GIL.
+CPU_WORKERS = 2
+
+
+class WorkerPool:
+    def __init__(self, device: torch.device, most: int, ranks: Ranks = ALONE) -> None:
+        """`most` is how many shares the work can be split into. Each of several ranks is one."""
+        self.size = min(CPU_WORKERS, most) if device.type == "cpu" and ranks.size == 1 else 1
+
+    def __enter__(self) -> Self:
+        self._threads = torch.get_num_threads()
+        share = max(1, self._threads // self.size)
+        torch.set_num_threads(share)
+        self._pool = ThreadPoolExecutor(self.size, "crew", torch.set_num_threads, (share,))
+        return self
+
+    def __exit__(
+        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
+    ) -> None:
+        self._pool.shutdown()
+        torch.set_num_threads(self._threads)
+
+    def map(self, work: Callable[..., Result], *items: Iterable[object]) -> list[Result]:
+        # A lone worker stays on this thread, which holds the CUDA device and stream.
+        return list((self._pool.map if self.size > 1 else map)(work, *items))

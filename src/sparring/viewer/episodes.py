@@ -1,0 +1,181 @@
+"""One match, played a decision at a time for a window: in the simulator, or in a world model.
+
+Shapes: M matches (one), S seats, H action heads, L logits of all heads.
+"""
+
+import functools
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from sparring.agents.agent import Agent
+from sparring.agents.lineup import Lineup
+from sparring.games.controls import Hands
+from sparring.games.interface import (
+    EnvironmentConfig,
+    Game,
+    Maps,
+    Observation,
+    SimulatorConfig,
+    Snapshot,
+)
+from sparring.games.view import Fields
+from sparring.model.imagination import Imagination
+from sparring.model.networks.world_model import WorldModel
+from sparring.replays.recorder import Recorder
+from sparring.replays.replay import Replay
+from sparring.viewer.forecaster import Forecaster
+
+HUMAN_SEAT, HUMAN_NAME = 0, "you"
+FIRST_MATCH = 2  # matches take the maps in turn, and the first generated ones are the barest
+KEPT_THOUGHTS = 20_000  # decisions that can be rewound to with their overlays
+
+
+class Thought(NamedTuple):
+    """What lay behind one seat's decision, as far as its player tells."""
+
+    action_H: NDArray[np.int32]
+    logits_L: Fields | None = None
+    value: float | None = None
+
+
+@dataclass(frozen=True)
+class Fixture:
+    """Who plays what. Team1 is the first team, and a person takes its first seat."""
+
+    game: Game
+    environment: EnvironmentConfig
+    maps: Maps
+    teams: tuple[Agent, Agent]
+    human: bool
+    model: WorldModel | None  # that predicts paths
+    seed: int
+
+
+class Episode(ABC):
+    replay: Replay
+    aims_freely = True  # as far as the controls do
+
+    def __init__(self, fixture: Fixture, number: int) -> None:
+        game, seats = fixture.game, fixture.environment.max_ships
+        self._fixture, self._sides = fixture, [int(team != 0) for team in game.teams(seats)]
+        if fixture.human:  # so that a team1 with no other seat need not think
+            self._sides[HUMAN_SEAT] = 1
+        self._lineup = Lineup(
+            game.spec, *fixture.teams, torch.tensor([self._sides]) == 0, fixture.seed + number
+        )
+        batch = SimulatorConfig(1, fixture.seed, first_match=FIRST_MATCH + number)
+        self._simulator = game.simulator(fixture.environment, fixture.maps, batch)
+        self._names = [fixture.teams[side].label for side in self._sides]
+        self.controls = game.view().controls() if fixture.human else None
+        if fixture.human:
+            self._names[HUMAN_SEAT] = HUMAN_NAME
+        self.seconds = self._simulator.decisions * game.spec.decision_seconds  # at the most
+        self.decisions = 0
+        self.thoughts: dict[int, list[Thought | None]] = {}  # by decision, and then by seat
+        self._heard: dict[int, tuple[Tensor, Tensor | None]] = {}  # by side
+        for side, agent in enumerate(fixture.teams):
+            if agent.policy is not None:
+                agent.policy.listener = functools.partial(self._hear, side)
+        start = self._simulator.snapshot
+        self.forecaster = fixture.model and Forecaster(fixture.model, game, fixture.maps, start)
+
+    def step(self, hands: Hands | None = None) -> None:
+        """Play one decision, and add it to `replay`."""
+        actions_MSH = self._lineup.act(self._observation(), torch.tensor([self.decisions == 0]))
+        thoughts = [
+            self._thought(seat, each) for seat, each in enumerate(actions_MSH[0].numpy().copy())
+        ]
+        if self.controls and hands:
+            asked = self.replay.moments[-1].players, HUMAN_SEAT, hands
+            chosen, exact = self.controls.action(*asked), self.controls.exact_aim(*asked)
+            thoughts[HUMAN_SEAT] = Thought(np.array(chosen, np.int32))
+            if exact and self.aims_freely:
+                chosen[exact[0]] = exact[1]
+            actions_MSH[0, HUMAN_SEAT] = torch.tensor(chosen)
+        self.thoughts[self.decisions] = thoughts
+        self.thoughts.pop(self.decisions - KEPT_THOUGHTS, None)
+        self.decisions += 1
+        snapshot = self._play(actions_MSH)
+        if self.forecaster and self.replay.results is None:
+            self.forecaster.see(self.replay.end, snapshot)
+
+    def warm_up(self) -> None:
+        """Spend this match on compiling all that a step needs, so that no window waits for it."""
+        self.step(Hands(frozenset(), frozenset(), (0, 0)))
+        if self.forecaster:
+            self.forecaster.work()
+
+    def _thought(self, seat: int, action_H: NDArray[np.int32]) -> Thought | None:
+        if (heard := self._heard.get(self._sides[seat])) is None:
+            return None  # a scripted player decides inside the simulator
+        logits_MSL, values_MS = heard
+        value = None if values_MS is None else float(values_MS[0, seat])
+        return Thought(action_H, logits_MSL[0, seat].numpy(), value)
+
+    def _hear(self, side: int, logits_MSL: Tensor, values_MS: Tensor | None) -> None:
+        self._heard[side] = logits_MSL, values_MS
+
+    @abstractmethod
+    def _observation(self) -> Observation: ...
+
+    @abstractmethod
+    def _play(self, actions_MSH: Tensor) -> Snapshot: ...
+
+
+class SimulatedEpisode(Episode):
+    def __init__(self, fixture: Fixture, number: int) -> None:
+        super().__init__(fixture, number)
+        self._simulator.drivers.copy_(self._lineup.drivers_MS)
+        if self.controls:
+            self._simulator.drivers[0, HUMAN_SEAT] = self.controls.driver
+        self._recorder = Recorder(fixture.game, fixture.maps, self._simulator, 0, self._names)
+        self.replay = self._recorder.replay
+
+    def _observation(self) -> Observation:
+        return self._simulator.observation
+
+    def _play(self, actions_MSH: Tensor) -> Snapshot:
+        self._simulator.step(actions_MSH)
+        self._recorder.note()
+        return self._simulator.snapshot
+
+
+class ImaginedEpisode(Episode):
+    """The simulator only places the players. Every agent must be a network."""
+
+    aims_freely = False  # the model knows only the heads' choices
+
+    def __init__(self, fixture: Fixture, number: int) -> None:
+        super().__init__(fixture, number)
+        assert fixture.model is not None
+        game, maps = fixture.game, fixture.maps
+        self._imagination = Imagination.at(fixture.model, game, maps, self._simulator.snapshot)
+        self.replay = Recorder(game, maps, self._simulator, 0, self._names).replay
+        self.replay.source = "world model"
+
+    def _observation(self) -> Observation:
+        return self._imagination.observation
+
+    def _play(self, actions_MSH: Tensor) -> Snapshot:
+        self._imagination.step(actions_MSH)
+        snapshot, replay, old = self._imagination.snapshot, self.replay, self.replay.moments[-1]
+        players_SF, view = snapshot.players[0].numpy(), replay.view
+        scores_S = old.scores + view.kills(old.players, old.projectiles, players_SF)
+        seconds = self.decisions * replay.game.spec.decision_seconds
+        replay.add(seconds, players_SF, snapshot.projectiles[0], scores_S)
+
+        teams_S = np.array(replay.game.teams(len(players_SF)))
+        standing = set(teams_S[view.alive(players_SF)].tolist())
+        if len(standing) < 2 and not view.respawns:
+            replay.results = [
+                1 if team in standing else -len(standing) for team in teams_S.tolist()
+            ]
+        elif self.decisions >= self._simulator.decisions:
+            replay.results = replay.standings() if view.respawns else [0] * len(teams_S)
+        return snapshot

@@ -1,0 +1,190 @@
+import json
+import shutil
+from dataclasses import asdict
+from pathlib import Path
+
+import pytest
+
+from sparring.agents.ratings import Tally
+from sparring.agents.registry import KEPT, ROLLED_BACK
+from sparring.analysis.dashboard_figures import live_and_simulated
+from sparring.analysis.run_history import read_history
+from sparring.cli.main import run
+from sparring.evaluation.results import MatchResult, summarize
+
+CONFIG = """mode: train
+game: towerfall
+seed: 0
+environment: {max_ships: 2, match_seconds: 60}
+train: {validation: {opponent: chaser}}
+"""
+MARKUP = "<b>x<img src=x>&amp;"
+CLOSING = asdict(summarize([MatchResult(1, 3, 1)] * 3 + [MatchResult(-1, 0, 2)]))
+ROUND = {"stage": "live", "step": 20, "wins": 1, "losses": 3, "kills": 2, "other_kills": 3}
+
+
+@pytest.fixture
+def make_run(tmp_path):
+    def make_run(name, records=(), summary=None, old="", new=""):
+        folder = tmp_path / "runs" / name
+        folder.mkdir(parents=True)
+        (folder / "config.yaml").write_text(CONFIG.replace(old, new))
+        if records:
+            (folder / "metrics.jsonl").write_text("".join(f"{json.dumps(r)}\n" for r in records))
+        if summary:
+            (folder / "summary.json").write_text(json.dumps(summary))
+        return folder
+
+    return make_run
+
+
+@pytest.fixture
+def dashboard(tmp_path, capsys):
+    def dashboard(*settings):
+        if run(["mode=dashboard", f"out={tmp_path}", f"report={tmp_path}/r.json", *settings]):
+            return capsys.readouterr().err
+        return json.loads((tmp_path / "r.json").read_text())
+
+    return dashboard
+
+
+def ppo(count, **metrics):
+    return [{"stage": "ppo", "step": step, "entropy": 2 * step, **metrics} for step in range(count)]
+
+
+def test_a_long_curve_is_thinned_to_means_and_generations_are_joined(make_run):
+    folder = make_run("1", ppo(1000, win_rate_vs_ppo_gen_000=0.2, win_rate_vs_ppo_gen_001=0.6))
+    history = read_history(folder, points=100)
+    steps, values = history.curves["ppo"]["entropy"]
+    assert steps.tolist() == [7.5 + 16 * n for n in range(62)] + [995.5]
+    assert values.tolist() == (2 * steps).tolist() and history.steps == 999
+    assert history.curves["ppo"]["win_rate_vs_earlier generations"].values == pytest.approx(0.4)
+
+
+def test_damage_is_named_but_a_line_being_written_is_not(make_run):
+    folder = make_run("1", ppo(2), {"simulated": {"expert": CLOSING | {"wins": "3"}}})
+    with (folder / "metrics.jsonl").open("ab") as file:
+        file.write(b'\xff\n[]\n{"stage": "ppo", "step": 5, "entropy": NaN}\n{"stage": "pp')
+    history = read_history(folder, points=100)
+    assert history.curves["ppo"]["entropy"].values.tolist() == [0, 2]
+    assert "(2, from line 3)" in history.problems[0] and "summary.json" in history.problems[1]
+
+
+@pytest.mark.slow
+def test_which_runs_are_shown(make_run, dashboard, tmp_path):
+    make_run("3", old="game: towerfall", new="game: dogfight")
+    make_run("4", old="mode: train", new="mode: collect")
+    assert "no training run of towerfall" in (error := dashboard()) and "game=dogfight" in error
+    make_run("1"), make_run("2")
+    page = tmp_path / "runs/2/dashboard.html"
+    assert dashboard() == {"page": str(page), "runs": ["2"], "problems": []}
+    assert "PPO has logged nothing" in page.read_text(encoding="utf-8")
+    assert dashboard("dashboard.runs=all")["runs"] == ["1", "2"]
+    assert "add game=dogfight" in dashboard("dashboard.runs=[1,3]")
+    assert "no such run" in dashboard("dashboard.runs=[9]")
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_the_page_draws_old_and_new_runs_loads_nothing_and_keeps_names_as_text(
+    make_run, add_generation, dashboard, tmp_path, tab
+):
+    closing = {"simulated": {"chaser": CLOSING}, "live": CLOSING | {"server": f"</script>{MARKUP}"}}
+    make_run("1", [*ppo(20, win_rate_vs_chaser=0.5), ROUND], closing)
+    make_run(MARKUP, ppo(20, accuracy=0.25, term_kill=3, entropy_aim=1, win_rate_vs_chaser=0.1))
+    ladder, other = Tally("chaser", "expert", 10, 0, 90), "</script><i>"
+    add_generation(
+        MARKUP, 0, results=[Tally("", "expert", 75, 0, 25), Tally("", other, 1, 0, 1), ladder]
+    )
+    add_generation(MARKUP, 1, results=[Tally("", "ppo_gen_000", 50, 10, 40)], verdict=KEPT)
+    add_generation(MARKUP, 2, results=[Tally("", "ppo_gen_000", 10, 0, 90)], verdict=ROLLED_BACK)
+    report = dashboard(f"dashboard.runs=[1,{MARKUP}]", f"dashboard.page={tmp_path}/a [page].html")
+
+    tab.context.set_offline(True)
+    tab.goto(Path(report["page"]).as_uri())
+    tab.wait_for_selector("#behaviour .js-line", state="attached")
+
+    def texts(selector):
+        return tab.locator(selector).all_text_contents()
+
+    def plotted(name):
+        return tab.evaluate(
+            "name => document.getElementById(name)._fullData.filter(t => t.mode == 'markers')"
+            ".flatMap(t => Array.from(t.y ?? [])).filter(y => y !== null)",
+            name,
+        )
+
+    assert texts("#learning .legendtext") == ["1", MARKUP]
+    assert texts("#behaviour .annotation-text") == [
+        *("accuracy", "kills a minute", "entropy of a whole action", "entropy of aim")
+    ]
+    assert plotted("ratings-0") == pytest.approx([1691, 1726, 1309], abs=3)
+    assert tab.locator("#ratings-0 .yerror").count() == 3
+    assert texts("#ratings-0 .annotation-text") == ["best", "expert 1500", "chaser 1120"]
+    assert texts("#matrix-0 .xtick")[:2] == ["expert", other]
+    cells = [cell for cell in texts("#matrix-0 .heatmap-label") if cell]
+    assert cells == ["75%", "50%", "40%", "90%", "50%", "10%"]
+    assert texts("#matrix-1 .heatmap-label") == ["75%"]
+    assert plotted("live") == pytest.approx([1 / 4, 2 / 5, 3 / 4, 9 / 14])
+    assert f"</script>{MARKUP}" in tab.inner_text("body") and not tab.locator("img").count()
+    assert len(tab.addresses) == 1
+
+
+def test_a_leagues_closing_results_stand_at_the_step_of_its_last_promotion(make_run):
+    judged = [{"stage": "league", "step": step, "promoted": int(step == 8)} for step in (8, 19)]
+    closing = {"simulated": {"chaser": CLOSING}, "live": CLOSING | {"server": "s"}}
+    records = [*ppo(20), *judged, ROUND | {"step": 12, "wins": 3}, ROUND]
+    folder = make_run("1", records, closing, old="seed: 0", new="league: {generations: 2}")
+    live, _, simulated, *_ = live_and_simulated([read_history(folder, 100)]).data
+    assert (live.x, live.y, simulated.x) == ((8, 12), (1 / 4, 3 / 6), (8,))
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_no_text_overprints_or_leaves_its_plot_on_a_phone(make_run, add_generation, dashboard, tab):
+    rates = {f"win_rate_vs_{name}": 0.5 for name in ("intermediate", "advanced", "beginner")}
+    for name in "1", "2":
+        records = [*ppo(20, accuracy=0.25, term_kill=3, entropy_aim=1, **rates), ROUND]
+        make_run(name, records, {"simulated": {"chaser": CLOSING}})
+    for number in range(12):
+        results = [Tally("", "expert", 30 + number, 0, 50), Tally("", "advanced", 5, 0, 5)]
+        add_generation("1", number, results=results)
+    add_generation("2", 0, results=[Tally("", "expert", 1, 0, 50)], verdict=ROLLED_BACK)
+    faults = """() => [...document.querySelectorAll(".js-plotly-plot")].flatMap((plot) => {
+      const edge = plot.getBoundingClientRect();
+      const texts = [...plot.querySelectorAll("text")].filter((text) => text.textContent);
+      const boxes = texts.map((text) => text.getBoundingClientRect());
+      const meet = (a, b) =>
+        Math.min(a.right, b.right) > Math.max(a.left, b.left) + 1 &&
+        Math.min(a.bottom, b.bottom) > Math.max(a.top, b.top) + 3;
+      const isBad = (box, at) =>
+        box.left < edge.left - 1 || box.right > edge.right + 1 || box.bottom > edge.bottom + 1 ||
+        boxes.slice(0, at).some((other) => meet(box, other));
+      return texts.filter((_, at) => isBad(boxes[at], at)).map((t) => [plot.id, t.textContent]);
+    })"""
+    tab.set_viewport_size({"width": 360, "height": 700})
+    tab.goto(Path(dashboard("dashboard.runs=all")["page"]).as_uri())
+    for width, columns in (360, 1), (1200, 3), (360, 1):
+        tab.set_viewport_size({"width": width, "height": 700})
+        tab.wait_for_function(
+            """columns => [...document.querySelectorAll(".js-plotly-plot:not([id^=matrix])")]
+              .every((plot) => plot._fullLayout.width === plot.clientWidth) &&
+              Math.floor(1 / learning._fullLayout.xaxis.domain[1]) === columns""",
+            arg=columns,
+        )
+        assert tab.evaluate(faults) == []
+        assert tab.evaluate("document.documentElement.scrollWidth") == width
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_a_leagues_row_names_its_best_and_fits_a_desktop(make_run, add_generation, dashboard, tab):
+    name, judged = "20260105-120000-123456", {"stage": "league", "step": 16_000_000, "promoted": 1}
+    league = "train: {rl: {policy_type: world_model}}\nleague: {generations: 1}"
+    make_run(name, [*ppo(3), judged], old=CONFIG.splitlines()[-1], new=league)
+    add_generation(name, results=[Tally("", "expert", 70, 0, 30)])
+    tab.set_viewport_size({"width": 1200, "height": 700})
+    tab.goto(Path(dashboard()["page"]).as_uri())
+    overview = tab.locator("#runs table")
+    assert "ppo_gen_000 (best), step 16,000,000" in overview.inner_text()
+    assert overview.evaluate("table => table.scrollWidth <= table.clientWidth")
