@@ -52,6 +52,7 @@ world_model:
   size: small  # or tiny or large; auto is large on a GPU and small on a CPU
   width: null  # these two override the size
   blocks: null
+  shared_pass: null  # seats share one pass of the network; by default, if the game is public
   epochs: 1
   lanes: 24
   segment: 32

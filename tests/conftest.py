@@ -15,11 +15,13 @@ import torch
 from sparring.agents.registry import PROMOTED, Registry
 from sparring.core.progress import finish
 from sparring.core.provenance import Provenance
-from sparring.games.interface import SimulatorConfig
+from sparring.core.source import EnvFactory, Maps
+from sparring.core.vec_env import SimulatorConfig
 from sparring.games.registry import load_game
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.networks.world_model import WorldModel
+from sparring.sources.environment import EnvironmentSource
 from sparring.training.collect.collection import SkillConfig, collect
 
 TESTS = Path(__file__).parent
@@ -58,10 +60,36 @@ def data_file(tmp_path_factory, game, environment, maps, provenance):
     skill = SkillConfig(expert_share=0.5, lowest=0.3)
     finish(
         collect(
-            game, environment, maps, SimulatorConfig(128, 3), 10_000, skill, 0.9, path, provenance
+            EnvFactory(game, environment, maps),
+            SimulatorConfig(128, 3),
+            10_000,
+            skill,
+            0.9,
+            path,
+            provenance,
         )
     )
     return path
+
+
+@pytest.fixture(scope="session")
+def toy_envs():
+    """The module fixtures/toy_envs.py."""
+    pytest.importorskip("pettingzoo")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.syspath_prepend(TESTS / "fixtures")
+        return importlib.import_module("toy_envs")
+
+
+@pytest.fixture(scope="session")
+def envs_of():
+    """Makes an EnvFactory of a function that makes a Gymnasium or PettingZoo environment."""
+
+    def envs_of(make, **changes):
+        source = EnvironmentSource(make)
+        return EnvFactory(source, source.default_environment(), Maps()).changed(**changes)
+
+    return envs_of
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """All that a game's package imports from Sparring. See docs/add_your_game.md."""
 
-from sparring.games.interface import Head
+from sparring.core.spaces import Head
 from sparring.games.kit.game import KitGame
 from sparring.games.kit.match import Match, Score, View
 from sparring.games.view import TEAM_COLOURS, Box, Disc, Label, Line, Polygon, Shape

@@ -8,14 +8,14 @@ from sparring.agents.encodings import (
     flat_features,
     flat_observation,
 )
-from sparring.games.interface import EDGE_DISTANCE, EDGE_PRESENT, Observation
+from sparring.games.interface import EDGE_DISTANCE, EDGE_PRESENT, GameObservation
 from sparring.games.registry import load_game
 
 
 @pytest.mark.parametrize("game", ["towerfall", "dogfight"])
 def test_a_flat_observation_holds_what_its_names_say(game):
     spec, rng = load_game(game).spec, torch.Generator().manual_seed(0)
-    seen = Observation.zeros(spec, 2, 4, torch.device("cpu"))
+    seen = GameObservation.zeros(spec, 2, 4, torch.device("cpu"))
     for part in seen[:3]:
         part.uniform_(1, 2, generator=rng)
     seen.edges[1, 2, 3, EDGE_DISTANCE] = 0.5

@@ -13,8 +13,9 @@ from sparring.agents.agent import load_agent
 from sparring.agents.encodings import combinations, flat_features, flat_observation
 from sparring.agents.lineup import Seated
 from sparring.agents.onnx_agent import load_onnx
+from sparring.core.spaces import Head
 from sparring.errors import SparringError
-from sparring.games.interface import Head, Observation
+from sparring.games.interface import GameObservation
 from sparring.games.registry import load_game
 from sparring.model.export.onnx_graph import to_onnx
 from sparring.model.export.ports import observed_inputs
@@ -26,10 +27,10 @@ from sparring.model.weights import load_policy
 
 def noise(spec, matches, seats):
     """A third of the edges are absent, but never a seat's own."""
-    seen = Observation.zeros(spec, matches, seats, torch.device("cpu"))
-    for part in seen[:3]:
+    seen = spec.zeros(matches, seats, "cpu")
+    for part in [*seen.values()][:3]:
         part.normal_()
-    seen.edges[..., 0].bernoulli_(0.67).diagonal(dim1=1, dim2=2).fill_(1)
+    seen["edges"][..., 0].bernoulli_(0.67).diagonal(dim1=1, dim2=2).fill_(1)
     return seen
 
 
@@ -73,7 +74,7 @@ def test_an_export_is_its_policy_for_any_matches_and_seats(game, tmp_path, kind,
             state = loaded.session.inputs["state"].zeros(matches, seats).normal_()
             inputs |= {"first": first, "state": state}
         found = loaded.session(inputs)
-        expected = policy.heads(policy.step(seen, first, memory), seen.private)
+        expected = policy.heads(policy.step(seen, first, memory), seen["private"])
         torch.testing.assert_close((found["logits"], found["value"]), expected, atol=1e-4, rtol=0)
 
         seats_MS = torch.ones(matches, seats, dtype=torch.bool)
@@ -92,7 +93,7 @@ def test_a_flat_network_chooses_by_heads_or_by_combinations(game, linear):
     spec, table = game.spec, combinations(game.spec)
     torch.manual_seed(0)
     seen, sizes = noise(spec, 50, 3), [head.size for head in spec.heads]
-    flat = flat_observation(seen)
+    flat = flat_observation(GameObservation(**seen))
 
     def chosen(weights, **metadata):
         player = load_onnx(linear(weights.numpy(), game="towerfall", **metadata), spec)
@@ -186,7 +187,7 @@ def test_a_network_of_combinations_tells_each_head_its_own_probabilities(game, l
     player = load_onnx(linear(weights.numpy()), spec)
     player.listener = lambda *both: told.extend(both)
     player.choose(seen, torch.tensor([True]), (), torch.Generator())
-    shares = (flat_observation(seen)[0, 1] @ weights).softmax(0)
+    shares = (flat_observation(GameObservation(**seen))[0, 1] @ weights).softmax(0)
     by_head = told[0][0, 1].split([head.size for head in spec.heads])
     for logits, choices in zip(by_head, table.long().t(), strict=True):
         torch.testing.assert_close(logits.softmax(0), choices.bincount(shares), atol=1e-4, rtol=0)

@@ -8,8 +8,8 @@ import yaml
 from sparring.cli.main import run
 from sparring.config.compose import load_config
 from sparring.core.devices import CPU, Backend
+from sparring.core.vec_env import SimulatorConfig
 from sparring.errors import SparringError
-from sparring.games.interface import SimulatorConfig
 from sparring.pipeline import self_check
 from sparring.pipeline.context import Context
 
@@ -26,7 +26,7 @@ def test_a_device_that_plays_differently_is_refused(game, environment, maps):
     right = right.map(lambda part: part[:, None].repeat_interleave(self_check.DECISIONS, dim=1))
     wrong = right._replace(tokens=right.tokens.roll(1, dims=0))
     with (
-        mock.patch.object(self_check, "_play", side_effect=[wrong, right]),
+        mock.patch.object(self_check, "_play", side_effect=[wrong.named(), right.named()]),
         pytest.raises(SparringError, match="the simulator on cpu differs"),
     ):
         self_check.check_against_cpu(game, CPU)

@@ -11,9 +11,10 @@ from sparring.agents.ratings import Tally
 from sparring.agents.registry import Registry
 from sparring.cli.main import run
 from sparring.core.progress import finish
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import SimulatorConfig
 from sparring.data.sources import find_data_sets
 from sparring.evaluation.verdicts import Referee
-from sparring.games.interface import SimulatorConfig
 from sparring.model.weights import load_policy, save_policy
 from sparring.pipeline.journal import Journal
 from sparring.runs.run_state import read_status
@@ -66,10 +67,10 @@ def scripted(game, environment, maps):
     class Scripted(Referee):
         def play(self, first, second, ground):
             yield from ()
-            score = self.scores[first.name, second.name, ground.environment.max_ships]
+            score = self.scores[first.name, second.name, ground.envs.seats]
             return Tally(first.name, second.name, *score)
 
-    return Scripted(game, environment, maps, SimulatorConfig(1, 0))
+    return Scripted(EnvFactory(game, environment, maps), SimulatorConfig(1, 0))
 
 
 @pytest.mark.parametrize(
@@ -103,7 +104,7 @@ def test_a_win_at_home_is_not_enough_for_a_bot_that_is_worse_elsewhere(
 def test_a_challenger_must_surely_beat_the_best_in_its_own_world(game, environment, maps):
     class Watched(Referee):
         def play(self, first, second, ground):
-            worlds.add((ground.environment.max_ships, ground.maps.scenery(0).world[2:]))
+            worlds.add((ground.envs.seats, ground.maps.scenery(0).world[2:]))
             return super().play(first, second, ground)
 
     def challenge(bot, best, **trained_in):

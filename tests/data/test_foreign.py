@@ -18,11 +18,13 @@ from sparring.cli.tools.verify_data_loading import verify_data_loading
 from sparring.cli.tools.viz_latent_space import viz_latent_space
 from sparring.core.progress import finish
 from sparring.core.provenance import Provenance
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import SimulatorConfig
 from sparring.data import foreign
 from sparring.data.corpus import Corpus
 from sparring.data.opening import open_data_set
 from sparring.errors import SparringError
-from sparring.games.interface import SimulatorConfig, Snapshot
+from sparring.games.interface import Snapshot
 from sparring.games.registry import load_game
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.networks.world_model import WorldModel
@@ -86,7 +88,15 @@ def ours(tmp_path_factory):
     environment = replace(DOGFIGHT.default_environment(), match_seconds=5)
     maps, skill = DOGFIGHT.maps(environment, 0, False), SkillConfig(0.5, 0.3)
     finish(
-        collect(DOGFIGHT, environment, maps, SimulatorConfig(4, 1), 400, skill, 0.9, path, STAMP)
+        collect(
+            EnvFactory(DOGFIGHT, environment, maps),
+            SimulatorConfig(4, 1),
+            400,
+            skill,
+            0.9,
+            path,
+            STAMP,
+        )
     )
     return path
 

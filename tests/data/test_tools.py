@@ -11,9 +11,10 @@ from sparring.cli.main import run
 from sparring.cli.tools.inspect_data import inspect_data
 from sparring.cli.tools.verify_data_loading import verify_data_loading
 from sparring.core.progress import finish
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import SimulatorConfig
 from sparring.data import feed
 from sparring.data.layout import data_path
-from sparring.games.interface import SimulatorConfig
 from sparring.training.collect.collection import SkillConfig, collect
 
 TOOLS = pytest.mark.parametrize("tool", [inspect_data, verify_data_loading])
@@ -23,7 +24,15 @@ TOOLS = pytest.mark.parametrize("tool", [inspect_data, verify_data_loading])
 def played(tmp_path_factory, game, environment, maps, provenance):
     path, skill = tmp_path_factory.mktemp("played") / "data.h5", SkillConfig(0.5, 0.3)
     finish(
-        collect(game, environment, maps, SimulatorConfig(6, 3), 300, skill, 0.9, path, provenance)
+        collect(
+            EnvFactory(game, environment, maps),
+            SimulatorConfig(6, 3),
+            300,
+            skill,
+            0.9,
+            path,
+            provenance,
+        )
     )
     return path
 

@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from sparring.agents.encodings import flat_observation
+from sparring.core.vec_env import SimulatorConfig
 from sparring.envs.grid import CHANNELS, Grid
 from sparring.envs.observations import Flat, Moment, Tokens
 from sparring.envs.vector import VectorMatches
 from sparring.errors import SparringError
-from sparring.games.interface import SimulatorConfig
 from sparring.games.registry import load_game
 from sparring.games.towerfall.controller import LIFT_DEGREES
 

@@ -18,7 +18,7 @@ from sparring.agents.encodings import combinations, flat_observation
 from sparring.cli.main import run
 from sparring.envs.sb3 import SparringVecEnv, export_onnx
 from sparring.errors import SparringError
-from sparring.games.interface import Observation
+from sparring.games.interface import GameObservation
 from sparring.games.registry import load_game
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "sb3"
@@ -78,14 +78,14 @@ def test_the_exported_agent_chooses_as_the_model_does(tmp_path, duel, algorithm,
     model = algorithm("MlpPolicy", env, seed=0, device="cpu", **brief).learn(64)
     export_onnx(model, "dogfight", path, deterministic=algorithm is PPO)
 
-    seen, rng = Observation.zeros(spec, 100, 2, torch.device("cpu")), torch.Generator()
+    seen, rng = GameObservation.zeros(spec, 100, 2, torch.device("cpu")), torch.Generator()
     for part in seen[:2]:
         part.normal_(generator=rng)
     inputs = env.normalize_obs(flat_observation(seen).flatten(0, 1).numpy())
     expected = torch.from_numpy(model.predict(inputs, deterministic=True)[0])
     expected = expected if algorithm is PPO else combinations(spec)[expected]
     policy = load_agent(str(path), spec, tmp_path).policy
-    chosen = policy.choose(seen, torch.ones(100, dtype=torch.bool), (), rng)
+    chosen = policy.choose(seen.named(), torch.ones(100, dtype=torch.bool), (), rng)
     assert chosen.flatten(0, 1).tolist() == expected.tolist() and len(expected.unique(dim=0)) > 3
     rematch = SparringVecEnv("dogfight", 2, **duel | {"opponent": path})
     rematch.reset()

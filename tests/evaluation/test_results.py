@@ -6,10 +6,11 @@ import torch
 
 from sparring.agents.agent import Agent, load_agent
 from sparring.core.progress import finish
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import EXTERNAL, SimulatorConfig
 from sparring.evaluation import matches
-from sparring.evaluation.matches import play_matches, team1_seats
+from sparring.evaluation.matches import play_matches
 from sparring.evaluation.results import MatchResult, summarize, wilson
-from sparring.games.interface import EXTERNAL, SimulatorConfig
 
 
 def test_the_wilson_interval_has_its_known_values():
@@ -35,7 +36,7 @@ def test_the_kill_share_interval_covers_the_truth_although_kills_come_in_runs():
 
 @pytest.mark.parametrize("maps_in_turn", [1, 2, 3, 4, 256])
 def test_team1_takes_each_side_of_each_map(game, maps_in_turn):
-    ours = team1_seats(game, 2, torch.arange(200 * maps_in_turn)).view(200, maps_in_turn, 2)
+    ours = game.team1_seats(2, torch.arange(200 * maps_in_turn)).view(200, maps_in_turn, 2)
     assert (ours.sum(dim=2) == 1).all()
     assert ((ours[..., 0].float().mean(dim=0) - 0.5).abs() < 0.2).all()
 
@@ -44,9 +45,14 @@ def test_results_do_not_depend_on_how_many_matches_fit_at_once(
     game, environment, maps, tmp_path, monkeypatch
 ):
     teams = load_agent("Scripted", game.spec, tmp_path), load_agent("beginner", game.spec, tmp_path)
-    together = finish(play_matches(game, environment, maps, teams, SimulatorConfig(50, 0)))
+    together = finish(
+        play_matches(EnvFactory(game, environment, maps), teams, SimulatorConfig(50, 0))
+    )
     monkeypatch.setitem(matches.SEATS_AT_ONCE, "cpu", 32)
-    assert finish(play_matches(game, environment, maps, teams, SimulatorConfig(50, 0))) == together
+    assert (
+        finish(play_matches(EnvFactory(game, environment, maps), teams, SimulatorConfig(50, 0)))
+        == together
+    )
     assert all(r.result == np.sign(r.kills - r.other_kills) for r in together)
 
 
@@ -56,7 +62,9 @@ def test_either_team_may_be_neural_with_any_number_of_players(
     untrained, expert = Agent("new", EXTERNAL, model), load_agent("expert", game.spec, tmp_path)
     environment = replace(environment, max_ships=3, match_seconds=12)
     first, second = (
-        summarize(finish(play_matches(game, environment, maps, teams, SimulatorConfig(40, 0))))
+        summarize(
+            finish(play_matches(EnvFactory(game, environment, maps), teams, SimulatorConfig(40, 0)))
+        )
         for teams in ((expert, untrained), (untrained, expert))
     )
     assert first.win_rate > 0.8 and second.win_rate < 0.1

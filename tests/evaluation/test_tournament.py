@@ -7,8 +7,9 @@ import pytest
 from sparring.agents.agent import load_agent
 from sparring.cli.main import run
 from sparring.core.progress import finish
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import SimulatorConfig
 from sparring.evaluation.tournament import round_robin
-from sparring.games.interface import SimulatorConfig
 
 
 @pytest.mark.parametrize("seats", [2, 4])
@@ -20,9 +21,9 @@ def test_a_player_is_exactly_level_with_its_twin_even_one_against_three(
         [expert, replace(expert, name="twin")],
         replace(environment, max_ships=seats),
     )
-    summary = finish(round_robin(game, environment, maps, twins, SimulatorConfig(200, 0)))[
-        "twin", "expert"
-    ]
+    summary = finish(
+        round_robin(EnvFactory(game, environment, maps), twins, SimulatorConfig(200, 0))
+    )["twin", "expert"]
     assert summary.matches == 200 and summary.wins == summary.losses > 10
     assert summary.kill_share == 0.5
 
@@ -30,7 +31,9 @@ def test_a_player_is_exactly_level_with_its_twin_even_one_against_three(
 @pytest.mark.parametrize("matches", [1, 7])
 def test_progress_counts_every_match_of_an_odd_number(game, environment, maps, tmp_path, matches):
     agents = [load_agent(name, game.spec, tmp_path) for name in game.spec.scripted[:3]]
-    reports = list(round_robin(game, environment, maps, agents, SimulatorConfig(matches, 0)))
+    reports = list(
+        round_robin(EnvFactory(game, environment, maps), agents, SimulatorConfig(matches, 0))
+    )
     assert [each.done for each in reports] == sorted(each.done for each in reports)
     assert reports[-1].done == reports[-1].total == 3 * matches
 

@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from sparring.games.interface import DEMONSTRATOR, FINISHED, SimulatorConfig, Snapshot
+from sparring.core.vec_env import DEMONSTRATOR, SimulatorConfig
+from sparring.games.interface import FINISHED, Snapshot
 from sparring.games.registry import load_game
 from sparring.games.transitions import Forecast
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 from sparring.agents.agent import Agent
-from sparring.games.interface import EXTERNAL
+from sparring.core.vec_env import EXTERNAL
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.remote import Remote
 from sparring.live.towerfall.bots import batches
@@ -39,7 +39,7 @@ def memory_alone(party, policy, memory):
     remote, memory = Remote(1, len(party.ids), 0), tuple(part.clone() for part in memory)
     remote.begin(0, party.layout)
     party.lookout.write(party.ids, 0, *(tensor[0].numpy() for tensor in remote.snapshot[:2]))
-    policy.step(remote.observe(), torch.tensor([False]), memory)
+    policy.assess(remote.observe().named(), torch.tensor([False]), memory)
     return memory
 
 

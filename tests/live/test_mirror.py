@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from sparring.games.interface import SimulatorConfig
+from sparring.core.vec_env import SimulatorConfig
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas
 from sparring.games.towerfall.game import Towerfall

@@ -11,9 +11,9 @@ from aiohttp import web
 from sparring.agents.agent import Agent, load_agent
 from sparring.cli.modes.validate import describe
 from sparring.core.progress import finish
+from sparring.core.vec_env import EXTERNAL
 from sparring.errors import SparringError, TemporaryError
 from sparring.evaluation.results import MatchResult
-from sparring.games.interface import EXTERNAL
 from sparring.games.towerfall.game import Towerfall
 from sparring.live import room_limit
 from sparring.live.interface import load_wire

@@ -31,7 +31,7 @@ def launch_all():
     first, state = torch.zeros(16, 32, dtype=torch.bool), layer.initial_state(16)
     layer(x, first, state, return_state=False)[0].sum().backward()
     layer.step(x[:, 0], first[:, 0], state)
-    fused_advantages(*torch.zeros(3, 16, 32, 2), first.int(), 0.99, 0.9)
+    fused_advantages(*torch.zeros(3, 16, 32, 2), first[..., None].expand(-1, -1, 2), 0.99, 0.9)
 
 
 def main():

@@ -16,7 +16,9 @@ import numpy as np
 import torch
 
 from sparring.agents.agent import champion_path
-from sparring.games.interface import SimulatorConfig
+from sparring.config.compose import load_config
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import SimulatorConfig
 from sparring.games.registry import load_game
 from sparring.model.distribution import ActionDistribution
 from sparring.model.layers import mamba2, triton_scan
@@ -24,7 +26,8 @@ from sparring.model.layers.scan import chunked_scan, scan_step
 from sparring.model.layers.triton_scan import fused_scan
 from sparring.model.weights import load_policy
 from sparring.pipeline import self_check
-from sparring.training.ppo.rollout import Roller, advantages
+from sparring.training.ppo.advantages import advantages
+from sparring.training.ppo.rollout import RolloutWorker
 
 CHUNK = 16
 
@@ -125,17 +128,13 @@ def compare_steps():
 
 
 def compare_advantages():
-    """More seats than one program takes, every kind of ending, and values that lie time first."""
+    """More seats than one program takes, and values that lie time first."""
     from sparring.training.ppo.advantage_kernel import fused_advantages
 
     rewards, next_values = torch.randn(2, 50, 9, 3)
-    values, ended = (
-        torch.randn(9, 50, 3).transpose(0, 1),
-        torch.randint(-5, 3, (50, 9)).relu().int(),
-    )
-    rollout = SimpleNamespace(rewards=rewards, values=values, ended=ended)
-    ours = advantages(rollout, next_values, 0.98, 0.9)
-    theirs = fused_advantages(rewards, values, next_values, ended, 0.98, 0.9)
+    values, done = torch.randn(9, 50, 3).transpose(0, 1), torch.rand(50, 9, 3) < 0.25
+    ours = advantages(rewards, values, next_values, done, 0.98, 0.9)
+    theirs = fused_advantages(rewards, values, next_values, done, 0.98, 0.9)
     return errors(["advantages"], [ours], [theirs])
 
 
@@ -145,15 +144,13 @@ def compare_ratios(name="towerfall", matches=1, length=32):
     game = load_game(name)
     environment = replace(game.default_environment(), generated_maps=2)
     policy = load_policy(champion_path(game.spec), game.spec)
-    simulator = game.simulator(
-        environment, game.maps(environment, 0, False), SimulatorConfig(matches, 0)
-    )
-    actor = Roller(policy, simulator, length, seed=0)
-    actor.play(), actor.play()
-    played = actor.rollout
+    envs = EnvFactory(game, environment, game.maps(environment, 0, False))
+    config = replace(load_config("config", []).train.rl.ppo(), segment=length)
+    worker = RolloutWorker(policy, envs, SimulatorConfig(matches, 0), config)
+    worker.play(), worker.play()
+    played = worker.rollout
     with on_kernels():
-        latents, _ = policy(played.observation, played.first, played.memory)
-    logits, _ = policy.heads(latents, played.observation.private)
+        logits = policy.evaluate_actions(played.observation, played.first, played.state).logits
     replayed = ActionDistribution(logits.flatten(0, 2), game.spec.heads).log_prob(
         played.actions.flatten(0, 2)
     )

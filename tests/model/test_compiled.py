@@ -1,6 +1,7 @@
 """The compiled path, against the torch operations in float64."""
 
 import copy
+import operator
 import os
 import subprocess
 import sys
@@ -10,7 +11,8 @@ import torch
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from sparring.games.interface import EDGE_PRESENT, Head, Observation
+from sparring.core.spaces import Head, Observation
+from sparring.games.interface import EDGE_PRESENT, GameObservation
 from sparring.games.registry import load_game
 from sparring.model.distribution import ActionDistribution, draw
 from sparring.model.fused import entry, vectors
@@ -30,10 +32,10 @@ def scene(kind=WorldModel, config=SMALL, game="towerfall", matches=5, decisions=
     model = kind(spec, config)
     for parameter in model.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
-    *floats, masks = Observation.zeros(spec, matches * decisions, seats, "cpu")
-    seen = Observation(*map(torch.randn_like, floats), masks)
-    seen.edges[..., EDGE_PRESENT] = (seen.edges[..., EDGE_PRESENT] > -0.5).float()
-    seen.edges[:, :, 0, EDGE_PRESENT] = 1
+    *floats, masks = spec.zeros(matches * decisions, seats, "cpu").values()
+    seen = GameObservation(*map(torch.randn_like, floats), masks).named()
+    seen["edges"][..., EDGE_PRESENT] = (seen["edges"][..., EDGE_PRESENT] > -0.5).float()
+    seen["edges"][:, :, 0, EDGE_PRESENT] = 1
     memory = tuple(map(torch.randn_like, model.initial_state(matches, seats)))
     first = torch.rand(matches, decisions) < 0.2
     return model, seen.map(lambda part: part.unflatten(0, first.shape)), first, memory
@@ -42,11 +44,11 @@ def scene(kind=WorldModel, config=SMALL, game="towerfall", matches=5, decisions=
 def results(model, seen, first, memory, dtype=torch.float32):
     """Every output, and the gradients of a loss that uses them all."""
     model, spec = copy.deepcopy(model).to(dtype), model.spec
-    seen = Observation(*(part.to(dtype) for part in seen[:3]), seen.masks)
+    seen = seen.map(lambda part: part.to(dtype) if part.is_floating_point() else part)
     memory = tuple(part.to(dtype) for part in memory)
-    logits, values, latents = model.replay(seen, first, memory, latents=True)
+    logits, values, latents, *_ = model.evaluate_actions(seen, first, memory, latents=True)
     again, after = model(seen, first, memory, remember=True)
-    apart = model.heads(again, seen.private)
+    apart = model.heads(again, seen["private"])
     choices = ActionDistribution(logits.flatten(0, 2), spec.heads)
     actions = torch.arange(values.numel())[:, None] % torch.tensor([h.size for h in spec.heads])
     outputs = [logits, values, latents, *apart, choices.log_prob(actions), choices.entropy()]
@@ -115,10 +117,10 @@ def test_a_wide_network_is_left_to_torch(width, compiled):
 @pytest.mark.parametrize("kind", [WorldModel, Mlp])
 def test_playing_and_replaying_agree_bit_for_bit(kind):
     model, seen, first, memory = scene(kind, matches=9)
-    logits, values, _ = model.replay(seen, first, memory, latents=False)
+    logits, values, *_ = model.evaluate_actions(seen, first, memory, latents=False)
     _, after = model(seen, first, memory, remember=True)
     for t in range(first.shape[1]):
-        played = model.assess(Observation(*(part[:, t] for part in seen)), first[:, t], memory)
+        played = model.assess(seen.map(operator.itemgetter((slice(None), t))), first[:, t], memory)
         assert torch.equal(played[0], logits[:, t]) and torch.equal(played[1], values[:, t])
     assert all(map(torch.equal, memory, after))
 
@@ -129,7 +131,7 @@ def test_gradients_do_not_depend_on_the_threads():
     try:
         for count in (1, 3):
             torch.set_num_threads(count)
-            logits, _, _ = model.replay(seen, first, memory, latents=False)
+            logits, _, *_ = model.evaluate_actions(seen, first, memory, latents=False)
             found.append(torch.autograd.grad(logits, model.edge_trunk.weight, logits.detach())[0])
     finally:
         torch.set_num_threads(threads)
@@ -148,7 +150,7 @@ def test_changed_and_replaced_weights_are_used_at_once():
 def test_a_nan_reaches_the_entropy(name):
     model, seen, first, memory = scene()
     model.get_parameter(name).data.view(-1)[0] = torch.nan
-    logits, _, _ = model.replay(seen, first, memory, latents=False)
+    logits, _, *_ = model.evaluate_actions(seen, first, memory, latents=False)
     assert ActionDistribution(logits.flatten(0, 2), model.spec.heads).entropy().isnan().all()
 
 
@@ -160,16 +162,24 @@ def test_denormals_work_again_after_a_call():
 def test_no_matches_give_no_rows():
     model, seen, first, _ = scene()
     none = seen.map(lambda part: part[:0]), first[:0], model.initial_state(0, 2)
-    assert model.replay(*none, latents=False)[0].shape == (0, 7, 2, 35)
+    assert model.evaluate_actions(*none, latents=False)[0].shape == (0, 7, 2, 35)
 
 
 @pytest.mark.parametrize(
     "spoil",
     [
-        lambda seen, first, memory: (seen._replace(tokens=seen.tokens[..., 1:]), first, memory),
-        lambda seen, first, memory: (seen._replace(edges=seen.edges[:, 1:]), first, memory),
-        lambda seen, first, memory: (seen._replace(edges=seen.edges.half()), first, memory),
-        lambda seen, first, memory: (seen._replace(private=seen.private[:, 1:]), first, memory),
+        lambda seen, first, memory: (
+            Observation(seen, tokens=seen["tokens"][..., 1:]),
+            first,
+            memory,
+        ),
+        lambda seen, first, memory: (Observation(seen, edges=seen["edges"][:, 1:]), first, memory),
+        lambda seen, first, memory: (Observation(seen, edges=seen["edges"].half()), first, memory),
+        lambda seen, first, memory: (
+            Observation(seen, private=seen["private"][:, 1:]),
+            first,
+            memory,
+        ),
         lambda seen, first, memory: (seen, first[1:], memory),
         lambda seen, first, memory: (seen, first[:, 1:], memory),
         lambda seen, first, memory: (seen, first, tuple(part[:, 1:] for part in memory)),
@@ -179,7 +189,7 @@ def test_no_matches_give_no_rows():
 def test_inputs_that_do_not_fit_are_refused_before_any_is_read(spoil):
     model, *inputs = scene()
     with pytest.raises(ValueError):
-        model.replay(*spoil(*inputs), latents=False)
+        model.evaluate_actions(*spoil(*inputs), latents=False)
 
 
 @pytest.mark.parametrize("scale", [0.1, 5, 300])

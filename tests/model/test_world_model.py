@@ -1,9 +1,12 @@
+import operator
 from dataclasses import replace
 
 import pytest
 import torch
 
-from sparring.games.interface import Observation, SimulatorConfig
+from sparring.core.spaces import Observation
+from sparring.core.vec_env import SimulatorConfig
+from sparring.games.interface import GameObservation
 from sparring.model.distribution import ActionDistribution, effective
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
@@ -20,11 +23,11 @@ def record(game, environment, maps, seats=2, steps=40):
         seen.append(simulator.observation.map(torch.clone))
         first.append(simulator.outcome.ended != 0)
     parts = (torch.stack(part, dim=1) for part in zip(*seen, strict=True))
-    return Observation(*parts), torch.stack(first, dim=1)
+    return GameObservation(*parts).named(), torch.stack(first, dim=1)
 
 
 def latents(model, seen, first):
-    return model(seen, first, model.initial_state(len(first), seen.tokens.shape[2]))[0]
+    return model(seen, first, model.initial_state(len(first), seen["tokens"].shape[2]))[0]
 
 
 @pytest.mark.parametrize("seats", [2, 5])
@@ -36,7 +39,7 @@ def test_stepping_equals_the_sequence_pass(game, environment, maps, model, kind,
     expected, remembered = model(seen, first, model.initial_state(6, seats), remember=True)
     memory = model.initial_state(6, seats)
     for t in range(40):
-        stepped = model.step(Observation(*(part[:, t] for part in seen)), first[:, t], memory)
+        stepped = model.step(seen.map(operator.itemgetter((slice(None), t))), first[:, t], memory)
         torch.testing.assert_close(stepped, expected[:, t], atol=2e-5, rtol=1e-4)
     torch.testing.assert_close(memory, remembered, atol=2e-5, rtol=1e-4)
 
@@ -47,19 +50,21 @@ def test_a_decision_depends_on_its_own_matchs_past_and_on_nothing_else(
     seen, first = record(game, environment, maps)
     first[:] = False
     first[2, 10] = True
-    seen.tokens.requires_grad_(), seen.edges.requires_grad_()
+    seen["tokens"].requires_grad_(), seen["edges"].requires_grad_()
     output = latents(model, seen, first)[2, 20, 0, :5].sum()
     expected = torch.zeros_like(first)
     expected[2, 10:21] = True
-    for gradient in torch.autograd.grad(output, (seen.tokens, seen.edges)):
+    for gradient in torch.autograd.grad(output, (seen["tokens"], seen["edges"])):
         assert torch.equal(gradient.flatten(2).ne(0).any(dim=2), expected)
 
 
 def test_one_seats_private_inputs_leave_the_other_seats_alone(game, environment, maps, model):
     seen, first = record(game, environment, maps, seats=3)
-    changed = seen._replace(private=seen.private.clone())
-    changed.private[:, :, 0] += 1
-    before, after = (model.heads(latents(model, o, first), o.private)[0] for o in (seen, changed))
+    changed = Observation(seen, private=seen["private"].clone())
+    changed["private"][:, :, 0] += 1
+    before, after = (
+        model.heads(latents(model, o, first), o["private"])[0] for o in (seen, changed)
+    )
     assert torch.equal(before[:, :, 1:], after[:, :, 1:])
     assert not torch.allclose(before[:, :, 0], after[:, :, 0])
 
@@ -68,18 +73,18 @@ def test_seats_have_no_order(game, environment, maps, model):
     seen, first = record(game, environment, maps, seats=3)
     order = [2, 0, 1]
     moved = seen.map(lambda part: part[:, :, order])
-    moved = moved._replace(edges=moved.edges[:, :, :, [*order, 3, 4, 5]])
+    moved = Observation(moved, edges=moved["edges"][:, :, :, [*order, 3, 4, 5]])
     expected = latents(model, seen, first)[:, :, order]
     torch.testing.assert_close(latents(model, moved, first), expected, atol=2e-5, rtol=1e-4)
 
 
 def test_an_absent_projectile_is_not_attended_to(game, environment, maps, model):
     seen, first = record(game, environment, maps)
-    edges, absent = seen.edges.clone(), seen.edges[..., 0] == 0
+    edges, absent = seen["edges"].clone(), seen["edges"][..., 0] == 0
     edges[..., 1:][absent] = 1
     assert absent.any()
     assert torch.equal(
-        latents(model, seen._replace(edges=edges), first), latents(model, seen, first)
+        latents(model, Observation(seen, edges=edges), first), latents(model, seen, first)
     )
 
 

@@ -13,9 +13,11 @@ import pytest
 import torch
 
 from sparring.core.progress import finish
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import DEMONSTRATOR, SimulatorConfig
 from sparring.data import new_file
 from sparring.data.layout import data_path
-from sparring.games.interface import DEMONSTRATOR, SimulatorConfig, Snapshot
+from sparring.games.interface import Snapshot
 from sparring.games.registry import load_game
 from sparring.training.collect import collection, outbox
 from sparring.training.collect.collection import SkillConfig, collect, draw_skills
@@ -79,7 +81,13 @@ def test_wave_and_block_sizes_do_not_change_the_data(
     skill, path = SkillConfig(0.5, 0.3), tmp_path / "small_buffers.h5"
     finish(
         collect(
-            game, environment, maps, SimulatorConfig(30, 3), 2_480, skill, 0.9, path, provenance
+            EnvFactory(game, environment, maps),
+            SimulatorConfig(30, 3),
+            2_480,
+            skill,
+            0.9,
+            path,
+            provenance,
         )
     )
     with h5py.File(path) as file:
@@ -102,7 +110,13 @@ def test_ctrl_c_inside_a_write_waits_for_it_and_leaves_no_file(
     with pytest.raises(KeyboardInterrupt):
         finish(
             collect(
-                game, environment, maps, SimulatorConfig(30, 3), 3000, skill, 0.9, path, provenance
+                EnvFactory(game, environment, maps),
+                SimulatorConfig(30, 3),
+                3000,
+                skill,
+                0.9,
+                path,
+                provenance,
             )
         )
     assert finished and list(tmp_path.iterdir()) == []
@@ -123,7 +137,14 @@ def duels(provenance, monkeypatch):
 
     def stage(path, resumed=None):
         return collect(
-            game, small, maps, SimulatorConfig(3, 5), 2200, skill, 0.9, path, provenance, resumed
+            EnvFactory(game, small, maps),
+            SimulatorConfig(3, 5),
+            2200,
+            skill,
+            0.9,
+            path,
+            provenance,
+            resumed,
         )
 
     simulator = game.simulator(small, maps, SimulatorConfig(3, 5))

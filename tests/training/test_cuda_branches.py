@@ -23,8 +23,9 @@ from sparring.config.compose import load_config
 from sparring.core.devices import CPU, Backend
 from sparring.core.progress import finish
 from sparring.core.provenance import Provenance
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import EXTERNAL, SimulatorConfig
 from sparring.data.corpus import Corpus
-from sparring.games.interface import EXTERNAL, SimulatorConfig
 from sparring.games.registry import load_game
 from sparring.kernels.launch import Kernel
 from sparring.kernels.parameters import kinds
@@ -34,9 +35,15 @@ from sparring.model.networks.world_model import WorldModel
 from sparring.pipeline import self_check
 from sparring.pipeline.journal import Journal
 from sparring.runs.run_state import ask_to_stop
-from sparring.training.collect.collection import SkillConfig, collect, plan_waves, play_wave
+from sparring.training.collect.collection import (
+    SkillConfig,
+    _Expert,
+    _play_wave,
+    collect,
+    plan_waves,
+)
 from sparring.training.cuda_graph import Graphed
-from sparring.training.ppo.learner import Learner
+from sparring.training.ppo.rollout import RolloutWorker
 from sparring.training.ppo.trainer import fine_tune
 from sparring.training.pretrain.trainer import pretrain
 
@@ -94,7 +101,9 @@ def collection(name, backend, path, rows=300):
         Provenance(name, game.spec.rules_version, 0, "{}"),
         SimulatorConfig(5, 0, backend=backend),
     )
-    return collect(game, environment, maps, batch, rows, SkillConfig(0.5, 0.3), 0.9, path, stamp)
+    return collect(
+        EnvFactory(game, environment, maps), batch, rows, SkillConfig(0.5, 0.3), 0.9, path, stamp
+    )
 
 
 @pytest.mark.emulated
@@ -113,7 +122,7 @@ def collection(name, backend, path, rows=300):
 def test_the_stand_in_notes_a_wait_and_refuses_it_in_a_graph(pretend_gpu, fault):
     graph, x = Graphed(fault, GPU.device), torch.ones(3, device=GPU.device)
     graph(x)
-    assert pretend_gpu.waits == ["graph.py"]
+    assert pretend_gpu.waits == ["cuda_graph.py"]
     with pytest.raises(AssertionError, match="during a capture"):
         graph(x)
     with pytest.raises(RuntimeError, match="both the GPU and the host"):
@@ -133,8 +142,10 @@ def test_collection_runs_ahead_of_the_host_and_writes_the_cpus_rows(gpu, name, t
 
     game, environment, maps = setting(name)
     longer, batch = replace(environment, match_seconds=5), SimulatorConfig(5, 0, backend=GPU)
-    fields, matches = plan_waves(game, longer, maps, batch).played, []
-    wave = play_wave(game.simulator(longer, maps, batch), fields, 1, matches.append)
+    envs, matches = EnvFactory(game, longer, maps), []
+    env = envs(batch)
+    experts = _Expert(env, torch.ones(env.skills.shape))
+    wave = _play_wave(env, experts, plan_waves(envs, batch), 1, matches.append, None)
     next(wave)
     with waits_of(gpu) as waits:
         list(wave)
@@ -202,7 +213,14 @@ def test_ppo_waits_only_for_its_metrics_and_graphs_change_nothing(gpu, name, kin
     config.rewards.weights = dict.fromkeys(game.spec.reward_terms, 0.1)
     policy = kind(game.spec, ModelConfig(32, 1)).to(GPU.device)
     twin, frozen = copy.deepcopy(policy), {"old": Agent("old", EXTERNAL, copy.deepcopy(policy))}
-    job = game, environment, maps, SimulatorConfig(1, 0, backend=GPU), config, True, None, frozen
+    job = (
+        EnvFactory(game, environment, maps),
+        SimulatorConfig(1, 0, backend=GPU),
+        config,
+        True,
+        None,
+        frozen,
+    )
 
     stage, graphed = fine_tune(policy, *job), []
     while not graphed or graphed[-1].done < graphed[-1].total:
@@ -245,12 +263,12 @@ def test_a_league_under_the_preset_resumes_exactly_with_other_free_memory(
     monkeypatch.setattr("sparring.pipeline.preset.FEWEST_ROLLOUTS", 3)
     monkeypatch.setattr("sparring.pipeline.context.checked_backend", lambda _, d, __: Backend.on(d))
     monkeypatch.setattr("sparring.pipeline.context.tune_process", gc.unfreeze)
-    alive, start = weakref.WeakSet(), Learner.__init__
+    alive, start = weakref.WeakSet(), RolloutWorker.__init__
 
-    def started(learner, *given):
+    def started(worker, *given):
         assert not alive
-        start(learner, *given)
-        alive.add(learner.actor)
+        start(worker, *given)
+        alive.add(worker)
 
     def command(out, *more):
         return [*PRESET, *league, f"out={tmp_path / out}", f"report={tmp_path / out}.json", *more]
@@ -258,7 +276,7 @@ def test_a_league_under_the_preset_resumes_exactly_with_other_free_memory(
     def weights(out):
         return load_file(json.loads((tmp_path / f"{out}.json").read_text())["weights"])
 
-    with mock.patch.object(Learner, "__init__", started):
+    with mock.patch.object(RolloutWorker, "__init__", started):
         assert run(command("whole")) == 0
     said = capsys.readouterr().out
     assert "scanning in bfloat16" in said and (not gpu or gpu.scanned == {torch.bfloat16})

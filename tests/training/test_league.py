@@ -11,12 +11,13 @@ from sparring.agents.agent import Agent
 from sparring.agents.ratings import Tally
 from sparring.agents.registry import KEPT, PROMOTED, ROLLED_BACK, Registry
 from sparring.config.compose import load_config
-from sparring.games.interface import EXTERNAL, SimulatorConfig
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import EXTERNAL, SimulatorConfig
 from sparring.games.registry import load_game
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.weights import load_policy
-from sparring.training.league.league import Arena, League, verdict_of
+from sparring.training.league.league import League, verdict_of
 from sparring.training.league.pool import choose_opponents
 from sparring.training.ppo.trainer import Trainer
 
@@ -80,9 +81,9 @@ def league(game, environment, maps, provenance, config, tmp_path):
     def run(resumed=None, **changes):
         torch.manual_seed(0)
         policy = Mlp(game.spec, ModelConfig(16, 1))
-        trainer = Trainer(policy, game, maps, SimulatorConfig(1, 0), config.train.rl.ppo(), True)
-        arena = Arena(game, brief, maps, SimulatorConfig(1, 1))
-        stage = League(trainer, arena, replace(config.league, **changes), register, None)
+        trainer = Trainer(policy, SimulatorConfig(1, 0), config.train.rl.ppo(), True)
+        arena = EnvFactory(game, brief, maps), SimulatorConfig(1, 1)
+        stage = League(trainer, *arena, replace(config.league, **changes), register, None)
         verdicts = VERDICTS[resumed["standing"]["number"] if resumed else 0 :]
         with mock.patch("sparring.training.league.league.verdict_of", side_effect=verdicts):
             steps = stage.run(config.train.rl.steps, resumed)

@@ -1,6 +1,5 @@
 import copy
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -8,14 +7,16 @@ import torch
 from sparring.agents.agent import Agent
 from sparring.config.compose import load_config
 from sparring.core.devices import Backend
-from sparring.games.interface import EXTERNAL, FINISHED, TIME_LIMIT, SimulatorConfig
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import EXTERNAL, SimulatorConfig
+from sparring.games.interface import FINISHED
 from sparring.games.towerfall.state import VX
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
 from sparring.training.optimizer import Means
-from sparring.training.ppo.learner import ITSELF, Learner, Opponent, deal
+from sparring.training.ppo.advantages import advantages
 from sparring.training.ppo.loss import loss_terms
-from sparring.training.ppo.rollout import Roller, advantages
+from sparring.training.ppo.rollout import ITSELF, Opponent, RolloutWorker, deal
 from sparring.training.ppo.trainer import fine_tune
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
@@ -37,48 +38,54 @@ def test_the_first_minibatchs_ratio_is_one(
     with torch.no_grad():
         model.actor[-1].weight.mul_(100)  # so that a wrong latent shows in the logits
     batch = SimulatorConfig(24, 0, stagger=True, backend=Backend.on(device))
-    learner = Learner(model.to(device), game, environment, maps, batch, config, MIX)
+    worker = RolloutWorker(
+        model.to(device), EnvFactory(game, environment, maps), batch, config, MIX
+    )
     for _ in range(3):
-        lesson, rows = learner.play(None, 1, Means()), learner.minibatches()[0]
-        terms = loss_terms(model, None, lesson, rows, clip=0.2)
+        targets, rows = worker.collect(None, 1, Means()), worker.minibatches()[0]
+        terms = loss_terms(model, None, worker.rollout, targets, rows, config)
         assert terms["approx_kl"].abs() < tolerance and terms["clipped_share"] == 0
-    assert lesson.rollout.first[rows, 1:].any()
-    lesson.rollout.memory = model.initial_state(24, 2)
-    assert loss_terms(model, None, lesson, rows, clip=0.2)["approx_kl"] > 1e-4
+    assert worker.rollout.first[rows, 1:].any()
+    worker.rollout.state = model.initial_state(24, 2)
+    assert loss_terms(model, None, worker.rollout, targets, rows, config)["approx_kl"] > 1e-4
 
 
-def test_a_time_limit_is_worth_what_the_match_would_have_been(game, environment, maps, model):
+@pytest.fixture
+def worker_of(game, environment, maps, model, config):
+    def worker_of(seconds, length):
+        envs = EnvFactory(game, replace(environment, match_seconds=seconds), maps)
+        return RolloutWorker(model, envs, SimulatorConfig(8, 0), replace(config, segment=length))
+
+    return worker_of
+
+
+def test_a_time_limit_is_worth_what_the_match_would_have_been(worker_of):
     def next_values(seconds, length):
-        simulator = game.simulator(
-            replace(environment, match_seconds=seconds), maps, SimulatorConfig(8, 0)
-        )
-        actor = Roller(model, simulator, length, seed=0)
-        return actor.play(), actor.rollout
+        worker = worker_of(seconds, length)
+        return worker.play(), worker.rollout
 
     (cut, rollout), (_, longer) = next_values(1.6, 30), next_values(9, 30)
-    assert (rollout.ended[:, 19] == TIME_LIMIT).all()
+    assert rollout.truncated[:, 19].all()
     torch.testing.assert_close(cut[:, :20], longer.values[:, 1:21])
     assert not torch.allclose(cut[:, 19], rollout.values[:, 20])
     torch.testing.assert_close(next_values(9, 20)[0][:, -1], longer.values[:, 20])
 
 
-def test_a_real_ending_is_worth_nothing_more(game, environment, maps, model):
-    simulator = game.simulator(replace(environment, match_seconds=1.6), maps, SimulatorConfig(8, 0))
+def test_a_real_ending_is_worth_nothing_more(worker_of):
+    worker = worker_of(1.6, 30)
+    simulator = worker.env.simulator
     step, ended = simulator.step, simulator.outcome.ended
     # Towerfall only ever reaches its time limit, so half of its endings are renamed.
     simulator.step = lambda actions: (step(actions), ended[:4].clamp_(max=FINISHED))
-    next_values = Roller(model, simulator, 30, seed=0).play()
+    next_values = worker.play()
     assert not next_values[:4, 19].any() and next_values[4:, 19].all()
 
 
 def test_advantages_stop_at_the_end_of_a_match():
-    rollout = SimpleNamespace(
-        rewards=torch.tensor([0.0, 1, 0, 2]).view(1, 4, 1),
-        values=torch.ones(1, 4, 1),
-        ended=torch.tensor([[0, FINISHED, 0, 0]]),
-    )
-    next_values = torch.tensor([1.0, 0, 1, 4]).view(1, 4, 1)
-    estimated = advantages(rollout, next_values, gamma=0.5, decay=0.5)
+    rewards, values, next_values, done = torch.tensor(
+        [[0.0, 1, 0, 2], [1, 1, 1, 1], [1, 0, 1, 4], [0, 1, 0, 0]]
+    ).view(4, 1, 4, 1)
+    estimated = advantages(rewards, values, next_values, done.bool(), gamma=0.5, gae_lambda=0.5)
     assert estimated.flatten().tolist() == [-0.5, 0, -0.5 + 0.25 * 3, 3]
 
 
@@ -88,8 +95,11 @@ def test_opponents_get_their_shares_and_scripted_seats_teach_nothing(
     values, counts = deal([2, 0, 1, 1], torch.arange(400)).unique(return_counts=True)
     assert values.tolist() == [0, 2, 3]
     assert counts.tolist() == pytest.approx([200, 100, 100], abs=2)
-    learner = Learner(model, game, environment, maps, SimulatorConfig(24, 0), config, MIX)
-    rollout = learner.play(None, 1, Means()).rollout
+    worker = RolloutWorker(
+        model, EnvFactory(game, environment, maps), SimulatorConfig(24, 0), config, MIX
+    )
+    worker.collect(None, 1, Means())
+    rollout = worker.rollout
     assert not rollout.learns.all()
     assert torch.equal(rollout.counted.any(dim=3).any(dim=1), rollout.learns)
 
@@ -103,9 +113,9 @@ def test_a_frozen_opponent_plays_its_own_seats_and_teaches_nothing(
         runner.actor[-1].bias[2] = 100  # of the first head
     mix = [Opponent(ITSELF, 1), Opponent(Agent("runner", EXTERNAL, runner), 1)]
     batch, means = SimulatorConfig(24, 0, backend=Backend.on(device)), Means()
-    rollout = (
-        Learner(model, game, environment, maps, batch, config, mix).play(None, 1, means).rollout
-    )
+    worker = RolloutWorker(model, EnvFactory(game, environment, maps), batch, config, mix)
+    worker.collect(None, 1, means)
+    rollout = worker.rollout
     assert torch.equal((rollout.actions[..., 0] == 2).all(dim=1), ~rollout.learns)
     assert (~rollout.learns).sum() == 12 and "reward_vs_runner" in means.take()
     assert torch.equal(rollout.counted.any(dim=3).any(dim=1), rollout.learns)
@@ -115,7 +125,7 @@ def test_only_the_critic_learns_at_first(game, environment, maps, model, config)
     before = copy.deepcopy(model.state_dict())
     config = replace(config, value_warmup=0.3)
     stage = fine_tune(
-        model, game, environment, maps, SimulatorConfig(1, 0), config, pretrained=True
+        model, EnvFactory(game, environment, maps), SimulatorConfig(1, 0), config, pretrained=True
     )
 
     def changed():
@@ -133,7 +143,13 @@ def test_a_seed_repeats_bit_for_bit(game, environment, maps, model, config):
     twin = copy.deepcopy(model)
     runs = [
         list(
-            fine_tune(each, game, environment, maps, SimulatorConfig(1, 4), config, pretrained=True)
+            fine_tune(
+                each,
+                EnvFactory(game, environment, maps),
+                SimulatorConfig(1, 4),
+                config,
+                pretrained=True,
+            )
         )
         for each in (model, twin)
     ]
@@ -147,7 +163,13 @@ def test_a_resumed_run_ends_as_the_unbroken_one_does(game, environment, maps, mo
 
     def run(policy, resumed):
         stage = fine_tune(
-            policy, game, environment, maps, SimulatorConfig(1, 4), config, True, resumed, frozen
+            policy,
+            EnvFactory(game, environment, maps),
+            SimulatorConfig(1, 4),
+            config,
+            True,
+            resumed,
+            frozen,
         )
         return [(progress, copy.deepcopy(progress.state())) for progress in stage]
 
@@ -170,13 +192,14 @@ def test_a_policy_learns_what_is_rewarded(game, environment, maps, model, config
         return real
 
     policy = model if kind == "world_model" else Mlp(game.spec, ModelConfig(32, 2))
-    racing = SimpleNamespace(
-        spec=game.spec, simulator=simulator, teams=game.teams, transitions=game.transitions
-    )
+    racing = copy.copy(game)
+    racing.simulator = simulator
     config = replace(
         config, steps=20_000, matches=64, gamma=0.5, learning_rate=0.01, opponents={"random": 1}
     )
     batch = SimulatorConfig(1, 0, backend=Backend.on(device))
-    stage = fine_tune(policy.to(device), racing, environment, maps, batch, config, pretrained=False)
+    stage = fine_tune(
+        policy.to(device), EnvFactory(racing, environment, maps), batch, config, pretrained=False
+    )
     shares = [progress.metrics["reward_vs_random"] * 0.08 / 60 for progress in stage]
     assert shares[0] < 0.4 and shares[-1] > 0.65

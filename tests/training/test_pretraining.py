@@ -6,9 +6,10 @@ import torch
 
 from sparring.config.compose import load_config
 from sparring.core.progress import Progress, finish
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import SimulatorConfig
 from sparring.data.corpus import Corpus
 from sparring.errors import SparringError
-from sparring.games.interface import SimulatorConfig
 from sparring.model.weights import load_policy
 from sparring.runs.checkpoints import load_checkpoint, save_checkpoint
 from sparring.training.collect.collection import SkillConfig, collect
@@ -65,7 +66,15 @@ def test_a_seed_repeats_bit_for_bit(train, model):
 def three_matches(tmp_path_factory, game, environment, maps, provenance):
     path, skill = tmp_path_factory.mktemp("data") / "data.h5", SkillConfig(0.5, 0.3)
     finish(
-        collect(game, environment, maps, SimulatorConfig(3, 3), 150, skill, 0.9, path, provenance)
+        collect(
+            EnvFactory(game, environment, maps),
+            SimulatorConfig(3, 3),
+            150,
+            skill,
+            0.9,
+            path,
+            provenance,
+        )
     )
     return path
 

@@ -1,6 +1,6 @@
 from dataclasses import replace
 
-from sparring.games.interface import SimulatorConfig
+from sparring.core.vec_env import SimulatorConfig
 from sparring.games.registry import load_game
 from sparring.training.collect.collection import SkillConfig
 from sparring.training.collect.recording import record_windows

@@ -2,9 +2,9 @@ import pytest
 import torch
 
 from sparring.config.compose import load_config
-from sparring.games.interface import SimulatorConfig
+from sparring.core.vec_env import SimulatorConfig
 from sparring.games.registry import load_game
-from sparring.training.ppo.rewards import RewardConfig, Rewards
+from sparring.training.ppo.config import RewardConfig, Rewards
 
 
 def test_terms_are_weighted_faded_and_shared_within_a_team():

@@ -8,8 +8,9 @@ import pytest
 import torch
 
 from sparring.agents.agent import Agent, load_agent
+from sparring.core.spaces import Head
+from sparring.core.vec_env import EXTERNAL
 from sparring.games.controls import BUTTON, Controls, Hands
-from sparring.games.interface import EXTERNAL, Head
 from sparring.games.registry import load_game
 from sparring.games.simulator import KernelSimulator
 from sparring.games.towerfall import state as s
@@ -60,7 +61,7 @@ def test_each_seat_tells_what_its_own_player_thinks(fixture):
     )
     seen, first = episode._observation().map(torch.clone), torch.tensor([True])
     episode.step()
-    logits, values = mlp.heads(mlp.step(seen, first, ()), seen.private)
+    logits, values = mlp.assess(seen.named(), first, ())
     scripted, neural = episode.thoughts[0]
     assert scripted is None and neural.value == pytest.approx(values[0, 1].item(), abs=1e-5)
     assert np.allclose(neural.logits_L, logits[0, 1].detach(), atol=1e-5)

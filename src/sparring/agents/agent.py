@@ -10,8 +10,9 @@ from sparring.agents.onnx_agent import load_onnx
 from sparring.agents.registry import ID, Registry
 from sparring.agents.standings import best_of
 from sparring.core.files import user_path
+from sparring.core.spaces import EnvSpec
+from sparring.core.vec_env import EXPERT, EXTERNAL
 from sparring.errors import SparringError
-from sparring.games.interface import EXTERNAL, GameSpec
 from sparring.games.registry import load_game
 from sparring.model.networks.policy import Actor
 from sparring.model.weights import ONNX_FILE, is_onnx, load_policy
@@ -44,33 +45,38 @@ class Agent:
         return str(self.weights or self.name)
 
 
+def scripted_agents(spec: EnvSpec) -> dict[str, Agent]:
+    return {name: Agent(name, driver) for driver, name in enumerate(spec.scripted)}
+
+
 def model_path(out: Path, game: str, stage: str, run: str) -> Path:
     return out / "models" / game / stage / f"{run}.safetensors"
 
 
-def champion_path(spec: GameSpec) -> Path:
+def champion_path(spec: EnvSpec) -> Path:
     """In the game's own folder, so that a game in another package can ship one."""
     return load_game(spec.name).folder() / f"{CHAMPION}.safetensors"
 
 
-def has_trained(spec: GameSpec, out: Path) -> bool:
+def has_trained(spec: EnvSpec, out: Path) -> bool:
     """Whether any stage or league has left weights. An export's copy lies a folder deeper."""
     return any((out / "models" / spec.name).glob("*/*.safetensors"))
 
 
 def load_agent(
-    name: str, spec: GameSpec, out: Path, device: torch.device | str = "cpu", key: str = "agent"
+    name: str, spec: EnvSpec, out: Path, device: torch.device | str = "cpu", key: str = "agent"
 ) -> Agent:
     """`key` is the setting that gave the name, for error messages."""
-    scripted = "expert" if name.lower() == "scripted" else name.lower()
-    if scripted in spec.scripted:
-        return Agent(scripted, spec.scripted.index(scripted))
+    if scripted := scripted_agents(spec).get(
+        EXPERT if name.lower() == "scripted" else name.lower()
+    ):
+        return scripted
     path = find_weights(name, spec, out, key)
     policy = (load_onnx if is_onnx(path) else load_policy)(path, spec, device)
     return Agent(name_of(path, spec, out), EXTERNAL, policy, path)
 
 
-def name_of(path: Path, spec: GameSpec, out: Path) -> str:
+def name_of(path: Path, spec: EnvSpec, out: Path) -> str:
     """What results call these weights: an id, `champion`, or else the path."""
     if ID.fullmatch(path.stem) and path.resolve().parent == Registry(out, spec).folder.resolve():
         return path.stem
@@ -79,7 +85,7 @@ def name_of(path: Path, spec: GameSpec, out: Path) -> str:
     return str(path)
 
 
-def find_weights(name: str, spec: GameSpec, out: Path, key: str) -> Path:
+def find_weights(name: str, spec: EnvSpec, out: Path, key: str) -> Path:
     try:
         found = _by_name(name.lower(), spec, out)
     except SparringError as error:
@@ -97,7 +103,7 @@ def find_weights(name: str, spec: GameSpec, out: Path, key: str) -> Path:
     )
 
 
-def _by_name(name: str, spec: GameSpec, out: Path) -> Path | None:
+def _by_name(name: str, spec: EnvSpec, out: Path) -> Path | None:
     registry = Registry(out, spec)
     if name in NEWEST:
         stage = NEWEST[name]

@@ -8,7 +8,7 @@ import math
 import torch
 from torch import Tensor
 
-from sparring.games.interface import GameSpec, Observation
+from sparring.games.interface import GameObservation, GameSpec
 from sparring.model.networks.mlp import flatten_public
 
 
@@ -24,9 +24,9 @@ def flat_features(spec: GameSpec) -> tuple[str, ...]:
     return tuple(f"{part}.{name}" for part, names in parts.items() for name in names)
 
 
-def flat_observation(observation_M: Observation) -> Tensor:
+def flat_observation(observation_M: GameObservation) -> Tensor:
     """MSF: all that the MLP sees from each seat."""
-    return torch.cat((flatten_public(observation_M), observation_M.private), dim=2)
+    return torch.cat((flatten_public(observation_M.named()), observation_M.private), dim=2)
 
 
 def combination_count(spec: GameSpec) -> int:

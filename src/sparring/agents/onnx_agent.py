@@ -7,6 +7,7 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -14,8 +15,9 @@ from torch import Tensor, nn
 from sparring.agents.encodings import combination_count, flat_features, flat_observation
 from sparring.agents.onnx_session import Session
 from sparring.core.provenance import check_stamp
+from sparring.core.spaces import Head, Observation
 from sparring.errors import SparringError, check_choice
-from sparring.games.interface import GameSpec, Head, Observation
+from sparring.games.interface import GameObservation, GameSpec
 from sparring.model.distribution import ActionDistribution
 from sparring.model.export.ports import (
     BATCH,
@@ -32,7 +34,7 @@ SAMPLE, GREEDY = "sample", "greedy"  # the values of the metadata's `sparring_pl
 MULTI_DISCRETE, DISCRETE = "multi_discrete", "discrete"  # and of its `sparring_action`
 
 
-def load_onnx(path: Path, spec: GameSpec, device: torch.device | str = "cpu") -> Actor:
+def load_onnx(path: Path, spec: Any, device: torch.device | str = "cpu") -> Actor:
     """It runs on the CPU, whichever `device` its observations and actions are on."""
     session = Session(path)
     said = {"game": spec.name, "rules_version": str(spec.rules_version)} | session.metadata
@@ -55,7 +57,7 @@ def load_onnx(path: Path, spec: GameSpec, device: torch.device | str = "cpu") ->
             f"{_listed(flat)}, or else what mode=export writes: {_listed(exported)}"
         )
     # A graph that is not as it declares is better found out now than in a match.
-    seen_M = Observation.zeros(spec, 3, 2, player.device)
+    seen_M = spec.zeros(3, 2, player.device)
     first_M = torch.ones(3, dtype=torch.bool)
     player.choose(seen_M, first_M, player.initial_state(3, 2), torch.Generator())
     return player.to(device)
@@ -98,7 +100,7 @@ class Exported(_OnnxChooser):
         inputs = observed_inputs(observation_M)
         if memory:
             inputs |= {"first": first_M, "state": memory[0].transpose(0, 1)}
-        outputs = self._run(inputs, *observation_M.tokens.shape[:2])
+        outputs = self._run(inputs, *observation_M["tokens"].shape[:2])
         if memory:
             memory[0].copy_(outputs["next_state"].transpose(0, 1))
         return self._sample(outputs["logits"], outputs["value"], rng)
@@ -125,11 +127,11 @@ class FlatNetwork(_OnnxChooser):
         memory: RecurrentState,
         rng: torch.Generator,
     ) -> Tensor:
-        flat_BF = flat_observation(observation_M).flatten(0, 1)
+        flat_BF = flat_observation(GameObservation(**observation_M)).flatten(0, 1)
         logits_BL = self._run({"observation": flat_BF}, len(flat_BF), 1)["logits"]
         choices = ActionDistribution(logits_BL, self._heads)
         chosen_BH = choices.likeliest() if self._play == GREEDY else choices.sample(rng)
-        sizes, shape = [head.size for head in self.spec.heads], observation_M.tokens.shape[:2]
+        sizes, shape = [head.size for head in self.spec.heads], observation_M["tokens"].shape[:2]
         if self.listener:
             told_BL = _by_head(logits_BL, sizes) if self._discrete else logits_BL
             self.listener(told_BL.unflatten(0, shape), None)

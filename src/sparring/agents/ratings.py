@@ -11,8 +11,10 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+from sparring.core.vec_env import EXPERT
+
 Z = 1.96  # 95% confidence
-ANCHOR, ANCHOR_ELO = "expert", 1500.0
+ANCHOR, ANCHOR_ELO = EXPERT, 1500.0
 ELO_PER_LOGIT = 400 / math.log(10)
 PRIOR_ELO = 1000.0  # the deviation of a normal prior about the anchor; it keeps shut-outs finite
 TOLERANCE = 1e-6  # logits

@@ -17,8 +17,8 @@ from filelock import FileLock
 from sparring.agents.ratings import Tally
 from sparring.core.files import is_number, read_text, remove, write_json, writing
 from sparring.core.provenance import Provenance, check_stamp
+from sparring.core.spaces import EnvSpec
 from sparring.errors import SparringError
-from sparring.games.interface import GameSpec
 from sparring.model.networks.policy import Policy
 from sparring.model.weights import save_policy
 
@@ -70,7 +70,7 @@ class Generation:
 
 
 class Registry:
-    def __init__(self, out: Path, spec: GameSpec) -> None:
+    def __init__(self, out: Path, spec: EnvSpec) -> None:
         self.folder, self._spec = out / "models" / spec.name / "registry", spec
         self.damaged: dict[str, str] = {}  # by id, why `generations` left it out
         self._read: dict[str, Generation] = {}

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from sparring.analysis.columns import Columns
 from sparring.core.provenance import check_stamp
 from sparring.data.archive import SEATED_FIELDS, Archive, Damage
-from sparring.data.foreign import block_rows, stored_fields, stored_tops
+from sparring.data.foreign import block_rows, stored_bounds, stored_fields
 from sparring.data.layout import (
     CHUNK_ROWS,
-    FEATURE_LISTS,
     FORMAT_VERSION,
     Field,
     Rows,
-    index_tops,
+    feature_lists,
+    index_bounds,
     row_fields,
 )
 from sparring.data.opening import foreign_layout, game_of
@@ -106,7 +106,7 @@ class _Inspection:
 
     def _own_fields(self) -> dict[str, Field]:
         spec, slots = self._spec, 0
-        self._tops = index_tops(spec, self._count_maps())
+        self._bounds = index_bounds(spec, self._count_maps())
         self._labels.update(
             tokens=spec.token_features,
             action_masks=[head.name for head in spec.heads],
@@ -115,14 +115,14 @@ class _Inspection:
             private=spec.private_fields,
         )
         with self._noting():
-            slots = self._archive.slots()
+            slots = self._archive.slots(spec)
         return row_fields(spec, self._archive.commonest(SEATED_FIELDS, axis=1), slots)
 
     def _foreign_fields(self, layout: ForeignLayout) -> dict[str, Field]:
         with self._noting():
             self._archive.seats(layout.arrays(0))
         fields = stored_fields(layout, self._archive.commonest(layout.arrays(0), axis=1))
-        self._tops = stored_tops(layout)
+        self._bounds = stored_bounds(layout)
         for name, (shape, _) in fields.items():
             if len(shape) == 2:
                 self._labels[name] = list(map(str, range(shape[1])))
@@ -139,9 +139,9 @@ class _Inspection:
         return np.iinfo(np.int32).max  # no index can be blamed for maps that are missing
 
     def _check_attributes(self) -> None:
-        for name in FEATURE_LISTS:
+        for name, columns in feature_lists(self._spec).items():
             with self._noting():
-                self._archive.check_columns(name, getattr(self._spec, name))
+                self._archive.check_columns(name, columns)
         with self._noting():
             self._archive.seats()
         self._expect("total_timesteps", [self._rows])
@@ -173,7 +173,7 @@ class _Inspection:
         for name, array in self._arrays.items():
             with self._noting():
                 rows[name] = self._archive.read(name, array, start, start + self._block_rows)
-                self._archive.check_values(name, rows[name], start, self._tops.get(name))
+                self._archive.check_values(name, rows[name], start, self._bounds.get(name))
         return rows
 
     def _tally(self, rows: Rows) -> None:

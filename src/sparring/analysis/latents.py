@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from sparring.data.reader import DataSet
-from sparring.games.interface import Game, GameSpec, Observation, Snapshot
+from sparring.games.interface import Game, GameObservation, GameSpec, Snapshot
 from sparring.model.networks.policy import Policy
 
 VALUE, RETURN, EXPERT = "value", "return", "expert_"
@@ -69,8 +69,8 @@ def _play(model: Policy, game: Game, data: DataSet, match: int) -> tuple[Tensor,
     memory, segments = model.initial_state(1, observation.tokens.shape[1]), []
     for moments_T in torch.arange(length).split(SEGMENT):
         moments_1T = moments_T[None]
-        seen = Observation(*(part[moments_1T] for part in observation))
-        latents_1TSD, memory = model(seen, moments_1T == 0, memory, remember=True)
+        seen = GameObservation(*(part[moments_1T] for part in observation))
+        latents_1TSD, memory = model(seen.named(), moments_1T == 0, memory, remember=True)
         segments.append(latents_1TSD[0])
     latents_TSD = torch.cat(segments)
 

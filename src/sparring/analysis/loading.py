@@ -20,13 +20,14 @@ import psutil
 import torch
 from numpy.typing import NDArray
 
+from sparring.core.source import Maps
 from sparring.data.feed import Feed, Segment
 from sparring.data.foreign import ForeignDataSet
 from sparring.data.layout import Rows
 from sparring.data.opening import open_data_set
-from sparring.data.reader import TRAINING_FIELDS
-from sparring.games.interface import Game, Maps, Snapshot
+from sparring.games.interface import Game, Snapshot
 
+TRAINING_FIELDS = (*Snapshot._fields, "actions", "expert_actions", "action_masks", "returns")
 BLOCK_ROWS = 4096
 TOKEN_TOLERANCE = 1e-4  # a GPU that collected the file may round differently
 

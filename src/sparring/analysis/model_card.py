@@ -9,9 +9,10 @@ from typing import Any
 
 import yaml
 
+from sparring.core.source import EnvironmentConfig
 from sparring.evaluation.parity import Parity
 from sparring.evaluation.results import Summary
-from sparring.games.interface import EnvironmentConfig, Game, GameSpec
+from sparring.games.interface import Game, GameSpec
 from sparring.model.export.ports import FORMAT_VERSION, Port, ports_of
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import Policy
@@ -60,6 +61,7 @@ class Card:
 
 def model_config(policy: Policy) -> dict[str, Any]:
     spec, (inputs, outputs) = policy.spec, ports_of(policy)
+    assert isinstance(spec, GameSpec)
     return {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,

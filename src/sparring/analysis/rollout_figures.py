@@ -11,8 +11,9 @@ from plotly.subplots import make_subplots
 from torch import Tensor
 
 from sparring.analysis.page import styled
+from sparring.core.source import Maps, Scenery
 from sparring.evaluation.closed_loop import COASTING, MODEL, STILL, Rollouts, RolloutScore
-from sparring.games.interface import GameSpec, Maps, Scenery
+from sparring.games.interface import GameSpec
 
 TRUTH = "truth"
 COLOURS = {TRUTH: "#1b1f24", MODEL: "#d55e00", STILL: "#7b8794", COASTING: "#0072b2"}

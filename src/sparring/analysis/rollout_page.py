@@ -4,8 +4,9 @@ from html import escape
 
 from sparring.analysis import rollout_figures as figures
 from sparring.analysis.page import embedded, page, table
+from sparring.core.source import Maps
 from sparring.evaluation.closed_loop import MODEL, WHOLE, Rollouts, RolloutScore, score
-from sparring.games.interface import GameSpec, Maps
+from sparring.games.interface import GameSpec
 
 STYLE = "tbody tr:last-child * { font-weight: 600 }"
 

@@ -98,7 +98,7 @@ def pretraining(folder: Path, context: Context) -> Iterator[Series]:
 
 def _collect(context: Context, matches: int, path: Path) -> int:
     config, game, environment = context.config, context.game, context.environment
-    job = game, environment, context.training_maps, context.batch("collect", matches)
+    job = context.training_envs, context.batch("collect", matches)
     rows, gamma = matches * game.match_decisions(environment), config.train.rl.gamma
     stage = collect(*job, rows, config.collect.skill, gamma, path, context.provenance)
     with closing(stage):

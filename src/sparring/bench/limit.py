@@ -9,6 +9,7 @@ from torch import nn
 
 from sparring.bench.case import Case, Laps, Series, sweep
 from sparring.bench.hardware import fewer_threads
+from sparring.games.interface import GameSpec
 from sparring.model.networks.policy import Policy
 from sparring.pipeline.context import Context
 
@@ -55,6 +56,7 @@ def operations(policy: Policy, seats: int, acts: int, trains: int, predicted: fl
     It is chosen `acts` times and trained on `trains` times, in the share `predicted` of which the
     seat's next state is predicted too. Projectiles vary in number, so their head is left out.
     """
+    assert isinstance(policy.spec, GameSpec)
     total = 0.0
     for name, layer in policy.named_modules():
         if isinstance(layer, nn.Linear) and not name.startswith("dynamics.projectile"):

@@ -21,9 +21,8 @@ from sparring.pipeline.machine import ppo_bytes, seat_bytes
 from sparring.training.optimizer import Optimizer
 from sparring.training.ppo import trainer as training
 from sparring.training.ppo.config import SELF, PpoConfig
-from sparring.training.ppo.learner import Learner
 from sparring.training.ppo.loss import STATE_LOSS_THINNING
-from sparring.training.ppo.rollout import Roller
+from sparring.training.ppo.rollout import RolloutWorker
 
 SMALL = SIZES["small"]
 GPU_PPO_SEATS = 1 << 16  # in all matches: enough to fill a large GPU
@@ -107,7 +106,7 @@ def _ppo_case(context: Context, network: Network, config: PpoConfig, key: str) -
 
     def needed(matches: int) -> int:
         sized = replace(config, matches=matches)
-        return ppo_bytes(policy.spec, seats, policy.config, sized, context.device)
+        return ppo_bytes(context.game.spec, seats, policy.config, sized, context.device)
 
     return Case(
         policy.kind,
@@ -127,10 +126,10 @@ def _ppo_series(
     def phases() -> Targets:
         return {
             "simulator": [simulator_step(context)],
-            "acting": [(Roller, "play")],
+            "acting": [(RolloutWorker, "play")],
             "gradients": [(training, "_gradients")],
             "optimiser": [(Optimizer, "step")],
-            OTHER: [(Learner, "play")],
+            OTHER: [(RolloutWorker, "collect")],
         }
 
     title = f"PPO, {_named(network())}"
@@ -144,7 +143,7 @@ def _ppo_series(
 
 def _ppo_laps(context: Context, network: Network, config: PpoConfig, matches: int) -> Laps:
     policy, config = network().to(context.device), replace(config, matches=matches)
-    job = context.game, context.environment, context.training_maps, context.batch("ppo", matches)
+    job = context.training_envs, context.batch("ppo", matches)
     with closing(training.fine_tune(policy, *job, config, False)) as stage:
         done = next(stage).done
         if context.device.type == "cuda":  # this one captures the last of the graphs
@@ -162,7 +161,7 @@ def _inference_laps(context: Context, network: Network, matches: int) -> Laps:
         experts.step()
     first_M = torch.zeros(matches, dtype=torch.bool, device=context.device)
     rng = torch.Generator(context.device).manual_seed(context.config.seed)
-    job = experts.observation, first_M, policy.initial_state(matches, seats), rng
+    job = experts.observation.named(), first_M, policy.initial_state(matches, seats), rng
     policy.choose(*job)
     yield 0
     while True:

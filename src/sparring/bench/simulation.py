@@ -11,7 +11,8 @@ from sparring.bench.case import Case, Laps, Result, Series, matches_of, sweep, t
 from sparring.bench.hardware import fewer_threads
 from sparring.core.devices import CPU
 from sparring.core.extras import require_extra
-from sparring.games.interface import Simulator, SimulatorConfig
+from sparring.core.vec_env import SimulatorConfig
+from sparring.games.interface import Simulator
 from sparring.pipeline.context import Context
 from sparring.pipeline.machine import memory_bytes, seat_bytes
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from sparring.core.extras import require_extra
 from sparring.core.files import check_writable, user_path
+from sparring.core.vec_env import VecEnv
 from sparring.errors import SparringError
-from sparring.games.interface import Simulator
 from sparring.pipeline.context import Context
 from sparring.replays.replay import Keeper, Replay
 from sparring.replays.storage import new_replay_path, replay_folder, save_replay
@@ -39,7 +39,7 @@ def window(context: Context, game: str, overlays: bool = False) -> Iterator["Win
 
 
 @contextmanager
-def spectator(context: Context) -> Iterator[Callable[[Simulator], Callable[[], None]] | None]:
+def spectator(context: Context) -> Iterator[Callable[[VecEnv], Callable[[], None]] | None]:
     """The `watch` of a collection, if collect.render_mode asks for one."""
     if context.config.collect.render_mode != HUMAN:
         yield None

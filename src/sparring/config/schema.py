@@ -5,8 +5,9 @@ from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+from sparring.core.source import EnvironmentConfig
 from sparring.errors import SparringError, check_choice, check_range
-from sparring.games.interface import EnvironmentConfig, Game
+from sparring.games.interface import Game
 from sparring.games.registry import game_names
 from sparring.live.interface import LiveConfig, ServeConfig
 from sparring.model.layers.triton_scan import PRECISIONS
@@ -113,6 +114,7 @@ class WorldModelSettings(PretrainingConfig):
     size: str
     width: int | None
     blocks: int | None
+    shared_pass: bool | None
 
     def sources(self) -> list[str]:
         return [self.data] if isinstance(self.data, str) else list(self.data or ())
@@ -402,7 +404,7 @@ class Config:
             raise SparringError("world_model.data must be a file, a folder or a glob, or a list")
         self.world_model.model(on_gpu=False)
         self.train.check(game)
-        self.league.check(game, self.train.rl)
+        self.league.check(game, environment.max_ships, self.train.rl)
         self.eval_wm.check()
         self.ablation.check()
         _check_names("agents", self.agents, 2, MAX_AGENTS)

@@ -23,17 +23,15 @@ from sparring.contract.trial import (
     visible,
 )
 from sparring.core.devices import CPU
+from sparring.core.vec_env import DEMONSTRATOR, EXTERNAL, SimulatorConfig
 from sparring.games.interface import (
-    DEMONSTRATOR,
     EDGE_PRESENT,
-    EXTERNAL,
     FINISHED,
     RUNNING,
     TIME_LIMIT,
-    Observation,
+    GameObservation,
     Outcome,
     Simulator,
-    SimulatorConfig,
     Snapshot,
 )
 from sparring.games.transitions import Forecast
@@ -50,7 +48,7 @@ def shapes(trial: Trial) -> None:
     game, spec, seats, count = trial.game, trial.spec, trial.seats, FEW.matches
     simulator = game.simulator(trial.environment, trial.maps, FEW)
     slots = simulator.snapshot.projectiles.shape[1]
-    seen = Observation.zeros(spec, count, seats, CPU.device)
+    seen = GameObservation.zeros(spec, count, seats, CPU.device)
     expected = (
         CPU.zeros(count, seats, len(spec.player_fields)),
         CPU.zeros(count, slots, len(spec.projectile_fields)),

@@ -19,8 +19,10 @@ from torch import Tensor
 
 from sparring.contract.trial import SEED, Trial, require, require_equal, visible
 from sparring.core.devices import CPU, Backend
+from sparring.core.source import EnvironmentConfig
+from sparring.core.vec_env import SimulatorConfig
 from sparring.errors import SparringError
-from sparring.games.interface import EnvironmentConfig, SimulatorConfig, Snapshot
+from sparring.games.interface import Snapshot
 from sparring.games.registry import load_game
 from sparring.kernels import cubin
 from sparring.kernels.launch import Kernel

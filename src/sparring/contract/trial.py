@@ -9,15 +9,10 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from sparring.core.source import EnvironmentConfig
+from sparring.core.vec_env import DEMONSTRATOR, EXTERNAL, SimulatorConfig
 from sparring.errors import SparringError
-from sparring.games.interface import (
-    DEMONSTRATOR,
-    EXTERNAL,
-    EnvironmentConfig,
-    Game,
-    Simulator,
-    SimulatorConfig,
-)
+from sparring.games.interface import Game, Simulator
 from sparring.kernels.launch import MATCHES_PER_THREAD
 
 SEED, MAPS = 5, 4

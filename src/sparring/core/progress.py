@@ -1,6 +1,7 @@
 """What a stage yields as it runs. Its mode shows and logs it."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
@@ -33,3 +34,14 @@ def finish(stage: Stage[Result]) -> Result:
         except StopIteration as stop:
             result: Result = stop.value
             return result
+
+
+def rescaled(stage: Stage[Result], before: float, total: int, scale: float = 1) -> Stage[Result]:
+    """One stage as a part of another, in which each of its own steps counts `scale`."""
+    with closing(stage):
+        while True:
+            try:
+                yield Progress(int(before + scale * next(stage).done), total)
+            except StopIteration as stop:
+                result: Result = stop.value
+                return result

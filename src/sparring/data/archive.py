@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from sparring.data.layout import CHUNK_ROWS, Field
+from sparring.core.spaces import EnvSpec
+from sparring.data.layout import CHUNK_ROWS, Bounds, Field
 from sparring.errors import SparringError
+from sparring.games.interface import GameSpec
 
 if TYPE_CHECKING:
     import h5py
@@ -97,7 +99,9 @@ class Archive:
             raise Damage(self.path, "max_ships", f"is {seats}, but the rows have {stored} seats")
         return int(seats)
 
-    def slots(self) -> int:
+    def slots(self, spec: EnvSpec) -> int:
+        if not isinstance(spec, GameSpec):
+            return 0
         shape = self.array("projectiles").shape
         if len(shape) != 3:
             raise Damage(self.path, "projectiles", f"is {shape}, not (rows, slots, fields)")
@@ -145,13 +149,15 @@ class Archive:
         return values
 
     def check_values(
-        self, name: str, values: NDArray[Any], start: int, tops: NDArray[np.int64] | None
+        self, name: str, values: NDArray[Any], start: int, bounds: Bounds | None
     ) -> None:
-        """Floats must be finite. With `tops`, values must be from 0 to just under those."""
+        """Floats must be finite. With `bounds`, values must lie within those."""
         if values.dtype.kind == "f":
             self._require(name, np.isfinite(values), start, "holds NaN or infinity")
-        if tops is not None:
-            self._require(name, (values >= 0) & (values < tops), start, "is out of range")
+        if bounds is not None:
+            self._require(
+                name, (values >= bounds[0]) & (values < bounds[1]), start, "is out of range"
+            )
 
     def _require(self, name: str, sound: NDArray[np.bool_], start: int, cause: str) -> None:
         if not sound.all():

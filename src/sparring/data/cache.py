@@ -5,16 +5,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from sparring.core.source import Source
 from sparring.data.opening import open_data_set
 from sparring.data.reader import DataSet
 from sparring.errors import SparringError
-from sparring.games.interface import Game
 
 MAX_OPEN_FILES = 16  # each takes a descriptor and about a megabyte
 
 
 class DataSetCache:
-    def __init__(self, game: Game) -> None:
+    def __init__(self, game: Source) -> None:
         self._game, self._lock = game, threading.Lock()
         self._open: dict[Path, DataSet] = {}  # the last used comes last
         self._identities: dict[Path, tuple[int, int]] = {}

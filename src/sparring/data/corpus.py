@@ -11,11 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparring.core.progress import Progress, Stage
+from sparring.core.source import Maps, Source
 from sparring.data.cache import DataSetCache
 from sparring.data.groups import Group, MapList, group_files
 from sparring.data.layout import CHUNK_ROWS, Rows
 from sparring.errors import SparringError
-from sparring.games.interface import Game, Maps
 
 VERIFY_ROWS = 16 * CHUNK_ROWS
 
@@ -39,7 +39,7 @@ class Part:
 
 
 class Corpus:
-    def __init__(self, paths: Sequence[Path], game: Game) -> None:
+    def __init__(self, paths: Sequence[Path], game: Source) -> None:
         if not paths:
             raise SparringError("no data set was given: make one with mode=collect_massive")
         self.paths, self._game, self._cache = list(paths), game, DataSetCache(game)

@@ -17,11 +17,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sparring.core.source import Maps
 from sparring.data.corpus import Corpus, Part, Spans, span_rows
 from sparring.data.groups import Group
 from sparring.data.lanes import cut_evenly, deal_whole, lane_segments
 from sparring.data.layout import Rows
-from sparring.games.interface import Maps
 
 PREFETCHED_BATCHES = 8
 ALL_LANES = slice(None)

@@ -12,10 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparring.data.archive import Archive
-from sparring.data.layout import CHUNK_ROWS, Field, Rows, row_bytes
-from sparring.data.reader import TRAINING_FIELDS, DataSet
+from sparring.data.layout import CHUNK_ROWS, Bounds, Field, Rows, row_bytes
+from sparring.data.reader import DataSet
 from sparring.games.foreign import ForeignLayout
-from sparring.games.interface import Game
+from sparring.games.interface import Game, GameSpec
 
 CACHE_BYTES = 256 << 20  # of unpacked blocks, for all files together
 BLOCK_BYTES = 32 << 20  # at most; a block is otherwise one of the file's chunks
@@ -32,12 +32,14 @@ def stored_fields(layout: ForeignLayout, seats: int) -> dict[str, Field]:
     return {name: Field(*field) for name, field in layout.arrays(seats).items()}
 
 
-def stored_tops(layout: ForeignLayout) -> dict[str, NDArray[np.int64]]:
-    return {name: np.array(tops) for name, tops in layout.tops.items()}
+def stored_bounds(layout: ForeignLayout) -> dict[str, Bounds]:
+    return {name: np.stack((np.zeros_like(tops), tops)) for name, tops in layout.tops.items()}
 
 
 class ForeignDataSet(DataSet):
     """Opening reads where everything moved, to split a match wherever ticks are missing."""
+
+    spec: GameSpec
 
     def __init__(self, path: Path, game: Game, layout: ForeignLayout) -> None:
         self._layout = layout
@@ -46,7 +48,7 @@ class ForeignDataSet(DataSet):
     def documents(self) -> list[str]:
         return [self._layout.map_document]
 
-    def read(self, start: int, stop: int, names: Iterable[str] = TRAINING_FIELDS) -> Rows:
+    def read(self, start: int, stop: int, names: Iterable[str] = ()) -> Rows:
         ticks, parts = self.spec.decision_ticks, []
         first, last = np.searchsorted(self.starts, (start, stop - 1), side="right") - 1
         for match in range(first, last + 1):
@@ -56,7 +58,10 @@ class ForeignDataSet(DataSet):
             low = max(begin, rows[0] - self._layout.history_ticks)
             stored = self._stored(int(low), int(min(end, rows[-1] + ticks)))
             parts.append(self._layout.decisions(stored, rows - low))
-        return {name: np.concatenate([part[name] for part in parts]) for name in names}
+        return {
+            name: np.concatenate([part[name] for part in parts])
+            for name in names or self._training_fields
+        }
 
     def check(self, start: int, stop: int) -> None:
         """These count stored rows, of which there are as many."""
@@ -70,7 +75,7 @@ class ForeignDataSet(DataSet):
         fields = stored_fields(self._layout, self.seats)
         self.rows = archive.commonest(fields, axis=0)
         self._arrays = {name: archive.shaped(name, self.rows, fields[name]) for name in fields}
-        self._tops = stored_tops(self._layout)
+        self._bounds = stored_bounds(self._layout)
         self.block_rows = block_rows(archive, fields)
         if self._identity not in _stretches:
             _stretches[self._identity] = self._unbroken(archive.lengths(self.rows))

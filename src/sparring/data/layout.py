@@ -4,15 +4,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
-from sparring.games.interface import GameSpec
+from sparring.core.spaces import MASKS, EnvSpec, Head, Integers
+from sparring.games.interface import GameSpec, Snapshot
 
 FORMAT_VERSION = 1
 CHUNK_ROWS = 256
-FEATURE_LISTS = ("token_features", "player_fields", "projectile_fields", "private_fields")
 
 Rows = dict[str, NDArray[Any]]
+Bounds = NDArray[Any]  # (2, columns)
 
 
 class Field(NamedTuple):
@@ -20,29 +22,69 @@ class Field(NamedTuple):
     dtype: type
 
 
-def row_fields(spec: GameSpec, seats: int, slots: int) -> dict[str, Field]:
-    """Everything that is stored for each row: the state before a decision, and what followed."""
-    heads = len(spec.heads)
-    return {
-        "tokens": Field((seats, len(spec.token_features)), np.float32),
-        "actions": Field((seats, heads), np.uint8),
-        "expert_actions": Field((seats, heads), np.uint8),
+def row_fields(spec: EnvSpec, seats: int, slots: int) -> dict[str, Field]:
+    """Everything that is stored for each row: the state before a decision, and what followed.
+
+    A simulated game's state is raw, and its observations are rebuilt. Any other's are stored.
+    """
+    heads, simulated = len(spec.heads), isinstance(spec, GameSpec)
+    action = np.uint8 if simulated else np.int32 if spec.action_dtype == torch.int32 else np.float32
+    fields = {
+        "actions": Field((seats, heads), action),
+        "expert_actions": Field((seats, heads), action),
         "action_masks": Field((seats, heads), np.bool_),
         "rewards": Field((seats,), np.float32),
         "returns": Field((seats,), np.float32),
         "agent_skills": Field((seats,), np.float32),
         "episode_ids": Field((), np.int64),
-        "players": Field((seats, len(spec.player_fields)), np.float32),
-        "projectiles": Field((slots, len(spec.projectile_fields)), np.float32),
-        "private": Field((seats, len(spec.private_fields)), np.float32),
-        "map_ids": Field((), np.int32),
     }
+    if isinstance(spec, GameSpec):
+        fields = {
+            "tokens": Field((seats, len(spec.token_features)), np.float32),
+            **fields,
+            "players": Field((seats, len(spec.player_fields)), np.float32),
+            "projectiles": Field((slots, len(spec.projectile_fields)), np.float32),
+            "private": Field((seats, len(spec.private_fields)), np.float32),
+        }
+    else:
+        for name, like in spec.zeros(1, seats, "cpu").items():
+            fields[field_of(name)] = Field(tuple(like.shape[1:]), like.numpy().dtype.type)
+    return fields | {"map_ids": Field((), np.int32)}
 
 
-def index_tops(spec: GameSpec, maps: int) -> dict[str, NDArray[np.int64]]:
-    """The fields that are indices, and how many things each column chooses among."""
-    sizes = np.array([head.size for head in spec.heads])
-    return {"actions": sizes, "expert_actions": sizes, "map_ids": np.array([maps])}
+def field_of(part: str) -> str:
+    """Where a part of an observation is stored, if it is."""
+    return "action_masks" if part == MASKS else f"observation_{part}"
+
+
+def state_fields(spec: EnvSpec) -> tuple[str, ...]:
+    """What an observation is made from."""
+    if isinstance(spec, GameSpec):
+        return Snapshot._fields
+    return *map(field_of, spec.zeros(0, 0, "meta")), "map_ids"
+
+
+def training_fields(spec: EnvSpec) -> list[str]:
+    followed = "actions", "expert_actions", "action_masks", "returns"
+    return list(dict.fromkeys((*state_fields(spec), *followed)))
+
+
+def feature_lists(spec: EnvSpec) -> dict[str, tuple[str, ...]]:
+    """The attributes that name the columns."""
+    if not isinstance(spec, GameSpec):
+        return {"observation_parts": tuple(f"{name}: {part}" for name, part in spec.parts.items())}
+    names = "token_features", "player_fields", "projectile_fields", "private_fields"
+    return {name: getattr(spec, name) for name in names}
+
+
+def index_bounds(spec: EnvSpec, maps: int) -> dict[str, Bounds]:
+    """The fields that hold indices: each column's least value, and the first that is too high."""
+    choices = [(0, h.size) if isinstance(h, Head) else (-np.inf, np.inf) for h in spec.heads]
+    found = {"actions": choices, "expert_actions": choices, "map_ids": [(0, maps)]}
+    for name, part in spec.parts.items():
+        if isinstance(part, Integers):
+            found[field_of(name)] = [(0, count) for count in part.counts]
+    return {name: np.array(pairs).T for name, pairs in found.items()}
 
 
 def row_bytes(fields: dict[str, Field]) -> int:

@@ -3,6 +3,7 @@
 from contextlib import closing, suppress
 from pathlib import Path
 
+from sparring.core.source import Source
 from sparring.data.archive import Archive
 from sparring.data.foreign import ForeignDataSet
 from sparring.data.reader import DataSet
@@ -12,9 +13,9 @@ from sparring.games.interface import Game
 from sparring.games.registry import game_names, load_game
 
 
-def open_data_set(path: Path, game: Game) -> DataSet:
+def open_data_set(path: Path, game: Source) -> DataSet:
     with closing(Archive(path)) as archive:
-        if layout := foreign_layout(archive, game):
+        if isinstance(game, Game) and (layout := foreign_layout(archive, game)):
             return ForeignDataSet(path, game, layout)
         if found := _foreign_game(archive):
             name, program = found[0].spec.name, found[1].program

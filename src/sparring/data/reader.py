@@ -9,14 +9,15 @@ from typing import Self
 import numpy as np
 
 from sparring.core.provenance import check_stamp
+from sparring.core.source import Maps, Source
 from sparring.data.archive import Archive
-from sparring.data.layout import FEATURE_LISTS, FORMAT_VERSION, Rows, index_tops, row_fields
-from sparring.games.interface import Game, Maps
-
-# Observations are rebuilt from the raw state, so training does not read the stored tokens.
-TRAINING_FIELDS = (
-    *("players", "projectiles", "private", "map_ids"),
-    *("actions", "expert_actions", "action_masks", "returns"),
+from sparring.data.layout import (
+    FORMAT_VERSION,
+    Rows,
+    feature_lists,
+    index_bounds,
+    row_fields,
+    training_fields,
 )
 
 
@@ -25,9 +26,9 @@ class DataSet:
 
     block_rows = 1  # reading any row of such a block costs as much as reading all
 
-    def __init__(self, path: Path, game: Game) -> None:
+    def __init__(self, path: Path, game: Source) -> None:
         self.path, self.spec, self._game = path, game.spec, game
-        self._archive = Archive(path)
+        self._archive, self._training_fields = Archive(path), training_fields(game.spec)
         try:
             self._check_layout()
         except BaseException:
@@ -53,12 +54,12 @@ class DataSet:
     def maps(self) -> Maps:
         return self._game.read_maps(self.documents(), f"{self.path}: `maps`")
 
-    def read(self, start: int, stop: int, names: Iterable[str] = TRAINING_FIELDS) -> Rows:
-        """The values are checked, because kernels index with some of them."""
+    def read(self, start: int, stop: int, names: Iterable[str] = ()) -> Rows:
+        """By default what training needs. Values are checked, since kernels index with some."""
         rows = {}
-        for name in names:
+        for name in names or self._training_fields:
             rows[name] = self._archive.read(name, self._arrays[name], start, stop)
-            self._archive.check_values(name, rows[name], start, self._tops.get(name))
+            self._archive.check_values(name, rows[name], start, self._bounds.get(name))
         return rows
 
     def check(self, start: int, stop: int) -> None:
@@ -70,12 +71,13 @@ class DataSet:
         spec, archive = self.spec, self._archive
         stamp = archive.attributes()
         check_stamp(self.path, stamp, "data set", FORMAT_VERSION, spec.name, spec.rules_version)
-        for name in FEATURE_LISTS[1:]:
-            archive.check_columns(name, getattr(spec, name))
-        self.seats, self.slots = archive.seats(), archive.slots()
+        for name, columns in feature_lists(spec).items():
+            if name != "token_features":  # training rebuilds them
+                archive.check_columns(name, columns)
+        self.seats, self.slots = archive.seats(), archive.slots(spec)
         fields = row_fields(spec, self.seats, self.slots)
         self.rows = archive.commonest(fields, axis=0)
         self._arrays = {name: archive.shaped(name, self.rows, fields[name]) for name in fields}
         self.lengths = archive.lengths(self.rows)
         self.starts = np.cumsum(self.lengths) - self.lengths
-        self._tops = index_tops(spec, len(archive.array("maps")))
+        self._bounds = index_bounds(spec, len(archive.array("maps")))

@@ -19,12 +19,12 @@ from numpy.typing import NDArray
 
 from sparring.core.files import move, remove, replacing, writing
 from sparring.core.provenance import Provenance
+from sparring.core.spaces import EnvSpec
 from sparring.data.archive import Archive
 from sparring.data.chunks import pack
-from sparring.data.layout import CHUNK_ROWS, FEATURE_LISTS, FORMAT_VERSION, Field, Rows
+from sparring.data.layout import CHUNK_ROWS, FORMAT_VERSION, Field, Rows, feature_lists
 from sparring.data.new_file import created, signals_held
 from sparring.errors import SparringError
-from sparring.games.interface import GameSpec
 from sparring.kernels.cache import kept
 
 UNPACKED = "tokens"  # they hardly shrink
@@ -141,7 +141,7 @@ class DataWriter:
 @contextmanager
 def new_data_set(
     path: Path,
-    spec: GameSpec,
+    spec: EnvSpec,
     fields: Mapping[str, Field],
     maps: Sequence[str],
     gamma: float,
@@ -171,13 +171,13 @@ def new_data_set(
                 num_episodes=len(writer.lengths),
                 total_timesteps=writer.rows,
                 total_sim_time=writer.rows * spec.decision_seconds,
-                max_ships=fields["tokens"].shape[0],
-                token_dim=len(spec.token_features),
+                max_ships=fields["rewards"].shape[0],
+                **({"token_dim": fields["tokens"].shape[1]} if "tokens" in fields else {}),
                 num_actions=len(spec.heads),
                 gamma=gamma,
                 action_names=[head.name for head in spec.heads],
                 action_sizes=[head.size for head in spec.heads],
-                **{name: list(getattr(spec, name)) for name in FEATURE_LISTS},
+                **{name: list(columns) for name, columns in feature_lists(spec).items()},
             )
     shutil.rmtree(_shard_folder(path), ignore_errors=True)
 

@@ -12,8 +12,9 @@ import torch
 from torch import Tensor
 
 from sparring.agents.agent import Agent
+from sparring.core.source import Maps
 from sparring.envs.observations import Array
-from sparring.games.interface import Game, Maps
+from sparring.games.interface import Game
 from sparring.games.registry import load_game
 
 

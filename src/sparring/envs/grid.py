@@ -9,8 +9,9 @@ from collections.abc import Sequence
 import numpy as np
 from gymnasium.spaces import Box
 
+from sparring.core.source import Maps, Scenery
 from sparring.envs.observations import Array, Encoder, Moment
-from sparring.games.interface import Game, Maps, Scenery
+from sparring.games.interface import Game
 
 CHANNELS = ("walls", "own", "teammates", "enemies", "projectiles", "right", "left", "down", "up")
 WALLS, OWN, TEAMMATES, ENEMIES, PROJECTILES, MOTION = range(6)  # one for each head follows them

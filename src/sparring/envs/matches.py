@@ -20,6 +20,7 @@ from sparring.agents.agent import Agent, load_agent
 from sparring.agents.lineup import Seated
 from sparring.core.files import user_path
 from sparring.core.memory import SUGGESTED_SHARE, host_bytes
+from sparring.core.vec_env import SimulatorConfig
 from sparring.envs.actions import CONTINUOUS, Actions
 from sparring.envs.copies import Shared, restore, saved
 from sparring.envs.grid import Grid
@@ -28,10 +29,10 @@ from sparring.envs.observations import FLAT, TOKENS, Array, Encoder, Flat, Momen
 from sparring.envs.rewards import Step, reward_weights, users_rewards
 from sparring.envs.settings import RGB_ARRAY, WHOLE, Settings, check_type
 from sparring.errors import SparringError, check_range
-from sparring.games.interface import FINISHED, Game, Observation, SimulatorConfig
+from sparring.games.interface import FINISHED, Game, GameObservation
 from sparring.games.registry import load_game
 from sparring.games.simulator import FREE_AIM, KernelSimulator
-from sparring.training.ppo.rewards import GAME
+from sparring.training.ppo.config import GAME
 
 if TYPE_CHECKING:
     from sparring.envs.pictures import Pictures
@@ -39,7 +40,7 @@ if TYPE_CHECKING:
 MAX_MATCHES, MAX_SEED = 1 << 16, (1 << 62) - 1
 STREAM = 1 << 48  # the simulator's seed, which no mode's is. The user's numbers the matches.
 DEATH = "death"  # the reward term that counts them
-REBUILT = ("_simulator", "_neural", "_chance", "_outcome", "_live", "_pictures")  # by a copy
+REBUILT = ("_simulator", "_neural", "_rng", "_outcome", "_live", "_pictures")  # by a copy
 
 
 class Played(NamedTuple):
@@ -81,17 +82,17 @@ class Matches:
 
     def __getstate__(self) -> tuple[dict[str, Any], list[Array] | None]:
         own = {name: value for name, value in vars(self).items() if name not in REBUILT}
-        return own, saved(self._tensors(), self._chance) if self.started else None
+        return own, saved(self._tensors(), self._rng) if self.started else None
 
     def __setstate__(self, state: tuple[dict[str, Any], list[Array] | None]) -> None:
         own, arrays = state
         vars(self).update(own)
         if arrays is not None:
             self._build()
-            restore(self._tensors(), self._chance, arrays)
+            restore(self._tensors(), self._rng, arrays)
 
     def _tensors(self) -> list[torch.Tensor]:
-        memories = [part for seated in self._neural for part in seated.memory]
+        memories = [part for seated in self._neural for part in seated.state]
         return self._simulator.tensors() + memories
 
     def metadata(self) -> dict[str, Any]:
@@ -126,7 +127,7 @@ class Matches:
 
     def _check_memory(self) -> None:
         """A match holds two observations, and state that is smaller than a third."""
-        like = Observation.zeros(self.game.spec, 1, len(self._names), torch.device("meta"))
+        like = GameObservation.zeros(self.game.spec, 1, len(self._names), torch.device("meta"))
         # A batched space has two bounds and two flags for each number, beside the number itself.
         shown = 5 * math.prod(self.encoder.space().shape or ())
         each = 3 * sum(part.nbytes for part in like) + shown
@@ -164,7 +165,7 @@ class Matches:
             simulator.drivers.numpy()[:, theirs_S.numpy()] = agent.driver
             if agent.policy is not None:
                 self._neural.append(Seated(agent.policy, theirs_S.repeat(self.count, 1)))
-        self._chance = torch.Generator().manual_seed(batch.first_match)
+        self._rng = torch.Generator().manual_seed(batch.first_match)
         self._outcome = {name: part.numpy() for name, part in simulator.outcome._asdict().items()}
         players, projectiles, _, map_ids = simulator.snapshot
         parts = (*simulator.observation, players, projectiles, map_ids)
@@ -197,7 +198,7 @@ class Matches:
         simulator, outcome, settings = self._simulator, self._outcome, self.settings
         for seated in self._neural:
             first_M = torch.from_numpy(self._ages_M == 0)
-            seated.act(simulator.observation, first_M, self._chance, simulator.outcome.actions)
+            seated.act(simulator.observation.named(), first_M, self._rng, simulator.outcome.actions)
         choices_MPH = self.actions.choices(checked_MP, self._aim_head)
         for place, seat in enumerate(self.seats):
             outcome["actions"][:, seat] = choices_MPH[:, place]

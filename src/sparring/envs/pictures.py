@@ -2,8 +2,8 @@
 
 import functools
 
+from sparring.core.source import Maps
 from sparring.envs.observations import Array, Moment
-from sparring.games.interface import Maps
 from sparring.games.view import Renderer
 from sparring.viewer.painter import Painter
 

@@ -14,7 +14,7 @@ from sparring.envs.observations import Array
 from sparring.envs.settings import check_type
 from sparring.errors import SparringError, check_choice, check_range
 from sparring.games.interface import Game
-from sparring.training.ppo.rewards import GAME, RewardConfig
+from sparring.training.ppo.config import GAME, RewardConfig
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from sparring.core.source import EnvironmentConfig
 from sparring.envs import actions
 from sparring.envs.observations import FLAT, KINDS
 from sparring.errors import SparringError, check_choice, check_range
-from sparring.games.interface import EnvironmentConfig, Game
+from sparring.games.interface import Game
 
 RGB_ARRAY = "rgb_array"
 TEXT = (str, os.PathLike), "a name or a path"

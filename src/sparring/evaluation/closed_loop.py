@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from sparring.games.interface import Game, Maps, Snapshot
+from sparring.core.source import Maps
+from sparring.games.interface import Game, Snapshot
 from sparring.model.imagination import Imagination
 from sparring.model.networks.world_model import WorldModel
 

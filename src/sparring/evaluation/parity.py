@@ -13,7 +13,9 @@ from numpy.typing import NDArray
 
 from sparring.agents.onnx_session import Session
 from sparring.core.progress import Progress, Stage
-from sparring.games.interface import RUNNING, EnvironmentConfig, Game, Maps, SimulatorConfig
+from sparring.core.source import EnvironmentConfig, Maps
+from sparring.core.vec_env import SimulatorConfig
+from sparring.games.interface import RUNNING, Game
 from sparring.model.distribution import ActionDistribution
 from sparring.model.export.ports import observed_inputs
 from sparring.model.networks.policy import Policy
@@ -46,7 +48,7 @@ def compare(
     seconds = min(environment.match_seconds, MATCH_DECISIONS * game.spec.decision_seconds)
     batch = SimulatorConfig(MATCHES, seed, stagger=True)
     simulator = game.simulator(replace(environment, match_seconds=seconds), maps, batch)
-    seen_M, seats = simulator.observation, environment.max_ships
+    seen_M, seats = simulator.observation.named(), environment.max_ships
     memory, rng = policy.initial_state(MATCHES, seats), torch.Generator().manual_seed(seed)
     state = {"state": session.inputs["state"].zeros(MATCHES, seats)} if memory else {}
     first_M, resets = torch.ones(MATCHES, dtype=torch.bool), 0
@@ -55,7 +57,7 @@ def compare(
     for step in range(STEPS):
         inputs = observed_inputs(seen_M) | ({"first": first_M} if memory else {})
         found = session(inputs | state)
-        logits_MSL, values_MS = policy.heads(policy.step(seen_M, first_M, memory), seen_M.private)
+        logits_MSL, values_MS = policy.assess(seen_M, first_M, memory)
         expected = {"logits": logits_MSL, "value": values_MS}
         if step < SAMPLE_STEPS:
             rows.append({name: part[:1].clone() for name, part in (inputs | expected).items()})

@@ -1,10 +1,12 @@
 """Results of matches, and their confidence intervals."""
 
 import math
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sparring.agents.ratings import Tally, Z
+from sparring.core.statistics import mean_interval
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,25 @@ class Summary:
         if self.kill_share is None or self.kill_share_interval is None:
             return f"{text}; no kills"
         return f"{text}; kill share {_percent(self.kill_share, self.kill_share_interval)}"
+
+
+@dataclass(frozen=True)
+class Returns:
+    """Of a game that has no winner."""
+
+    episodes: int
+    mean_return: float
+    return_interval: tuple[float, float] | None  # None for a single episode
+
+    @classmethod
+    def of(cls, returns: Sequence[float]) -> "Returns":
+        return cls(len(returns), statistics.fmean(returns), mean_interval(returns))
+
+    def __str__(self) -> str:
+        spread = self.return_interval and " (95% interval {:.4g} to {:.4g})".format(
+            *self.return_interval
+        )
+        return f"mean return {self.mean_return:.4g}{spread or ''} in {self.episodes} episodes"
 
 
 def summarize(results: Sequence[MatchResult]) -> Summary:

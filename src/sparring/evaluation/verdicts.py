@@ -5,42 +5,39 @@ from contextlib import suppress
 from dataclasses import fields, replace
 from typing import Any, NamedTuple
 
-from sparring.agents.agent import Agent
+from sparring.agents.agent import Agent, scripted_agents
 from sparring.agents.ratings import ANCHOR, Tally, rate
 from sparring.agents.registry import Challenge, Conditions
 from sparring.core.progress import Stage
+from sparring.core.source import EnvFactory, EnvironmentConfig
+from sparring.core.vec_env import SimulatorConfig
 from sparring.errors import SparringError
 from sparring.evaluation.results import decided_share
 from sparring.evaluation.tournament import round_robin
-from sparring.games.interface import EnvironmentConfig, Game, Maps, SimulatorConfig
 
 MATCHES = 400  # of a pairing, whatever the run's own settings: a verdict outlives them
+EPISODES = 50  # in their place where nobody competes, and each bot must play them all
 FAR_WORSE = 1 / 3  # of the decided matches, which is 120 Elo points
 MAPS = 32  # generated for another run's world, since each takes time to survey
 
 
 class Ground(NamedTuple):
     name: str
-    environment: EnvironmentConfig
-    maps: Maps
+    envs: EnvFactory
 
 
 class Referee:
     """Two bots meet in the environments of both, so that neither is judged only away from home.
 
-    `maps` are held out. Of `batch`, the seed and the back end are used.
+    The maps of `envs` are held out. Of `config`, the seed and the back end are used.
     """
 
-    def __init__(
-        self, game: Game, environment: EnvironmentConfig, maps: Maps, batch: SimulatorConfig
-    ) -> None:
-        self._game, self._batch = game, replace(batch, matches=MATCHES)
-        self._home = Ground(_conditions(environment), environment, maps)
+    def __init__(self, envs: EnvFactory, config: SimulatorConfig) -> None:
+        self._config = replace(config, matches=MATCHES if envs.has_winner else EPISODES)
+        self._home = Ground(_conditions(envs.environment), envs)
 
     def play(self, first: Agent, second: Agent, ground: Ground) -> Stage[Tally]:
-        pair = first, second
-        stage = round_robin(self._game, ground.environment, ground.maps, pair, self._batch)
-        summaries = yield from stage
+        summaries = yield from round_robin(ground.envs, (first, second), self._config)
         return summaries[first.name, second.name].tally(first.name, second.name)
 
     def ruin(self, bot: Agent, start: Agent, its_config: Mapping[str, Any]) -> Stage[str | None]:
@@ -67,8 +64,10 @@ class Referee:
         if not any(decided_share(tally)[0] > 0.5 for _, tally in duels):
             return Challenge(False, f"it does not surely beat {best.name}, {_scores(duels)}")
         # A bot that was trained to counter the best may beat it, and be the weaker against others.
-        expert = Agent(ANCHOR, self._game.spec.scripted.index(ANCHOR))
+        expert = scripted_agents(self._home.envs.spec).get(ANCHOR)
         for ground in grounds:
+            if not (expert and ground.envs.has_winner):
+                continue
             ours = yield from self.play(bot, expert, ground)
             theirs = yield from self.play(best, expert, ground)
             if rate((ours, theirs), best.name, 0)[bot.name].high < 0:
@@ -81,7 +80,8 @@ class Referee:
 
     def _grounds(self, config: Mapping[str, Any]) -> list[Ground]:
         """This run's, and then that of the run with `config`, if it differs and can be played."""
-        home, saved = self._home.environment, config.get("environment", {})
+        envs, saved = self._home.envs, config.get("environment", {})
+        home = envs.environment
         names = {field.name for field in fields(home)} - {"generated_maps"}
         away = replace(home, **{name: saved[name] for name in names & saved.keys()})
         if away == home:
@@ -89,13 +89,13 @@ class Referee:
         same_maps = (away.world_size, away.maps) == (home.world_size, home.maps)
         # The game's limits may have changed since, or its map files may be elsewhere.
         for files in (away.maps, []):
-            away, maps = replace(away, maps=files, generated_maps=MAPS), self._home.maps
+            away, maps = replace(away, maps=files, generated_maps=MAPS), envs.maps
             with suppress(SparringError):
-                self._game.check(away)
+                envs.source.check(away)
                 if not same_maps:
-                    maps = self._game.maps(away, config.get("seed", 0), held_out=True)
+                    maps = envs.source.maps(away, config.get("seed", 0), held_out=True)
                 name = f"{_conditions(away)}, as the opponent was trained"
-                return [self._home, Ground(name, away, maps)]
+                return [self._home, Ground(name, EnvFactory(envs.source, away, maps))]
         return [self._home]
 
 

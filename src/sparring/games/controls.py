@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sparring.games.interface import EXTERNAL, Head
+from sparring.core.spaces import Head
+from sparring.core.vec_env import EXTERNAL
 
 BUTTON = "left button"
 SWITCHES = ("space", "z", "x", "c", "v")

@@ -4,85 +4,102 @@ Shapes: M matches, S seats, A projectile slots, K projectiles that a seat sees, 
 R reward terms, F features of whichever kind.
 """
 
-import inspect
+import functools
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import torch
-import yaml
 from torch import Tensor
 
-from sparring.core.devices import CPU, Backend
-from sparring.core.files import user_path
-from sparring.errors import check_range
+from sparring.core.devices import Backend
+from sparring.core.source import EnvironmentConfig, Maps, Source
+from sparring.core.spaces import (
+    ANY_ROWS,
+    PRESENT,
+    EntitySet,
+    EnvSpec,
+    Head,
+    Observation,
+    Part,
+    Vector,
+)
+from sparring.core.vec_env import SimulatorConfig, Step
+from sparring.errors import SparringError
 
 if TYPE_CHECKING:
     from sparring.games.foreign import ForeignLayout
     from sparring.games.transitions import Transitions
     from sparring.games.view import Renderer
 
-# A seat's driver is an index into `GameSpec.scripted`, or one of these.
-EXTERNAL = -1  # plays the actions given to `step`
-DEMONSTRATOR = -2  # the expert, held to the action heads, with lapses set by the seat's skill
-
 # Values of `Outcome.ended`.
 RUNNING, FINISHED, TIME_LIMIT = 0, 1, 2
 
 # Every game's edge features begin with these two.
-EDGE_PRESENT, EDGE_DISTANCE = 0, 1
+EDGE_PRESENT, EDGE_DISTANCE = PRESENT, 1
+MOTION = ("x", "y", "vx", "vy")  # what the fields of a thing with a position begin with
 
 
-@dataclass(frozen=True)
-class Head:
-    """One discrete choice of an action."""
+@dataclass(frozen=True, kw_only=True)
+class GameSpec(EnvSpec):
+    """Of a game that Sparring simulates. Its seats observe tokens and edges."""
 
-    name: str
-    size: int
-    only_when: tuple[int, int] | None = None  # has an effect only if (that head, has this value)
-
-
-@dataclass(frozen=True)
-class GameSpec:
-    """The sizes and names that networks and files are built from."""
-
-    name: str
-    rules_version: int
-    decision_ticks: int
-    decision_seconds: float
     heads: tuple[Head, ...]
-    scripted: tuple[str, ...]  # weakest first; always has "expert"
+    parts: Mapping[str, Part] = field(init=False, hash=False, repr=False)
+    # Every seat may know every token and edge, so seats can share one pass of a network.
+    public: bool = False
+    decision_ticks: int
     player_fields: tuple[str, ...]
-    projectile_fields: tuple[str, ...]
-    private_fields: tuple[str, ...]
+    projectile_fields: tuple[str, ...] = ()
+    private_fields: tuple[str, ...] = ()
     token_features: tuple[str, ...]
     edge_features: tuple[str, ...]
-    private_features: tuple[str, ...]
-    seen_projectiles: int
-    player_features: tuple[str, ...]
-    player_motion: tuple[str, ...]
-    player_events: tuple[str, ...]
-    projectile_features: tuple[str, ...]
-    projectile_motion: tuple[str, ...]
-    projectile_events: tuple[str, ...]
-    reward_terms: tuple[str, ...] = ()  # what PPO may add to the game's own reward
+    private_features: tuple[str, ...] = ()
+    seen_projectiles: int = 0
+    # What `Game.transitions` gives and takes, if the game has any.
+    player_features: tuple[str, ...] = ()
+    player_motion: tuple[str, ...] = ()
+    player_events: tuple[str, ...] = ()
+    projectile_features: tuple[str, ...] = ()
+    projectile_motion: tuple[str, ...] = ()
+    projectile_events: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        token, edge = len(self.token_features), len(self.edge_features)
+        parts: dict[str, Part] = {
+            "token": Vector(token),
+            "private": Vector(len(self.private_features)),
+            "players": EntitySet(ANY_ROWS, edge + token),
+            "projectiles": EntitySet(self.seen_projectiles, edge),
+        }
+        object.__setattr__(self, "parts", {n: p for n, p in parts.items() if 0 not in p.shape})
 
-@dataclass
-class EnvironmentConfig:
-    max_ships: int
-    world_size: list[int]
-    match_seconds: float
-    maps: list[str] = field(default_factory=list)
-    generated_maps: int = 256
-    max_delay_ticks: int = 3
+    @property
+    def has_transitions(self) -> bool:
+        return bool(self.player_motion)
 
-    def check(self) -> None:
-        """The limits common to all games. `Game.check` adds the game's own."""
-        check_range("environment.match_seconds", self.match_seconds, 1, 3600)
-        check_range("environment.generated_maps", self.generated_maps, 1, 1024)
+    @property
+    def has_positions(self) -> bool:
+        return self.player_fields[:4] == MOTION
+
+    def zeros(self, copies: int, seats: int, device: torch.device | str) -> Observation:
+        return GameObservation.zeros(self, copies, seats, torch.device(device)).named()
+
+    def observed(self, observation: Observation) -> Observation:
+        """Each seat that an observer sees is a row of `players`: the edge to it, and its token."""
+        tokens_SF, edges_SJF = observation["tokens"], observation["edges"]
+        seats = tokens_SF.shape[-2]
+        players_SSF = edges_SJF[..., :seats, :]
+        theirs_SSF = tokens_SF.unsqueeze(-3).expand(*players_SSF.shape[:-1], -1)
+        parts = {
+            "token": tokens_SF,
+            "private": observation["private"],
+            "players": torch.cat((players_SSF, theirs_SSF), dim=-1),
+            "projectiles": edges_SJF[..., seats:, :],
+        }
+        return super().observed(Observation(parts))
 
 
 class Snapshot(NamedTuple):
@@ -94,8 +111,8 @@ class Snapshot(NamedTuple):
     map_ids: Tensor  # (M,) int32
 
 
-class Observation(NamedTuple):
-    """What the wire reveals. Any leading dimensions may stand for M."""
+class GameObservation(NamedTuple):
+    """What the wire reveals, as kernels write it. Any leading dimensions may stand for M."""
 
     tokens: Tensor  # (M, S, F)
     edges: Tensor  # (M, S, S + K, F): to every seat, then to the nearest projectiles
@@ -105,7 +122,7 @@ class Observation(NamedTuple):
     @classmethod
     def zeros(
         cls, spec: GameSpec, matches: int, seats: int, device: torch.device, edges: bool = True
-    ) -> "Observation":
+    ) -> "GameObservation":
         def new(*shape: int, dtype: torch.dtype = torch.float32) -> Tensor:
             return torch.zeros(matches, seats, *shape, dtype=dtype, device=device)
 
@@ -116,8 +133,11 @@ class Observation(NamedTuple):
             new(len(spec.heads), dtype=torch.bool),
         )
 
-    def map(self, change: Callable[[Tensor], Tensor]) -> "Observation":
-        return Observation(*map(change, self))
+    def map(self, change: Callable[[Tensor], Tensor]) -> "GameObservation":
+        return GameObservation(*map(change, self))
+
+    def named(self) -> Observation:
+        return Observation(zip(self._fields, self, strict=True))
 
 
 class Outcome(NamedTuple):
@@ -149,40 +169,6 @@ class Outcome(NamedTuple):
         )
 
 
-@dataclass(frozen=True)
-class SimulatorConfig:
-    """Which matches a simulator plays, and how."""
-
-    matches: int
-    seed: int
-    first_match: int = 0  # match `first_match + m` is the same in a batch of any size
-    observe: bool = True  # scripted players need no observations
-    stagger: bool = False  # cut each first match short at random, so that endings spread out
-    backend: Backend = CPU
-
-
-class Scenery(NamedTuple):
-    """What never moves on a map. Boxes are left, top, width and height, in pixels; y is down."""
-
-    world: tuple[float, float, float, float]  # things wrap at its edges
-    walls: list[tuple[float, float, float, float]]
-
-
-class Maps(ABC):
-    """A set of worlds, ready for kernels."""
-
-    @abstractmethod
-    def documents(self) -> list[str]:
-        """One JSON text for each map, which `Game.read_maps` takes back."""
-
-    @abstractmethod
-    def scenery(self, index: int) -> Scenery: ...
-
-    def describe_held_out(self) -> str:
-        """What to call these maps, if `Game.maps` gave them as held out."""
-        return "held-out maps"
-
-
 class Simulator(ABC):
     """Matches that step together. Every tensor is updated in place."""
 
@@ -190,8 +176,8 @@ class Simulator(ABC):
     drivers: Tensor  # (M, S) int32; EXTERNAL at first
     skills: Tensor  # (M, S), 0 to 1, for DEMONSTRATOR seats
     snapshot: Snapshot
-    observation: Observation
-    last_observation: Observation  # of the match that ended, where one did
+    observation: GameObservation
+    last_observation: GameObservation  # of the match that ended, where one did
     outcome: Outcome
 
     @abstractmethod
@@ -217,29 +203,17 @@ class TraceReport:
     required_share: float = 1.0  # of the ticks, for the simulator to pass
 
 
-class Game(ABC):
-    """Registered under the entry point group `sparring.games`."""
+class Game(Source):
+    """A game that Sparring simulates. Registered under the entry point group `sparring.games`."""
 
     spec: GameSpec
+    keeps_score = True
     foreign_layout: "ForeignLayout | None" = None  # of another program's data sets of this game
 
-    @abstractmethod
-    def default_environment(self) -> EnvironmentConfig: ...
-
-    @abstractmethod
-    def check(self, environment: EnvironmentConfig) -> None:
-        """Raise SparringError, naming the key, for settings that this game cannot play."""
-
-    @abstractmethod
-    def teams(self, seats: int) -> list[int]:
-        """Each seat's team, numbered from 0."""
-
-    @abstractmethod
-    def maps(self, environment: EnvironmentConfig, seed: int, held_out: bool) -> Maps:
-        """The configured map files, or generated maps. Held-out ones are never trained on."""
-
-    @abstractmethod
-    def read_maps(self, documents: Sequence[str], source: str) -> Maps: ...
+    def vec_env(
+        self, environment: EnvironmentConfig, maps: Maps, config: SimulatorConfig
+    ) -> "SimulatorEnv":
+        return SimulatorEnv(self, environment, maps, config)
 
     @abstractmethod
     def simulator(
@@ -247,7 +221,7 @@ class Game(ABC):
     ) -> Simulator: ...
 
     @abstractmethod
-    def observe(self, snapshot: Snapshot, maps: Maps) -> Observation:
+    def observe(self, snapshot: Snapshot, maps: Maps) -> GameObservation:
         """Rebuild observations from stored state, with the simulator's own code."""
 
     def observe_tokens(self, snapshot: Snapshot, maps: Maps) -> tuple[Tensor, Tensor]:
@@ -255,11 +229,13 @@ class Game(ABC):
         seen = self.observe(snapshot, maps)
         return seen.tokens, seen.masks
 
-    @abstractmethod
-    def transitions(self, maps: Maps, device: torch.device) -> "Transitions": ...
+    def transitions(self, maps: Maps, device: torch.device) -> "Transitions":
+        raise SparringError(f"game={self.spec.name} has no transitions for a world model to learn")
 
-    @abstractmethod
-    def replay(self, traces_path: Path, backend: Backend) -> TraceReport: ...
+    def replay(self, traces_path: Path, backend: Backend) -> TraceReport:
+        raise SparringError(
+            f"game={self.spec.name} has no recordings to replay: mode=contract tests its simulator"
+        )
 
     def view(self) -> "Renderer":
         """How the game is drawn, and played by a person. The default draws plain discs."""
@@ -267,18 +243,58 @@ class Game(ABC):
 
         return Renderer(self)
 
-    def map_files(self, environment: EnvironmentConfig) -> list[Path]:
-        """Every file that `maps` reads."""
-        return list(map(user_path, environment.maps))
 
-    def folder(self) -> Path:
-        return Path(inspect.getfile(type(self))).parent
+class SimulatorEnv:
+    """A simulator as a VecEnv with every capability. Its raw state is one more."""
 
-    def defaults(self) -> dict[str, Any]:
-        """Changes to Sparring's default settings: `defaults.yaml`, in the game's folder."""
-        path = self.folder() / "defaults.yaml"
-        return (yaml.safe_load(path.read_bytes()) or {}) if path.is_file() else {}
+    def __init__(
+        self, game: Game, environment: EnvironmentConfig, maps: Maps, config: SimulatorConfig
+    ) -> None:
+        self.game, self.maps = game, maps
+        self.spec: EnvSpec = game.spec
+        self._new = functools.partial(game.simulator, environment, maps, config)
+        self.simulator = simulator = self._new()
+        self.decisions, self.drivers, self.skills = (
+            simulator.decisions,
+            simulator.drivers,
+            simulator.skills,
+        )
+        self.tensors, self.lost_projectiles = simulator.tensors, simulator.lost_projectiles
+        self.actions, self.expert_actions, rewards_MS, ended_M, *_ = outcome = simulator.outcome
+        self.results, self.kills, self.terms = outcome.results, outcome.kills, outcome.terms
+        flags_M3 = ended_M.new_zeros(len(ended_M), 3, dtype=torch.bool)
+        terminated, truncated = (flags_M3[:, at, None].expand_as(rewards_MS) for at in (0, 1))
+        self.latest = Step(
+            simulator.observation.named(),
+            rewards_MS,
+            terminated,
+            truncated,
+            flags_M3[:, 2],
+            simulator.last_observation.named(),
+        )
+        # A row for each value of `ended`. Unlike torch, numpy keeps the GIL for so little work.
+        table = flags_M3.new_tensor([[0, 0, 0], [1, 0, 1], [0, 1, 1]])
+        self._flag: Callable[[], object] = (
+            functools.partial(torch.index_select, table, 0, ended_M, out=flags_M3)
+            if ended_M.is_cuda
+            else functools.partial(table.numpy().take, ended_M.numpy(), 0, flags_M3.numpy(), "clip")
+        )
+        self._stepped = False
 
-    def match_decisions(self, environment: EnvironmentConfig) -> int:
-        """The length of a match that reaches the time limit."""
-        return round(environment.match_seconds / self.spec.decision_seconds)
+    def reset(self) -> Observation:
+        if self._stepped:
+            fresh = self._new()
+            fresh.drivers.copy_(self.drivers)
+            fresh.skills.copy_(self.skills)
+            torch._foreach_copy_(self.tensors(), fresh.tensors())
+            self._flag()
+        return self.latest.observation
+
+    def step(self, actions_MSH: Tensor | None) -> Step:
+        self.simulator.step(actions_MSH)
+        self._flag()
+        self._stepped = True
+        return self.latest
+
+    def close(self) -> None:
+        """It holds nothing but tensors."""

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sparring.core.source import EnvironmentConfig, Maps, Scenery
 from sparring.errors import SparringError, check_range
-from sparring.games.interface import EnvironmentConfig, Game, Maps, Scenery
+from sparring.games.interface import Game
 
 MIN_SIDE, MAX_SIDE = 128, 16384  # pixels; at more, float32 holds a position too coarsely
 
@@ -37,11 +38,12 @@ class OpenWorlds(Maps):
 
 
 class OpenWorldGame(Game):
+    min_seats = 2
     max_seats: int
 
     def check(self, environment: EnvironmentConfig) -> None:
         environment.check()
-        check_range("environment.max_ships", environment.max_ships, 2, self.max_seats)
+        check_range("environment.max_ships", environment.max_ships, self.min_seats, self.max_seats)
         _size("environment.world_size", environment.world_size)
         if environment.maps:
             raise SparringError(f"game={self.spec.name} has no maps: leave out environment.maps")

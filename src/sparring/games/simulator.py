@@ -8,14 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from sparring.games.interface import (
-    GameSpec,
-    Observation,
-    Outcome,
-    Simulator,
-    SimulatorConfig,
-    Snapshot,
-)
+from sparring.core.vec_env import SimulatorConfig
+from sparring.games.interface import GameObservation, GameSpec, Outcome, Simulator, Snapshot
 from sparring.kernels.launch import Kernel, map_tensors
 
 # A driver like EXTERNAL, but that its `aim_head` holds any angle, in steps of which half a turn
@@ -47,7 +41,7 @@ class KernelSimulator(Simulator):
         counts = np.array([batch.seed, batch.first_match, decisions], np.int64)
         self.setup = Setup._make((*counts, batch.observe, batch.stagger))
         self.outcome = Outcome.zeros(spec, matches, seats, backend)
-        shapes = Observation.zeros(spec, matches, seats, torch.device("meta"))
+        shapes = GameObservation.zeros(spec, matches, seats, torch.device("meta"))
         self.observation, self.last_observation = (
             shapes.map(lambda like: backend.zeros(*like.shape, dtype=like.dtype)) for _ in range(2)
         )

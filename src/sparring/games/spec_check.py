@@ -2,12 +2,12 @@
 
 import re
 
+from sparring.core.spaces import Head
 from sparring.errors import SparringError, check_range
-from sparring.games.interface import GameSpec, Head
+from sparring.games.interface import MOTION, GameSpec
 
 NAME = r"[a-z0-9][a-z0-9_-]*"  # such names become folders and settings
 MAX_CHOICES = 256  # a data set holds an action in a byte
-BEGINNINGS = {"player_fields": ("x", "y", "vx", "vy"), "edge_features": ("present", "distance")}
 
 
 def check_spec(spec: GameSpec) -> None:
@@ -22,13 +22,14 @@ def check_spec(spec: GameSpec) -> None:
     for name in (spec.name, *spec.scripted, *spec.reward_terms):
         if not re.fullmatch(NAME, name):
             raise SparringError(f"the name {name!r} may hold only a-z, 0-9, _ and -")
-    if "expert" not in spec.scripted or {"self", "scripted"} & set(spec.scripted):
-        raise SparringError("the scripted levels must include expert, but not self or scripted")
+    if {"self", "scripted"} & set(spec.scripted):
+        raise SparringError("no scripted level may be called self or scripted")
     if not spec.token_features:
         raise SparringError("token_features must name one or more")
-    for key, first in BEGINNINGS.items():
-        if getattr(spec, key)[: len(first)] != first:
-            raise SparringError(f"{key} must begin with {', '.join(first)}")
+    if spec.edge_features[:2] != ("present", "distance"):
+        raise SparringError("edge_features must begin with present, distance")
+    if spec.has_transitions and not spec.has_positions:
+        raise SparringError(f"with transitions, player_fields must begin with {', '.join(MOTION)}")
     check_range("decision_seconds", spec.decision_seconds, 0.001, 60)
     _check_count("decision_ticks", spec.decision_ticks, 1, 1000)
     _check_count("rules_version", spec.rules_version, 1, 10**6)

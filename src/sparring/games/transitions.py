@@ -1,6 +1,6 @@
 """What a game gives the world model: the changes to predict, and how predictions become state.
 
-A player's raw state begins with x, y, vx and vy, in every game.
+A player's raw state begins with x, y, vx and vy, in every game that has them.
 
 Shapes: N rows, S seats, A projectile slots, H action heads, Q projectiles in flight, F features.
 """
@@ -11,7 +11,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sparring.games.interface import Snapshot
+from sparring.core.vec_env import VecEnv
+from sparring.games.interface import SimulatorEnv, Snapshot
 
 
 class Changes(NamedTuple):
@@ -70,7 +71,7 @@ class Transitions(ABC):
         projectiles: Forecast,
         rng: torch.Generator,
     ) -> Snapshot:
-        """The state after these changes. `chance` picks what nobody could predict."""
+        """The state after these changes. `rng` picks what nobody could predict."""
 
     @abstractmethod
     def coast(self, players_NSF: Tensor) -> Tensor:
@@ -92,3 +93,12 @@ class Transitions(ABC):
         periods_2 = self.periods[map_ids.long()].view(-1, *[1] * (change_F.ndim - 2), 2)
         change_F[..., :2] -= periods_2 * (change_F[..., :2] / periods_2).round()
         return change_F
+
+
+def transitions_of(env: VecEnv) -> tuple[Transitions, dict[str, Tensor], dict[str, Tensor]] | None:
+    """If it has any: with the raw state that they take from before a step, and from after it."""
+    if not (isinstance(env, SimulatorEnv) and env.game.spec.has_transitions):
+        return None
+    now, after = env.simulator.snapshot, {"next_players": env.simulator.outcome.players}
+    before = {"players": now.players, "map_ids": now.map_ids}
+    return env.game.transitions(env.maps, now.players.device), before, after

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from sparring.games.controls import Controls
 
 if TYPE_CHECKING:
-    from sparring.games.interface import Game, Maps
+    from sparring.core.source import Maps
+    from sparring.games.interface import Game
 
 Point = tuple[float, float]
 Rectangle = tuple[float, float, float, float]  # left, top, width and height

@@ -12,9 +12,9 @@ from importlib.metadata import entry_points
 
 from sparring.agents.agent import Agent
 from sparring.core.progress import Stage
+from sparring.core.source import EnvironmentConfig
 from sparring.errors import SparringError, check_range
 from sparring.evaluation.results import MatchResult
-from sparring.games.interface import EnvironmentConfig
 from sparring.replays.replay import Keeper
 
 SERVER_BOT = "server_bot"  # as team2: the bot that the server's own "add bot" route spawns

@@ -14,9 +14,9 @@ from sparring.agents.agent import load_agent
 from sparring.core.files import user_path
 from sparring.core.processes import Child, child_messages, reply
 from sparring.core.progress import finish
+from sparring.core.source import EnvironmentConfig
 from sparring.errors import SparringError
 from sparring.evaluation.results import MatchResult
-from sparring.games.interface import EnvironmentConfig
 from sparring.games.registry import load_game
 from sparring.live.interface import SERVER_BOT, LiveReport, load_wire
 

@@ -9,7 +9,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from sparring.games.interface import Game, Maps, Snapshot
+from sparring.core.source import Maps
+from sparring.games.interface import Game, Snapshot
 from sparring.games.transitions import Forecast
 from sparring.model.distribution import ActionDistribution
 from sparring.model.networks.world_model import WorldModel
@@ -23,7 +24,7 @@ class Imagination:
         """Begin at the last state of `past_MT`. The ones before it fill the model's memory."""
         self._model, self._game, self._maps = model, game, maps
         self._transitions = game.transitions(maps, model.device)
-        self._chance = torch.Generator(model.device).manual_seed(0)
+        self._rng = torch.Generator(model.device).manual_seed(0)
         matches, length, seats, _ = past_MT.players.shape
         self._memory = model.initial_state(matches, seats)
         for t in range(length):
@@ -57,7 +58,7 @@ class Imagination:
     @torch.no_grad()
     def step(self, actions_MSH: Tensor) -> None:
         """Replace `snapshot` with the state that the model expects these actions to lead to."""
-        dynamics, spec = self._model.dynamics, self._model.spec
+        dynamics, spec = self._model.dynamics, self._game.spec
         now, transitions = self.snapshot, self._transitions
         joined_MSF = dynamics.join(self._latents_MSD, actions_MSH)
         features_MSF = transitions.player_features(now.players, now.map_ids)
@@ -68,13 +69,13 @@ class Imagination:
             _likeliest(dynamics.predict_players(joined_MSF, features_MSF), len(spec.player_motion)),
             flights,
             _likeliest(dynamics.predict_flights(joined_MSF, flights), len(spec.projectile_motion)),
-            self._chance,
+            self._rng,
         )
         self._look(torch.zeros_like(now.map_ids, dtype=torch.bool))
 
     def _look(self, first_M: Tensor) -> None:
         self.observation = self._game.observe(self.snapshot, self._maps)
-        self._latents_MSD = self._model.step(self.observation, first_M, self._memory)
+        self._latents_MSD = self._model.step(self.observation.named(), first_M, self._memory)
 
 
 def _likeliest(predicted_F: Tensor, motions: int) -> Forecast:

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from sparring.core.files import replacing
 from sparring.core.provenance import Provenance, check_stamp
+from sparring.core.spaces import EnvSpec, Head
 from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
 from sparring.model.checksum import CHECKSUM, checksum, with_checksum
@@ -51,7 +52,7 @@ def save_policy(
         temporary.write_bytes(with_checksum(header, tensors))
 
 
-def load_policy(path: Path, spec: GameSpec, device: torch.device | str = "cpu") -> Policy:
+def load_policy(path: Path, spec: EnvSpec, device: torch.device | str = "cpu") -> Policy:
     if is_onnx(path):
         beside = path.with_name(WEIGHTS_FILE)
         raise SparringError(
@@ -123,10 +124,19 @@ def trained_steps(path: Path) -> int:
     return int(read_header(path)["steps"])
 
 
-def signature(spec: GameSpec) -> dict[str, Any]:
+def signature(spec: EnvSpec) -> dict[str, Any]:
+    heads = {h.name: h.size if isinstance(h, Head) else [h.low, h.high] for h in spec.heads}
+    if not isinstance(spec, GameSpec):
+        parts = {name: repr(part) for name, part in spec.parts.items()}
+        return {
+            "parts": parts,
+            "legal_masks": spec.legal_masks,
+            "heads": heads,
+            "spaces": spec.spaces,
+        }
     return {
         "token_features": list(spec.token_features),
         "edge_features": list(spec.edge_features),
         "private_features": list(spec.private_features),
-        "heads": {head.name: head.size for head in spec.heads},
+        "heads": heads,
     }

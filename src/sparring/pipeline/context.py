@@ -20,7 +20,8 @@ from sparring.core.extras import require_extra
 from sparring.core.files import user_path
 from sparring.core.progress import Progress, Result, Stage
 from sparring.core.provenance import Provenance
-from sparring.games.interface import Maps, SimulatorConfig
+from sparring.core.source import EnvFactory, Maps
+from sparring.core.vec_env import SimulatorConfig
 from sparring.games.registry import load_game
 from sparring.model.layers.triton_scan import set_precision
 from sparring.pipeline.display import Display
@@ -142,6 +143,14 @@ class Context:
     @functools.cached_property
     def held_out_maps(self) -> Maps:
         return self.game.maps(self.environment, self.config.seed, held_out=True)
+
+    @property
+    def training_envs(self) -> EnvFactory:
+        return EnvFactory(self.game, self.environment, self.training_maps)
+
+    @property
+    def held_out_envs(self) -> EnvFactory:
+        return EnvFactory(self.game, self.environment, self.held_out_maps)
 
     @functools.cached_property
     def backend(self) -> Backend:

@@ -21,9 +21,11 @@ from sparring.config.schema import (
     Config,
 )
 from sparring.core.files import user_path
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import SimulatorConfig
 from sparring.data.corpus import Corpus
 from sparring.data.sources import find_data_sets
-from sparring.games.interface import Game, SimulatorConfig
+from sparring.games.interface import Game
 from sparring.model.layers.triton_scan import PRECISIONS
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.weights import load_policy
@@ -105,7 +107,7 @@ def _sizes(
 def _collected(config: Config, game: Game, device: torch.device, room: int) -> int:
     environment = replace(config.environment.resolve(game), generated_maps=1)
     maps, rows = game.maps(environment, config.seed, held_out=False), _rows(config)
-    waves = plan_waves(game, environment, maps, SimulatorConfig(1, config.seed))
+    waves = plan_waves(EnvFactory(game, environment, maps), SimulatorConfig(1, config.seed))
     most = waves.copies(MOST_MATCHES, rows, device.type == "cuda")
     needed = functools.partial(machine.collection_bytes, game.spec, waves, device)
     return next((n for n in _halvings(most, 1) if needed(n) <= room), 1)

@@ -11,9 +11,9 @@ from sparring.agents.registry import PROMOTED, ROLLED_BACK, Challenge, Generatio
 from sparring.agents.standings import best_of, outcome_of
 from sparring.core.progress import Stage, finish
 from sparring.core.provenance import config_of
+from sparring.core.vec_env import EXTERNAL
 from sparring.errors import SparringError
 from sparring.evaluation.verdicts import Referee
-from sparring.games.interface import EXTERNAL
 from sparring.model.networks.policy import Policy
 from sparring.model.weights import OtherFeatures, load_policy, read_header, trained_steps
 from sparring.pipeline.context import Context
@@ -63,8 +63,7 @@ def register(
 ) -> Generation:
     """A promoted generation challenges the best. A run's first fails it, if training ruined it."""
     registry, bot = Registry(context.out, context.game.spec), Agent("", EXTERNAL, policy)
-    maps, batch = context.held_out_maps, context.batch("league", 1)
-    referee = Referee(context.game, context.environment, maps, batch)
+    referee = Referee(context.held_out_envs, context.batch("league", 1))
     untested, score = number == 0 and verdict == PROMOTED, ""
     if untested and not registry.find(context.run_name, number):
         before, path = start()

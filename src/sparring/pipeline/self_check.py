@@ -8,8 +8,7 @@ import itertools
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from types import SimpleNamespace
-from typing import TypeVar, cast
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -17,24 +16,20 @@ from torch import Tensor
 from sparring.config.schema import SIZES, RlSettings
 from sparring.core.devices import CPU, Backend
 from sparring.core.progress import finish
+from sparring.core.source import EnvFactory
+from sparring.core.spaces import Observation
+from sparring.core.vec_env import SimulatorConfig
 from sparring.errors import SparringError
-from sparring.games.interface import (
-    EXTERNAL,
-    EnvironmentConfig,
-    Game,
-    GameSpec,
-    Maps,
-    Observation,
-    SimulatorConfig,
-)
+from sparring.games.interface import Game, GameObservation, GameSpec
 from sparring.model.layers.mamba2 import Mamba2
 from sparring.model.networks.policy import ModelConfig, Policy
 from sparring.model.networks.world_model import WorldModel
 from sparring.model.weights import POLICIES
 from sparring.pipeline.gpu_obstacles import first_line
 from sparring.training.cuda_graph import Graphed, without_graphs
+from sparring.training.ppo.advantages import advantages
 from sparring.training.ppo.config import SELF
-from sparring.training.ppo.rollout import Roller, Rollout, advantages
+from sparring.training.ppo.rollout import RolloutWorker
 from sparring.training.ppo.trainer import fine_tune
 from sparring.training.transfer import moments
 
@@ -71,10 +66,12 @@ def checked_backend(game: Game, device: torch.device, rl: RlSettings | None = No
 
 def check_against_cpu(game: Game, backend: Backend) -> None:
     expected, model = _play(game, CPU), _tiny(game, WorldModel)
-    ours = expected.tokens, *_compute(model, expected)
+    ours = expected["tokens"], *_compute(model, expected)
     with _trying(f"the self-check on {backend.device}"):
         there = copy.deepcopy(model).to(backend.device)
-        theirs = [each.cpu() for each in (_play(game, backend).tokens, *_compute(there, expected))]
+        theirs = [
+            each.cpu() for each in (_play(game, backend)["tokens"], *_compute(there, expected))
+        ]
     for (name, tolerance), found, right in zip(TOLERANCES.items(), theirs, ours, strict=True):
         _compare(f"the {name} on {backend.device} differs from the CPU's", found, right, tolerance)
 
@@ -111,20 +108,18 @@ def _tiny(game: Game, kind: Callable[[GameSpec, ModelConfig], Network]) -> Netwo
         return kind(game.spec, SIZES["tiny"])
 
 
-def _setting(game: Game, backend: Backend) -> tuple[EnvironmentConfig, Maps, SimulatorConfig]:
+def _setting(game: Game, backend: Backend) -> tuple[EnvFactory, SimulatorConfig]:
     environment = replace(game.default_environment(), generated_maps=2)
     maps = game.maps(environment, seed=0, held_out=False)
-    return environment, maps, SimulatorConfig(MATCHES, 0, backend=backend)
+    return EnvFactory(game, environment, maps), SimulatorConfig(MATCHES, 0, backend=backend)
 
 
 def _decide(game: Game, backend: Backend, rl: RlSettings) -> list[Tensor]:
     policy = _tiny(game, POLICIES[rl.policy_type]).to(backend.device)
-    simulator = game.simulator(*_setting(game, backend))
-    simulator.drivers.fill_(EXTERNAL)
-    actor = Roller(policy, simulator, CALLS, seed=0)
-    actor.play()
-    played = actor.rollout
-    parts = played.observation.tokens, played.actions, played.log_probs, played.values
+    worker = RolloutWorker(policy, *_setting(game, backend), replace(rl.ppo(), segment=CALLS))
+    worker.play()
+    played = worker.rollout
+    parts = played.observation["tokens"], played.actions, played.log_probs, played.values
     return [each.float().cpu() for each in parts]
 
 
@@ -142,18 +137,19 @@ def _learn(game: Game, backend: Backend, rl: RlSettings) -> list[Tensor]:
         value_warmup=0,
         opponents={SELF: 1},
     )
-    finish(fine_tune(policy, game, *_setting(game, backend), brief, pretrained=True))
+    finish(fine_tune(policy, *_setting(game, backend), brief, pretrained=True))
     gradients = [each.grad.flatten() for each in policy.parameters() if each.grad is not None]
     return [torch.cat(gradients).cpu()]
 
 
 def _play(game: Game, backend: Backend) -> Observation:
-    """What experts see, by match and decision: played by a graph, and copied as in collection."""
-    simulator = game.simulator(*_setting(game, backend))
-    simulator.drivers.fill_(game.spec.scripted.index("expert"))
+    """What scripted players see, by match and decision: played by a graph, copied as collected."""
+    envs, config = _setting(game, backend)
+    simulator = game.simulator(envs.environment, envs.maps, config)
+    simulator.drivers.fill_(len(game.spec.scripted) - 1)
     played = moments(simulator.observation._asdict(), Graphed(simulator.step, backend.device))
     seen = [list(map(torch.tensor, now.values())) for now in itertools.islice(played, DECISIONS)]
-    return Observation._make(torch.stack(parts, dim=1) for parts in zip(*seen, strict=True))
+    return GameObservation._make(torch.stack(each, 1) for each in zip(*seen, strict=True)).named()
 
 
 def _compute(model: WorldModel, observation_MT: Observation) -> tuple[Tensor, ...]:
@@ -162,11 +158,11 @@ def _compute(model: WorldModel, observation_MT: Observation) -> tuple[Tensor, ..
     x_MTD = torch.randn(MATCHES, DECISIONS, model.config.width, generator=rng).to(model.device)
     marks_MT = (torch.rand(MATCHES, DECISIONS, generator=rng) < 0.05).to(model.device)
     rewards_MTS, values_MTS, next_values_MTS = x_MTD[..., :6].chunk(3, dim=2)
-    rollout = SimpleNamespace(rewards=rewards_MTS, values=values_MTS, ended=marks_MT.int())
+    done_MTS = marks_MT[..., None].expand_as(values_MTS)
     return (
         _latents(model, observation_MT),
         *_scan(copy.deepcopy(model.layers[0].time), x_MTD, marks_MT),
-        advantages(cast(Rollout, rollout), next_values_MTS, 0.99, 0.9),
+        advantages(rewards_MTS, values_MTS, next_values_MTS, done_MTS, 0.99, 0.9),
     )
 
 
@@ -175,7 +171,7 @@ def _latents(model: Policy, observation_MT: Observation) -> Tensor:
     """Of the last decision, in a single step from the memory of one pass over the others."""
     observation_MT = observation_MT.map(lambda part: part.to(model.device))
     first_MT = torch.zeros(MATCHES, DECISIONS, dtype=torch.bool, device=model.device)
-    memory = model.initial_state(MATCHES, observation_MT.tokens.shape[2])
+    memory = model.initial_state(MATCHES, observation_MT.batch_shape[2])
     earlier_MT = observation_MT.map(lambda part: part[:, :-1])
     _, memory = model(earlier_MT, first_MT[:, :-1], memory, remember=True)
     memory = tuple(part.contiguous() for part in memory)

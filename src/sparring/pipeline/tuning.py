@@ -15,9 +15,9 @@ from sparring.pipeline.context import Context
 from sparring.pipeline.machine import Demand, check_fits, ppo_bytes
 from sparring.pipeline.registering import register
 from sparring.training.distributed.ppo import LeadingTrainer
-from sparring.training.league.league import Arena, League
+from sparring.training.league.league import League
 from sparring.training.ppo.config import SELF
-from sparring.training.ppo.trainer import Trainer, plain_round
+from sparring.training.ppo.trainer import Round, Trainer
 
 
 def check_tuning(context: Context, config: Config, size: ModelConfig | None = None) -> None:
@@ -45,20 +45,21 @@ def tuning_stage(
     context: Context, policy: Policy, start: Path | None, resumed: State | None
 ) -> Stage[None]:
     """`start` is the file that the policy came from."""
-    config, game, maps = context.config, context.game, context.training_maps
+    config, game, envs = context.config, context.game, context.training_envs
     ppo, batch = config.train.rl.ppo(), context.batch("ppo", config.train.rl.matches)
-    environment, kind = context.environment, LeadingTrainer if context.ranks.others else Trainer
-    trainer = kind(policy, game, maps, batch, ppo, start is not None, context.ranks)
+    kind = LeadingTrainer if context.ranks.others else Trainer
+    trainer = kind(policy, batch, ppo, start is not None, context.ranks)
     if not config.league.generations:
         frozen = _named_opponents(context, config)
-        return trainer.train(plain_round(game, environment, ppo, frozen), resumed)
+        return trainer.train(Round.plain(envs, ppo, frozen), resumed)
     registry = Registry(context.out, game.spec)
     known = {registry.path(each.id).resolve(): each for each in registry.generations()}
     untrained = copy.deepcopy(policy), start
     league = League(
         trainer,
         # Choosing among candidates is training too, so the held-out maps stay out of it.
-        Arena(game, environment, maps, context.batch("league", 1)),
+        envs,
+        context.batch("league", 1),
         config.league,
         functools.partial(register, context, lambda: untrained),
         known.get(start.resolve(), str(start)) if start else None,

@@ -4,7 +4,9 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from sparring.games.interface import RUNNING, Game, Maps, Simulator
+from sparring.core.source import Maps
+from sparring.core.vec_env import VecEnv
+from sparring.games.interface import RUNNING, Game, Simulator, SimulatorEnv
 from sparring.replays.replay import Keeper, Replay
 
 
@@ -38,12 +40,13 @@ class Recorder:
 
 def record_series(
     game: Game, maps: Maps, names: tuple[str, str], keeper: Keeper
-) -> Callable[[Simulator, int, Tensor], Callable[[], None]]:
+) -> Callable[[VecEnv, int, Tensor], Callable[[], None]]:
     """The `watch` of `play_matches` that hands its first matches to a keeper."""
 
-    def watch(simulator: Simulator, first: int, is_team1_MS: Tensor) -> Callable[[], None]:
+    def watch(env: VecEnv, first: int, is_team1_MS: Tensor) -> Callable[[], None]:
+        assert isinstance(env, SimulatorEnv)
         recorders = [
-            Recorder(game, maps, simulator, row, [names[not is1] for is1 in is_team1_S])
+            Recorder(game, maps, env.simulator, row, [names[not is1] for is1 in is_team1_S])
             for row, is_team1_S in enumerate(is_team1_MS[: max(keeper.matches - first, 0)].tolist())
         ]
 

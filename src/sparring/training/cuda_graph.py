@@ -25,16 +25,18 @@ def without_graphs() -> Iterator[None]:
 
 
 class Graphed(Generic[Result]):
-    """On a CPU, this only calls the function.
+    """On a CPU, or unless it is `capturable`, this only calls the function.
 
     On CUDA the function must not wait for the device, and any tensor that it finds other than in
     its arguments must stay where it is. Arguments that are not tensors select a graph, as shapes
     do. The next call overwrites the results.
     """
 
-    def __init__(self, function: Callable[..., Result], device: torch.device) -> None:
+    def __init__(
+        self, function: Callable[..., Result], device: torch.device, capturable: bool = True
+    ) -> None:
         self._function = function
-        captures = device.type == "cuda" and _capturing.get()
+        captures = capturable and device.type == "cuda" and _capturing.get()
         self._stream = torch.cuda.Stream(device) if captures else None
         self._warm: set[Hashable] = set()
         self._graphs: dict[Hashable, tuple[torch.cuda.CUDAGraph, list[Any], Result]] = {}

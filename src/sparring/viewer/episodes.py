@@ -15,15 +15,10 @@ from torch import Tensor
 
 from sparring.agents.agent import Agent
 from sparring.agents.lineup import Lineup
+from sparring.core.source import EnvironmentConfig, Maps
+from sparring.core.vec_env import SimulatorConfig
 from sparring.games.controls import Hands
-from sparring.games.interface import (
-    EnvironmentConfig,
-    Game,
-    Maps,
-    Observation,
-    SimulatorConfig,
-    Snapshot,
-)
+from sparring.games.interface import Game, GameObservation, Snapshot
 from sparring.games.view import Fields
 from sparring.model.imagination import Imagination
 from sparring.model.networks.world_model import WorldModel
@@ -87,7 +82,9 @@ class Episode(ABC):
 
     def step(self, hands: Hands | None = None) -> None:
         """Play one decision, and add it to `replay`."""
-        actions_MSH = self._lineup.act(self._observation(), torch.tensor([self.decisions == 0]))
+        actions_MSH = self._lineup.act(
+            self._observation().named(), torch.tensor([self.decisions == 0])
+        )
         thoughts = [
             self._thought(seat, each) for seat, each in enumerate(actions_MSH[0].numpy().copy())
         ]
@@ -122,7 +119,7 @@ class Episode(ABC):
         self._heard[side] = logits_MSL, values_MS
 
     @abstractmethod
-    def _observation(self) -> Observation: ...
+    def _observation(self) -> GameObservation: ...
 
     @abstractmethod
     def _play(self, actions_MSH: Tensor) -> Snapshot: ...
@@ -137,7 +134,7 @@ class SimulatedEpisode(Episode):
         self._recorder = Recorder(fixture.game, fixture.maps, self._simulator, 0, self._names)
         self.replay = self._recorder.replay
 
-    def _observation(self) -> Observation:
+    def _observation(self) -> GameObservation:
         return self._simulator.observation
 
     def _play(self, actions_MSH: Tensor) -> Snapshot:
@@ -159,7 +156,7 @@ class ImaginedEpisode(Episode):
         self.replay = Recorder(game, maps, self._simulator, 0, self._names).replay
         self.replay.source = "world model"
 
-    def _observation(self) -> Observation:
+    def _observation(self) -> GameObservation:
         return self._imagination.observation
 
     def _play(self, actions_MSH: Tensor) -> Snapshot:

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from sparring.games.interface import Game, Maps, Snapshot
+from sparring.core.source import Maps
+from sparring.games.interface import Game, Snapshot
 from sparring.games.view import (
     Disc,
     Fields,

@@ -2,7 +2,9 @@
 
 from collections.abc import Callable
 
-from sparring.games.interface import DEMONSTRATOR, Game, Maps, Simulator
+from sparring.core.source import Maps
+from sparring.core.vec_env import DEMONSTRATOR, VecEnv
+from sparring.games.interface import Game, Simulator, SimulatorEnv
 from sparring.replays.recorder import Recorder
 from sparring.viewer.window import Window
 
@@ -14,9 +16,10 @@ class Spectator:
         self._game, self._maps, self._window = game, maps, window
         self._copy = -1
 
-    def watch(self, simulator: Simulator) -> Callable[[], None]:
+    def watch(self, env: VecEnv) -> Callable[[], None]:
         """The `watch` of `collect`."""
-        window, recorder = self._window, None
+        assert isinstance(env, SimulatorEnv)
+        window, simulator, recorder = self._window, env.simulator, None
 
         def after_step() -> None:
             nonlocal recorder

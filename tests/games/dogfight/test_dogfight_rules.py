@@ -8,10 +8,11 @@ import pytest
 import torch
 
 from sparring.core.devices import CPU
+from sparring.core.vec_env import DEMONSTRATOR, SimulatorConfig
 from sparring.errors import SparringError
 from sparring.games.dogfight import state as s
 from sparring.games.dogfight.traces import play, read_traces
-from sparring.games.interface import DEMONSTRATOR, FINISHED, RUNNING, TIME_LIMIT, SimulatorConfig
+from sparring.games.interface import FINISHED, RUNNING, TIME_LIMIT
 from sparring.games.registry import load_game
 
 GAME = load_game("dogfight")

@@ -2,8 +2,9 @@ import pytest
 import torch
 
 from sparring.core.devices import CPU
+from sparring.core.vec_env import DEMONSTRATOR, SimulatorConfig
 from sparring.games.dogfight import state as s
-from sparring.games.interface import DEMONSTRATOR, RUNNING, SimulatorConfig, Snapshot
+from sparring.games.interface import RUNNING, Snapshot
 from sparring.games.registry import load_game
 from sparring.games.transitions import Forecast
 

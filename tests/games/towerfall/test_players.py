@@ -7,9 +7,10 @@ import torch
 
 from sparring.agents.agent import load_agent
 from sparring.core.progress import finish
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import EXTERNAL, SimulatorConfig
 from sparring.evaluation.matches import play_matches
 from sparring.evaluation.results import summarize
-from sparring.games.interface import EXTERNAL, SimulatorConfig
 from sparring.games.towerfall import controller as c
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas
@@ -42,7 +43,9 @@ def share_that_kill(simulator, seconds):
 def test_each_level_beats_the_one_below(game, maps, tmp_path, weaker, stronger, least):
     teams = tuple(load_agent(name, game.spec, tmp_path) for name in (stronger, weaker))
     results = finish(
-        play_matches(game, game.default_environment(), maps, teams, SimulatorConfig(400, 0))
+        play_matches(
+            EnvFactory(game, game.default_environment(), maps), teams, SimulatorConfig(400, 0)
+        )
     )
     assert summarize(results).win_rate >= least
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from sparring.games.interface import SimulatorConfig
+from sparring.core.vec_env import SimulatorConfig
 from sparring.games.simulator import AIM_STEPS, FREE_AIM
 from sparring.games.towerfall import controller as c
 from sparring.games.towerfall import state as s

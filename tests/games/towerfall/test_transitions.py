@@ -3,7 +3,8 @@ from dataclasses import replace
 import pytest
 import torch
 
-from sparring.games.interface import DEMONSTRATOR, SimulatorConfig, Snapshot
+from sparring.core.vec_env import DEMONSTRATOR, SimulatorConfig
+from sparring.games.interface import Snapshot
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall import surroundings
 from sparring.games.transitions import Forecast

@@ -10,8 +10,8 @@ from typing import Any
 from sparring.analysis.studio.library import Library
 from sparring.analysis.studio.shows import Full, Gone, Shows
 from sparring.core.processes import child_messages, reply
+from sparring.core.source import EnvironmentConfig
 from sparring.errors import SparringError
-from sparring.games.interface import EnvironmentConfig
 
 STATUSES: dict[type, int] = {Full: 503, Gone: 410}
 

@@ -24,8 +24,9 @@ from sparring.agents.standings import best_of, ratings_of
 from sparring.analysis.dashboard_figures import Panel
 from sparring.analysis.dashboard_page import BEHAVIOUR, OPTIMIZATION, PRETRAINING, learning_panels
 from sparring.analysis.run_history import Curve, History, read_history
+from sparring.core.source import EnvironmentConfig
 from sparring.errors import SparringError
-from sparring.games.interface import EnvironmentConfig, Game
+from sparring.games.interface import Game
 from sparring.games.registry import game_names, load_game
 from sparring.model.weights import trained_steps
 from sparring.replays.storage import list_replays, read_header

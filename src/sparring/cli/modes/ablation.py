@@ -21,9 +21,10 @@ from sparring.cli.modes.train_wm import pretrain_model
 from sparring.config.schema import PRETRAINED_ARMS, SCRATCH, Config
 from sparring.core.files import write_json
 from sparring.core.progress import Progress, finish
+from sparring.core.vec_env import EXTERNAL
 from sparring.errors import SparringError
 from sparring.evaluation.curves import Curve, Point
-from sparring.games.interface import EXTERNAL, Snapshot
+from sparring.games.interface import Snapshot
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import Policy
 from sparring.model.networks.world_model import WorldModel
@@ -89,7 +90,7 @@ def _compile(context: Context) -> None:
     policy = WorldModel(game.spec, context.config.world_model.model(context.device.type == "cuda"))
     rl = replace(context.config.train.rl.ppo(), steps=1, opponents={SELF: 1})
     batch = context.batch("ppo", 2)
-    finish(fine_tune(policy.to(context.device), game, context.environment, maps, batch, rl, False))
+    finish(fine_tune(policy.to(context.device), context.training_envs, batch, rl, False))
 
 
 @contextmanager

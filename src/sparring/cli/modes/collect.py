@@ -62,9 +62,7 @@ def collect_data(context: Context, size: CollectionSize) -> Path:
 
 def _play(context: Context, size: CollectionSize, rows: int, path: Path) -> Collected:
     job = (
-        context.game,
-        context.environment,
-        context.training_maps,
+        context.training_envs,
         context.batch("collect", size.matches),
         rows,
         context.config.collect.skill,
@@ -113,7 +111,7 @@ def _link_latest(context: Context, path: Path) -> None:
 
 def _check_fits(context: Context, size: CollectionSize, rows: int) -> None:
     game, batch = context.game, context.batch("collect", size.matches)
-    waves = plan_waves(game, context.environment, context.training_maps, batch)
+    waves = plan_waves(context.training_envs, batch)
     key = f"collect.{'small' if context.config.mode == 'collect' else 'massive'}.matches"
 
     def needed(device: torch.device, matches: int) -> int:

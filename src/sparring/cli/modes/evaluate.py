@@ -41,7 +41,7 @@ def evaluate(
 ) -> Summary:
     game, maps, batch = context.game, context.held_out_maps, context.batch("evaluate", matches)
     watch = record_series(game, maps, (teams[0].label, teams[1].label), keeper) if keeper else None
-    stage = play_matches(game, context.environment, maps, teams, batch, watch)
+    stage = play_matches(context.held_out_envs, teams, batch, watch)
     return summarize(context.follow("evaluate", "matches", stage))
 
 
@@ -60,8 +60,7 @@ def _entrants(context: Context, names: list[str]) -> list[Agent]:
 
 def _tournament(context: Context, agents: list[Agent], matches: int) -> None:
     context.announce()
-    batch, maps = context.batch("evaluate", matches), context.held_out_maps
-    stage = round_robin(context.game, context.environment, maps, agents, batch)
+    stage = round_robin(context.held_out_envs, agents, context.batch("evaluate", matches))
     summaries = context.follow("tournament", "matches", stage)
 
     names = [agent.name for agent in agents]

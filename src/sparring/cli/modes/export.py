@@ -15,9 +15,10 @@ from sparring.cli.modes.evaluate import describe_maps, evaluate
 from sparring.core.extras import require_extra
 from sparring.core.files import replacing, sha256_of, user_path
 from sparring.core.provenance import Provenance
+from sparring.core.vec_env import EXTERNAL
 from sparring.errors import SparringError
 from sparring.evaluation.parity import compare, decision_seconds
-from sparring.games.interface import EXTERNAL, GameSpec
+from sparring.games.interface import GameSpec
 from sparring.model.networks.policy import Policy
 from sparring.model.weights import ONNX_FILE, WEIGHTS_FILE, load_policy, read_header, save_policy
 from sparring.pipeline.context import Context

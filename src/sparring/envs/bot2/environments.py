@@ -22,7 +22,7 @@ from sparring.envs.matches import MAX_MATCHES, MAX_SEED
 from sparring.envs.misuse import ResetNeeded, checked_actions, checked_seed
 from sparring.envs.observations import Array, Moment
 from sparring.envs.settings import RGB_ARRAY
-from sparring.games.interface import Observation
+from sparring.games.interface import GameObservation
 from sparring.games.towerfall.state import TICK
 
 if TYPE_CHECKING:
@@ -69,7 +69,7 @@ class _Session:
         if self.options.render_mode is None:
             return None
         self._require_start("render")
-        world, unseen = self.rooms.world, [np.empty(0)] * len(Observation._fields)
+        world, unseen = self.rooms.world, [np.empty(0)] * len(GameObservation._fields)
         return self._painter(Moment._make((*unseen, world.players, world.arrows, world.map_ids)))
 
     @functools.cached_property

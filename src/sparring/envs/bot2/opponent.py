@@ -8,8 +8,9 @@ from torch import Tensor
 from sparring.agents.agent import Agent
 from sparring.agents.lineup import Seated
 from sparring.core.devices import CPU
+from sparring.core.vec_env import EXTERNAL
 from sparring.envs.bot2.inputs import LEARNER
-from sparring.games.interface import EXTERNAL, Observation, Outcome, Snapshot
+from sparring.games.interface import GameObservation, Outcome, Snapshot
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Tables
 from sparring.games.towerfall.observation import OBSERVE
@@ -33,14 +34,14 @@ class Opponent:
             torch.ones(matches, dtype=torch.bool),
         )
         self._outcome = Outcome.zeros(SPEC, matches, count, CPU)
-        self._seen = Observation.zeros(SPEC, matches, count, CPU.device)
+        self._seen = GameObservation.zeros(SPEC, matches, count, CPU.device)
         shared = Snapshot(world.players, world.arrows, private_MSF, world.map_ids), tables
         clocks_M = CPU.zeros(matches, dtype=torch.int32)
         self._observe = OBSERVE.bind(CPU, matches, *shared, self._seen)
         self._decide = DECIDE.bind(
             CPU, matches, *shared, seats, self._outcome, np.int64(seed), clocks_M
         )
-        memory = self._seated.memory if self._seated else ()
+        memory = self._seated.state if self._seated else ()
         # All that it changes, beside `world` and `seats`.
         self.tensors: list[Tensor] = [
             private_MSF,
@@ -59,6 +60,6 @@ class Opponent:
     def decide(self, rng: torch.Generator) -> None:
         if self._seated:
             self._observe()
-            self._seated.act(self._seen, self._first_M, rng, self._outcome.actions)
+            self._seated.act(self._seen.named(), self._first_M, rng, self._outcome.actions)
             self._first_M.fill_(False)
         self._decide()

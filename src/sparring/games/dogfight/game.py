@@ -6,6 +6,8 @@ import torch
 from torch import Tensor
 
 from sparring.core.devices import Backend
+from sparring.core.source import EnvironmentConfig, Maps
+from sparring.core.vec_env import SimulatorConfig
 from sparring.games.dogfight import state, traces
 from sparring.games.dogfight.boost_and_broadside import BoostAndBroadside
 from sparring.games.dogfight.observation import OBSERVE
@@ -13,15 +15,7 @@ from sparring.games.dogfight.simulator import DogfightSimulator
 from sparring.games.dogfight.spec import SPEC
 from sparring.games.dogfight.transitions import DogfightTransitions
 from sparring.games.dogfight.view import DogfightRenderer
-from sparring.games.interface import (
-    EnvironmentConfig,
-    Maps,
-    Observation,
-    Simulator,
-    SimulatorConfig,
-    Snapshot,
-    TraceReport,
-)
+from sparring.games.interface import GameObservation, Simulator, Snapshot, TraceReport
 from sparring.games.open_world import OpenWorldGame, world_sizes
 from sparring.games.transitions import Transitions
 from sparring.games.view import Renderer
@@ -48,9 +42,9 @@ class Dogfight(OpenWorldGame):
         )
         return DogfightSimulator(environment.max_ships, sizes, batch, decisions)
 
-    def observe(self, snapshot: Snapshot, maps: Maps, edges: bool = True) -> Observation:
+    def observe(self, snapshot: Snapshot, maps: Maps, edges: bool = True) -> GameObservation:
         (rows, seats, _), device = snapshot.players.shape, snapshot.players.device
-        observation = Observation.zeros(SPEC, rows, seats, device, edges)
+        observation = GameObservation.zeros(SPEC, rows, seats, device, edges)
         kernel = OBSERVE.fitted_to(snapshot) if seats == state.USUAL_SHIPS else OBSERVE
         kernel.bind(Backend.on(device), rows, snapshot, world_sizes(maps, device), observation)()
         return observation

@@ -2,17 +2,17 @@
 
 from typing import NamedTuple
 
+from sparring.core.vec_env import DEMONSTRATOR
 from sparring.games.dogfight import state as s
 from sparring.games.dogfight.expert import SKILLS, add_action_noise, expert_choice
 from sparring.games.dogfight.observation import AIMS, AIMS_AT, observe_match
 from sparring.games.dogfight.rules import Torus, clear_score, tick
 from sparring.games.dogfight.state import World
 from sparring.games.interface import (
-    DEMONSTRATOR,
     FINISHED,
     RUNNING,
     TIME_LIMIT,
-    Observation,
+    GameObservation,
     Outcome,
     Snapshot,
 )
@@ -41,8 +41,8 @@ class Table(NamedTuple):
     noise: Array  # (M, S, H, 2) int32; they run on from one match to the next
     counters: Array  # (M, 2) int32
     outcome: Outcome
-    observation: Observation
-    last_observation: Observation
+    observation: GameObservation
+    last_observation: GameObservation
 
 
 @inline_rule

@@ -5,7 +5,7 @@ from sparring.games.dogfight.expert import expert_aim, nearest_enemy
 from sparring.games.dogfight.rules import Torus, course, towards
 from sparring.games.dogfight.senses import Lead, approach, in_frame, lead, shot_chance, threat
 from sparring.games.dogfight.state import VX, VY
-from sparring.games.interface import Observation, Snapshot
+from sparring.games.interface import GameObservation, Snapshot
 from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import Array, f32, inline_rule, rule
 from sparring.kernels.scalar import ONE, TINY, TWO, ZERO, atan2, flag, length, squash
@@ -219,7 +219,7 @@ def _see_bullets(tokens: Array, edges: Array, torus: Torus, ships: Array, bullet
 
 
 @rule
-def observe_match(m: int, snapshot: Snapshot, sizes: Array, out: Observation) -> None:
+def observe_match(m: int, snapshot: Snapshot, sizes: Array, out: GameObservation) -> None:
     """`out` may have no room for edges, which are then not worked out."""
     ships: Array = snapshot.players[m]
     tokens: Array = out.tokens[m]

@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
+from sparring.core.vec_env import EXTERNAL, SimulatorConfig
 from sparring.games.dogfight.match import CLOCK, STEP, Table
 from sparring.games.dogfight.spec import SPEC
 from sparring.games.dogfight.state import USUAL_SHIPS, World
-from sparring.games.interface import EXTERNAL, SimulatorConfig, Snapshot
+from sparring.games.interface import Snapshot
 from sparring.games.simulator import KernelSimulator
 
 

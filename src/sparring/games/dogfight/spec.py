@@ -7,6 +7,7 @@ from sparring.games.interface import GameSpec
 SPEC = GameSpec(
     name="dogfight",
     rules_version=state.RULES_VERSION,
+    public=True,
     decision_ticks=state.TICKS_PER_DECISION,
     decision_seconds=state.DECISION_SECONDS,
     heads=state.HEADS,

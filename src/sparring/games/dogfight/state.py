@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 
 from sparring.core.devices import Backend
-from sparring.games.interface import Head
+from sparring.core.spaces import Head
 from sparring.kernels.rule import Array, f32
 
 RULES_VERSION = 1

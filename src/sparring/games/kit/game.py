@@ -11,18 +11,16 @@ import torch
 from numba.extending import is_jitted
 
 from sparring.core.devices import Backend
+from sparring.core.source import EnvironmentConfig, Maps
+from sparring.core.spaces import Head
+from sparring.core.vec_env import EXTERNAL, SimulatorConfig
 from sparring.errors import SparringError, check_range
 from sparring.games.interface import (
-    EXTERNAL,
-    EnvironmentConfig,
+    MOTION,
+    GameObservation,
     GameSpec,
-    Head,
-    Maps,
-    Observation,
     Simulator,
-    SimulatorConfig,
     Snapshot,
-    TraceReport,
 )
 from sparring.games.kit.match import (
     CLOCK,
@@ -32,6 +30,7 @@ from sparring.games.kit.match import (
     Table,
     Venue,
     View,
+    idle,
     make_kernels,
 )
 from sparring.games.kit.transitions import NEAREST, KitTransitions
@@ -43,7 +42,6 @@ from sparring.kernels.rng import Key
 from sparring.kernels.rule import Array, f32
 
 LEVELS = {"random": 0.0, "beginner": 0.4, "intermediate": 0.6, "advanced": 0.8, "expert": 1.0}
-MOTION = ("x", "y", "vx", "vy")
 PARAMETERS = {
     "start": ("match", "key"),
     "play": ("match", "actions", "score", "key"),
@@ -60,7 +58,7 @@ class KitGame(OpenWorldGame):
     start: Callable[[Match, Key], None]
     play: Callable[[Match, Array, Score, Key], bool]
     look: Callable[[Match, int, View], None]
-    expert: Callable[[Match, int, Array, Key], None]
+    expert: Callable[[Match, int, Array, Key], None] | None = None
     heads: tuple[Head, ...]
     player_fields: Mapping[str, float]  # each with its usual size
     token_features: tuple[str, ...]
@@ -81,13 +79,19 @@ class KitGame(OpenWorldGame):
     private_fields: tuple[str, ...] = ()
     private_features: tuple[str, ...] = ()
     reward_terms: tuple[str, ...] = ()
+    public: bool = False
     draw: Draw | None = None
 
     def __post_init__(self) -> None:
         self._check_rules()
         self._check_fields()
-        levels = sorted(self.levels, key=self.levels.__getitem__)
-        flying = tuple(self.projectile_fields)
+        skills = {name: skill for name, skill in self.levels.items() if self.expert or not skill}
+        levels = sorted(skills, key=skills.__getitem__)
+        fields = tuple(self.player_fields)
+        # The world model predicts motion, so it has nothing to learn of things with no position.
+        predicted = fields if fields[:4] == MOTION else ()
+        flying = tuple(self.projectile_fields) if predicted else ()
+        self.min_seats = min(self.seats, 2)
         self.spec = GameSpec(
             name=self.name,
             rules_version=self.rules_version,
@@ -95,23 +99,24 @@ class KitGame(OpenWorldGame):
             decision_seconds=self.decision_ticks * self.tick_seconds,
             heads=self.heads,
             scripted=tuple(levels),
-            player_fields=tuple(self.player_fields),
-            projectile_fields=flying,
+            public=self.public,
+            player_fields=fields,
+            projectile_fields=tuple(self.projectile_fields),
             private_fields=self.private_fields,
             token_features=self.token_features,
             edge_features=self.edge_features,
             private_features=self.private_features,
             seen_projectiles=self.seen_projectiles,
-            player_features=tuple(self.player_fields),
-            player_motion=tuple(f for f in self.player_fields if f not in self.player_flags),
-            player_events=self.player_flags,
+            player_features=predicted,
+            player_motion=tuple(f for f in predicted if f not in self.player_flags),
+            player_events=self.player_flags if predicted else (),
             projectile_features=(*flying, *NEAREST) if flying else (),
             projectile_motion=flying,
             projectile_events=("gone",) if flying else (),
             reward_terms=self.reward_terms,
         )
         self._step, self._observe = make_kernels(
-            Rules(self.start, self.play, self.look, self.expert),
+            Rules(self.start, self.play, self.look, self.expert or idle),
             tuple(head.size for head in self.heads),
             tuple(f32(self.levels[name]) for name in levels),
             self.decision_ticks,
@@ -120,6 +125,8 @@ class KitGame(OpenWorldGame):
     def _check_rules(self) -> None:
         for name, parameters in PARAMETERS.items():
             function = getattr(self, name)
+            if function is None and name == "expert":
+                continue
             if not is_jitted(function):
                 raise SparringError(f"{name} must be a function that is marked @rule")
             if len(inspect.signature(function.py_func).parameters) != len(parameters):
@@ -131,17 +138,19 @@ class KitGame(OpenWorldGame):
             sizes = getattr(self, key)
             if not isinstance(sizes, Mapping) or not all(0 < v < math.inf for v in sizes.values()):
                 raise SparringError(f"{key} must map each name to its usual size, above 0")
-            if sizes and tuple(sizes)[:4] != MOTION:
+            if set(sizes) >= set(MOTION) and tuple(sizes)[:4] != MOTION:
                 raise SparringError(f"{key} must begin with {', '.join(MOTION)}")
+        if self.projectile_fields and tuple(self.projectile_fields)[:4] != MOTION:
+            raise SparringError(f"projectile_fields must begin with {', '.join(MOTION)}")
         if not set(self.player_flags) <= set(self.player_fields) - set(MOTION):
             raise SparringError("player_flags must be among player_fields, after the first four")
         if self.projectile_slots < 0 or bool(self.projectile_slots) != bool(self.projectile_fields):
             raise SparringError("give both projectile_fields and projectile_slots, or neither")
         for name, skill in self.levels.items():
             check_range(f"levels.{name}", skill, 1 if name == "expert" else 0, 1)
-        check_range("seats", self.seats, 2, self.max_seats)
+        check_range("seats", self.seats, 1, self.max_seats)
         if self.team_count is not None:
-            check_range("team_count", self.team_count, 2, self.max_seats)
+            check_range("team_count", self.team_count, 1, self.max_seats)
 
     def default_environment(self) -> EnvironmentConfig:
         return EnvironmentConfig(self.seats, list(self.world_size), self.match_seconds)
@@ -187,21 +196,18 @@ class KitGame(OpenWorldGame):
         )
         return simulator
 
-    def observe(self, snapshot: Snapshot, maps: Maps) -> Observation:
+    def observe(self, snapshot: Snapshot, maps: Maps) -> GameObservation:
         (rows, seats, _), device = snapshot.players.shape, snapshot.players.device
-        seen = Observation.zeros(self.spec, rows, seats, device)
+        seen = GameObservation.zeros(self.spec, rows, seats, device)
         venue = self._venue(maps, seats, device)
         self._observe.bind(Backend.on(device), rows, snapshot, venue, seen)()
         return seen
 
     def transitions(self, maps: Maps, device: torch.device) -> Transitions:
+        if not self.spec.has_transitions:
+            return super().transitions(maps, device)
         fields = self.player_fields, self.player_flags, self.projectile_fields
         return KitTransitions(world_sizes(maps, device), self.spec.decision_seconds, *fields)
-
-    def replay(self, traces_path: Path, backend: Backend) -> TraceReport:
-        raise SparringError(
-            f"game={self.name} has no recordings to replay: mode=contract tests its simulator"
-        )
 
     def view(self) -> KitRenderer:
         return KitRenderer(self, self.draw, self.world_size)

@@ -7,14 +7,14 @@ R reward terms, F fields or features.
 from collections.abc import Callable
 from typing import NamedTuple
 
+from sparring.core.vec_env import DEMONSTRATOR
 from sparring.games.action_noise import add_action_noise
 from sparring.games.interface import (
-    DEMONSTRATOR,
     EDGE_PRESENT,
     FINISHED,
     RUNNING,
     TIME_LIMIT,
-    Observation,
+    GameObservation,
     Outcome,
     Snapshot,
 )
@@ -78,8 +78,13 @@ class Table(NamedTuple):
     counters: Array  # (M, 2) int32
     totals: Array  # (M, S) int32, scratch: each team's points
     outcome: Outcome
-    observation: Observation
-    last_observation: Observation
+    observation: GameObservation
+    last_observation: GameObservation
+
+
+@inline_rule
+def idle(match: Match, seat: int, action: Array, key: Key) -> None:
+    """Stands for the expert of a game that has none, and that nobody follows."""
 
 
 @inline_rule
@@ -135,7 +140,7 @@ def make_kernels(
     start, play, look, expert = rules
 
     @inline_rule
-    def observe_match(m: int, snapshot: Snapshot, venue: Venue, out: Observation) -> None:
+    def observe_match(m: int, snapshot: Snapshot, venue: Venue, out: GameObservation) -> None:
         match = _match(m, snapshot, venue)
         for seat in range(match.players.shape[0]):
             edges: Array = out.edges[m, seat]

@@ -18,6 +18,8 @@ class KitRenderer(Renderer):
     def __init__(self, game: Game, draw: Draw | None, size: tuple[int, int]) -> None:
         """`size` is the world's, where no frame is given."""
         super().__init__(game)
+        if draw is None and not game.spec.has_positions:
+            raise SparringError(f"game={game.spec.name} has no x and y to draw: give it a `draw`")
         self._draw, self._size = draw, size
 
     def draw(
@@ -39,6 +41,8 @@ class KitRenderer(Renderer):
         except Exception as error:  # a plug-in's own code may raise anything
             cause = describe_failure(error, self._draw.__module__)
             raise SparringError(f"game={self.game.spec.name}: draw failed: {cause}") from error
+        if not self.game.spec.has_positions:
+            return shapes
         named = zip(players_SF.tolist(), names, self.colours(len(names)), strict=True)
         return shapes + [
             Label(x, y - NAME_HEIGHT, name, colour) for (x, y, *_), name, colour in named

@@ -9,8 +9,8 @@ import torch
 from numpy.typing import NDArray
 
 from sparring.core.devices import CPU
+from sparring.core.source import Maps, Scenery
 from sparring.errors import SparringError
-from sparring.games.interface import Maps, Scenery
 from sparring.games.towerfall import survey
 from sparring.games.towerfall.geometry import PAD, Terrain
 from sparring.games.towerfall.maps import MAX_SPAWNS, Map

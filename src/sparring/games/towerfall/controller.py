@@ -3,7 +3,7 @@
 import math
 from typing import NamedTuple
 
-from sparring.games.interface import Head
+from sparring.core.spaces import Head
 from sparring.games.simulator import AIM_STEPS
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.senses import NOBODY, enemy_by_rank

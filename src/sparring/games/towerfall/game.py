@@ -8,17 +8,10 @@ from pathlib import Path
 import torch
 
 from sparring.core.devices import Backend
+from sparring.core.source import EnvironmentConfig, Maps
+from sparring.core.vec_env import SimulatorConfig
 from sparring.errors import SparringError, check_range
-from sparring.games.interface import (
-    EnvironmentConfig,
-    Game,
-    Maps,
-    Observation,
-    Simulator,
-    SimulatorConfig,
-    Snapshot,
-    TraceReport,
-)
+from sparring.games.interface import Game, GameObservation, Simulator, Snapshot, TraceReport
 from sparring.games.towerfall import state, traces
 from sparring.games.towerfall.atlas import MAX_ATLAS_CELLS, Atlas, Tables
 from sparring.games.towerfall.generator import generate_maps
@@ -85,9 +78,9 @@ class Towerfall(Game):
         assert isinstance(maps, Atlas)
         return TowerfallSimulator(environment, maps, batch, self.match_decisions(environment))
 
-    def observe(self, snapshot: Snapshot, maps: Maps) -> Observation:
+    def observe(self, snapshot: Snapshot, maps: Maps) -> GameObservation:
         (rows, seats, _), device = snapshot.players.shape, snapshot.players.device
-        observation = Observation.zeros(SPEC, rows, seats, device)
+        observation = GameObservation.zeros(SPEC, rows, seats, device)
         OBSERVE.bind(Backend.on(device), rows, snapshot, _tables(maps, device), observation)()
         return observation
 

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from sparring.games.interface import RUNNING, TIME_LIMIT, Observation, Outcome, Snapshot
+from sparring.games.interface import RUNNING, TIME_LIMIT, GameObservation, Outcome, Snapshot
 from sparring.games.simulator import Setup
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Tables
@@ -34,8 +34,8 @@ class Table(NamedTuple):
     seats: Seats
     delays: Array  # (M, S) int32: ticks from a seat's decision to its events, fixed for a match
     outcome: Outcome
-    observation: Observation
-    last_observation: Observation
+    observation: GameObservation
+    last_observation: GameObservation
 
 
 @inline_rule

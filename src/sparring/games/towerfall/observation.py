@@ -1,6 +1,6 @@
 """The one encoder: public state and a seat's last wish become tokens, edges and masks."""
 
-from sparring.games.interface import Observation, Snapshot
+from sparring.games.interface import GameObservation, Snapshot
 from sparring.games.towerfall import controller as c
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall import survey
@@ -197,7 +197,7 @@ def _fetch_surveyed(tables: Tables, index: int, player: Array) -> None:
 
 
 @rule
-def observe(m: int, snapshot: Snapshot, slots: int, tables: Tables, out: Observation) -> None:
+def observe(m: int, snapshot: Snapshot, slots: int, tables: Tables, out: GameObservation) -> None:
     """Only the first `slots` may hold arrows."""
     players: Array = snapshot.players[m]
     arrows: Array = snapshot.projectiles[m, :slots]
@@ -233,7 +233,7 @@ def observe(m: int, snapshot: Snapshot, slots: int, tables: Tables, out: Observa
 
 
 @inline_rule
-def observe_match(m: int, snapshot: Snapshot, tables: Tables, out: Observation) -> None:
+def observe_match(m: int, snapshot: Snapshot, tables: Tables, out: GameObservation) -> None:
     observe(m, snapshot, snapshot.projectiles.shape[1], tables, out)
 
 

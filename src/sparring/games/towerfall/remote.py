@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from sparring.core.devices import CPU
-from sparring.games.interface import Observation, Outcome, Snapshot
+from sparring.games.interface import GameObservation, Outcome, Snapshot
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas, Tables
 from sparring.games.towerfall.maps import Map
@@ -52,7 +52,7 @@ class Remote:
         )
         self._seats = Seats.new(CPU, rows, seats)
         self.drivers: Tensor = self._seats.drivers
-        self._observation = Observation.zeros(SPEC, rows, seats, CPU.device)
+        self._observation = GameObservation.zeros(SPEC, rows, seats, CPU.device)
         self._outcome = Outcome.zeros(SPEC, rows, seats, CPU)
         self._chance = np.int64(seed), CPU.zeros(rows, dtype=torch.int32)
         self._maps = [NO_MAP]
@@ -68,7 +68,7 @@ class Remote:
             self._bind()
         self.snapshot.map_ids[row] = self._maps.index(layout)
 
-    def observe(self) -> Observation:
+    def observe(self) -> GameObservation:
         """Overwrites the last observation."""
         self._observe()
         return self._observation

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import torch
 
 from sparring.core.devices import Backend
+from sparring.core.vec_env import DEMONSTRATOR, EXTERNAL
 from sparring.games.action_noise import add_action_noise
-from sparring.games.interface import DEMONSTRATOR, EXTERNAL, Outcome, Snapshot
+from sparring.games.interface import Outcome, Snapshot
 from sparring.games.simulator import FREE_AIM
 from sparring.games.towerfall import controller as c
 from sparring.games.towerfall import state as s

@@ -3,7 +3,9 @@
 import numpy as np
 import torch
 
-from sparring.games.interface import EnvironmentConfig, SimulatorConfig, Snapshot
+from sparring.core.source import EnvironmentConfig
+from sparring.core.vec_env import SimulatorConfig
+from sparring.games.interface import Snapshot
 from sparring.games.simulator import KernelSimulator
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas

@@ -9,6 +9,7 @@ from sparring.games.towerfall.seats import SCRIPTED
 SPEC = GameSpec(
     name="towerfall",
     rules_version=state.RULES_VERSION,
+    public=True,
     decision_ticks=state.TICKS_PER_DECISION,
     decision_seconds=state.DECISION_SECONDS,
     heads=HEADS,

@@ -11,8 +11,7 @@ import torch
 
 from sparring.agents.agent import Agent
 from sparring.agents.lineup import Lineup
-from sparring.evaluation.matches import team1_seats
-from sparring.games.interface import EXTERNAL
+from sparring.core.vec_env import EXTERNAL
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.game import Towerfall
 from sparring.games.towerfall.maps import Map
@@ -60,7 +59,7 @@ class Pilot:
     ) -> None:
         """`numbers` are those of its matches, one for each row."""
         game, rows, self.numbers = Towerfall(), len(numbers), numbers
-        is_team1_MS = team1_seats(game, seats, torch.tensor(numbers))
+        is_team1_MS = game.team1_seats(seats, torch.tensor(numbers))
         self.team1_seats: list[int] = is_team1_MS.int().argmax(dim=1).tolist()
         self.ours: list[list[bool]] = (is_team1_MS | (teams[1] is not None)).tolist()
         team1, team2 = _on_cpu(teams[0]), _on_cpu(teams[1] or Agent(SERVER_BOT, EXTERNAL))
@@ -134,7 +133,7 @@ class Pilot:
     def _decide(self) -> list[list[list[float]]]:
         if self._lineup.needs_observations:
             self._observation = self._remote.observe()
-        actions_MSH = self._lineup.act(self._observation, self._first_M)
+        actions_MSH = self._lineup.act(self._observation.named(), self._first_M)
         self._first_M.zero_()
         events: list[list[list[float]]] = self._remote.decide(actions_MSH).tolist()
         return events

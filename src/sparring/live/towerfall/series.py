@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from sparring.agents.agent import Agent
 from sparring.core.progress import Progress, Stage
+from sparring.core.source import EnvironmentConfig
 from sparring.errors import SparringError
-from sparring.games.interface import EnvironmentConfig
 from sparring.live.interface import LiveReport
 from sparring.live.room_limit import RoomLimit
 from sparring.live.towerfall.api import Server

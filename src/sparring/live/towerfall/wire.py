@@ -8,8 +8,8 @@ import torch
 from sparring.agents.agent import Agent
 from sparring.core.processes import Child
 from sparring.core.progress import Progress, Stage, finish
+from sparring.core.source import EnvironmentConfig
 from sparring.errors import TemporaryError, check_range
-from sparring.games.interface import EnvironmentConfig
 from sparring.games.towerfall.game import Towerfall
 from sparring.live.interface import Drift, Hosting, LiveConfig, LiveReport, Wire
 from sparring.live.towerfall.api import Api, Server

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sparring.games.interface import GameSpec, Observation
+from sparring.core.spaces import EnvSpec, Observation
+from sparring.games.interface import GameSpec
 from sparring.model.networks.policy import Policy
 from sparring.model.weights import signature
 
@@ -54,22 +55,23 @@ def output_ports(spec: GameSpec, state_size: int) -> dict[str, Port]:
 
 def ports_of(policy: Policy) -> tuple[dict[str, Port], dict[str, Port]]:
     """Its inputs and outputs. The state is all that a seat remembers, laid end to end."""
+    assert isinstance(policy.spec, GameSpec)
     state_size = sum(part.numel() for part in policy.initial_state(1, 1))
     return input_ports(policy.spec, state_size), output_ports(policy.spec, state_size)
 
 
 def observed_inputs(observation_M: Observation) -> dict[str, Tensor]:
-    seats = observation_M.tokens.shape[1]
+    seats = observation_M["tokens"].shape[1]
     parts = {
-        "tokens": observation_M.tokens,
-        "player_edges": observation_M.edges[:, :, :seats],
-        "projectile_edges": observation_M.edges[:, :, seats:],
-        "private": observation_M.private,
+        "tokens": observation_M["tokens"],
+        "player_edges": observation_M["edges"][:, :, :seats],
+        "projectile_edges": observation_M["edges"][:, :, seats:],
+        "private": observation_M["private"],
     }
     return {name: part for name, part in parts.items() if part.numel()}
 
 
-def stamp(spec: GameSpec) -> dict[str, str]:
+def stamp(spec: EnvSpec) -> dict[str, str]:
     """What an export's metadata says, each key after METADATA_PREFIX."""
     return {
         "format": "sparring ONNX",

@@ -28,6 +28,8 @@ from sparring.model.fused.vectors import (
     store,
 )
 
+ILLEGAL = -1e9  # the logit of a choice that may not be made
+
 
 def normalise(logits_NL: Tensor, sizes: Sequence[int]) -> tuple[Tensor, Tensor]:
     """Log probabilities LN, and entropies HN."""
@@ -140,6 +142,9 @@ def _choose(
                 passed += if_less(draw, below, 0, 1)
             store(chosen, passed, ELEMENTS)
             for element in range(count):
-                actions[i + element, head] = action = int(chosen[element])
-                log_probs[i + element, head] = block[(starts[head] + action) * ELEMENTS + element]
+                own, action = block + (starts[head] * ELEMENTS + element), int(chosen[element])
+                while own[action * ELEMENTS] < ILLEGAL / 2:  # only rounding leads here
+                    action = (action or starts[head + 1] - starts[head]) - 1
+                actions[i + element, head] = action
+                log_probs[i + element, head] = own[action * ELEMENTS]
     restore_mode(mode)

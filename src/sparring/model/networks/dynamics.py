@@ -41,7 +41,7 @@ class Dynamics(nn.Module):
         """Each seat's latent, its action, and the mean of the other seats' actions."""
         own_NSL = latents_NSD.new_zeros(*actions_NSH.shape[:2], self.choices)
         own_NSL.scatter_(2, actions_NSH.long() + self.starts_H, 1.0)
-        others_NSL = (own_NSL.sum(dim=1, keepdim=True) - own_NSL) / (own_NSL.shape[1] - 1)
+        others_NSL = (own_NSL.sum(dim=1, keepdim=True) - own_NSL) / max(own_NSL.shape[1] - 1, 1)
         return torch.cat((latents_NSD, own_NSL, others_NSL), dim=2)
 
     def predict_players(self, joined_NSF: Tensor, features_NSF: Tensor) -> Tensor:

@@ -8,15 +8,18 @@ import itertools
 import torch
 from torch import Tensor, nn
 
-from sparring.games.interface import EDGE_DISTANCE, EDGE_PRESENT, GameSpec, Observation
+from sparring.core.spaces import EnvSpec, Observation
+from sparring.games.interface import EDGE_DISTANCE, EDGE_PRESENT, GameSpec
 from sparring.model.fused.program import Program, Value
 from sparring.model.networks.policy import ModelConfig, Policy, RecurrentState, quiet
 
 
 class Mlp(Policy):
     kind = "mlp"
+    spec: GameSpec
 
-    def __init__(self, spec: GameSpec, config: ModelConfig) -> None:
+    def __init__(self, spec: EnvSpec, config: ModelConfig) -> None:
+        assert isinstance(spec, GameSpec)
         joined = config.width + len(spec.private_features)
         actor = nn.Linear(joined, sum(head.size for head in spec.heads))
         super().__init__(spec, config, quiet(actor), quiet(nn.Linear(joined, 1)))
@@ -54,7 +57,7 @@ class Mlp(Policy):
 
 def flatten_public(observation_N: Observation) -> Tensor:
     """A seat's token, its nearest neighbour's token and edge, and its projectile edges."""
-    tokens_NSF, edges_NSJF = observation_N.tokens, observation_N.edges
+    tokens_NSF, edges_NSJF = observation_N["tokens"], observation_N["edges"]
     moments, seats, _ = tokens_NSF.shape
     itself_SS = torch.eye(seats, dtype=torch.bool, device=tokens_NSF.device)
     unseen_NSS = itself_SS | (edges_NSJF[:, :, :seats, EDGE_PRESENT] == 0)

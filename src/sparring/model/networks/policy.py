@@ -8,17 +8,18 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from sparring.core.spaces import EnvSpec, Observation
 from sparring.errors import SparringError, check_range
-from sparring.games.interface import GameSpec, Observation
 from sparring.model.distribution import ActionDistribution, draw
 from sparring.model.fused.calls import run, run_on_rows
 from sparring.model.fused.entry import takes
 from sparring.model.fused.program import Program, Value
+from sparring.model.networks.dynamics import Dynamics
 
 # What a policy remembers of each match. Every tensor is indexed by seat, then match.
 RecurrentState = tuple[Tensor, ...]
@@ -36,6 +37,7 @@ class ModelConfig:
     edge_width: int = 32
     attention_heads: int = 2
     state_size: int = 8
+    shared_pass: bool = True  # between the seats of a game whose tokens and edges are public
 
     def check(self, key: str) -> None:
         check_range(f"{key}.width", self.width, 16, 2048)
@@ -49,10 +51,20 @@ class ModelConfig:
             raise SparringError(f"{key}.width={self.width} must be a multiple of {multiple}")
 
 
+class Evaluation(NamedTuple):
+    """What a policy makes of whole segments."""
+
+    logits: Tensor  # (M, T, S, L)
+    values: Tensor  # (M, T, S)
+    latents: Tensor | None  # (M, T, S, D), if they were asked for
+    state: RecurrentState  # after the segments, if it was asked for
+    losses: dict[str, Tensor]  # the network's own, each (M, T, S), to be added to the stage's
+
+
 class Actor(nn.Module, ABC):
     """All that it takes to play. An ONNX file has no more; a Policy can also learn."""
 
-    def __init__(self, spec: GameSpec) -> None:
+    def __init__(self, spec: EnvSpec) -> None:
         super().__init__()
         self.spec = spec
         # Told the logits MSL of each choice, and the values MS if there are any.
@@ -89,9 +101,10 @@ class Policy(Actor):
 
     kind: ClassVar[str]
 
-    def __init__(self, spec: GameSpec, config: ModelConfig, actor: nn.Module, critic: nn.Module):
+    def __init__(self, spec: EnvSpec, config: ModelConfig, actor: nn.Module, critic: nn.Module):
         super().__init__(spec)
         self.config, self.actor, self.critic = config, actor, critic
+        self.dynamics: Dynamics | None = None  # the next-state heads
 
     def forward(
         self,
@@ -101,7 +114,7 @@ class Policy(Actor):
         remember: bool = False,
     ) -> tuple[Tensor, RecurrentState]:
         """Latents MTSD and, with `remember`, the memory after them. `first` marks a new match."""
-        if not takes(observation_MT.tokens, self.config.width):
+        if not takes(observation_MT["tokens"], self.config.width):
             return self._forward(observation_MT, first_MT, memory, remember)
         after = _copied(memory)
         (latents_MTSD,) = self._run(_Outputs(True, False), observation_MT, first_MT, after)
@@ -110,7 +123,7 @@ class Policy(Actor):
     @torch.no_grad()
     def step(self, observation_M: Observation, first_M: Tensor, memory: RecurrentState) -> Tensor:
         """Latents MSD of one decision, without gradients. Updates `memory` in place."""
-        if not takes(observation_M.tokens, self.config.width):
+        if not takes(observation_M["tokens"], self.config.width):
             return self._step(observation_M, first_M, memory)
         return self._run(_Outputs(True, False), observation_M, first_M, memory)[0]
 
@@ -128,21 +141,30 @@ class Policy(Actor):
         self, observation_M: Observation, first_M: Tensor, memory: RecurrentState
     ) -> tuple[Tensor, Tensor]:
         """`step`, then `heads`."""
-        if not takes(observation_M.tokens, self.config.width):
-            return self.heads(self.step(observation_M, first_M, memory), observation_M.private)
+        if not takes(observation_M["tokens"], self.config.width):
+            return self.heads(self.step(observation_M, first_M, memory), observation_M["private"])
         logits_MSL, values_MS1 = self._run(_Outputs(False, True), observation_M, first_M, memory)
         return logits_MSL, values_MS1.squeeze(-1)
 
-    def replay(
-        self, observation_MT: Observation, first_MT: Tensor, memory: RecurrentState, latents: bool
-    ) -> tuple[Tensor, Tensor, Tensor | None]:
-        """`forward`, then `heads`: logits, values and, if they are asked for, the latents."""
-        if not takes(observation_MT.tokens, self.config.width):
-            latents_MTSD, _ = self(observation_MT, first_MT, memory)
-            found = self.heads(latents_MTSD, observation_MT.private)
-            return *found, latents_MTSD if latents else None
-        outputs = self._run(_Outputs(latents, True), observation_MT, first_MT, _copied(memory))
-        return outputs[-2], outputs[-1].squeeze(-1), outputs[0] if latents else None
+    def evaluate_actions(
+        self,
+        observation_MT: Observation,
+        first_MT: Tensor,
+        memory: RecurrentState,
+        actions_MTSH: Tensor | None = None,
+        *,
+        latents: bool = False,
+        remember: bool = False,
+    ) -> "Evaluation":
+        """`memory` is left as it is. The network's own losses need the actions."""
+        if not takes(observation_MT["tokens"], self.config.width):
+            latents_MTSD, after = self(observation_MT, first_MT, memory, remember)
+            found = self.heads(latents_MTSD, observation_MT["private"])
+            return Evaluation(*found, latents_MTSD if latents else None, after, {})
+        after = _copied(memory)
+        outputs = self._run(_Outputs(latents, True), observation_MT, first_MT, after)
+        found = outputs[-2], outputs[-1].squeeze(-1)
+        return Evaluation(*found, outputs[0] if latents else None, after if remember else (), {})
 
     def choose(
         self,
@@ -157,10 +179,12 @@ class Policy(Actor):
     @torch.enable_grad()
     def warm_up(self) -> None:
         """Compile what learning needs on this thread, where Ctrl-C is heard, and change nothing."""
-        seen = Observation.zeros(self.spec, 1, 2, self.device).map(lambda part: part[None])
-        if takes(seen.tokens, self.config.width):
+        seen = self.spec.zeros(1, 2, self.device).map(lambda part: part[None])
+        if takes(seen["tokens"], self.config.width):
             first = torch.ones(1, 1, dtype=torch.bool)
-            logits = self.replay(seen, first, self.initial_state(1, 2), False)[0].flatten(0, 2)
+            logits = self.evaluate_actions(seen, first, self.initial_state(1, 2)).logits.flatten(
+                0, 2
+            )
             draw(logits.detach(), self.spec.heads, torch.Generator())
             entropy = ActionDistribution(logits, self.spec.heads).entropy().sum()
             torch.autograd.grad(entropy, _last_layer(self.actor).bias)
@@ -189,12 +213,12 @@ class Policy(Actor):
     ) -> tuple[Tensor, ...]:
         """Of one decision or of several."""
         inputs = (
-            observation.private,
-            observation.tokens,
-            observation.edges,
+            observation["private"],
+            observation["tokens"],
+            observation["edges"],
             first.float()[..., None],
         )
-        return run(self, outputs, inputs, memory, observation.tokens.shape[1:-1])
+        return run(self, outputs, inputs, memory, observation["tokens"].shape[1:-1])
 
     def output_heads(self) -> list[nn.Module]:
         return [self.actor, self.critic]

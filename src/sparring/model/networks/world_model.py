@@ -13,7 +13,8 @@ import torch
 from einops import rearrange
 from torch import Tensor, nn
 
-from sparring.games.interface import EDGE_PRESENT, GameSpec, Observation
+from sparring.core.spaces import EnvSpec, Observation
+from sparring.games.interface import EDGE_PRESENT, GameSpec
 from sparring.model.fused.program import Program, Value
 from sparring.model.fused.relations import ABSENT
 from sparring.model.layers.attention import RelationalAttention
@@ -37,8 +38,11 @@ class Block(nn.Module):
 
 class WorldModel(Policy):
     kind = "world_model"
+    spec: GameSpec
+    dynamics: Dynamics
 
-    def __init__(self, spec: GameSpec, config: ModelConfig) -> None:
+    def __init__(self, spec: EnvSpec, config: ModelConfig) -> None:
+        assert isinstance(spec, GameSpec)
         width, joined = config.width, config.width + len(spec.private_features)
         actor = perceptron(joined, 2 * width, sum(head.size for head in spec.heads))
         super().__init__(spec, config, quiet(actor), quiet(perceptron(joined, width, 1)))
@@ -59,7 +63,7 @@ class WorldModel(Policy):
     def _forward(
         self, observation_MT: Observation, first_MT: Tensor, memory: RecurrentState, remember: bool
     ) -> tuple[Tensor, RecurrentState]:
-        matches, length, seats, _ = observation_MT.tokens.shape
+        matches, length, seats, _ = observation_MT["tokens"].shape
         x_SND, edges_EJSN, absent_JSN = self._encode(observation_MT.map(lambda t: t.flatten(0, 1)))
         first_BT = first_MT.repeat(seats, 1)
         after: list[Tensor] = []
@@ -97,11 +101,11 @@ class WorldModel(Policy):
         return program.layer_norm(x, self.norm)
 
     def _encode(self, observation_N: Observation) -> tuple[Tensor, Tensor, Tensor]:
-        features_JSNF = rearrange(observation_N.edges, "n s j f -> j s n f").contiguous()
+        features_JSNF = rearrange(observation_N["edges"], "n s j f -> j s n f").contiguous()
         trunk, features_FX = self.edge_trunk, features_JSNF.flatten(0, 2).t()
         edges_EX = torch.addmm(trunk.bias[:, None], trunk.weight, features_FX).relu_()
         absent_JSN = (features_JSNF[..., EDGE_PRESENT] - 1) * ABSENT
-        x_SND = self.embed(observation_N.tokens.transpose(0, 1).contiguous())
+        x_SND = self.embed(observation_N["tokens"].transpose(0, 1).contiguous())
         return x_SND, edges_EX.unflatten(1, absent_JSN.shape), absent_JSN
 
 

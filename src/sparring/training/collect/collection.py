@@ -1,6 +1,6 @@
-"""Fills a data set with expert play of mixed skill.
+"""Fills a data set with demonstrations: the expert's, of mixed skill, or any agent's.
 
-A wave is one simulator, each of whose copies plays match after match. A match's rows wait in memory
+A wave is one VecEnv, each of whose copies plays match after match. A match's rows wait in memory
 until it ends, and every match that is begun is played out, so that long ones get their share.
 Other threads observe the ended matches, a block at a time, and write them. A GPU plays on while
 its last few decisions are copied to the host.
@@ -16,25 +16,29 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from sparring.agents.agent import Agent
+from sparring.agents.lineup import Lineup
 from sparring.core.files import writing
 from sparring.core.progress import Progress, Stage, State
 from sparring.core.provenance import Provenance
-from sparring.data.layout import Field, Rows, row_bytes, row_fields
+from sparring.core.source import EnvFactory
+from sparring.core.spaces import MASKS, EnvSpec
+from sparring.core.vec_env import (
+    DEMONSTRATOR,
+    EXPERT,
+    EXTERNAL,
+    Scripted,
+    SimulatorConfig,
+    VecEnv,
+    lost_projectiles,
+)
+from sparring.data.layout import Field, Rows, field_of, row_bytes, row_fields, state_fields
 from sparring.data.writer import new_data_set, still_kept
 from sparring.errors import SparringError, check_range
-from sparring.games.interface import (
-    DEMONSTRATOR,
-    EXTERNAL,
-    RUNNING,
-    EnvironmentConfig,
-    Game,
-    Maps,
-    Simulator,
-    SimulatorConfig,
-    Snapshot,
-)
+from sparring.games.interface import Game, SimulatorEnv, Snapshot
 from sparring.training.collect.outbox import Outbox
 from sparring.training.transfer import moments, uploaded
 
@@ -44,7 +48,6 @@ FEWEST_CPU_COPIES, MOST_CPU_COPIES, TIME_LIMITS_A_COPY = 64, 256, 3
 WAVE_TIME_LIMITS = 8  # how long a wave begins new matches. A kill loses the wave under way.
 STEPS_TO_A_REPORT = 16
 OUTCOME_FIELDS = ("actions", "expert_actions", "rewards")
-PLAYED_FIELDS = (*Snapshot._fields, *OUTCOME_FIELDS)
 
 
 @dataclass
@@ -69,12 +72,9 @@ class Waves:
     """What a collection stores, and how many matches it can have under way."""
 
     fields: dict[str, Field]
+    played: dict[str, Field]  # those of them that wait in memory until their match ends
     decisions: int  # of a match that reaches the time limit
     seats: int
-
-    @property
-    def played(self) -> dict[str, Field]:
-        return {name: self.fields[name] for name in PLAYED_FIELDS}
 
     @property
     def copy_bytes(self) -> int:
@@ -86,89 +86,151 @@ class Waves:
         return most if cuda else min(most, max(FEWEST_CPU_COPIES, busy), MOST_CPU_COPIES)
 
 
-def plan_waves(
-    game: Game, environment: EnvironmentConfig, maps: Maps, batch: SimulatorConfig
-) -> Waves:
-    sample = game.simulator(environment, maps, replace(batch, matches=1)).snapshot
-    # The observers' kernel, for rows laid out as theirs, compiles here, where Ctrl-C can stop it.
-    dense = (part.clone(memory_format=torch.contiguous_format) for part in sample)
-    game.observe_tokens(Snapshot(*dense), maps)
-    fields = row_fields(game.spec, environment.max_ships, sample.projectiles.shape[1])
-    return Waves(fields, game.match_decisions(environment), environment.max_ships)
+def plan_waves(envs: EnvFactory, config: SimulatorConfig) -> Waves:
+    slots = 0
+    if isinstance(game := envs.source, Game):
+        sample = game.simulator(envs.environment, envs.maps, replace(config, matches=1)).snapshot
+        # The observers' kernel, for rows laid out as theirs, compiles here, where Ctrl-C is heard.
+        dense = (part.clone(memory_format=torch.contiguous_format) for part in sample)
+        game.observe_tokens(Snapshot(*dense), envs.maps)
+        slots = sample.projectiles.shape[1]
+    fields = row_fields(envs.spec, envs.seats, slots)
+    played = {name: fields[name] for name in (*state_fields(envs.spec), *OUTCOME_FIELDS)}
+    return Waves(fields, played, envs.decisions, envs.seats)
+
+
+def check_demonstrator(spec: EnvSpec, agent: Agent | None) -> None:
+    if not (agent.policy if agent and agent.name != EXPERT else EXPERT in spec.scripted):
+        fault = f"{agent.name} is scripted" if agent else f"game={spec.name} has no {EXPERT}"
+        raise SparringError(
+            f"collection needs an expert or a trained bot to demonstrate, and {fault}: "
+            "give a bot as collect.agent"
+        )
 
 
 def collect(
-    game: Game,
-    environment: EnvironmentConfig,
-    maps: Maps,
-    batch: SimulatorConfig,
+    envs: EnvFactory,
+    config: SimulatorConfig,
     rows: int,
     skill: SkillConfig,
     gamma: float,
     path: Path,
     provenance: Provenance,
     resumed: State | None = None,
-    watch: Callable[[Simulator], Callable[[], None]] | None = None,
+    watch: Callable[[VecEnv], Callable[[], None]] | None = None,
+    agent: Agent | None = None,
 ) -> Stage[Collected]:
-    """Write whole matches, at most `batch.matches` at once, until there are at least `rows`.
+    """Write whole matches, at most `config.matches` at once, until there are at least `rows`.
 
-    A state refers to shards beside `path`. If they have gone, the same rows are played again.
-    `watch` gets each wave's simulator. What it returns is called after each step.
+    The expert plays every seat, unless `agent` is a bot. A state refers to shards beside `path`.
+    If they have gone, the same rows are played again. `watch` gets each wave's environment, and
+    what it returns is called after each step.
     """
+    check_demonstrator(envs.spec, agent)
     if resumed is None or not still_kept(path, resumed["kept"]):
         resumed = {"kept": [], "lanes": 0, "lost": 0}
     kept, copies, lost = resumed["kept"], resumed["lanes"], resumed["lost"]
-    decisions, seats = game.match_decisions(environment), environment.max_ships
-    check_space(path, rows, row_fields(game.spec, seats, slots=0))
-    waves = plan_waves(game, environment, maps, batch)
-    fields, played = waves.fields, waves.played
-    at_once = waves.copies(batch.matches, rows, batch.backend.cuda)
+    check_space(path, rows, row_fields(envs.spec, envs.seats, slots=0))
+    waves, bot = plan_waves(envs, config), agent if agent and agent.policy else None
+    at_once = waves.copies(min(config.matches, envs.source.most_copies), rows, config.backend.cuda)
+    stamp = envs.maps.documents(), gamma, provenance
     with (
-        new_data_set(path, game.spec, fields, maps.documents(), gamma, provenance, kept) as writer,
-        closing(Outbox(game, maps, batch.backend.device, fields, writer)) as outbox,
+        new_data_set(path, envs.spec, waves.fields, *stamp, kept) as writer,
+        closing(Outbox(envs, config.backend.device, waves.fields, writer)) as outbox,
     ):
 
         def state() -> State:
             return {"kept": writer.keep(), "lanes": copies, "lost": lost}
 
         while (before := writer.rows) < rows:
-            count = min(at_once, -(-(rows - before) // decisions))
+            count = min(at_once, -(-(rows - before) // waves.decisions))
+            observe = bool(bot) or not isinstance(envs.source, Game)
             wave = replace(
-                batch, matches=count, first_match=batch.first_match + copies, observe=False
+                config, matches=count, first_match=config.first_match + copies, observe=observe
             )
-            simulator = game.simulator(environment, maps, wave)
-            simulator.drivers.fill_(DEMONSTRATOR)
-            simulator.skills.copy_(draw_skills(skill, wave, seats))
-            after_step = watch(simulator) if watch else None
-            for done in play_wave(simulator, played, rows - before, outbox.add, after_step):
-                yield Progress(min(rows, before + done), rows)
+            with closing(envs(wave)) as env:
+                players = (
+                    _Bot(env, bot, wave)
+                    if bot
+                    else _Expert(env, draw_skills(skill, wave, envs.seats))
+                )
+                for done in _play_wave(
+                    env, players, waves, rows - before, outbox.add, watch and watch(env)
+                ):
+                    yield Progress(min(rows, before + done), rows)
+                copies, lost = copies + count, lost + lost_projectiles(env)
             outbox.drain()
-            copies, lost = copies + count, lost + simulator.lost_projectiles()
             if writer.rows < rows:
                 yield Progress(writer.rows, rows, state=state)
     return Collected(writer.rows, len(writer.lengths), lost)
 
 
-def play_wave(
-    simulator: Simulator,
-    fields: dict[str, Field],
+class _Expert:
+    def __init__(self, env: VecEnv, skills_MS: Tensor) -> None:
+        assert isinstance(env, Scripted)
+        env.drivers.fill_(DEMONSTRATOR)
+        env.skills.copy_(skills_MS)
+        self._env, self.skills_MS = env, skills_MS.numpy()
+        self.chosen = {"actions": env.actions, "expert_actions": env.expert_actions}
+
+    def step(self) -> None:
+        self._env.step(None)
+
+    def retire(self, copies_M: NDArray[np.bool_]) -> None:
+        """They step on, and idle players cost least. A GPU hears of it a few steps late."""
+        closed_M1 = uploaded(torch.from_numpy(copies_M), self._env.drivers.device)[:, None]
+        self._env.drivers.masked_fill_(closed_M1, EXTERNAL)
+        self._env.actions.masked_fill_(closed_M1[..., None], 0)
+
+
+class _Bot:
+    """It samples, so it needs no action noise."""
+
+    def __init__(self, env: VecEnv, bot: Agent, wave: SimulatorConfig) -> None:
+        everywhere_MS = torch.ones_like(env.latest.terminated)
+        self._env, self.skills_MS = env, np.ones(everywhere_MS.shape, np.float32)
+        self._lineup = Lineup(env.spec, bot, bot, everywhere_MS, wave.seed + wave.first_match)
+        actions_MSH = torch.zeros_like(env.latest.observation[MASKS], dtype=env.spec.action_dtype)
+        self.chosen = dict.fromkeys(("actions", "expert_actions"), actions_MSH)
+
+    def step(self) -> None:
+        latest = self._env.latest
+        self._env.step(
+            self.chosen["actions"].copy_(self._lineup.act(latest.observation, latest.restarted))
+        )
+
+    def retire(self, copies_M: NDArray[np.bool_]) -> None:
+        """It plays on, since idle actions may not be legal."""
+
+
+def _play_wave(
+    env: VecEnv,
+    players: _Expert | _Bot,
+    waves: Waves,
     wanted: int,
     deliver: Callable[[Rows], None],
-    after_step: Callable[[], None] | None = None,
+    after_step: Callable[[], None] | None,
 ) -> Iterator[int]:
     """Yields the rows so far, of which those under way count half. Copies close between matches."""
-    skills_MS, decisions = simulator.skills.cpu().numpy(), simulator.decisions
-    copies_M = np.arange(len(skills_MS))
+
+    def step() -> None:
+        players.step()
+        if after_step:
+            after_step()
+
+    state, latest = _state_of(env), env.latest
+    outcome = players.chosen | {"rewards": latest.rewards, "restarted": latest.restarted}
+    copies_M = np.arange(len(latest.restarted))
     held: Rows = {
-        name: np.empty((len(copies_M), decisions, *shape), dtype)
-        for name, (shape, dtype) in fields.items()
+        name: np.empty((len(copies_M), waves.decisions, *shape), dtype)
+        for name, (shape, dtype) in waves.played.items()
     }
     lengths_M, open_M = np.zeros_like(copies_M), np.ones(len(copies_M), bool)
     steps = rows = matches = 0
-    played = _moments(simulator, after_step)
+    played = moments(state | outcome, step)
     now = next(played)
     while open_M.any():
-        for name in Snapshot._fields:
+        for name in state:
             held[name][copies_M, lengths_M] = now[name]
         now = next(played)
         for name in OUTCOME_FIELDS:
@@ -177,33 +239,29 @@ def play_wave(
         steps += 1
         if steps % STEPS_TO_A_REPORT == 0:
             yield rows + int(lengths_M.sum()) // 2
-        ended_M = open_M & (now["ended"] != RUNNING)
+        ended_M = open_M & now["restarted"]
         if not ended_M.any():
             continue
         for copy in np.flatnonzero(ended_M):
             length, lengths_M[copy] = int(lengths_M[copy]), 0
             rows, matches = rows + length, matches + 1
             match = {name: values_MT[copy, :length].copy() for name, values_MT in held.items()}
-            deliver(match | {"agent_skills": np.tile(skills_MS[copy], (length, 1))})
+            deliver(match | {"agent_skills": np.tile(players.skills_MS[copy], (length, 1))})
             yield rows + int(lengths_M.sum()) // 2
         # The matches under way have about half of a match each to go.
         expected = rows + lengths_M.sum() + (lengths_M > 0).sum() * rows / matches / 2
-        if ended_M.all() or expected >= wanted or steps >= WAVE_TIME_LIMITS * decisions:
+        if ended_M.all() or expected >= wanted or steps >= WAVE_TIME_LIMITS * waves.decisions:
             open_M &= ~ended_M
-            # They step on, and idle players cost least. A GPU hears of it a few steps late.
-            closed_M1 = uploaded(torch.from_numpy(ended_M), simulator.drivers.device)[:, None]
-            simulator.drivers.masked_fill_(closed_M1, EXTERNAL)
-            simulator.outcome.actions.masked_fill_(closed_M1[..., None], 0)
+            players.retire(ended_M)
 
 
-def _moments(simulator: Simulator, after_step: Callable[[], None] | None) -> Iterator[Rows]:
-    def step() -> None:
-        simulator.step()
-        if after_step:
-            after_step()
-
-    outcome = {name: getattr(simulator.outcome, name) for name in (*OUTCOME_FIELDS, "ended")}
-    return moments(simulator.snapshot._asdict() | outcome, step)
+def _state_of(env: VecEnv) -> dict[str, Tensor]:
+    """Begins its matches, and gives the tensors of `state_fields`."""
+    seen = env.reset()
+    if isinstance(env, SimulatorEnv):
+        return env.simulator.snapshot._asdict()
+    stored = {field_of(name): part for name, part in seen.items()}
+    return stored | {"map_ids": torch.zeros_like(env.latest.restarted, dtype=torch.int32)}
 
 
 def draw_skills(skill: SkillConfig, wave: SimulatorConfig, seats: int) -> Tensor:
@@ -217,7 +275,7 @@ def draw_skills(skill: SkillConfig, wave: SimulatorConfig, seats: int) -> Tensor
 
 def check_space(path: Path, rows: int, fields: dict[str, Field], copies: int = 1) -> None:
     # A lower bound, so that nothing that would fit is refused: tokens are stored unpacked.
-    needed = copies * rows * row_bytes({"tokens": fields["tokens"]})
+    needed = copies * rows * row_bytes({name: fields[name] for name in fields.keys() & {"tokens"}})
     with writing(path):
         free = shutil.disk_usage(next(p for p in path.absolute().parents if p.exists())).free
     if needed > free:

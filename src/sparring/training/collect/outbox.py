@@ -6,9 +6,10 @@ from concurrent.futures import Future, ThreadPoolExecutor
 import numpy as np
 import torch
 
+from sparring.core.source import EnvFactory
 from sparring.data.layout import Field, Rows, row_bytes
 from sparring.data.writer import DataWriter
-from sparring.games.interface import Game, Maps, Observation, Snapshot
+from sparring.games.interface import Game, Snapshot
 from sparring.training.transfer import uploaded
 
 BLOCK_BYTES = 8 << 20  # of the rows that are handed on at once
@@ -20,15 +21,14 @@ WAITING_BLOCKS = 8
 class Outbox:
     def __init__(
         self,
-        game: Game,
-        maps: Maps,
+        envs: EnvFactory,
         device: torch.device,
         fields: dict[str, Field],
         writer: DataWriter,
     ) -> None:
-        self._game, self._maps, self._device = game, maps, device
+        self._game, self._maps, self._device = envs.source, envs.maps, device
         self._fields, self._writer = fields, writer
-        one = Observation.zeros(game.spec, 1, fields["tokens"].shape[0], torch.device("meta"))
+        one = envs.spec.zeros(1, envs.seats, "meta").values()
         self._observed_rows = max(1, OBSERVED_BYTES[device.type] // sum(p.nbytes for p in one))
         self._block_rows = BLOCK_BYTES // row_bytes(fields)
         self._matches: list[Rows] = []
@@ -68,6 +68,8 @@ class Outbox:
 
     def _observed(self, matches: list[Rows]) -> Rows:
         rows = {name: np.concatenate([match[name] for match in matches]) for name in matches[0]}
+        if not isinstance(self._game, Game):  # its observations were stored as it played
+            return rows
         count = len(rows["rewards"])
         for name in ("tokens", "action_masks"):
             rows[name] = np.empty((count, *self._fields[name].shape), self._fields[name].dtype)

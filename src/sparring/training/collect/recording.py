@@ -9,14 +9,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.games.interface import (
-    DEMONSTRATOR,
-    RUNNING,
-    EnvironmentConfig,
-    Game,
-    Maps,
-    SimulatorConfig,
-)
+from sparring.core.source import EnvironmentConfig, Maps
+from sparring.core.vec_env import DEMONSTRATOR, SimulatorConfig
+from sparring.games.interface import RUNNING, Game
 from sparring.training.collect.collection import SkillConfig, draw_skills
 
 

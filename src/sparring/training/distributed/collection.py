@@ -10,17 +10,26 @@ from pathlib import Path
 
 import numpy as np
 
+from sparring.agents.agent import Agent
 from sparring.core.devices import Backend
 from sparring.core.files import read_text, write_text, writing
-from sparring.core.progress import Progress, Stage, State, finish
+from sparring.core.progress import Progress, Stage, State, finish, rescaled
 from sparring.core.provenance import Provenance
+from sparring.core.source import EnvFactory, EnvironmentConfig, Maps, Source
+from sparring.core.vec_env import SimulatorConfig
 from sparring.data.layout import row_fields
 from sparring.data.reader import DataSet
 from sparring.data.writer import new_data_set
 from sparring.errors import SparringError
-from sparring.games.interface import EnvironmentConfig, Game, Maps, SimulatorConfig
 from sparring.model.layers.triton_scan import precision
-from sparring.training.collect.collection import Collected, SkillConfig, check_space, collect
+from sparring.training.collect.collection import (
+    Collected,
+    SkillConfig,
+    check_demonstrator,
+    check_space,
+    collect,
+)
+from sparring.training.distributed.serialisation import pack_agent, unpack_agent
 from sparring.training.ranks import Ranks
 
 SHARD_ROWS = {"cpu": 250_000, "cuda": 2_000_000}  # at most; a kill loses those under way
@@ -29,16 +38,17 @@ JOINED_ROWS = 4096  # about, at once
 
 def collect_together(
     ranks: Ranks,
-    game: Game,
-    environment: EnvironmentConfig,
-    maps: Maps,
+    envs: EnvFactory,
     batch: SimulatorConfig,
     rows: int,
     skill: SkillConfig,
     gamma: float,
     path: Path,
     provenance: Provenance,
+    agent: Agent | None = None,
 ) -> Stage[Collected]:
+    game, environment, maps = envs.source, envs.environment, envs.maps
+    check_demonstrator(game.spec, agent)
     folder = path.absolute().with_name(f".{path.name}.ranks")
     if not folder.exists():  # the shards, and then the file that joins them
         check_space(path, rows, row_fields(game.spec, environment.max_ships, slots=0), copies=2)
@@ -55,6 +65,7 @@ def collect_together(
         "seed": batch.seed,
         "skill": asdict(skill),
         "gamma": gamma,
+        "agent": agent and pack_agent(agent),
         "provenance": asdict(provenance),
         "folder": str(folder),
         "shards": shards,
@@ -87,18 +98,19 @@ def collect_together(
     return Collected(writer.rows, len(writer.lengths), lost)
 
 
-def work(job: State, ranks: Ranks, game: Game, backend: Backend) -> None:
+def work(job: State, ranks: Ranks, game: Source, backend: Backend) -> None:
     if not Path(job["folder"]).is_dir():
         raise SparringError(f"{job['folder']} is not there: put `out` on a disk that all share")
     finish(_play(job, ranks, game, game.read_maps(job["maps"], "the leader's maps"), backend))
     ranks.gather({})
 
 
-def _play(job: State, ranks: Ranks, game: Game, maps: Maps, backend: Backend) -> Stage[None]:
+def _play(job: State, ranks: Ranks, game: Source, maps: Maps, backend: Backend) -> Stage[None]:
     """This rank's shards, but for those that an earlier start finished."""
     numbers, rows = range(ranks.rank, job["shards"], ranks.size), job["shard_rows"]
     environment, skill = EnvironmentConfig(**job["environment"]), SkillConfig(**job["skill"])
-    provenance = Provenance(**job["provenance"])
+    provenance, envs = Provenance(**job["provenance"]), EnvFactory(game, environment, maps)
+    agent = job["agent"] and unpack_agent(job["agent"], game.spec, backend.device)
     for finished, number in enumerate(numbers):
         path = _shard_path(job, number)
         if (receipt := path.with_suffix(".lost")).is_file() and path.is_file():
@@ -107,13 +119,9 @@ def _play(job: State, ranks: Ranks, game: Game, maps: Maps, backend: Backend) ->
         batch = SimulatorConfig(
             job["matches"], job["seed"], first_match=number * rows, backend=backend
         )
-        stage = collect(game, environment, maps, batch, rows, skill, job["gamma"], path, provenance)
-        with closing(stage):
-            try:
-                while True:
-                    yield Progress(finished * rows + next(stage).done, len(numbers) * rows)
-            except StopIteration as stop:
-                write_text(receipt, str(stop.value.lost_projectiles))
+        stage = collect(envs, batch, rows, skill, job["gamma"], path, provenance, agent=agent)
+        collected = yield from rescaled(stage, finished * rows, len(numbers) * rows)
+        write_text(receipt, str(collected.lost_projectiles))
 
 
 def _shard_path(job: State, number: int) -> Path:

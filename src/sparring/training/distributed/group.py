@@ -12,8 +12,8 @@ import torch
 import torch.distributed as dist
 
 from sparring.core.devices import Backend
+from sparring.core.source import Source
 from sparring.errors import SparringError, TemporaryError
-from sparring.games.interface import Game
 from sparring.games.registry import load_game
 from sparring.model.layers.triton_scan import set_precision
 from sparring.training.distributed import collection, ppo, pretraining
@@ -68,7 +68,7 @@ def reporting(store: dist.Store, rank: int) -> Iterator[None]:
         raise
 
 
-def serve(ranks: Ranks, backend_for: Callable[[Game], Backend]) -> None:
+def serve(ranks: Ranks, backend_for: Callable[[Source], Backend]) -> None:
     """Do the leader's jobs, until it ends this process."""
     backends: dict[str, Backend] = {}
     while True:

@@ -4,7 +4,8 @@ from dataclasses import asdict
 
 from sparring.core.devices import Backend
 from sparring.core.progress import Stage, State
-from sparring.games.interface import EnvironmentConfig, Game, SimulatorConfig
+from sparring.core.source import EnvFactory, EnvironmentConfig, Source
+from sparring.core.vec_env import SimulatorConfig
 from sparring.model.layers.triton_scan import precision
 from sparring.training.distributed.lockstep import follow, lead
 from sparring.training.distributed.serialisation import (
@@ -13,9 +14,8 @@ from sparring.training.distributed.serialisation import (
     unpack_agent,
     unpack_policy,
 )
-from sparring.training.ppo.config import PpoConfig
-from sparring.training.ppo.learner import Opponent
-from sparring.training.ppo.rewards import RewardConfig
+from sparring.training.ppo.config import PpoConfig, RewardConfig
+from sparring.training.ppo.rollout import Opponent
 from sparring.training.ppo.trainer import Round, Trainer
 from sparring.training.ranks import Ranks
 
@@ -24,22 +24,22 @@ class LeadingTrainer(Trainer):
     """A round carries all that it needs, so the league above it runs on the leader alone."""
 
     def train(self, round_: Round, resumed: State | None = None) -> Stage[None]:
-        ranks = self._ranks
+        ranks, envs = self._ranks, round_.envs[0]
 
         def part(rank: int) -> State | None:
             return resumed and resumed | {"learners": resumed["learners"][rank :: ranks.size]}
 
         job = {
             "kind": "ppo",
-            "game": self._game.spec.name,
+            "game": envs.spec.name,
             "precision": precision(),
-            "maps": self._maps.documents(),
-            "seed": self._batch.seed,
+            "maps": envs.maps.documents(),
+            "seed": self._simulator.seed,
             "config": asdict(self._config),
             "pretrained": self._pretrained,
             "policy": pack_policy(self.policy),
             "trainer": self.state(),
-            "environments": [asdict(each) for each in round_.environments],
+            "environments": [asdict(each.environment) for each in round_.envs],
             "opponents": [(pack_agent(agent), share) for agent, share in round_.opponents],
             "round": (round_.number, round_.of),
         }
@@ -47,7 +47,7 @@ class LeadingTrainer(Trainer):
         return lead(ranks, jobs, super().train(round_, part(0)))
 
 
-def work(job: State, ranks: Ranks, game: Game, backend: Backend) -> None:
+def work(job: State, ranks: Ranks, game: Source, backend: Backend) -> None:
     spec, device = game.spec, backend.device
     config = PpoConfig(**job["config"] | {"rewards": RewardConfig(**job["config"]["rewards"])})
     maps = game.read_maps(job["maps"], "the leader's maps")
@@ -55,8 +55,8 @@ def work(job: State, ranks: Ranks, game: Game, backend: Backend) -> None:
         unpack_policy(job["policy"], spec, device),
         SimulatorConfig(1, job["seed"], backend=backend),
     )
-    trainer = Trainer(policy, game, maps, batch, config, job["pretrained"], ranks)
+    trainer = Trainer(policy, batch, config, job["pretrained"], ranks)
     trainer.load(job["trainer"])
-    environments = [EnvironmentConfig(**each) for each in job["environments"]]
+    envs = [EnvFactory(game, EnvironmentConfig(**each), maps) for each in job["environments"]]
     opponents = [Opponent(unpack_agent(each, spec, device), n) for each, n in job["opponents"]]
-    follow(ranks, trainer.train(Round(environments, opponents, *job["round"]), job["resumed"]))
+    follow(ranks, trainer.train(Round(envs, opponents, *job["round"]), job["resumed"]))

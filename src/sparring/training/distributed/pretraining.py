@@ -5,10 +5,10 @@ from pathlib import Path
 
 from sparring.core.devices import Backend
 from sparring.core.progress import Stage, State
+from sparring.core.source import Source
 from sparring.data.corpus import Corpus
-from sparring.games.interface import Game
 from sparring.model.layers.triton_scan import precision
-from sparring.model.networks.world_model import WorldModel
+from sparring.model.networks.policy import Policy
 from sparring.training.distributed.lockstep import follow, lead
 from sparring.training.distributed.serialisation import pack_policy, unpack_policy
 from sparring.training.pretrain.schedule import SchedulerConfig
@@ -18,8 +18,8 @@ from sparring.training.ranks import Ranks
 
 def pretrain_together(
     ranks: Ranks,
-    model: WorldModel,
-    game: Game,
+    model: Policy,
+    game: Source,
     corpus: Corpus,
     config: PretrainingConfig,
     seed: int,
@@ -42,10 +42,9 @@ def pretrain_together(
     return lead(ranks, jobs, pretrain(model, game, corpus, config, seed, part(0), ranks))
 
 
-def work(job: State, ranks: Ranks, game: Game, backend: Backend) -> None:
+def work(job: State, ranks: Ranks, game: Source, backend: Backend) -> None:
     scheduler = SchedulerConfig(**job["config"]["scheduler"])
     config = PretrainingConfig(**job["config"] | {"scheduler": scheduler})
     model = unpack_policy(job["model"], game.spec, backend.device)
-    assert isinstance(model, WorldModel)
     with Corpus([Path(path) for path in job["paths"]], game) as corpus:
         follow(ranks, pretrain(model, game, corpus, config, job["seed"], job["resumed"], ranks))

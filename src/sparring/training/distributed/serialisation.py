@@ -6,19 +6,19 @@ import torch
 
 from sparring.agents.agent import Agent
 from sparring.core.progress import State
-from sparring.games.interface import GameSpec
+from sparring.core.spaces import EnvSpec
 from sparring.model.networks.policy import ModelConfig, Policy
 from sparring.model.weights import POLICIES
-from sparring.training.ppo.learner import ITSELF
+from sparring.training.ppo.rollout import ITSELF
 
 
 def pack_policy(policy: Policy) -> State:
     return {"kind": policy.kind, "config": asdict(policy.config), "weights": policy.state_dict()}
 
 
-def unpack_policy(parcel: State, spec: GameSpec, device: torch.device) -> Policy:
-    policy = POLICIES[parcel["kind"]](spec, ModelConfig(**parcel["config"]))
-    policy.load_state_dict(parcel["weights"])
+def unpack_policy(packed: State, spec: EnvSpec, device: torch.device) -> Policy:
+    policy = POLICIES[packed["kind"]](spec, ModelConfig(**packed["config"]))
+    policy.load_state_dict(packed["weights"])
     return policy.to(device)
 
 
@@ -30,8 +30,8 @@ def pack_agent(agent: Agent) -> State | None:
     return {"name": agent.name, "driver": agent.driver, "policy": policy}
 
 
-def unpack_agent(parcel: State | None, spec: GameSpec, device: torch.device) -> Agent:
-    if parcel is None:
+def unpack_agent(packed: State | None, spec: EnvSpec, device: torch.device) -> Agent:
+    if packed is None:
         return ITSELF
-    policy = unpack_policy(parcel["policy"], spec, device) if parcel["policy"] else None
-    return Agent(parcel["name"], parcel["driver"], policy)
+    policy = unpack_policy(packed["policy"], spec, device) if packed["policy"] else None
+    return Agent(packed["name"], packed["driver"], policy)

@@ -7,30 +7,21 @@ from dataclasses import asdict, dataclass, replace
 from itertools import pairwise
 from typing import Any
 
-from sparring.agents.agent import Agent
-from sparring.agents.ratings import Tally, rate
+from sparring.agents.agent import Agent, scripted_agents
+from sparring.agents.ratings import ANCHOR, Tally, rate
 from sparring.agents.registry import KEPT, PROMOTED, ROLLED_BACK, Generation
-from sparring.core.progress import Progress, Stage, State
+from sparring.core.progress import Progress, Stage, State, rescaled
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import EXTERNAL, SimulatorConfig
 from sparring.evaluation.matches import play_matches
 from sparring.evaluation.results import decided_share, summarize
-from sparring.games.interface import EXTERNAL, EnvironmentConfig, Game, Maps, SimulatorConfig
 from sparring.model.networks.policy import Policy
 from sparring.training.league.pool import LeagueConfig, choose_opponents
-from sparring.training.ppo.learner import ITSELF
+from sparring.training.ppo.rollout import ITSELF
 from sparring.training.ppo.trainer import Round, Trainer
 
 CANDIDATE = ""  # its name in a tally, until the registry has given it one
 MINOR_SHARE = 4  # a pairing that is not with the best or the hardest level gets a quarter
-
-
-@dataclass(frozen=True)
-class Arena:
-    """Where candidates are judged. Of `batch`, the seed and the back end are used."""
-
-    game: Game
-    environment: EnvironmentConfig
-    maps: Maps
-    batch: SimulatorConfig
 
 
 @dataclass
@@ -50,16 +41,19 @@ class League:
     def __init__(
         self,
         trainer: Trainer,
-        arena: Arena,
+        envs: EnvFactory,
+        judging: SimulatorConfig,
         config: LeagueConfig,
         register: Callable[..., Generation],
         start: Generation | str | None,
     ) -> None:
-        """`start` is where the weights came from. A generation has its place to defend."""
-        self._trainer, self._arena, self._config, self._register = trainer, arena, config, register
-        scripted = arena.game.spec.scripted
-        self._scripted = {name: Agent(name, driver) for driver, name in enumerate(scripted)}
-        self._levels = [self._scripted[name] for name in config.levels(arena.game)]
+        """Candidates are judged with the seed and the back end of `judging`.
+
+        `start` is where the weights came from. A generation has its place to defend.
+        """
+        self._trainer, self._envs, self._judging = trainer, envs, judging
+        self._config, self._register, self._scripted = config, register, scripted_agents(envs.spec)
+        self._levels = [self._scripted[name] for name in config.levels(envs.source)]
         self._pool: dict[str, Policy] = {}  # oldest first, so the last is the best
         if isinstance(start, Generation):
             self._standing = Standing(start.id, {start.id: start.steps}, {}, [])
@@ -69,23 +63,22 @@ class League:
 
     def run(self, steps: int, resumed: State | None = None) -> Stage[None]:
         """Leaves the policy at the best generation. Progress counts `steps`, give or take."""
-        config, arena, in_round = self._config, self._arena, None
+        config, envs, in_round = self._config, self._envs, None
         if resumed is None:
-            yield from self._follow(self._place(), 0, steps)
+            yield from rescaled(self._place(), 0, steps, 0)
         else:
             in_round = self._load(resumed)
-        standing, seats = self._standing, config.seats(arena.game, arena.environment.max_ships)
-        environments = [replace(arena.environment, max_ships=count) for count in seats]
-        seed = arena.batch.seed
+        standing, seats = self._standing, config.seats(envs.source, envs.seats)
+        sizes, seed = [envs.changed(max_ships=count) for count in seats], self._judging.seed
         while standing.number < config.generations:
             pool = self._levels[: standing.levels], self._generations()
             mix = choose_opponents(config, *pool, standing.win_rates, seed, standing.number)
-            round_ = Round(environments, mix, standing.number, config.generations)
+            round_ = Round(sizes, mix, standing.number, config.generations)
             later = steps * (config.generations - standing.number - 1) // config.generations
             trained = yield from self._train(round_, in_round, later)
             in_round, done = None, standing.steps + trained
             met = [agent for agent, _ in mix]
-            results = yield from self._follow(self._judge(met), done, done + later)
+            results = yield from rescaled(self._judge(met), done, done + later, 0)
             metrics, note = self._conclude(results, trained)
             state = self._state_with(self._trainer.state)
             yield Progress(done, done + later, metrics, state=state, stage="league", note=note)
@@ -111,7 +104,7 @@ class League:
     def _advance(self, results: list[Tally]) -> Stage[None]:
         """Meet the hardest level so far, and the next for as long as each is beaten."""
         standing, config = self._standing, self._config
-        while True:
+        while self._levels:
             level, last = self._levels[standing.levels - 1], standing.levels == len(self._levels)
             yield from self._meet(level, last, results)
             if last or standing.win_rates[level.name] < config.advance_at:
@@ -136,14 +129,11 @@ class League:
         self._standing.win_rates[opponent.name] = results[-1].wins / matches
 
     def _play(self, first: Agent, second: Agent, matches: int) -> Stage[Tally]:
-        arena = self._arena
         # New matches for each generation, or a lucky set would be selected for.
-        seed = arena.batch.seed + (self._standing.number << 40)
-        batch = replace(arena.batch, matches=matches, seed=seed)
-        teams = first, second
-        played = yield from play_matches(arena.game, arena.environment, arena.maps, teams, batch)
-        s = summarize(played)
-        return Tally(first.name, second.name, s.wins, s.draws, s.losses, s.kills, s.other_kills)
+        seed = self._judging.seed + (self._standing.number << 40)
+        config = replace(self._judging, matches=matches, seed=seed)
+        played = yield from play_matches(self._envs, (first, second), config)
+        return summarize(played).tally(first.name, second.name)
 
     def _conclude(self, results: list[Tally], trained: int) -> tuple[dict[str, float], str]:
         """Register the candidate, act on its verdict, and report."""
@@ -167,7 +157,9 @@ class League:
             standing.parent = names[-1]
             self._trainer.restart_from(self._pool[standing.parent])
 
-        rating = rate(Tally(**each) for each in standing.tallies)[name]
+        tallies = [Tally(**each) for each in standing.tallies]
+        anchor = ANCHOR if ANCHOR in self._scripted else tallies[0].second if tallies else name
+        rating = rate(tallies, anchor)[name]
         rates = {tally.second: standing.win_rates[tally.second] for tally in results}
         metrics = {
             "generation": standing.number,
@@ -186,15 +178,6 @@ class League:
 
     def _generations(self) -> list[Agent]:
         return [Agent(name, EXTERNAL, policy) for name, policy in self._pool.items()]
-
-    def _follow(self, stage: Stage[Any], done: int, total: int) -> Stage[Any]:
-        """Run matches that count as no steps."""
-        while True:
-            try:
-                next(stage)
-            except StopIteration as stop:
-                return stop.value
-            yield Progress(done, total)
 
     def _state_with(self, trainer: Callable[[], State] | None) -> Callable[[], State]:
         assert trainer is not None

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from sparring.agents.agent import Agent
+from sparring.core.source import Source
 from sparring.errors import SparringError, check_choice, check_range
-from sparring.games.interface import Game
 from sparring.training.ppo.config import PpoConfig
-from sparring.training.ppo.learner import ITSELF, Opponent
+from sparring.training.ppo.rollout import ITSELF, Opponent
 
 SELECTIONS = RANDOM, IN_TURN, HARDEST = "random", "in_turn", "hardest"
 MAX_SEATS = 64
@@ -28,19 +28,23 @@ class LeagueConfig:
     enemies: list[int] | None  # the fewest and the most; None is as in the environment
     matches: int  # of a candidate against the best, and against the hardest level
 
-    def check(self, game: Game, ppo: PpoConfig) -> None:
+    def check(self, game: Source, seats: int, ppo: PpoConfig) -> None:
         check_range("league.generations", self.generations, 0, 10_000)
         check_range("league.pool_size", self.pool_size, 1, 100)
         check_range("league.at_once", self.at_once, 1, 100)
         check_choice("league.selection", self.selection, SELECTIONS)
         for name, share in self.shares.items():
             check_range(f"league.shares.{name}", share, 0, 1000)
-        if not self.shares["self"] + self.shares["scripted"]:
-            raise SparringError("league.shares needs self or scripted above 0, to begin with")
+        if self.generations and not game.has_winner(seats):
+            raise SparringError(
+                f"league.generations needs rivals, and game={game.spec.name} has none"
+            )
         levels = self.levels(game)
+        if not self.shares["self"] + self.shares["scripted"] * bool(game.spec.scripted):
+            raise SparringError("league.shares needs self or scripted above 0, to begin with")
         for level in levels:
             check_choice("league.curriculum", level, game.spec.scripted)
-        if not levels or len(set(levels)) < len(levels):
+        if (game.spec.scripted and not levels) or len(set(levels)) < len(levels):
             raise SparringError("league.curriculum must list one level or more, with no repeat")
         check_range("league.advance_at", self.advance_at, 0, 1)
         check_range("league.matches", self.matches, 8, 10**6)
@@ -51,11 +55,11 @@ class LeagueConfig:
                 "or more: one for each size of match in each minibatch"
             )
 
-    def levels(self, game: Game) -> list[str]:
+    def levels(self, game: Source) -> list[str]:
         given = game.spec.scripted if self.curriculum is None else self.curriculum
         return [str(level).lower() for level in given]
 
-    def seats(self, game: Game, default: int) -> list[int]:
+    def seats(self, game: Source, default: int) -> list[int]:
         """For each number of enemies, the largest match in which the first team has that many."""
         if self.enemies is None:
             return [default]

@@ -1,149 +1,275 @@
-"""Plays a segment of every match with the current policy, and estimates advantages.
+"""One worker's share of PPO's matches: it plays a segment of each, and makes a batch of them.
 
-Shapes: M matches, T decisions, S seats, H action heads, L logits.
+Shapes: M matches, T decisions, S seats, H action heads, P parts of the reward.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
+from sparring.agents.agent import Agent
 from sparring.agents.lineup import Seated
-from sparring.games.interface import EXTERNAL, RUNNING, Observation, Simulator
+from sparring.core.progress import State
+from sparring.core.source import EnvFactory
+from sparring.core.spaces import MASKS, Observation
+from sparring.core.vec_env import (
+    EXTERNAL,
+    Capturable,
+    Restorable,
+    Scored,
+    Shaped,
+    SimulatorConfig,
+    drive,
+)
+from sparring.games.transitions import transitions_of
 from sparring.model.distribution import draw, effective
+from sparring.model.networks.dynamics import masked_mean
 from sparring.model.networks.policy import Policy, RecurrentState
 from sparring.training.cuda_graph import Graphed
-from sparring.training.ppo.time_limits import GatheredLimits, MaskedLimits
+from sparring.training.optimizer import Means
+from sparring.training.ppo.advantages import GatheredLimits, MaskedLimits, advantages
+from sparring.training.ppo.config import SELF, PpoConfig, Rewards
+
+ITSELF = Agent(SELF, EXTERNAL)  # the policy that learns plays every seat
+
+
+class Opponent(NamedTuple):
+    agent: Agent
+    share: float  # of the matches, relative to the others'
 
 
 @dataclass
 class Rollout:
     """Tensors are (M, T, S, ...) unless they say otherwise. Each segment overwrites them."""
 
-    memory: RecurrentState  # before the segment
+    state: RecurrentState  # before the segment
     learns: Tensor  # (M, S): the seats that the policy plays
     observation: Observation
     first: Tensor  # (M, T): a match begins
-    map_ids: Tensor  # (M, T)
-    players: Tensor  # raw state before each decision
-    next_players: Tensor
     actions: Tensor
     counted: Tensor  # the heads that had an effect, of seats that learn
     log_probs: Tensor  # of each head's action
     values: Tensor
     rewards: Tensor
-    terms: Tensor
-    ended: Tensor  # (M, T)
-    results: Tensor
+    terminated: Tensor
+    truncated: Tensor
+    restarted: Tensor  # (M, T)
+    extras: dict[str, Tensor]  # what the environment's capabilities add
 
 
-class Roller:
-    """Holds the matches and the policy's memory of them, from one segment to the next."""
+class Targets(NamedTuple):
+    """What the updates on a rollout aim at, (M, T, S, ...)."""
+
+    advantages: Tensor
+    returns: Tensor
+    reference_logits: Tensor | None  # of the pretrained policy
+
+
+class RolloutWorker:
+    """Holds its matches, and the policy's recurrent state, from one segment to the next."""
 
     def __init__(
         self,
         policy: Policy,
-        simulator: Simulator,
-        length: int,
-        seed: int,
-        learns_MS: Tensor | None = None,
-        rivals: Sequence[Seated] = (),
+        envs: EnvFactory,
+        share: SimulatorConfig,
+        config: PpoConfig,
+        opponents: Sequence[Opponent] = (Opponent(ITSELF, 1),),
     ) -> None:
-        """The policy plays `learns_MS`, which by default are all the EXTERNAL seats."""
-        self.policy, self.simulator, self.length, self._rivals = policy, simulator, length, rivals
-        self.memory = policy.initial_state(*simulator.drivers.shape)
-        self.generator = torch.Generator(policy.device).manual_seed(seed)
-        self._first_M = torch.ones_like(simulator.outcome.ended, dtype=torch.bool)
-        self._decide = Graphed(self._decide_once, policy.device)
-        limits = MaskedLimits if policy.device.type == "cuda" else GatheredLimits
-        self.limits = limits(simulator, self.memory, self._value)
-        snapshot, outcome = simulator.snapshot, simulator.outcome
+        self.policy, self.env, self._config, device = policy, envs(share), config, policy.device
+        self.rng = torch.Generator(device).manual_seed(share.seed ^ share.first_match << 12)
+        self._rewards = Rewards(config.rewards, envs.spec, envs.source.teams(envs.seats), device)
+        self._has_winner, env = envs.has_winner, self.env
+        learns_MS = self._seat(envs, share, opponents)
+        seen, step = env.reset(), env.latest
+        self._state, self._reference_state = (
+            policy.initial_state(*learns_MS.shape) for _ in range(2)
+        )
+        self._first_M = torch.ones_like(step.restarted)
+        self._episodes_M2 = step.rewards.new_zeros(share.matches, 2)  # return and length, so far
+        self._decide = Graphed(self._decide_once, device, isinstance(env, Capturable))
+        self._limits: GatheredLimits | MaskedLimits = (
+            MaskedLimits(step, self._state, self._value, env.decisions)
+            if device.type == "cuda" and isinstance(env, Capturable)
+            else GatheredLimits(step, self._state, self._value)
+        )
 
-        def timed(like: Tensor) -> Tensor:
-            return like.new_zeros(len(like), length, *like.shape[1:])
+        def timed(like: Tensor, dtype: torch.dtype | None = None) -> Tensor:
+            return like.new_zeros(len(like), config.segment, *like.shape[1:], dtype=dtype)
 
+        self.transitions, before, after = None, dict[str, Tensor](), dict[str, Tensor]()
+        if config.state_weight and policy.dynamics and (found := transitions_of(env)):
+            self.transitions, before, after = found
+        after |= {"results": env.results} if isinstance(env, Scored) else {}
+        after |= {"terms": env.terms} if isinstance(env, Shaped) else {}
+        ends = step.rewards, step.terminated, step.truncated, step.restarted
         self.rollout = out = Rollout(
-            memory=tuple(map(torch.zeros_like, self.memory)),
-            learns=simulator.drivers == EXTERNAL if learns_MS is None else learns_MS,
-            observation=simulator.observation.map(timed),
-            first=timed(self._first_M),
-            map_ids=timed(snapshot.map_ids),
-            players=timed(snapshot.players),
-            next_players=timed(snapshot.players),
-            actions=timed(outcome.actions),
-            counted=timed(simulator.observation.masks),
-            log_probs=timed(outcome.actions.float()),
-            values=timed(outcome.rewards),
-            rewards=timed(outcome.rewards),
-            terms=timed(outcome.terms),
-            ended=timed(outcome.ended),
-            results=timed(outcome.results),
+            tuple(map(torch.zeros_like, self._state)),
+            learns_MS,
+            seen.map(timed),
+            timed(self._first_M),
+            timed(seen[MASKS], envs.spec.action_dtype),
+            timed(seen[MASKS]),
+            timed(seen[MASKS], torch.float32),
+            timed(step.rewards),
+            timed(step.rewards),
+            timed(step.terminated),
+            timed(step.truncated),
+            timed(step.restarted),
+            extras={name: timed(like) for name, like in (before | after).items()},
         )
         # One call copies all that is stored before a decision, and one all that is stored after it.
-        self._before = [*simulator.observation, self._first_M, snapshot.map_ids, snapshot.players]
-        self._slots_before = _by_time(*out.observation, out.first, out.map_ids, out.players)
-        kept = ("actions", "terms", "rewards", "ended", "results")
-        self._after = [outcome.players, *(getattr(outcome, name) for name in kept)]
-        stored = (getattr(out, name) for name in kept)
-        self._slots_after = _by_time(out.values, out.log_probs, out.next_players, *stored)
+        self._before = [*seen.values(), self._first_M, *before.values()]
+        self._slots_before = _by_time(
+            *out.observation.values(), out.first, *(out.extras[name] for name in before)
+        )
+        self._after = [*ends, *after.values()]
+        stored = out.actions, out.log_probs, out.values, out.rewards, out.terminated, out.truncated
+        self._slots_after = _by_time(*stored, out.restarted, *(out.extras[name] for name in after))
+
+    @torch.no_grad()
+    def collect(self, reference: Policy | None, shaping: float, means: Means) -> Targets:
+        """Refill `rollout`, with the rewards that are learnt from."""
+        out, config = self.rollout, self._config
+        next_values_MTS = self.play()
+        terms_MTSR = out.extras.get("terms", out.rewards[..., None][..., :0])
+        parts_MTSP = self._rewards.parts(out.rewards, terms_MTSR, shaping)
+        (self._score_matches if self._has_winner else self._score_episodes)(means)
+        self._describe(terms_MTSR, parts_MTSP, means)
+        out.rewards.copy_(self._rewards.total(parts_MTSP))
+
+        steps = out.rewards, out.values, next_values_MTS, out.terminated | out.truncated
+        advantages_MTS = advantages(*steps, config.gamma, config.gae_lambda)
+        returns_MTS = advantages_MTS + out.values
+        acted_MTS = out.counted.any(dim=-1)
+        advantages_MTS -= masked_mean(advantages_MTS, acted_MTS)
+        advantages_MTS /= masked_mean(advantages_MTS.square(), acted_MTS).sqrt() + 1e-6
+        if reference is None:
+            return Targets(advantages_MTS, returns_MTS, None)
+        state = self._reference_state
+        found = reference.evaluate_actions(out.observation, out.first, state, remember=True)
+        for kept, part in zip(state, found.state, strict=True):
+            kept.copy_(part)
+        return Targets(advantages_MTS, returns_MTS, found.logits)
 
     @torch.no_grad()
     def play(self) -> Tensor:
-        """Refill `rollout`. Returns MTS: the value of the state that each decision led to."""
-        policy, seen, out = self.policy, self.simulator.observation, self.rollout
-        for before, part in zip(out.memory, self.memory, strict=True):
+        """Play a segment. Returns MTS: the value of the state that each decision led to."""
+        out = self.rollout
+        for before, part in zip(out.state, self._state, strict=True):
             before.copy_(part)
-        for t in range(self.length):
+        for t in range(self._config.segment):
             torch._foreach_copy_(self._slots_before[t], self._before)
-            decided = self._decide()
-            torch._foreach_copy_(self._slots_after[t], [*decided, *self._after])
-            self.limits.note(t)
-        masks_MTSH = out.observation.masks & out.learns[:, None, :, None]
-        out.counted.copy_(effective(policy.spec.heads, masks_MTSH, out.actions))
+            torch._foreach_copy_(self._slots_after[t], [*self._decide(), *self._after])
+            self._limits.note(t)
+        masks_MTSH = out.observation[MASKS] & out.learns[:, None, :, None]
+        out.counted.copy_(effective(self.policy.spec.heads, masks_MTSH, out.actions))
 
         # A real ending is worth nothing more. A time limit is not part of the game, so a match
         # that it stops is worth whatever its last observation is.
-        beyond_MS = self._value(seen, tuple(part.clone() for part in self.memory))
+        beyond_MS = self._value(self.env.latest.observation, tuple(map(torch.clone, self._state)))
         next_values_MTS = torch.cat((out.values[:, 1:], beyond_MS[:, None]), dim=1)
-        next_values_MTS.masked_fill_((out.ended != RUNNING)[..., None], 0)
-        self.limits.fill(next_values_MTS, out.ended)
-        return next_values_MTS
+        next_values_MTS = self._limits.values(out.values).where(out.truncated, next_values_MTS)
+        return next_values_MTS.masked_fill_(out.terminated, 0)
 
-    def tensors(self) -> list[Tensor]:
-        """All that one segment hands on to the next, besides the generator."""
-        theirs = (part for rival in self._rivals for part in rival.memory)
-        return [*self.simulator.tensors(), self._first_M, *self.memory, *theirs]
+    def minibatches(self) -> tuple[Tensor, ...]:
+        order_M = torch.randperm(len(self._first_M), generator=self.rng, device=self.rng.device)
+        return order_M.tensor_split(self._config.minibatches)
 
-    def _decide_once(self) -> tuple[Tensor, Tensor]:
-        """Play one decision. Returns the values MS before it, and its log probabilities MSH."""
-        policy, seen, outcome = self.policy, self.simulator.observation, self.simulator.outcome
-        logits_MSL, values_MS = policy.assess(seen, self._first_M, self.memory)
-        actions_MSH, log_probs_MSH = draw(logits_MSL, policy.spec.heads, self.generator)
+    def state(self) -> State:
+        """Between two segments."""
+        return {"tensors": self._tensors(), "generator": self.rng.get_state()}
+
+    def load(self, state: State) -> None:
+        for tensor, saved in zip(self._tensors(), state["tensors"], strict=True):
+            tensor.copy_(saved)
+        self.rng.set_state(state["generator"])
+
+    def _tensors(self) -> list[Tensor]:
+        """None if the game cannot be restored, since its episodes then begin anew."""
+        if not isinstance(self.env, Restorable):
+            return []
+        theirs = (part for rival in self._rivals for part in rival.state)
+        ours = [*self.env.tensors(), self._first_M, *self._state, *theirs, *self._reference_state]
+        return ours if self._has_winner else [*ours, self._episodes_M2]
+
+    def _seat(
+        self, envs: EnvFactory, share: SimulatorConfig, opponents: Sequence[Opponent]
+    ) -> Tensor:
+        """Deal the matches among the opponents. Returns MS: the seats that are left to learn."""
+        numbers_M = torch.arange(share.matches, device=self.policy.device) + share.first_match
+        dealt_M = deal([opponent.share for opponent in opponents], numbers_M)
+        self._ours_MS = envs.source.team1_seats(envs.seats, numbers_M)
+        self._against: dict[str, Tensor] = {}  # each opponent's matches
+        learns_MS, self._rivals = torch.ones_like(self._ours_MS), list[Seated]()
+        for index, (agent, _) in enumerate(opponents):
+            if agent is not ITSELF:
+                self._against[agent.name] = dealt_M == index
+                theirs_MS = ~self._ours_MS & self._against[agent.name][:, None]
+                drive(self.env, theirs_MS, agent.driver)
+                learns_MS &= ~theirs_MS
+                self._rivals += [Seated(agent.policy, theirs_MS)] if agent.policy else []
+        return learns_MS
+
+    def _decide_once(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Returns the actions MSH, their log probabilities MSH, and the values MS before them."""
+        policy, seen = self.policy, self.env.latest.observation
+        logits_MSL, values_MS = policy.assess(seen, self._first_M, self._state)
+        actions_MSH, log_probs_MSH = draw(logits_MSL, policy.spec.heads, self.rng)
         for rival in self._rivals:
-            rival.act(seen, self._first_M, self.generator, actions_MSH)
-        self.simulator.step(actions_MSH)
-        torch.ne(outcome.ended, RUNNING, out=self._first_M)
-        return values_MS, log_probs_MSH
+            rival.act(seen, self._first_M, self.rng, actions_MSH)
+        self._first_M.copy_(self.env.step(actions_MSH).restarted)
+        return actions_MSH, log_probs_MSH, values_MS
 
-    def _value(self, observation: Observation, memory: RecurrentState) -> Tensor:
-        first_M = self._first_M.new_zeros(len(observation.tokens))
-        return self.policy.assess(observation, first_M, memory)[1]
+    def _value(self, observation: Observation, state: RecurrentState) -> Tensor:
+        first_M = self._first_M.new_zeros(observation.batch_shape[0])
+        return self.policy.assess(observation, first_M, state)[1]
+
+    def _score_matches(self, means: Means) -> None:
+        """The game's reward a minute against each opponent, and wins in the matches that ended."""
+        out, ours_MS = self.rollout, self._ours_MS
+        rate_M = (out.rewards.mean(dim=1) * ours_MS).sum(dim=1) / ours_MS.sum(dim=1)
+        rate_M *= 60 / self.env.spec.decision_seconds
+        won_MT = ((out.extras["results"] > 0) & ours_MS[:, None]).any(dim=2)
+        for name, against_M in self._against.items():
+            means.add_masked(f"reward_vs_{name}", rate_M, against_M)
+            means.add_masked(f"win_rate_vs_{name}", won_MT, out.restarted & against_M[:, None])
+
+    def _score_episodes(self, means: Means) -> None:
+        """The return, as the mean of the seats', and the length of the episodes that ended."""
+        out, sums_M2 = self.rollout, self._episodes_M2
+        steps_MT2 = torch.stack((out.rewards.mean(dim=2), torch.ones_like(out.restarted)), dim=2)
+        for step_M2, goes_on_M in zip(steps_MT2.unbind(1), (~out.restarted).unbind(1), strict=True):
+            torch.mul(step_M2.add_(sums_M2), goes_on_M[:, None], out=sums_M2)
+        means.add_masked("episode_return", steps_MT2[..., 0], out.restarted)
+        means.add_masked("episode_length", steps_MT2[..., 1], out.restarted)
+
+    def _describe(self, terms_MTSR: Tensor, parts_MTSP: Tensor, means: Means) -> None:
+        """What a seat that learns does in a minute, and what it earns by each."""
+        learns_MS, spec, seats = self.rollout.learns, self.env.spec, self.rollout.learns.sum()
+
+        def a_minute(values_MTSF: Tensor) -> Tensor:
+            totals_F = (values_MTSF.mean(dim=1) * learns_MS[..., None]).sum(dim=(0, 1))
+            return totals_F / seats * (60 / spec.decision_seconds)
+
+        terms = dict(zip(spec.reward_terms, a_minute(terms_MTSR), strict=True))
+        parts = dict(zip(self._rewards.names, a_minute(parts_MTSP), strict=True))
+        means.add({f"term_{name}": rate for name, rate in terms.items()}, seats)
+        means.add({f"reward_{name}": parts[name] for name in self._rewards.weighted}, seats)
+        hits = terms.get("hit", terms.get("kill"))
+        if hits is not None and "shot" in terms:
+            means.add({"accuracy": hits / terms["shot"].clamp(min=1e-9)}, terms["shot"] * seats)
+
+
+def deal(shares: Sequence[float], numbers_M: Tensor) -> Tensor:
+    """Each match's opponent, as an index. Steps of the golden ratio mix them evenly."""
+    bounds = numbers_M.new_tensor(shares, dtype=torch.float64).cumsum(0)
+    points_M = (numbers_M.double() * (5**0.5 - 1) / 2) % 1 * bounds[-1]
+    return torch.bucketize(points_M, bounds, right=True)
 
 
 def _by_time(*tensors_MT: Tensor) -> list[tuple[Tensor, ...]]:
     return list(zip(*(each.unbind(1) for each in tensors_MT), strict=True))
-
-
-def advantages(rollout: Rollout, next_values_MTS: Tensor, gamma: float, decay: float) -> Tensor:
-    """Generalised advantage estimates, MTS. `decay` is lambda."""
-    if next_values_MTS.is_cuda:
-        from sparring.training.ppo.advantage_kernel import fused_advantages  # a CPU needs no Triton
-
-        inputs = rollout.rewards, rollout.values, next_values_MTS, rollout.ended
-        return fused_advantages(*inputs, gamma, decay)
-    result_MTS = rollout.rewards + gamma * next_values_MTS - rollout.values
-    carry_MT1 = (gamma * decay) * (rollout.ended == RUNNING)[..., None]
-    for t in reversed(range(result_MTS.shape[1] - 1)):
-        result_MTS[:, t] += carry_MT1[:, t] * result_MTS[:, t + 1]
-    return result_MTS

@@ -9,17 +9,20 @@ import torch
 from torch import Tensor
 
 from sparring.core.devices import CPU
+from sparring.core.source import Maps, Source
+from sparring.core.spaces import Head, Observation
 from sparring.data.feed import Segment
+from sparring.data.layout import field_of
 from sparring.games.interface import EDGE_PRESENT, Game, Snapshot
 from sparring.games.transitions import Changes, Flights, Transitions
 from sparring.kernels.launch import map_tensors
-from sparring.model.distribution import ActionDistribution
+from sparring.model.distribution import ActionDistribution, Heads
 from sparring.model.networks.dynamics import Dynamics, change_loss, masked_mean
-from sparring.model.networks.policy import RecurrentState
-from sparring.model.networks.world_model import WorldModel
+from sparring.model.networks.policy import Policy, RecurrentState
 from sparring.training.optimizer import Means
 from sparring.training.transfer import uploaded
 
+NEAR = 0.05  # of a continuous head's range: actions that are this close count as the same
 MAX_DRIFT = 10  # units of motion; kernels index with positions, even a diverged model's
 
 Batch = dict[str, Tensor]
@@ -34,38 +37,53 @@ class LossConfig:
 
 
 def segment_loss(
-    model: WorldModel,
-    game: Game,
-    transitions: Transitions,
+    model: Policy,
+    game: Source,
+    transitions: Transitions | None,
     segment: Segment,
-    memory: RecurrentState,
+    state: RecurrentState,
     config: LossConfig,
     means: Means,
     diagnose: bool = False,
 ) -> tuple[Tensor, RecurrentState]:
-    """The loss, and the memory after the segment. Adds its metrics to `means`."""
+    """The loss, and the state after the segment. Adds its metrics to `means`.
+
+    Without `transitions`, the next state is not predicted.
+    """
     batch = {name: uploaded(values, model.device) for name, values in segment.rows.items()}
     now = {name: values[:, :-1].flatten(0, 1) for name, values in batch.items()}
     first_BT, real_N1, heads = batch["first"][:, :-1], now["real"][:, None], model.spec.heads
-    observation = game.observe(_snapshot(now), segment.maps)
+    observation = _observation(game, now, segment.maps)
     observation_BT = observation.map(lambda tensor: tensor.unflatten(0, first_BT.shape))
-    latents_BTSD, memory = model(observation_BT, first_BT, memory, remember=True)
-    latents_NSD = latents_BTSD.flatten(0, 1)
-    logits_NSL, values_NS = model.heads(latents_NSD, observation.private)
+    found = model.evaluate_actions(
+        *(observation_BT, first_BT, state, batch["actions"][:, :-1]), latents=True, remember=True
+    )
+    assert found.latents is not None
+    latents_NSD, logits_NSL, values_NS = (
+        each.flatten(0, 1) for each in (found.latents, found.logits, found.values)
+    )
 
     # The expert's action is imitated, but the next state follows from the one that was played.
-    choices, expert_NSH = ActionDistribution(logits_NSL.flatten(0, 1), heads), now["expert_actions"]
+    distribution, expert_NSH = (
+        ActionDistribution(logits_NSL.flatten(0, 1), heads),
+        now["expert_actions"],
+    )
     counted_NSH, real_NS = now["action_masks"] & real_N1[..., None], real_N1.expand_as(values_NS)
-    surprise_NSH = -choices.log_prob(expert_NSH.flatten(0, 1)).view(expert_NSH.shape)
-    # Dodges are a quarter of the choices, but they are what an imitator loses its matches by.
-    threatened_NS1 = observation.edges[:, :, values_NS.shape[1] :, EDGE_PRESENT].any(2, True)
-    weights_NSH = counted_NSH * (1 + (config.threat_weight - 1) * threatened_NS1)
+    surprise_NSH = -distribution.log_prob(expert_NSH.flatten(0, 1)).view(expert_NSH.shape)
+    weights_NSH = counted_NSH
+    if isinstance(game, Game):
+        # Dodges are a quarter of the choices, but they are what an imitator loses its matches by.
+        threatened_NS1 = observation["edges"][:, :, values_NS.shape[1] :, EDGE_PRESENT].any(2, True)
+        weights_NSH = counted_NSH * (1 + (config.threat_weight - 1) * threatened_NS1)
     losses = {
         "action_loss": masked_mean(surprise_NSH, weights_NSH) * len(heads),
         "value_loss": masked_mean((values_NS - now["returns"]).square(), real_NS),
     }
     loss = losses["action_loss"] + config.value_weight * losses["value_loss"]
-    if config.state_weight:
+    for name, loss_BTS in found.losses.items():
+        losses[name] = masked_mean(loss_BTS.flatten(0, 1), real_NS)
+        loss = loss + losses[name]
+    if transitions and model.dynamics and isinstance(game, Game):
         joined_NSF = model.dynamics.join(latents_NSD, now["actions"])
         losses["state_loss"] = _player_loss(
             model.dynamics, transitions, joined_NSF.unflatten(0, first_BT.shape), batch, config
@@ -74,11 +92,11 @@ def segment_loss(
     means.add({"loss": loss, **losses}, real_N1.sum())
 
     with torch.no_grad():
-        wrong_NSH = choices.likeliest().view(expert_NSH.shape) != expert_NSH
+        wrong_NSH = _differ(heads, distribution.likeliest().view(expert_NSH.shape), expert_NSH)
         by_head = {"error": wrong_NSH}
         if diagnose:
             by_head["prob"] = (-surprise_NSH).exp()
-            by_head["entropy"] = choices.entropy().view(expert_NSH.shape)
+            by_head["entropy"] = distribution.entropy().view(expert_NSH.shape)
             means.add_masked("norm_latent", latents_NSD.norm(dim=2), real_NS)
         counts_H = counted_NSH.sum(dim=(0, 1))
         for name, values_NSH in by_head.items():
@@ -86,8 +104,23 @@ def segment_loss(
             for head, mean, count in zip(heads, means_H, counts_H, strict=True):
                 means.add({f"{name}_{head.name}": mean}, count)
         shape = first_BT.shape
-        _score_changes(wrong_NSH.unflatten(0, shape), counted_NSH.unflatten(0, shape), batch, means)
-    return loss, memory
+        wrong_BTSH, counted_BTSH = wrong_NSH.unflatten(0, shape), counted_NSH.unflatten(0, shape)
+        _score_changes(heads, wrong_BTSH, counted_BTSH, batch, means)
+    return loss, found.state
+
+
+def _observation(game: Source, rows: Batch, maps: Maps) -> Observation:
+    if isinstance(game, Game):
+        return game.observe(_snapshot(rows), maps).named()
+    return Observation((name, rows[field_of(name)]) for name in game.spec.zeros(0, 0, "meta"))
+
+
+def _differ(heads: Heads, first_H: Tensor, second_H: Tensor) -> Tensor:
+    if not first_H.is_floating_point():
+        return first_H != second_H
+    near = (0 if isinstance(head, Head) else NEAR * (head.high - head.low) for head in heads)
+    apart = zip((first_H - second_H).abs().unbind(-1), near, strict=True)
+    return torch.stack([distance > most for distance, most in apart], dim=-1)
 
 
 def _snapshot(rows: Batch) -> Snapshot:
@@ -140,10 +173,12 @@ def _find_flights(game: Game, segment: Segment) -> tuple[Flights, Changes, Tenso
     return flights, changes, ~then["first"][flights.rows]
 
 
-def _score_changes(wrong_BTSH: Tensor, counted_BTSH: Tensor, batch: Batch, means: Means) -> None:
+def _score_changes(
+    heads: Heads, wrong_BTSH: Tensor, counted_BTSH: Tensor, batch: Batch, means: Means
+) -> None:
     """Repeating the last action already scores well, so also score where the expert changes it."""
     expert_BTSH, begins_BT11 = batch["expert_actions"][:, :-1], batch["first"][:, 1:-1, None, None]
-    changed_BTSH = (expert_BTSH[:, 1:] != expert_BTSH[:, :-1]) & ~begins_BT11
+    changed_BTSH = _differ(heads, expert_BTSH[:, 1:], expert_BTSH[:, :-1]) & ~begins_BT11
     changed_BTSH &= counted_BTSH[:, 1:] & counted_BTSH[:, :-1]
     means.add_masked("error_on_change", wrong_BTSH[:, 1:], changed_BTSH)
     any_wrong_BTS = (wrong_BTSH & counted_BTSH)[:, 1:].any(dim=3)

@@ -1,4 +1,4 @@
-"""Pretrains the world model on a corpus, and scores it on held-out matches after each epoch."""
+"""Pretrains a network on a corpus, and scores it on held-out matches after each epoch."""
 
 import copy
 import functools
@@ -11,12 +11,14 @@ import torch
 from torch import Tensor
 
 from sparring.core.progress import Progress, Stage, State
+from sparring.core.source import Maps, Source
 from sparring.data.corpus import Corpus, Part, span_rows
 from sparring.data.feed import Segment, in_order, shuffled, windows
 from sparring.errors import check_choice, check_range
 from sparring.evaluation.closed_loop import CONTEXT, MODEL, STEPS, roll_out
-from sparring.games.interface import Game, Maps
+from sparring.games.interface import Game
 from sparring.games.transitions import Transitions
+from sparring.model.networks.policy import Policy
 from sparring.model.networks.world_model import WorldModel
 from sparring.training.optimizer import OPTIMIZERS, Gradients, Means, Optimizer
 from sparring.training.pretrain.loss import LossConfig, segment_loss
@@ -59,8 +61,8 @@ class PretrainingConfig(LossConfig):
 
 
 def pretrain(
-    model: WorldModel,
-    game: Game,
+    model: Policy,
+    game: Source,
     corpus: Corpus,
     config: PretrainingConfig,
     seed: int,
@@ -94,7 +96,7 @@ def pretrain(
             "first_loss": first_loss,
             "epoch": epoch,
             "batches": batches,
-            "memories": ranks.interleaved([list(lanes.memory) for lanes in shares]),
+            "memories": ranks.interleaved([list(lanes.state) for lanes in shares]),
         }
 
     def gradients(lanes: Lanes, segment: Segment) -> Gradients:
@@ -108,7 +110,7 @@ def pretrain(
             with feed:
                 shares = [Lanes(learner, game, count, corpus.seats, config) for count in feed.lanes]
                 for lanes, memory in zip(shares, memories, strict=False):
-                    lanes.memory = tuple(part.to(model.device, copy=True) for part in memory)
+                    lanes.state = tuple(part.to(model.device, copy=True) for part in memory)
                 updates, started = feed.count * config.epochs, time.perf_counter()
                 every = -(-updates // RANGE_TEST_REPORTS) if sweeping else UPDATES_PER_REPORT
                 for index, batch in enumerate(feed, skipped + 1):
@@ -127,8 +129,8 @@ def pretrain(
                     if index == feed.count and not sweeping and ranks.rank == 0:
                         metrics["epoch"] = epoch + 1
                         metrics |= _validate(model, game, held_out, config, pool)
-                        if config.state_weight:
-                            found, curves = _validate_rollouts(model, game, held_out)
+                        if predicted := _predicted(model, game, config):
+                            found, curves = _validate_rollouts(model, predicted, held_out)
                             metrics |= found
                     diverged = sweeping and not metrics["loss"] < DIVERGED * first_loss
                     first_loss = metrics["loss"] if first_loss == math.inf else first_loss
@@ -141,38 +143,42 @@ def pretrain(
 
 
 class Lanes:
-    """One worker's lanes. Memory is carried from each of their segments to the next."""
+    """One worker's lanes. Their recurrent state is carried from each segment to the next."""
 
     def __init__(
-        self, model: WorldModel, game: Game, count: int, seats: int, config: LossConfig
+        self, model: Policy, game: Source, count: int, seats: int, config: LossConfig
     ) -> None:
         self._model, self._game, self._config = model, game, config
-        self.memory = model.initial_state(count, seats)
+        self.state = model.initial_state(count, seats)
         # Kept while the maps last, since making them would wait for a GPU.
         self._maps: Maps | None = None
-        self._transitions: Transitions
+        self._transitions: Transitions | None = None
 
     def loss(self, segment: Segment, means: Means, diagnose: bool = False) -> Tensor:
         model, game = self._model, self._game
-        if segment.maps is not self._maps:
-            self._maps, self._transitions = (
-                segment.maps,
-                game.transitions(segment.maps, model.device),
-            )
-        loss, self.memory = segment_loss(
-            model, game, self._transitions, segment, self.memory, self._config, means, diagnose
+        if segment.maps is not self._maps and (predicted := _predicted(model, game, self._config)):
+            self._maps = segment.maps
+            self._transitions = predicted.transitions(segment.maps, model.device)
+        loss, self.state = segment_loss(
+            model, game, self._transitions, segment, self.state, self._config, means, diagnose
         )
         return loss
 
 
+def _predicted(model: Policy, game: Source, config: LossConfig) -> Game | None:
+    """The game, if the model is to predict its next state."""
+    wanted = config.state_weight and model.dynamics
+    return game if wanted and isinstance(game, Game) and game.spec.has_transitions else None
+
+
 @torch.no_grad()
-def _average(mean: WorldModel, latest: WorldModel, updates: int) -> None:
+def _average(mean: Policy, latest: Policy, updates: int) -> None:
     """A constant rate leaves noise in the weights, which the mean takes out."""
     torch._foreach_lerp_(list(mean.parameters()), list(latest.parameters()), 1 / updates)
 
 
 def _validate(
-    model: WorldModel, game: Game, part: Part, config: PretrainingConfig, pool: WorkerPool
+    model: Policy, game: Source, part: Part, config: PretrainingConfig, pool: WorkerPool
 ) -> dict[str, float]:
     means = Means()
 
@@ -191,9 +197,10 @@ def _validate(
 
 
 def _validate_rollouts(
-    model: WorldModel, game: Game, part: Part
+    model: Policy, game: Game, part: Part
 ) -> tuple[dict[str, float], dict[str, list[float]]]:
     """The same windows each epoch. Short matches give less context, and then fewer steps."""
+    assert isinstance(model, WorldModel)
     longest = max(int(span_rows(spans).max()) for spans in part.matches.values())
     length = min(longest, CONTEXT + 1 + STEPS)
     found = windows(part, VALIDATION_WINDOWS, length, np.random.default_rng(0))

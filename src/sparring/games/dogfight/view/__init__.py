@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from sparring.core.source import Maps
 from sparring.games.controls import Controls
 from sparring.games.dogfight import state as s
 from sparring.games.dogfight.view.controls import CHOICE_NAMES, DogfightControls
-from sparring.games.interface import Maps
 from sparring.games.view import (
     Backdrop,
     Box,

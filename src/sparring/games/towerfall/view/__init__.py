@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from numpy.typing import NDArray
 
+from sparring.core.source import Maps
 from sparring.games.controls import Controls
-from sparring.games.interface import Maps
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.forecast import LONGEST_STRIKE
 from sparring.games.towerfall.view.controls import CHOICE_NAMES, TowerfallControls

@@ -12,7 +12,8 @@ import torch
 from torch import Tensor
 
 from sparring.agents.lineup import Seated
-from sparring.games.interface import EXTERNAL, Observation
+from sparring.core.vec_env import EXTERNAL
+from sparring.games.interface import GameObservation
 from sparring.games.towerfall.maps import Map
 from sparring.games.towerfall.remote import Remote
 from sparring.games.towerfall.spec import SPEC
@@ -96,7 +97,7 @@ class Table:
 def _act(
     policy: Actor,
     parties: list[Party],
-    seen_M: Observation,
+    seen_M: GameObservation,
     rng: torch.Generator,
     actions_MSH: Tensor,
 ) -> None:
@@ -108,8 +109,8 @@ def _act(
     users = [party for party in parties if policy in party.memories]
     seated = Seated(policy, seats_MS)
     by_part = zip(*(party.memories[policy] for party in users), strict=True)
-    seated.memory = tuple(torch.cat(parts, dim=1) for parts in by_part)
-    seated.act(seen_M, torch.zeros(len(parties), dtype=torch.bool), rng, actions_MSH)
-    by_room = [part.split(1, dim=1) for part in seated.memory]
+    seated.state = tuple(torch.cat(parts, dim=1) for parts in by_part)
+    seated.act(seen_M.named(), torch.zeros(len(parties), dtype=torch.bool), rng, actions_MSH)
+    by_room = [part.split(1, dim=1) for part in seated.state]
     for number, party in enumerate(users):
         party.memories[policy] = tuple(part[number] for part in by_room)

@@ -1,0 +1,1 @@
+"""Others' games, for Sparring's trainer."""

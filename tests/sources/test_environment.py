@@ -1,0 +1,151 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from sparring.core.spaces import Continuous, EntitySet, Head, Image, Integers, Vector
+from sparring.core.vec_env import Restorable, Scored, SimulatorConfig
+from sparring.errors import SparringError
+from sparring.sources.codec import Codec, describe
+from sparring.sources.environment import EnvironmentSource
+
+gymnasium = pytest.importorskip("gymnasium")
+spaces = gymnasium.spaces
+
+SHAPES = st.lists(st.integers(1, 6), min_size=1, max_size=3).map(tuple)
+LEAVES = st.one_of(
+    st.builds(spaces.Discrete, st.integers(1, 9), start=st.integers(-3, 3)),
+    st.builds(spaces.MultiDiscrete, st.lists(st.integers(1, 9), min_size=1, max_size=3)),
+    st.builds(spaces.MultiBinary, SHAPES),
+    st.builds(spaces.Box, st.sampled_from([-np.inf, -2, 0]), st.sampled_from([1, np.inf]), SHAPES),
+    st.builds(spaces.Box, st.just(0), st.just(255), SHAPES, st.just(np.uint8)),
+)
+KEYS = st.sampled_from(["a", "b c", "b.c", "é", "masks", "state", "1", "observation"])
+SPACES = st.recursive(
+    LEAVES,
+    lambda inner: (
+        st.lists(inner, min_size=1, max_size=3).map(spaces.Tuple)
+        | st.dictionaries(KEYS, inner, min_size=1, max_size=3).map(spaces.Dict)
+    ),
+    max_leaves=4,
+)
+
+
+def codec_of(observation, action):
+    found = {"observation": describe(observation), "action": describe(action), "legal_masks": False}
+    return Codec("game", json.dumps(found))
+
+
+def count_leaves(space):
+    inner = getattr(space, "spaces", None)
+    return (
+        1
+        if inner is None
+        else sum(
+            map(
+                count_leaves,
+                dict(enumerate(inner)).values() if isinstance(inner, tuple) else inner.values(),
+            )
+        )
+    )
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(SPACES, st.integers(0, 99))
+def test_any_space_is_observed_whole_and_any_action_lies_in_it(space, seed):
+    codec, rng = codec_of(space, space), np.random.default_rng(seed)
+    space.seed(seed)
+    encoded, zeros = codec.encode(space.sample(), {}), codec.spec.zeros(1, 1, "cpu")
+    assert len(codec.spec.parts) == count_leaves(space) == len(zeros) - 1
+    assert len({head.name for head in codec.spec.heads}) == len(codec.spec.heads)
+    for name, like in zeros.items():
+        assert name.isidentifier() and name.isascii()
+        assert (encoded[name].shape, encoded[name].dtype) == (like.shape[2:], like.numpy().dtype)
+    action = [
+        rng.integers(h.size) if isinstance(h, Head) else rng.normal(0, 300)
+        for h in codec.spec.heads
+    ]
+    assert space.contains(codec.decode(np.array(action)))
+
+
+def test_each_kind_of_space_becomes_its_part_or_head(toy_envs):
+    spec = EnvironmentSource(toy_envs.Quiz).spec
+    assert spec.parts == {
+        "vector": Vector(2),
+        "integer": Integers((3,)),
+        "things": EntitySet(32, 2),
+        "picture": Image(8, 8, 3),
+    }
+    assert spec.legal_masks and spec.heads[-1] == Continuous("action_1", 0, 4)
+    assert [head.size for head in spec.heads] == [2, 3, 2, 2, 4, 2]
+
+
+def test_a_picture_is_the_same_with_its_channels_first_or_as_booleans():
+    lit = np.random.default_rng(0).random((6, 7, 2)) < 0.5
+    for picture in (lit, lit.astype(np.uint8) * 255, lit.transpose(2, 0, 1)):
+        space = spaces.Box(0, int(picture.max()), picture.shape, picture.dtype)
+        encoded = codec_of(space, spaces.Discrete(2)).encode(picture, {})
+        assert np.array_equal(encoded["observation"], lit * 255)
+
+
+def test_a_seat_that_leaves_waits_and_a_time_limit_keeps_the_last_observation(toy_envs, envs_of):
+    env = envs_of(toy_envs.Relay)(SimulatorConfig(2, 0))
+    assert not isinstance(env, Scored | Restorable) and env.reset()["masks"].all()
+    found = []
+    for _ in range(6):
+        step = env.step(torch.ones(2, 2, 1, dtype=torch.int32))
+        found.append([each[1].tolist() for each in (*step[1:5], step.observation["masks"][..., 0])])
+    no, yes = False, True
+    assert found == [
+        [[1, 1], [no, no], [no, no], no, [yes, yes]],
+        [[1, 1], [yes, no], [no, no], no, [no, yes]],
+        [[0, 1], [yes, no], [no, no], no, [no, yes]],
+        [[0, 1], [yes, no], [no, no], no, [no, yes]],
+        [[0, 1], [yes, no], [no, yes], yes, [yes, yes]],
+        [[1, 1], [no, no], [no, no], no, [yes, yes]],
+    ]
+    assert step.last_observation["observation"][:, 1].tolist() == [[5], [5]]
+
+
+def test_a_copy_is_the_same_in_a_batch_of_any_size(toy_envs, envs_of):
+    envs = envs_of(toy_envs.Quiz)
+    whole, part = envs(SimulatorConfig(5, 3)), envs(SimulatorConfig(2, 3, first_match=3))
+    torch.testing.assert_close(whole.reset().map(lambda each: each[3:]), part.reset())
+    assert len(whole.latest.observation["vector"].unique()) == 10
+
+
+def test_the_time_limit_is_the_environments_own_unless_one_is_set(envs_of):
+    envs = envs_of(lambda: gymnasium.make("Pendulum-v1"))
+    assert (envs.spec.name, envs.decisions, envs.has_winner) == ("pendulum-v1", 200, False)
+    env = envs.changed(match_seconds=2)(SimulatorConfig(1, 0))
+    env.reset()
+    assert [bool(env.step(torch.zeros(1, 1, 1)).truncated) for _ in range(4)] == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("seen", "reward", "cause"),
+    [
+        ([0, 0, 0], 0, "`observation` does not fit"),
+        ([0, np.nan], 0, "NaN"),
+        ([0, 0], np.inf, "reward"),
+    ],
+)
+def test_what_does_not_fit_its_space_is_named(toy_envs, envs_of, seen, reward, cause):
+    class Broken(toy_envs.Cue):
+        def step(self, action):
+            return np.array(seen), reward, False, False, {}
+
+    env = envs_of(Broken)(SimulatorConfig(1, 0))
+    env.reset()
+    with pytest.raises(SparringError, match=cause):
+        env.step(torch.zeros(1, 1, 1, dtype=torch.int32))
+
+
+def test_what_is_no_environment_is_refused():
+    with pytest.raises(SparringError, match="dict is no Gymnasium"):
+        EnvironmentSource(dict)
+    with pytest.raises(SparringError, match="Text"):
+        describe(spaces.Text(3))
