@@ -57,7 +57,13 @@ class Maps:
 class Source(ABC):
     spec: EnvSpec
     keeps_score = False  # whether its VecEnv is Scored
+    threaded = True  # whether its VecEnvs may step on several threads, and gain by it
     most_copies = 1 << 22  # that are worth stepping at once
+
+    @property
+    def name(self) -> str:
+        """As `game=` takes it, in another process too."""
+        return self.spec.name
 
     @abstractmethod
     def default_environment(self) -> EnvironmentConfig: ...

@@ -2,10 +2,9 @@
 
 import threading
 from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from types import TracebackType
-from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -38,7 +37,7 @@ class Part:
         return sum(int(span_rows(spans).sum()) for spans in self.matches.values())
 
 
-class Corpus:
+class Corpus(AbstractContextManager["Corpus"]):
     def __init__(self, paths: Sequence[Path], game: Source) -> None:
         if not paths:
             raise SparringError("no data set was given: make one with mode=collect_massive")
@@ -54,12 +53,7 @@ class Corpus:
             raise
         self.rows = self.whole().rows
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._cache.close()
         self._built = None
 

@@ -10,7 +10,6 @@ import time
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
-from types import TracebackType
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -70,9 +69,7 @@ class Feed:
         self._left = self.count - self._skipped
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._stopped.set()
         self._left = 0
         self._drain()  # frees the thread if it waits for room; it adds one more batch at most

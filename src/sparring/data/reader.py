@@ -2,9 +2,8 @@
 
 import functools
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
-from types import TracebackType
-from typing import Self
 
 import numpy as np
 
@@ -21,7 +20,7 @@ from sparring.data.layout import (
 )
 
 
-class DataSet:
+class DataSet(AbstractContextManager["DataSet"]):
     """Opening checks the layout. Values are checked when read, and maps when built."""
 
     block_rows = 1  # reading any row of such a block costs as much as reading all
@@ -35,12 +34,7 @@ class DataSet:
             self.close()
             raise
 
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self.close()
 
     def close(self) -> None:

@@ -26,10 +26,11 @@ LONGEST_EPISODE = 10_000  # decisions, by default, in a game that states no limi
 class EnvironmentSource(Source):
     """Every seat has the same spaces, and one policy plays them all."""
 
-    most_copies = 64
+    threaded, most_copies = False, 64
 
     def __init__(self, make: Callable[[], Any], name: str | None = None) -> None:
-        self._make = make
+        """`name` is one that `game=` takes, if the game has any."""
+        self._make, self._name = make, name
         with closing(self.new_copy()) as env:
             self._seats = list(env.possible_agents)
             found = [
@@ -45,6 +46,10 @@ class EnvironmentSource(Source):
         spaces = {"observation": found[0][0], "action": found[0][1], "legal_masks": masked}
         self.codec = Codec(re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-"), json.dumps(spaces))
         self.spec = self.codec.spec
+
+    @property
+    def name(self) -> str:
+        return self._name or self.spec.name
 
     def new_copy(self) -> Any:
         """With PettingZoo's parallel interface."""
@@ -152,9 +157,8 @@ class SerialVecEnv:
         present: Container[Any],
     ) -> None:
         for seat, agent in enumerate(self._copies[m].possible_agents):
-            parts = (
-                self._codec.encode(seen[agent], infos.get(agent, {})) if agent in present else {}
-            )
+            sees = agent in present and agent in seen
+            parts = self._codec.encode(seen[agent], infos.get(agent, {})) if sees else {}
             for name, array in out.items():
                 array[m, seat] = parts.get(name, 0)
 

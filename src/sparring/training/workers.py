@@ -7,7 +7,6 @@ each run the whole network on their share meet only once an update.
 
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
-from types import TracebackType
 from typing import Self, TypeVar
 
 import torch
@@ -29,12 +28,10 @@ class WorkerPool:
         self._threads = torch.get_num_threads()
         share = max(1, self._threads // self.size)
         torch.set_num_threads(share)
-        self._pool = ThreadPoolExecutor(self.size, "crew", torch.set_num_threads, (share,))
+        self._pool = ThreadPoolExecutor(self.size, "worker", torch.set_num_threads, (share,))
         return self
 
-    def __exit__(
-        self, kind: type | None, error: BaseException | None, trace: TracebackType | None
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         self._pool.shutdown()
         torch.set_num_threads(self._threads)
 

@@ -19,7 +19,7 @@ def record_windows(
     game: Game,
     environment: EnvironmentConfig,
     maps: Maps,
-    batch: SimulatorConfig,
+    config: SimulatorConfig,
     skill: SkillConfig,
     length: int,
 ) -> dict[str, Tensor]:
@@ -29,15 +29,15 @@ def record_windows(
     in which its match ends is drawn again, from the time that is left, while any is.
     """
     seconds = max(environment.match_seconds, length * game.spec.decision_seconds)
-    environment, device = replace(environment, match_seconds=seconds), batch.backend.device
-    simulator = game.simulator(environment, maps, replace(batch, observe=False))
+    environment, device = replace(environment, match_seconds=seconds), config.backend.device
+    simulator = game.simulator(environment, maps, replace(config, observe=False))
     simulator.drivers.fill_(DEMONSTRATOR)
-    simulator.skills.copy_(draw_skills(skill, batch, environment.max_ships))
-    rng = np.random.default_rng([batch.seed, batch.first_match, length])
+    simulator.skills.copy_(draw_skills(skill, config, environment.max_ships))
+    rng = np.random.default_rng([config.seed, config.first_match, length])
     stop = game.match_decisions(environment) - length + 1
-    starts = rng.integers(stop, size=batch.matches)
+    starts = rng.integers(stop, size=config.matches)
 
-    first_M = torch.ones(batch.matches, dtype=torch.bool, device=device)
+    first_M = torch.ones(config.matches, dtype=torch.bool, device=device)
     before = simulator.snapshot._asdict() | {"first": first_M}
     rows = {
         name: like.new_zeros(len(like), length, *like.shape[1:])

@@ -4,14 +4,16 @@ from dataclasses import asdict
 
 from sparring.core.devices import Backend
 from sparring.core.progress import Stage, State
-from sparring.core.source import EnvFactory, EnvironmentConfig, Source
+from sparring.core.source import Source
 from sparring.core.vec_env import SimulatorConfig
-from sparring.model.layers.triton_scan import precision
 from sparring.training.distributed.lockstep import follow, lead
 from sparring.training.distributed.serialisation import (
+    new_job,
     pack_agent,
+    pack_envs,
     pack_policy,
     unpack_agent,
+    unpack_envs,
     unpack_policy,
 )
 from sparring.training.ppo.config import PpoConfig, RewardConfig
@@ -24,22 +26,19 @@ class LeadingTrainer(Trainer):
     """A round carries all that it needs, so the league above it runs on the leader alone."""
 
     def train(self, round_: Round, resumed: State | None = None) -> Stage[None]:
-        ranks, envs = self._ranks, round_.envs[0]
+        ranks = self._ranks
 
         def part(rank: int) -> State | None:
             return resumed and resumed | {"learners": resumed["learners"][rank :: ranks.size]}
 
-        job = {
-            "kind": "ppo",
-            "game": envs.spec.name,
-            "precision": precision(),
-            "maps": envs.maps.documents(),
+        job = new_job("ppo", round_.envs[0].source) | {
+            "envs": pack_envs(round_.envs[0]),
             "seed": self._simulator.seed,
             "config": asdict(self._config),
             "pretrained": self._pretrained,
             "policy": pack_policy(self.policy),
             "trainer": self.state(),
-            "environments": [asdict(each.environment) for each in round_.envs],
+            "seats": [each.seats for each in round_.envs],
             "opponents": [(pack_agent(agent), share) for agent, share in round_.opponents],
             "round": (round_.number, round_.of),
         }
@@ -50,13 +49,13 @@ class LeadingTrainer(Trainer):
 def work(job: State, ranks: Ranks, game: Source, backend: Backend) -> None:
     spec, device = game.spec, backend.device
     config = PpoConfig(**job["config"] | {"rewards": RewardConfig(**job["config"]["rewards"])})
-    maps = game.read_maps(job["maps"], "the leader's maps")
-    policy, batch = (
+    policy, first = (
         unpack_policy(job["policy"], spec, device),
-        SimulatorConfig(1, job["seed"], backend=backend),
+        unpack_envs(job["envs"], game),
     )
-    trainer = Trainer(policy, batch, config, job["pretrained"], ranks)
+    simulator = SimulatorConfig(1, job["seed"], backend=backend)
+    trainer = Trainer(policy, simulator, config, job["pretrained"], ranks)
     trainer.load(job["trainer"])
-    envs = [EnvFactory(game, EnvironmentConfig(**each), maps) for each in job["environments"]]
+    envs = [first.changed(max_ships=seats) for seats in job["seats"]]
     opponents = [Opponent(unpack_agent(each, spec, device), n) for each, n in job["opponents"]]
     follow(ranks, trainer.train(Round(envs, opponents, *job["round"]), job["resumed"]))

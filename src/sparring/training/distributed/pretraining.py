@@ -7,10 +7,9 @@ from sparring.core.devices import Backend
 from sparring.core.progress import Stage, State
 from sparring.core.source import Source
 from sparring.data.corpus import Corpus
-from sparring.model.layers.triton_scan import precision
 from sparring.model.networks.policy import Policy
 from sparring.training.distributed.lockstep import follow, lead
-from sparring.training.distributed.serialisation import pack_policy, unpack_policy
+from sparring.training.distributed.serialisation import new_job, pack_policy, unpack_policy
 from sparring.training.pretrain.schedule import SchedulerConfig
 from sparring.training.pretrain.trainer import PretrainingConfig, pretrain
 from sparring.training.ranks import Ranks
@@ -29,10 +28,7 @@ def pretrain_together(
         return resumed and resumed | {"memories": resumed["memories"][rank :: ranks.size]}
 
     settings = asdict(config)
-    job = {
-        "kind": "pretrain",
-        "game": game.spec.name,
-        "precision": precision(),
+    job = new_job("pretrain", game) | {
         "paths": [str(path.absolute()) for path in corpus.paths],
         "seed": seed,
         "config": {field.name: settings[field.name] for field in fields(PretrainingConfig)},

@@ -1,4 +1,4 @@
-"""Networks and agents as a State, so that a rank needs none of the leader's weights files."""
+"""Games, networks and agents as a State, so that a rank needs none of the leader's files."""
 
 from dataclasses import asdict
 
@@ -6,10 +6,26 @@ import torch
 
 from sparring.agents.agent import Agent
 from sparring.core.progress import State
+from sparring.core.source import EnvFactory, EnvironmentConfig, Source
 from sparring.core.spaces import EnvSpec
+from sparring.model.layers.triton_scan import precision
 from sparring.model.networks.policy import ModelConfig, Policy
 from sparring.model.weights import POLICIES
 from sparring.training.ppo.rollout import ITSELF
+
+
+def new_job(kind: str, game: Source) -> State:
+    """What `group.serve` reads of every job."""
+    return {"kind": kind, "game": game.name, "precision": precision()}
+
+
+def pack_envs(envs: EnvFactory) -> State:
+    return {"environment": asdict(envs.environment), "maps": envs.maps.documents()}
+
+
+def unpack_envs(packed: State, game: Source) -> EnvFactory:
+    maps = game.read_maps(packed["maps"], "the leader's maps")
+    return EnvFactory(game, EnvironmentConfig(**packed["environment"]), maps)
 
 
 def pack_policy(policy: Policy) -> State:

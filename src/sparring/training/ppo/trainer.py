@@ -75,6 +75,7 @@ class Trainer:
         """Progress counts this round's steps. Its state holds the trainer's."""
         config, policy, ranks, means = self._config, self.policy, self._ranks, Means()
         most_workers = config.matches // (config.minibatches * len(round_.envs))
+        most_workers = most_workers if round_.envs[0].source.threaded else 1
         policy.warm_up()
         with ExitStack() as closing, WorkerPool(policy.device, most_workers, ranks) as pool:
             workers = []
