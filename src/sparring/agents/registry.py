@@ -62,6 +62,7 @@ class Generation:
     results: tuple[Tally, ...]
     config: dict[str, Any]
     challenge: Challenge | None = None
+    returns: dict[str, Any] | None = None  # the fields of a Returns, in a game with no winner
 
     @property
     def conditions(self) -> Conditions:
@@ -87,6 +88,7 @@ class Registry:
         verdict: str,
         results: Sequence[Tally],
         challenge: Callable[[], Challenge] | None = None,
+        returns: dict[str, Any] | None = None,
     ) -> Generation:
         """In `results`, "" stands for the new generation. A resumed run gets its old one back.
 
@@ -116,6 +118,7 @@ class Registry:
                 replace(challenge(), unseen=[*self.damaged, *self.unrecorded()])
                 if challenge
                 else None,
+                returns,
             )
             _check(generation)
             stamp = {
@@ -183,6 +186,7 @@ class Registry:
             record["results"] = tuple(Tally(**tally) for tally in record["results"])
             bid = record.get("challenge")
             record["challenge"] = None if bid is None else Challenge(**bid)
+            record.setdefault("returns", None)
             generation = Generation(**{f.name: record[f.name] for f in fields(Generation)})
             _check(generation)
         except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
@@ -197,12 +201,16 @@ def _check(g: Generation) -> None:
     texts += [g.challenge.reason, *g.challenge.unseen] if g.challenge else []
     texts += [name for tally in g.results for name in (tally.first, tally.second)]
     counts = [n for t in g.results for n in (t.wins, t.draws, t.losses, t.kills, t.other_kills)]
+    figures = [*g.conditions]
+    if g.returns is not None:
+        low, high = g.returns["return_interval"] or (0, 0)
+        figures += [g.returns["episodes"], g.returns["mean_return"], low, high]
     if not (
         g.verdict in VERDICTS
         and (g.challenge is None or isinstance(g.challenge.won, bool))
         and all(isinstance(text, str) for text in texts)
         and all(isinstance(n, int) for n in (g.number, g.steps, g.seed))
         and all(isinstance(n, int) and 0 <= n <= MAX_COUNT for n in counts)
-        and all(map(is_number, g.conditions))
+        and all(map(is_number, figures))
     ):
         raise ValueError("a field has the wrong type or is out of range")

@@ -1,0 +1,83 @@
+"""A saved config as dotted keys, and which of them have a say in a run's result."""
+
+import json
+from collections.abc import Mapping
+from typing import Any
+
+Settings = dict[str, Any]  # by dotted key
+
+TRAINING_MODES = ("train", "train_wm")
+COLLECTING_MODES = ("collect", "collect_massive")
+STAGE_FLAGS = ("train.run_collect", "train.run_world_model", "train.run_rl")
+MODEL_SIZE = ("world_model.size", "world_model.width", "world_model.blocks")
+OPPONENTS, RECIPE, RECIPES = "train.rl.opponents", "train.rl.recipe", "train.rl.tuned"
+# Their keys are the user's own, so one that is missing is a choice. Each is one setting.
+OPEN_MAPPINGS = (".opponents", ".rewards.weights", "environment.options")
+# Every setting counts towards the result unless it is listed, so that a new one errs on that side.
+NEVER_COUNT = (
+    *("resume", "out", "report", "name", "group", "smoke_test"),
+    *("checkpoints", "logging", "live", "serve"),
+    *("human_player", "play", "replay", "collect.render_mode"),
+    *("train.validation", "train.evaluation"),
+    *("team1", "team2", "agents", "matches", "traces"),
+    *("eval_wm", "ablation", "runs", "clean", "models", "dashboard", "export", "bench"),
+    *("device", "gpu", "cluster"),  # what they resolved to is compared in their place
+    *(RECIPES, RECIPE),  # and here, the settings that they gave
+)
+PLAYERS = ("team1", "team2", "agents", "matches")
+
+
+def flattened(node: Mapping[str, Any], prefix: str = "") -> Settings:
+    flat: Settings = {}
+    for name, value in node.items():
+        key = f"{prefix}{name}"
+        if isinstance(value, dict) and not key.endswith(OPEN_MAPPINGS):
+            flat |= flattened(value, f"{key}.")
+        else:
+            flat[key] = list(value) if isinstance(value, tuple) else value
+    return flat
+
+
+def under(key: str, *names: str) -> bool:
+    return any(key == name or key.startswith(f"{name}.") for name in names)
+
+
+def stages(settings: Settings) -> tuple[bool, ...]:
+    """Whether the run collects, pretrains and runs PPO."""
+    mode, flags = settings.get("mode", "train"), [settings.get(key) for key in STAGE_FLAGS]
+    if mode == "train":
+        return tuple(bool(flag) if any(flags) else flag is None for flag in flags)
+    every = mode == "ablation"
+    return every or mode in COLLECTING_MODES, every or mode == "train_wm", every
+
+
+def counts(key: str, settings: Settings) -> bool:
+    """Whether `key` can change the result of a run with these settings."""
+    mode = settings.get("mode", "train")
+    collecting, pretraining, tuning = stages(settings)
+    plays = mode not in (*TRAINING_MODES, *COLLECTING_MODES)
+    # The first entry that covers the key decides.
+    rules = (
+        ((str(mode), *PLAYERS) if plays else (), True),
+        (NEVER_COUNT, False),
+        (STAGE_FLAGS, mode == "train"),
+        (("collect.small",), collecting and mode == "collect"),
+        (("collect.massive",), collecting and mode != "collect"),
+        (("collect",), collecting),
+        ((*MODEL_SIZE, "world_model.shared_pass"), pretraining or tuning),
+        (("world_model",), pretraining),
+        (("environment",), collecting or tuning or plays),
+        (("train.rl.gamma",), collecting or tuning),
+        (("train", "league.generations"), tuning),
+        (("league",), tuning and settings.get("league.generations") != 0),
+    )
+    return next((verdict for names, verdict in rules if under(key, *names)), True)
+
+
+def spelt(value: Any) -> str:
+    """As on the command line."""
+    if isinstance(value, dict):
+        return f"{{{','.join(f'{key}:{spelt(each)}' for key, each in value.items())}}}"
+    if isinstance(value, list):
+        return f"[{','.join(map(spelt, value))}]"
+    return value if isinstance(value, str) else json.dumps(value, default=str)
