@@ -148,7 +148,7 @@ def register():
 
 @pytest.fixture(scope="session")
 def plugin_folder(tmp_path_factory, register):
-    """The example, built and installed, and the games of fixtures/dodgeball.py."""
+    """The example, built and installed, and the games of fixtures/dodgeball.py and recall.py."""
     source, folder = tmp_path_factory.mktemp("source"), tmp_path_factory.mktemp("plugins")
     shutil.copytree(TESTS.parent / "examples/sumo", source, dirs_exist_ok=True)  # builds litter
     install = [os.environ.get("UV", "uv"), "pip", "install", "--offline", "--no-build-isolation"]
@@ -156,6 +156,8 @@ def plugin_folder(tmp_path_factory, register):
     shutil.copy(TESTS / "fixtures/dodgeball.py", folder)
     names = ("dodgeball", "overreach", "wide", "rounding", "mistyped")
     register(folder, "dodgeball", {name: f"dodgeball:{name.upper()}" for name in names})
+    shutil.copy(TESTS / "fixtures/recall.py", folder)
+    register(folder, "recall", {name: f"recall:{name.upper()}" for name in ("recall", "chorus")})
     return folder
 
 
