@@ -54,7 +54,7 @@ PARAMETERS = {
 class KitGame(OpenWorldGame):
     """Each field is explained in docs/add_your_game.md."""
 
-    name: str
+    name: str = ""  # required: a default is only what hides the property of that name
     start: Callable[[Match, Key], None]
     play: Callable[[Match, Array, Score, Key], bool]
     look: Callable[[Match, int, View], None]
