@@ -11,6 +11,7 @@ from sparring.errors import SparringError
 from sparring.games.foreign import ForeignLayout
 from sparring.games.interface import Game
 from sparring.games.registry import game_names, load_game
+from sparring.sources.stored import StoredSource
 
 
 def open_data_set(path: Path, game: Source) -> DataSet:
@@ -26,12 +27,12 @@ def open_data_set(path: Path, game: Source) -> DataSet:
     return DataSet(path, game)
 
 
-def game_of(path: Path) -> Game:
+def game_of(path: Path) -> Source:
     """The game that a data set says it is for, or that knows its layout."""
     with closing(Archive(path)) as archive:
-        name = game_name_of(archive)
+        name, spaces = game_name_of(archive), archive.attributes().get("spaces")
     try:
-        return load_game(name)
+        return load_game(name) if spaces is None else StoredSource(name, str(spaces))
     except SparringError as error:
         raise SparringError(f"{path}: {error}") from error
 
@@ -44,9 +45,13 @@ def game_name_of(archive: Archive) -> str:
     return str(archive.attribute("game"))
 
 
-def foreign_layout(archive: Archive, game: Game) -> ForeignLayout | None:
+def foreign_layout(archive: Archive, game: Source) -> ForeignLayout | None:
     """Most of its arrays are enough, so that a damaged file is refused for what it lacks."""
-    if game.foreign_layout is None or "format" in archive.attributes():
+    if (
+        not isinstance(game, Game)
+        or game.foreign_layout is None
+        or "format" in archive.attributes()
+    ):
         return None
     names = game.foreign_layout.arrays(0).keys()
     return game.foreign_layout if 2 * len(names & archive.names()) > len(names) else None

@@ -173,6 +173,7 @@ def new_data_set(
                 total_sim_time=writer.rows * spec.decision_seconds,
                 max_ships=fields["rewards"].shape[0],
                 **({"token_dim": fields["tokens"].shape[1]} if "tokens" in fields else {}),
+                **({"spaces": spec.spaces} if spec.spaces else {}),
                 num_actions=len(spec.heads),
                 gamma=gamma,
                 action_names=[head.name for head in spec.heads],
