@@ -1,6 +1,10 @@
 """The error that reaches a user as one line, and the checks that raise it."""
 
 from collections.abc import Collection
+from typing import Annotated
+
+# The type of a setting that is one of some names. It may be written in any letter case.
+Choice = Annotated[str, "in any case"]
 
 
 class SparringError(Exception):
