@@ -44,6 +44,7 @@ class EnvironmentSource(Source):
         if any(each != found[0] for each in found):
             raise SparringError(f"the agents of {name} differ in their spaces: give them the same")
         spaces = {"observation": found[0][0], "action": found[0][1], "legal_masks": masked}
+        spaces["by_agent"] = not isinstance(env, _OneAgent)
         self.codec = Codec(re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-"), json.dumps(spaces))
         self.spec = self.codec.spec
 

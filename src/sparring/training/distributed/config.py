@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from sparring.errors import SparringError, check_choice, check_range
+from sparring.errors import Choice, SparringError, check_choice, check_range
 
 LOCAL, RAY = "local", "ray"
 LOOPBACK = "127.0.0.1"
@@ -12,7 +12,7 @@ MAX_RANKS = 1024
 
 @dataclass
 class ClusterConfig:
-    engine: str
+    engine: Choice
     address: str | None  # of a Ray cluster's head; None starts one on this machine
     workers: int | None  # ranks, the leader among them; on Ray, None is every GPU or core
 

@@ -14,8 +14,8 @@ import torch.distributed as dist
 from sparring.core.devices import Backend
 from sparring.core.source import Source
 from sparring.errors import SparringError, TemporaryError
-from sparring.games.registry import load_game
 from sparring.model.layers.triton_scan import set_precision
+from sparring.sources.registry import load_source
 from sparring.training.distributed import collection, ppo, pretraining
 from sparring.training.distributed.config import LOOPBACK
 from sparring.training.distributed.watch import WAY_ON, Watch, failure, leave_word
@@ -73,7 +73,7 @@ def serve(ranks: Ranks, backend_for: Callable[[Source], Backend]) -> None:
     backends: dict[str, Backend] = {}
     while True:
         job = ranks.receive(0)
-        game = load_game(job["game"])
+        game = load_source(job["game"])
         set_precision(job["precision"])
         if job["game"] not in backends:
             backends[job["game"]] = backend_for(game)

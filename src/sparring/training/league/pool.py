@@ -7,7 +7,7 @@ import numpy as np
 
 from sparring.agents.agent import Agent
 from sparring.core.source import Source
-from sparring.errors import SparringError, check_choice, check_range
+from sparring.errors import Choice, SparringError, check_choice, check_range
 from sparring.training.ppo.config import PpoConfig
 from sparring.training.ppo.rollout import ITSELF, Opponent
 
@@ -21,7 +21,7 @@ class LeagueConfig:
     generations: int  # 0 is plain PPO
     pool_size: int  # the newest promoted generations that are kept as opponents
     at_once: int  # of the scripted levels, and of the generations, that one generation meets
-    selection: str
+    selection: Choice
     shares: dict[str, float]  # of the matches: self, scripted and generations
     curriculum: list[str] | None  # scripted levels, easy to hard; None is all of them
     advance_at: float  # the win rate against the hardest level so far at which the next joins

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from sparring.core.files import is_number
 from sparring.core.spaces import EnvSpec
-from sparring.errors import SparringError, check_choice, check_range
+from sparring.errors import Choice, SparringError, check_choice, check_range
 from sparring.training.optimizer import OPTIMIZERS
 
 SELF = "self"
@@ -22,7 +22,7 @@ GAME = "game"  # among the weights: the reward of the game's own rules
 
 @dataclass
 class RewardConfig:
-    preset: str = "sparse"
+    preset: Choice = "sparse"
     # Each maps terms to weights. OmegaConf cannot merge a mapping of mappings that says so.
     presets: dict[str, Any] = field(default_factory=lambda: {"sparse": {}})
     weights: dict[str, float] = field(default_factory=dict)  # changes to the preset

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from sparring.errors import SparringError, check_choice, check_range
+from sparring.errors import Choice, SparringError, check_choice, check_range
 
 WARMUP_CONSTANT = "warmup_constant"
 LINEAR_RANGE_TEST, EXPONENTIAL_RANGE_TEST = "linear_range_test", "exponential_range_test"
@@ -13,7 +13,7 @@ RANGE_TESTS = {LINEAR_RANGE_TEST: 0.5, EXPONENTIAL_RANGE_TEST: 1.0}
 
 @dataclass
 class SchedulerConfig:
-    type: str
+    type: Choice
     start_lr: float  # of a range test
     end_lr: float | None
 

@@ -14,7 +14,7 @@ from sparring.core.progress import Progress, Stage, State
 from sparring.core.source import Maps, Source
 from sparring.data.corpus import Corpus, Part, span_rows
 from sparring.data.feed import Segment, in_order, shuffled, windows
-from sparring.errors import check_choice, check_range
+from sparring.errors import Choice, check_choice, check_range
 from sparring.evaluation.closed_loop import CONTEXT, MODEL, STEPS, roll_out
 from sparring.games.interface import Game
 from sparring.games.transitions import Transitions
@@ -38,7 +38,7 @@ class PretrainingConfig(LossConfig):
     epochs: int
     lanes: int
     segment: int  # decisions that gradients pass through; memory is carried on beyond them
-    optimizer: str
+    optimizer: Choice
     learning_rate: float
     warmup_updates: int
     scheduler: SchedulerConfig
