@@ -3,12 +3,14 @@ import shutil
 from dataclasses import asdict
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from sparring.agents.ratings import Tally
 from sparring.agents.registry import KEPT, ROLLED_BACK
 from sparring.analysis.dashboard_figures import live_and_simulated
-from sparring.analysis.run_history import read_history
+from sparring.analysis.run_history import Curve, read_history
+from sparring.analysis.series import band_of
 from sparring.cli.main import run
 from sparring.evaluation.results import MatchResult, summarize
 
@@ -128,6 +130,62 @@ def test_the_page_draws_old_and_new_runs_loads_nothing_and_keeps_names_as_text(
     assert plotted("live") == pytest.approx([1 / 4, 2 / 5, 3 / 4, 9 / 14])
     assert f"</script>{MARKUP}" in tab.inner_text("body") and not tab.locator("img").count()
     assert len(tab.addresses) == 1
+
+
+@pytest.fixture
+def sweep(make_run):
+    """Three seeds of two settings, in a game with no winner that cannot be imported."""
+    for number, (clip, seed) in enumerate((clip, seed) for clip in (1, 2) for seed in range(3)):
+        config = {"game": "maze", "seed": seed, "group": MARKUP, "train": {"rl": {"clip": clip}}}
+        mean = 10 * clip + seed
+        summary = {"episodes": 5, "mean_return": mean, "return_interval": [mean - 1, mean + 1]}
+        config |= {"mode": "train", "name": f"run{seed}"}
+        make_run(str(number), ppo(20, episode_return=mean), summary, CONFIG, json.dumps(config))
+
+
+def test_a_band_is_of_the_seeds_that_have_come_so_far():
+    steps = np.arange(10.0, 101, 10)
+    seeds = [Curve(steps, steps), Curve(steps - 1, steps + 1), Curve(steps[:3], steps[:3] + 4)]
+    mean, low, high = band_of(seeds)
+    assert mean.values[[1, 6, 9]] == pytest.approx([22, 71, 100.5])
+    assert (low[1], high[1]) == pytest.approx((22 - 4.968, 22 + 4.968), abs=1e-3)
+
+
+def test_runs_are_listed_with_what_differs_and_their_means(sweep, make_run, tmp_path, capsys):
+    make_run("9")
+    listing = ["mode=runs", f"out={tmp_path}", f"report={tmp_path}/r.json"]
+    assert run([*listing, f"group={MARKUP}"]) == 0
+    report = json.loads((tmp_path / "r.json").read_text())
+    assert [(each["id"], each["name"]) for each in report["runs"]][::5] == [
+        ("0", "run0"),
+        ("5", "run2"),
+    ]
+    assert report["runs"][4]["settings"] == {"train.rl.clip": 2}
+    assert [each["results"]["mean_return"]["mean"] for each in report["over_seeds"]] == [11, 21]
+    lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
+    assert lines[0] == "run name group mode game seed state age train.rl.clip mean return"
+    assert f"{MARKUP} 2 0,1,2 21 (18.52 to 23.48)" in lines
+    assert run([*listing, "group=other"]) == 1 and "group=other: no run" in capsys.readouterr().err
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs chromium on PATH")
+def test_a_group_is_drawn_as_means_in_bands_with_its_seeds_on_request(sweep, dashboard, tab):
+    assert dashboard("dashboard.runs=run1")["runs"] == ["4"]
+    report = dashboard(f"dashboard.runs={MARKUP}")
+    assert report["differing_settings"] == ["train.rl.clip"] and len(report["runs"]) == 6
+    tab.goto(Path(report["page"]).as_uri())
+    tab.wait_for_selector("#behaviour .js-line", state="attached")
+    drawn = """() => learning._fullData.filter((t) => t.visible === true && !t.showlegend)
+      .map((t) => [t.name, Math.min(...t.y), Math.max(...t.y)])"""
+    bands_and_means = [(8.516, 13.484), (11, 11), (18.516, 23.484), (21, 21)]
+    np.testing.assert_allclose([t[1:] for t in tab.evaluate(drawn)], bands_and_means, atol=1e-3)
+    assert tab.locator("#learning .legendtext").all_text_contents() == ["clip=1", "clip=2"]
+    assert f"{MARKUP}\t2\t0,1,2\t21 (18.52 to 23.48)" in tab.inner_text("#settings")
+    assert "Elo" not in tab.inner_text("body") and not tab.locator("img").count()
+    tab.check("#seeds")
+    tab.wait_for_function(f"({drawn})().length === 10")
+    assert ["clip=2, seed 1", 21, 21] in tab.evaluate(drawn)
 
 
 def test_a_leagues_closing_results_stand_at_the_step_of_its_last_promotion(make_run):

@@ -1,10 +1,11 @@
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 
 from sparring.agents.ratings import Tally
-from sparring.agents.registry import ROLLED_BACK
+from sparring.agents.registry import ROLLED_BACK, Registry
+from sparring.agents.standings import ratings_of
 from sparring.cli.main import run
 from sparring.config.compose import load_config
 
@@ -72,6 +73,37 @@ def test_compare_gives_head_to_head_and_the_settings_that_differ(league, models)
     assert report["head_to_head"] == [asdict(Tally("ppo_gen_000", "ppo_gen_001", 200, 100, 700))]
     assert report["differences"] == {"environment.max_ships": [2, 2, 4]}
     assert {"against expert 500-0-500 - -", "environment.max_ships 2 2 4"} < set(lines)
+
+
+def test_returns_are_listed_by_group_with_their_mean_over_seeds(add_generation, models):
+    for number, (clip, seed, mean) in enumerate([(1, 0, 1), (1, 1, 3), (2, 0, 9), (3, 0, 5)]):
+        config = {"train": {"rl": {"clip": clip}}, "name": "a\x1b", "group": "gh"[clip == 3]}
+        returns = {"episodes": 4, "mean_return": mean, "return_interval": [mean - 1, mean + 1]}
+        add_generation(str(number), seed=seed, config=config, returns=returns)
+    report, lines = models("group=g")
+    assert report["best"] == "ppo_gen_002" and len(report["generations"]) == 3
+    assert [each["results"]["mean_return"]["mean"] for each in report["over_seeds"]] == [2, 9]
+    assert lines[0] == "id name group seed steps verdict return train.rl.clip parent"
+    assert lines[3] == r"ppo_gen_002 a\x1b g 0 100 promoted, best 9 (8 to 10) 2 -"
+    assert r"a\x1b g 1 0,1 2 (-10.71 to 14.71)" in lines
+    assert "return 9 (8 to 10)" in models("models.show=best")[1]
+    assert "return 1 (0 to 2) 9 (8 to 10)" in models("models.compare=[ppo_gen_000,best]")[1]
+
+
+def test_a_leagues_figures_are_those_of_its_result(add_generation, models):
+    add_generation(results=[Tally("", "expert", 75, 0, 25)])
+    add_generation(number=1, results=[Tally("", "expert", 5, 0, 95)], verdict=ROLLED_BACK)
+    [results] = (each["results"] for each in models()[0]["over_seeds"])
+    assert results["win_rate_vs_expert"]["mean"] == 0.75
+    assert results["elo"]["mean"] == pytest.approx(1691, abs=1)
+
+
+@pytest.mark.parametrize(("scripted", "elos"), [((), [1500, 1691]), (("easy",), [1691, 1881])])
+def test_a_game_with_no_expert_has_another_anchor(add_generation, game, tmp_path, scripted, elos):
+    add_generation(results=[Tally("", name, 750, 0, 250) for name in scripted])
+    add_generation(number=1, results=[Tally("", "ppo_gen_000", 750, 0, 250)])
+    ratings = ratings_of(Registry(tmp_path, replace(game.spec, scripted=scripted)))
+    assert [rating.elo for rating in ratings.values()] == pytest.approx(elos, abs=1)
 
 
 @pytest.mark.parametrize(

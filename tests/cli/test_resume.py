@@ -6,10 +6,12 @@ import signal
 import subprocess
 import sys
 import threading
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
 import torch
+import yaml
 from safetensors.torch import load_file
 
 from sparring.cli.main import run
@@ -17,6 +19,8 @@ from sparring.config.compose import load_config
 from sparring.core.progress import Progress
 from sparring.pipeline.context import Context
 from sparring.pipeline.journal import Journal
+from sparring.pipeline.resume import differences, run_to_resume
+from sparring.runs.checkpoints import Checkpoints
 from sparring.runs.run_state import RunWriter, ask_to_stop, read_status
 
 TINY = [
@@ -248,7 +252,7 @@ def test_a_run_stops_when_another_command_asks_it_to(tmp_path, capsys):
         with context:
             context.journal.once("ppo", lambda: context.follow("ppo", "steps", endless()))
 
-    context = Context(load_config("config", [f"out={tmp_path}", "device=cpu"]))
+    context = Context(load_config("config", [f"out={tmp_path}", "device=cpu", "name=long"]))
     started, gives_state, over = threading.Event(), threading.Event(), threading.Event()
     (thread := threading.Thread(target=train)).start()
     try:
@@ -256,7 +260,7 @@ def test_a_run_stops_when_another_command_asks_it_to(tmp_path, capsys):
         assert sparring(tmp_path, "mode=runs", "runs.stop=latest", "runs.wait_seconds=0.1") == 1
         assert "the request stands" in capsys.readouterr().err
         threading.Timer(1, gives_state.set).start()
-        assert sparring(tmp_path, "mode=runs", f"runs.stop={context.run_name}") == 0
+        assert sparring(tmp_path, "mode=runs", "runs.stop=long") == 0
     finally:
         over.set()
         thread.join()
@@ -279,6 +283,42 @@ def test_a_killed_writer_is_interrupted_and_frees_its_lock_whatever_its_children
         process.wait()
         assert read_status(tmp_path).state == "interrupted"
         RunWriter(tmp_path).close()
+
+
+def test_resume_finds_a_run_by_its_name_and_takes_no_other_names_run(tmp_path, provenance):
+    base = load_config("config", [])
+    stored = {"1": {}, "2": {"name": "a"}, "3": {"name": "a", "seed": 1}, "4": {"name": "b"}}
+    for number, changes in stored.items():
+        config, folder = asdict(replace(base, **changes)), tmp_path / "runs" / number
+        Checkpoints(folder).save({}, replace(provenance, config=json.dumps(config)), 1)
+        (folder / "config.yaml").write_text(yaml.safe_dump(config))
+
+    def resumed(resume=True, **changes):
+        folder = run_to_resume(replace(base, resume=resume, **changes), tmp_path)
+        return folder and folder.name
+
+    assert [resumed("a", seed=seed) for seed in (0, 1, 2)] == ["2", "3", "3"]
+    assert [resumed(name="a", seed=seed) for seed in (0, 1, 2)] == ["2", "3", "3"]
+    assert (resumed(), resumed("1", name="a")) == ("4", "1")
+    assert (resumed(name="c"), resumed(name="c", seed=1)) == ("1", None)
+
+
+def test_a_key_that_a_run_lacks_differs_only_if_it_would_do_otherwise():
+    config = load_config("config", [])
+    saved = asdict(config)
+    del saved["world_model"]["shared_pass"], saved["world_model"]["width"]
+    del saved["train"]["rl"]["rewards"]["presets"]["dense"]  # which it did not use
+    for config.world_model.shared_pass in (None, True):
+        assert differences(saved, config) == []
+    config.world_model.shared_pass, config.world_model.width = False, 32
+    assert differences(saved, config) == [
+        "world_model.width was not set and is now 32",
+        "world_model.shared_pass was true and is now false",
+    ]
+    saved, rl = asdict(config), config.train.rl
+    rl.opponents = dict(reversed(rl.opponents.items()))
+    [line] = differences(saved, config)
+    assert line.startswith("train.rl.opponents was {self:0.5,") and line.endswith("self:0.5}")
 
 
 def test_damaged_runs_are_listed(tmp_path, capsys):

@@ -91,7 +91,8 @@ def logged(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch, isolate(patch, home) as server:
         patch.setenv("WANDB_API_KEY", "k" * 40)
         patch.setenv("WANDB_MODE", "online")  # the setting decides, not this
-        with context_for(out, "logging.wandb=true", "logging.tensorboard=true") as context:
+        settings = "logging.wandb=true", "logging.tensorboard=true", "name=<b>*a*", "group=rates"
+        with context_for(out, *settings) as context:
             context.log.write("collect", 500, {"rows": 500})
             context.follow("pretrain", "rows", epochs())
             context.log.write("ppo", 900, {"loss": 0.5})
@@ -111,6 +112,19 @@ def test_curves_are_in_both_metric_files(logged):
     with (logged / "metrics.csv").open() as file:
         last = {row["metric"]: row["value"] for row in csv.DictReader(file) if row["step"] == "20"}
     assert last == {"val_loss": "1", f"{CURVE}/1": "0.5", f"{CURVE}/3": "40"}
+
+
+def test_the_trackers_get_the_name_and_the_group(logged):
+    from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+
+    run = next(record.run for record in wandb_records(logged) if record.HasField("run"))
+    assert (run.display_name, run.run_group) == ("<b>*a*", "rates")
+    events = EventAccumulator(str(logged / "tensorboard")).Reload()
+    texts = {
+        tag: events.Tensors(tag)[0].tensor_proto.string_val[0]
+        for tag in events.PluginTagToContent("text")
+    }
+    assert texts == {"name": b"<pre>&lt;b&gt;*a*</pre>", "group": b"<pre>rates</pre>"}
 
 
 def test_wandb_holds_each_stage_on_its_own_axis_and_the_heat_map(logged):

@@ -36,7 +36,7 @@ class Conditions(NamedTuple):
     match_seconds: float
 
     def __str__(self) -> str:
-        return f"{self.seats} players, {self.match_seconds:g} s"
+        return f"{self.seats} player{'s' * (self.seats != 1)}, {self.match_seconds:g} s"
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ class Generation:
 
 class Registry:
     def __init__(self, out: Path, spec: EnvSpec) -> None:
-        self.folder, self._spec = out / "models" / spec.name / "registry", spec
+        self.folder, self.spec = out / "models" / spec.name / "registry", spec
         self.damaged: dict[str, str] = {}  # by id, why `generations` left it out
         self._read: dict[str, Generation] = {}
 
@@ -179,7 +179,7 @@ class Registry:
         return {int(match[1]): match[0] for match in matches if match}
 
     def _read_record(self, name: str) -> Generation:
-        path, spec = self.folder / f"{name}.json", self._spec
+        path, spec = self.folder / f"{name}.json", self.spec
         try:
             record = json.loads(read_text(path, MAX_RECORD_BYTES))
             check_stamp(path, record, "generation", FORMAT_VERSION, spec.name, spec.rules_version)

@@ -1,27 +1,31 @@
-"""The figures of the dashboard. A run has the same colour in all of them."""
+"""The figures of the dashboard. A series has the same colour in all of them."""
 
 import math
-from collections.abc import Mapping, Sequence
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 import plotly.graph_objects as go
 from plotly.subplots import make_subplots
 
-from sparring.agents.ratings import ANCHOR, Rating, Tally
+from sparring.agents.ratings import Rating, Tally
 from sparring.agents.registry import KEPT, PROMOTED, ROLLED_BACK
 from sparring.analysis.page import styled, text
-from sparring.analysis.run_history import WIN_RATE, Curve, History
+from sparring.analysis.run_history import WIN_RATE, Curve, History, Series
+from sparring.analysis.series import band_of
 from sparring.evaluation.results import wilson
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6f4fa3", "#1b1f24")
 GREY = "#7b8794"
 SYMBOLS = {PROMOTED: "circle", KEPT: "circle-open", ROLLED_BACK: "x-thin-open"}
 SHARE_AXIS = {"range": (-0.04, 1.04), "tickformat": ".0%", "hoverformat": ".1%"}
-COLUMNS, LEGEND_COLUMNS = 3, 4
+COLUMNS = 3
 FEW_POINTS = 12  # a curve of no more is drawn with its points
 NAMES_WIDTH = 180  # pixels, beside the win matrix
 MAX_LABEL = 28  # characters of a name on a plot
+LEGEND_CHARACTERS, MAX_LEGEND_LABEL = 140, 44  # of a row on a desktop, and of one on a phone
+SEED = "seed"  # marks the line of a single seed, which shows only on request
 
 
 class Panel(NamedTuple):
@@ -53,15 +57,19 @@ def curves(runs: Sequence[History], stage: str, panels: Sequence[Panel]) -> go.F
     figure = make_subplots(rows, columns, subplot_titles=titles, vertical_spacing=0.3 / rows)
     for index, panel in enumerate(panels):
         place = {"row": index // columns + 1, "col": index % columns + 1}
-        for number, each in enumerate(logged):
+        seeds: dict[Series, dict[str, Curve]] = {}
+        for run, each in zip(runs, logged, strict=True):
             if not (curve := each.get(panel.metric)):
                 continue
-            if panel.is_noisy:
-                if len(runs) == 1:  # several would bury each other's lines
-                    faint = {"mode": "lines", "opacity": 0.2, "hoverinfo": "skip", "line_width": 1}
-                    figure.add_trace(_line(runs, number, curve).update(faint), **place)
-                curve = curve.smoothed()
-            figure.add_trace(_line(runs, number, curve), **place)
+            if panel.is_noisy and len(runs) == 1:  # several would bury each other's lines
+                faint = {"mode": "lines", "opacity": 0.2, "hoverinfo": "skip", "line_width": 1}
+                figure.add_trace(_line(run.series, curve).update(faint), **place)
+            seeds.setdefault(run.series, {})[run.label] = (
+                curve.smoothed() if panel.is_noisy else curve
+            )
+        for series, by_label in seeds.items():
+            for trace in _over_seeds(series, by_label):
+                figure.add_trace(trace, **place)
         figure.update_yaxes(SHARE_AXIS if panel.is_share else {"hoverformat": ".4~g"}, **place)
     figure.update_xaxes(matches="x", hoverformat=".3~s")
     return _with_legend(figure, runs, 230 * rows, {}).update_layout(hovermode="x")
@@ -77,11 +85,11 @@ def ratings(
         x, y = [each.number + aside for each in line], [each.rating.elo for each in line]
         promoted = [at for at, each in enumerate(line) if each.verdict == PROMOTED]
         path = Curve(np.take(x, promoted), np.take(y, promoted))
-        figure.add_trace(_line(runs, number, path).update(mode="lines", hoverinfo="skip"))
+        figure.add_trace(_line(runs[number].series, path).update(mode="lines", hoverinfo="skip"))
         notes = [f"{each.name}, {_words(each.verdict)}: {each.rating}" for each in line]
         bounds = [(each.rating.low, each.rating.high) for each in line]
         symbols = [SYMBOLS[each.verdict] for each in line]
-        figure.add_trace(_points(runs, number, x, y, bounds, notes, symbols))
+        figure.add_trace(_points(runs[number], x, y, bounds, notes, symbols))
         for across, each in zip(x, line, strict=True):
             if each.is_best:
                 mark = {"text": "<b>best</b>", "yanchor": "bottom", "showarrow": False}
@@ -91,12 +99,12 @@ def ratings(
     # The weakest levels lie so far down that they would flatten the rest.
     below = [level.elo for level in levels.values() if level.elo <= lowest]
     low = max(below, default=lowest)
-    high = max(*(each.rating.high for each in everyone), *(each.elo for each in levels.values()))
-    room, last = 0.06 * (high - low), max(each.number for each in everyone)
+    high = max([each.rating.high for each in everyone] + [each.elo for each in levels.values()])
+    room, last = 0.06 * max(high - low, 1), max(each.number for each in everyone)
     label_y = math.inf
     for name, level in sorted(levels.items(), key=lambda item: -item[1].elo):
         label_y = min(level.elo, label_y - room)  # close levels must not overprint
-        look = {"color": GREY, "width": 1, "dash": "solid" if name == ANCHOR else "dot"}
+        look = {"color": GREY, "width": 1, "dash": "solid" if level.low == level.high else "dot"}
         figure.add_hline(level.elo, line=look, layer="below", opacity=1)
         label = {"text": f"{text(name)} {level.elo:.0f}", "font_color": "#47515c"}
         figure.add_annotation(
@@ -152,12 +160,12 @@ def win_matrix(
 
 def live_and_simulated(runs: Sequence[History]) -> go.Figure:
     figure = make_subplots(1, 2, subplot_titles=("win rate", "kill share"))
-    for number, run in enumerate(runs):
+    for run in runs:
         if not (rounds := _rounds(run)):
             continue
         opponent = run.setting("train.validation.opponent")
         if curve := run.curves.get("ppo", {}).get(WIN_RATE + opponent):
-            figure.add_trace(_line(runs, number, curve.smoothed()).update(opacity=0.45), 1, 1)
+            figure.add_trace(_line(run.series, curve.smoothed()).update(opacity=0.45), 1, 1)
         kinds = [("live", "circle", rounds)]
         if closing := run.simulated.get(opponent):
             kinds += [("simulated", "diamond-open", [(run.result_step, closing.tally("", ""))])]
@@ -174,7 +182,7 @@ def live_and_simulated(runs: Sequence[History]) -> go.Figure:
                 ]
                 # Kills within a match are not independent, and a round does not record by how much.
                 bounds = [wilson(p / whole, whole) for _, p, whole in counts if column == 1]
-                figure.add_trace(_points(runs, number, x, y, bounds, notes, symbol), 1, column)
+                figure.add_trace(_points(run, x, y, bounds, notes, symbol), 1, column)
     figure.update_yaxes(SHARE_AXIS).update_xaxes(title="PPO steps", matches="x", rangemode="tozero")
     return _with_legend(figure, runs, 320, {"live": "circle", "simulated": "diamond-open"})
 
@@ -187,27 +195,47 @@ def _rounds(run: History) -> list[tuple[int, Tally]]:
     ]
 
 
-def _line(runs: Sequence[History], number: int, curve: Curve) -> go.Scatter:
+def colour_of(series: Series) -> str:
+    return COLOURS[series.number % len(COLOURS)]
+
+
+def _over_seeds(series: Series, seeds: Mapping[str, Curve]) -> Iterator[go.Scatter]:
+    """Their mean in its interval, and each by itself, hidden. `seeds` are by label."""
+    if len(seeds) == 1:
+        yield _line(series, *seeds.values())
+        return
+    mean, low, high = band_of(list(seeds.values()))
+    if len(mean.steps) == 1:  # which has no area to fill
+        yield _line(series, mean).update(error_y={"array": high - mean.values, "thickness": 1})
+    else:
+        outline = Curve(np.append(mean.steps, mean.steps[::-1]), np.append(high, low[::-1]))
+        area = {"mode": "none", "fill": "toself", "fillcolor": colour_of(series), "opacity": 0.16}
+        yield _line(series, outline).update(area, hoverinfo="skip")
+        yield _line(series, mean)
+    for label, curve in seeds.items():
+        thin = {"line_width": 0.9, "marker_size": 3, "opacity": 0.7}
+        yield _line(series, curve).update(thin, name=text(label), meta=SEED, visible=False)
+
+
+def _line(series: Series, curve: Curve) -> go.Scatter:
     return go.Scatter(
         x=curve.steps.astype(np.float32),
         y=curve.values.astype(np.float32),
         mode="lines" if len(curve.steps) > FEW_POINTS else "lines+markers",
-        line={"color": COLOURS[number % len(COLOURS)], "width": 1.8},
-        hoverinfo="x+y+name" if len(runs) > 1 else "x+y",
-        **_of_run(runs, number),
+        line={"color": colour_of(series), "width": 1.8},
+        **_of_series(series),
     )
 
 
 def _points(
-    runs: Sequence[History],
-    number: int,
+    run: History,
     x: Sequence[float],
     y: Sequence[float],
     bounds: Sequence[tuple[float, float]],
     notes: Sequence[str],
     symbol: str | Sequence[str],
 ) -> go.Scatter:
-    colour, crowded = COLOURS[number % len(COLOURS)], len(x) > 60
+    colour, crowded = colour_of(run.series), len(x) > 60
     bars = {
         "array": [high - value for value, (_, high) in zip(y, bounds, strict=False)],
         "arrayminus": [value - low for value, (low, _) in zip(y, bounds, strict=False)],
@@ -219,29 +247,34 @@ def _points(
         mode="markers",
         marker={"color": colour, "symbol": symbol, "size": 5 if crowded else 9},
         error_y=bars if bounds else None,
-        hovertext=[text(note) for note in notes],
+        hovertext=[text(f"{run.label}: {note}") for note in notes],
         hoverinfo="text",
-        **_of_run(runs, number),
+        **_of_series(run.series),
     )
 
 
-def _of_run(runs: Sequence[History], number: int) -> dict[str, object]:
-    return {"name": text(runs[number].name), "legendgroup": str(number), "showlegend": False}
+def _of_series(series: Series) -> dict[str, object]:
+    return {"name": text(series.label), "legendgroup": str(series.number), "showlegend": False}
 
 
 def _with_legend(
     figure: go.Figure, runs: Sequence[History], height: int, symbols: Mapping[str, str]
 ) -> go.Figure:
-    """Lists the runs that are drawn, if the page has several, and what the `symbols` mean."""
-    drawn = sorted({int(trace.legendgroup) for trace in figure.data}) if len(runs) > 1 else []
-    blank = {"x": [None], "y": [None]}
-    for number in drawn:
-        look = _of_run(runs, number) | {"showlegend": True, "mode": "lines"}
-        figure.add_trace(go.Scatter(**blank, **look, line_color=COLOURS[number % len(COLOURS)]))
+    """Lists the series that are drawn, if the page has several runs, and what `symbols` mean."""
+    numbers, blank = {int(trace.legendgroup) for trace in figure.data}, {"x": [None], "y": [None]}
+    drawn = sorted({run.series for run in runs if run.series.number in numbers and len(runs) > 1})
+    names = [textwrap.wrap(series.label, MAX_LEGEND_LABEL) or [""] for series in drawn]
+    for series, lines in zip(drawn, names, strict=True):
+        look = _of_series(series) | {"showlegend": True, "name": "<br>".join(map(text, lines))}
+        figure.add_trace(go.Scatter(**blank, **look, mode="lines", line_color=colour_of(series)))
     for name, symbol in symbols.items():
         marker = {"color": GREY, "symbol": symbol, "size": 9}
         figure.add_trace(go.Scatter(**blank, name=name, mode="markers", marker=marker))
-    top = 36 + 28 * -(-(len(drawn) + len(symbols)) // LEGEND_COLUMNS)
+    widest = max((len(line) for lines in names for line in lines), default=0)
+    rows = -(-(len(drawn) + len(symbols)) // (LEGEND_CHARACTERS // (max(widest, 12) + 10)))
+    top = 36 + rows * (12 + 16 * max(map(len, names), default=1))
+    if len(runs) == 1:
+        figure.update_traces(hoverinfo="x+y", selector=lambda trace: trace.hoverinfo is None)
     return styled(figure, height + top).update_layout(
         margin_t=top, showlegend=True, legend_tracegroupgap=0, hoverlabel_namelength=-1
     )

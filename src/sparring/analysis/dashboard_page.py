@@ -1,28 +1,41 @@
 """The dashboard: one page for one training run or several, of one game."""
 
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 
 import plotly.graph_objects as go
 
-from sparring.agents.ratings import ANCHOR, ANCHOR_ELO, Rating, head_to_head, rate
-from sparring.agents.registry import KEPT, PROMOTED, ROLLED_BACK, Generation, Registry
-from sparring.agents.standings import best_of, outcome_of, ratings_of
+from sparring.agents.ratings import ANCHOR, ANCHOR_ELO, Rating, head_to_head
+from sparring.agents.registry import KEPT, PROMOTED, ROLLED_BACK, Conditions, Generation, Registry
+from sparring.agents.standings import anchor_of, best_of, fit, outcome_of, ratings_of
 from sparring.analysis import dashboard_figures as figures
 from sparring.analysis.dashboard_figures import Panel, Rated
 from sparring.analysis.page import embedded, page, table, text
-from sparring.analysis.run_history import WIN_RATE, History
+from sparring.analysis.run_history import WIN_RATE, History, Series, read_history
+from sparring.analysis.series import assign_series
+from sparring.core.spaces import EnvSpec
 from sparring.evaluation.results import Summary
-from sparring.games.interface import GameSpec
+from sparring.runs.comparison import RETURN, Comparison, filled_columns, shown
 
+POINTS, POINTS_OF_ALL_RUNS = 400, 2000  # the most in a curve, and in a plot
 MATRIX_ROWS = 24  # the newest generations
 STYLE = """
 table { font-size: 14px; white-space: nowrap } th, td { padding: 0.3em 0.55em; text-align: left }
 h3 { margin: 1.2em 0 0; font-size: 1em } .problem { color: #a63d00; overflow-wrap: anywhere }
-#runs td:nth-last-child(2) { white-space: normal }
-#runs tbody th::before { content: "● "; color: var(--run) }
-""" + "".join(
-    f"#runs tr:nth-child({len(figures.COLOURS)}n+{row}) {{ --run: {colour} }}\n"
-    for row, colour in enumerate(figures.COLOURS, 1)
+#runs td:nth-last-child(2), #settings thead th { white-space: normal } p { overflow-wrap: anywhere }
+.series tbody th::before { content: "● "; color: var(--series) }
+"""
+SEEDS_ON_REQUEST = f"""<p>A line is the mean over seeds, and its band the 95% interval of that mean.
+<label><input type="checkbox" id="seeds" autocomplete="off"> Show each seed</label></p>
+<script>document.getElementById("seeds").onchange = ({{ target }}) => {{
+  for (const plot of document.querySelectorAll(".js-plotly-plot")) {{
+    const seeds = [...plot.data.keys()].filter((at) => plot.data[at].meta === "{figures.SEED}");
+    if (seeds.length) Plotly.restyle(plot, {{ visible: target.checked }}, seeds);
+  }}
+}};</script>"""
+EPISODES = (
+    Panel("return of an episode", "episode_return", is_noisy=True),
+    Panel("length of an episode", "episode_length", is_noisy=True),
 )
 OPTIMIZATION = (
     Panel("policy loss", "policy_loss"),
@@ -43,104 +56,162 @@ BEHAVIOUR = (
 )
 
 
-def dashboard_page(
-    runs: Sequence[History], spec: GameSpec, registry: Registry, problems: Sequence[str]
-) -> str:
-    entropies = [Panel(f"entropy of {head.name}", f"entropy_{head.name}") for head in spec.heads]
-    learning = figures.curves(runs, "ppo", learning_panels(runs, spec))
-    warnings = "".join(f'<p class="problem">{text(problem)}</p>' for problem in problems)
-    body = f"""
-<div id="runs">{_overview(runs, registry)}</div>{warnings}
+class Dashboard:
+    def __init__(self, out: Path, folders: Sequence[Path], spec: EnvSpec) -> None:
+        """`folders` are oldest first. Of `spec`, only its stamp and its players are read."""
+        points = min(POINTS, POINTS_OF_ALL_RUNS // len(folders) // 2 * 2)
+        self.runs = [read_history(folder, points) for folder in folders]
+        self.comparison = Comparison(each.run for each in self.runs)
+        assign_series(self.runs, self.comparison)
+        self._spec, self._registry = spec, Registry(out, spec)
+        self._places = {run.name: place for place, run in enumerate(self.runs)}
+        self._generations: dict[Conditions, list[Generation]] = {}  # of these runs
+        for generation in self._registry.generations():  # which warns of its own damaged records
+            if generation.run in self._places:
+                self._generations.setdefault(generation.conditions, []).append(generation)
+        registered = {g.run for group in self._generations.values() for g in group}
+        self._unregistered = [run for run in self.runs if run.name not in registered]
+        self.problems = [problem for run in self.runs for problem in run.problems]
+        self.problems += self._registry.damaged.values()
+        self._has_winner = not any(
+            run.returns or EPISODES[0].metric in run.curves.get("ppo", ()) for run in self.runs
+        )
+
+    def html(self) -> str:
+        runs, results = self.runs, "Win rates" if self._has_winner else "Returns"
+        entropies = [Panel(f"entropy of {n}", f"entropy_{n}") for n in _logged(runs, "entropy_")]
+        learning = figures.curves(runs, "ppo", learning_panels(runs, self._spec))
+        matches = "matches" if self._has_winner else "episodes"
+        body = f"""
+{self._overview()}{"".join(f'<p class="problem">{text(each)}</p>' for each in self.problems)}
+{self._settings() if len(runs) > 1 else ""}
 <h2>Learning curves</h2>
-<p>In the training matches, by PPO step. A long curve shows the means of neighbouring reports.
-Win rates are smoothed, since few matches end between two reports.</p>
+<p>In the training {matches}, by PPO step. A long curve shows the means of neighbouring reports.
+{results} are smoothed, since few {matches} end between two reports.</p>
+{SEEDS_ON_REQUEST if any(run.series.seeds > 1 for run in runs) else ""}
 {_shown(learning, "learning", "PPO has logged nothing.")}
 {_under("Optimization", figures.curves(runs, "ppo", OPTIMIZATION), "optimization")}
 {_under("Pretraining", figures.curves(runs, "pretrain", PRETRAINING), "pretraining")}
-<h2>Ratings by generation</h2>
-<p>Elo with its 95% interval, where {ANCHOR} is {ANCHOR_ELO:.0f}. A line joins the promoted
-generations, and the horizontal lines are the scripted players.</p>
-{"".join(_ratings(runs, spec, registry)) or _absent("No generation has been rated.")}
+{self._matches() if self._has_winner else ""}
+<h2>Behaviour</h2>
+<p>Of a learning seat in the training {matches}, by PPO step. Entropy is in nats, and falls as the
+policy grows sure of its choices.</p>
+{_shown(figures.curves(runs, "ppo", [*BEHAVIOUR, *entropies]), "behaviour", "None was logged.")}
+{_under("Weighted rewards", figures.curves(runs, "ppo", _rewards(runs)), "rewards")}
+"""
+        return page(f"Training: {self._spec.name}", body, STYLE)
+
+    def _overview(self) -> str:
+        generations, best = self._registry.generations(), best_of(self._registry)
+        ratings = ratings_of(self._registry)
+        rows = [["run", "name", "group", "state", "policy", "seed", "players", "PPO steps"]]
+        rows[0] += ["generations", "result", "Elo", "mean return"]
+        for each in self.runs:
+            run, returns, result, elo = each.run, each.returns, "", ""
+            count = sum(g.run == run.id for g in generations) or len(each.records.get("league", ()))
+            if outcome := outcome_of(run.id, generations):
+                step = "" if each.league_result_step is None else f", step {each.result_step:,}"
+                result = outcome.id + " (best)" * (outcome == best) + step
+                elo = str(ratings.get(outcome.id, "unrated")) * self._has_winner
+            mean = shown(RETURN, returns.mean_return, returns.return_interval) if returns else ""
+            settings = map(each.setting, ("train.rl.policy_type", "seed", "environment.max_ships"))
+            cells = [run.id, run.name or "", run.group or "", each.state, *settings]
+            rows.append([*cells, f"{each.steps:,}", str(count), result, elo, mean])
+        return _series_table("runs", filled_columns(rows), [run.series for run in self.runs])
+
+    def _settings(self) -> str:
+        sets = self.comparison.sets
+        series = [self.runs[self._places[each.counted[0].id]].series for each in sets]
+        same = "" if self.comparison.keys else " No setting but the seed differs."
+        return f"""<h2>Settings and results</h2>
+<p>A row is the runs that differ only by seed, with the mean of their closing results and its 95%
+interval.{same}</p>{_series_table("settings", self.comparison.rows(), series)}"""
+
+    def _matches(self) -> str:
+        anchors = dict.fromkeys(anchor_of(self._registry, each) for each in self._generations)
+        return f"""<h2>Ratings by generation</h2>
+<p>Elo with its 95% interval, where {text(" or ".join(anchors) or ANCHOR)} is {ANCHOR_ELO:.0f}.
+A line joins the promoted generations, and the horizontal lines are the scripted players.</p>
+{"".join(self._ratings()) or _absent("No generation has been rated.")}
 <h2>Win matrix</h2>
 <p>The row's win rate against the column, in the simulator. The colour counts a draw as half a win:
 blue is ahead, orange behind. A blank pair has not met.</p>
-{"".join(_matrices(runs, spec, registry)) or _absent("No matches have been recorded.")}
+{"".join(self._matrices()) or _absent("No matches have been recorded.")}
 <h2>Live beside simulated</h2>
-{_live(runs)}
-<h2>Behaviour</h2>
-<p>Of a learning seat in the training matches, by PPO step. Entropy is in nats, and falls as the
-policy grows sure of its choices.</p>
-{_shown(figures.curves(runs, "ppo", [*BEHAVIOUR, *entropies]), "behaviour", "None was logged.")}
-{_under("Weighted rewards", figures.curves(runs, "ppo", _rewards(spec)), "rewards")}
-"""
-    return page(f"Training: {spec.name}", body, STYLE)
+{_live(self.runs)}"""
+
+    def _ratings(self) -> Iterator[str]:
+        runs, scripted, best = self.runs, self._spec.scripted, best_of(self._registry)
+        for index, (conditions, group) in enumerate(self._generations.items()):
+            ratings = fit(self._registry, conditions)
+            rated: dict[int, list[Rated]] = {}
+            for g in (g for g in group if g.id in ratings):
+                point = Rated(g.number, g.id, g.verdict, ratings[g.id], g == best)
+                rated.setdefault(self._places[g.run], []).append(point)
+            if rated:
+                levels = {name: ratings[name] for name in scripted if name in ratings}
+                figure = figures.ratings(runs, rated, levels)
+                yield _under(str(conditions), figure, f"ratings-{index}")
+        anchor = {ANCHOR: Rating(*[ANCHOR_ELO] * 3)} if ANCHOR in scripted else {}
+        for run in self._unregistered:
+            if line := list(_logged_ratings(run)):
+                figure = figures.ratings(runs, {(place := self._places[run.name]): line}, anchor)
+                title = f"{run.label}, which is not in the registry, as it rated itself"
+                yield _under(title, figure, f"logged-ratings-{place}")
+
+    def _matrices(self) -> Iterator[str]:
+        tables = [
+            (str(conditions), [g.id for g in group], self._registry.tallies(conditions))
+            for conditions, group in self._generations.items()
+        ]
+        others, scripted = [run for run in self._unregistered if run.simulated], self._spec.scripted
+        closing = [s.tally(run.name, name) for run in others for name, s in run.simulated.items()]
+        tables.append(("Runs that are not in the registry", [run.name for run in others], closing))
+        for index, (title, names, tallies) in enumerate(tables):
+            pairs, rows = head_to_head(tallies), names[-MATRIX_ROWS:]
+            met = {second for first, second in pairs if first in rows}
+            earlier = sorted(met.difference(scripted, rows))[-MATRIX_ROWS // 4 :]
+            columns = [name for name in (*scripted, *earlier, *rows) if name in met]
+            if len(rows) < len(names):
+                title += f": the newest {len(rows)} of {len(names)}"
+            if columns:
+                yield _under(title, figures.win_matrix(rows, columns, pairs), f"matrix-{index}")
 
 
-def _overview(runs: Sequence[History], registry: Registry) -> str:
-    generations, ratings, rows = registry.generations(), ratings_of(registry), []
-    best = best_of(registry)
-    for run in runs:
-        outcome = outcome_of(run.name, generations)
-        count = sum(g.run == run.name for g in generations) or len(run.records.get("league", ()))
-        settings = map(run.setting, ("train.rl.policy_type", "seed", "environment.max_ships"))
-        result = ["", ""]
-        if outcome:
-            step = "" if run.league_result_step is None else f", step {run.result_step:,}"
-            mark = " (best)" if outcome == best else ""
-            result = [outcome.id + mark + step, str(ratings.get(outcome.id, "unrated"))]
-        rows.append([run.name, run.state, *settings, f"{run.steps:,}", str(count), *result])
-    head = "run", "state", "policy", "seed", "players", "PPO steps", "generations", "result", "Elo"
-    return table(head, rows)
-
-
-def learning_panels(runs: Sequence[History], spec: GameSpec) -> list[Panel]:
+def learning_panels(runs: Sequence[History], spec: EnvSpec) -> list[Panel]:
     """The strongest opponents first. The reward is shown too: it moves before any match is won."""
-    logged = {metric for run in runs for metric in run.curves.get("ppo", {})}
-    named = sorted(m.removeprefix(WIN_RATE) for m in logged if m.startswith(WIN_RATE))
     levels = spec.scripted[::-1]
-    rewarded = [name for name in levels if f"reward_vs_{name}" in logged][:2]
+    rewarded = [name for name in levels if name in _logged(runs, "reward_vs_")][:2]
     return [
+        *EPISODES,
         *(
             Panel(f"win rate against {figures.shortened(name)}", WIN_RATE + name, True, True)
-            for name in dict.fromkeys((*levels, *named))
+            for name in dict.fromkeys((*levels, *sorted(_logged(runs, WIN_RATE))))
         ),
         *(Panel(f"reward a minute against {name}", f"reward_vs_{name}") for name in rewarded),
     ]
 
 
-def _rewards(spec: GameSpec) -> list[Panel]:
-    terms = [Panel(name.replace("_", " "), f"reward_{name}") for name in spec.reward_terms]
-    return [Panel("the game's own", "reward_game"), *terms, Panel("shaping left", "shaping", True)]
+def _logged(runs: Sequence[History], prefix: str) -> list[str]:
+    """What follows `prefix` in the names of PPO's metrics."""
+    metrics = dict.fromkeys(metric for run in runs for metric in run.curves.get("ppo", ()))
+    return [metric.removeprefix(prefix) for metric in metrics if metric.startswith(prefix)]
 
 
-def _by_conditions(runs: Sequence[History], registry: Registry) -> list[list[Generation]]:
-    names = {run.name for run in runs}
-    own = [generation for generation in registry.generations() if generation.run in names]
-    kinds = dict.fromkeys(generation.conditions for generation in own)
-    return [[generation for generation in own if generation.conditions == kind] for kind in kinds]
+def _rewards(runs: Sequence[History]) -> list[Panel]:
+    terms = [n for n in _logged(runs, "reward_") if n != "game" and not n.startswith("vs_")]
+    panels = [Panel(name.replace("_", " "), f"reward_{name}") for name in terms]
+    return [Panel("the game's own", "reward_game"), *panels, Panel("shaping left", "shaping", True)]
 
 
-def _ratings(runs: Sequence[History], spec: GameSpec, registry: Registry) -> Iterator[str]:
-    places, registered = {run.name: place for place, run in enumerate(runs)}, set()
-    best = best_of(registry)
-    for index, group in enumerate(_by_conditions(runs, registry)):
-        fit = rate(registry.tallies(group[0].conditions))
-        rated: dict[int, list[Rated]] = {}
-        for g in group:
-            registered.add(g.run)
-            if g.id in fit:
-                rated.setdefault(places[g.run], []).append(
-                    Rated(g.number, g.id, g.verdict, fit[g.id], g == best)
-                )
-        if rated:
-            levels = {name: fit[name] for name in spec.scripted if name in fit}
-            figure = figures.ratings(runs, rated, levels)
-            yield _under(str(group[0].conditions), figure, f"ratings-{index}")
-    for place, run in enumerate(runs):
-        if run.name not in registered and (line := list(_logged_ratings(run))):
-            figure = figures.ratings(runs, {place: line}, rate([]))
-            title = f"{run.name}, which is not in the registry, as it rated itself"
-            yield _under(title, figure, f"logged-ratings-{place}")
+def _series_table(name: str, rows: Sequence[Sequence[str]], series: Sequence[Series]) -> str:
+    """Each row but the headings has its series' colour."""
+    colours = "".join(
+        f"#{name} tbody tr:nth-child({row}) {{ --series: {figures.colour_of(each)} }}"
+        for row, each in enumerate(series, 1)
+    )
+    html = table(rows[0], rows[1:])
+    return f'<style>{colours}</style><div id="{name}" class="series">{html}</div>'
 
 
 def _logged_ratings(run: History) -> Iterator[Rated]:
@@ -151,27 +222,6 @@ def _logged_ratings(run: History) -> Iterator[Rated]:
             )
             number, rating = int(r["generation"]), Rating(r["elo"], r["elo_low"], r["elo_high"])
             yield Rated(number, f"generation {number}", verdict, rating)
-
-
-def _matrices(runs: Sequence[History], spec: GameSpec, registry: Registry) -> Iterator[str]:
-    groups = _by_conditions(runs, registry)
-    tables = [
-        (str(group[0].conditions), [g.id for g in group], registry.tallies(group[0].conditions))
-        for group in groups
-    ]
-    registered = {generation.run for group in groups for generation in group}
-    others = [run for run in runs if run.name not in registered and run.simulated]
-    closing = [s.tally(run.name, name) for run in others for name, s in run.simulated.items()]
-    tables.append(("Runs that are not in the registry", [run.name for run in others], closing))
-    for index, (title, names, tallies) in enumerate(tables):
-        pairs, rows = head_to_head(tallies), names[-MATRIX_ROWS:]
-        met = {second for first, second in pairs if first in rows}
-        earlier = sorted(met.difference(spec.scripted, rows))[-MATRIX_ROWS // 4 :]
-        columns = [name for name in (*spec.scripted, *earlier, *rows) if name in met]
-        if len(rows) < len(names):
-            title += f": the newest {len(rows)} of {len(names)}"
-        if columns:
-            yield _under(title, figures.win_matrix(rows, columns, pairs), f"matrix-{index}")
 
 
 def _live(runs: Sequence[History]) -> str:
@@ -199,7 +249,7 @@ def _result(run: History, opponent: str, where: str, s: Summary) -> list[str]:
         f"{share:.0%} ({bounds[0]:.0%} to {bounds[1]:.0%})" if share is not None and bounds else ""
         for share, bounds in shares
     ]
-    return [run.name, opponent, f"{s.wins}-{s.draws}-{s.losses}", *cells, where]
+    return [run.label, opponent, f"{s.wins}-{s.draws}-{s.losses}", *cells, where]
 
 
 def _shown(figure: go.Figure | None, name: str, otherwise: str) -> str:

@@ -20,14 +20,13 @@ import psutil
 import torch
 from numpy.typing import NDArray
 
-from sparring.core.source import Maps
+from sparring.core.source import Maps, Source
 from sparring.data.feed import Feed, Segment
 from sparring.data.foreign import ForeignDataSet
-from sparring.data.layout import Rows
+from sparring.data.layout import Rows, training_fields
 from sparring.data.opening import open_data_set
 from sparring.games.interface import Game, Snapshot
 
-TRAINING_FIELDS = (*Snapshot._fields, "actions", "expert_actions", "action_masks", "returns")
 BLOCK_ROWS = 4096
 TOKEN_TOLERANCE = 1e-4  # a GPU that collected the file may round differently
 
@@ -47,20 +46,22 @@ class Loading:
     peak_bytes: int  # of the whole process, while the feed ran alone
 
 
-def check_loading(paths: Sequence[Path], game: Game, new_feed: Callable[[], Feed]) -> Loading:
+def check_loading(paths: Sequence[Path], game: Source, new_feed: Callable[[], Feed]) -> Loading:
     """`new_feed` must give the same pass each time, over all the rows of files that are sound."""
     faults: dict[str, str | None] = dict.fromkeys((ONCE, ORDER, JOIN, FIRST))
-    rate, peak, lane_starts = _run_alone(new_feed())
-    fed, stored = _Sums(lane_starts), _Sums(lane_starts)
+    fields = training_fields(game.spec)
+    rate, peak, lane_starts = _run_alone(new_feed(), fields)
+    fed, stored = _Sums(lane_starts, fields), _Sums(lane_starts, fields)
     for check, fault in _follow(new_feed(), fed):
         faults[check] = faults[check] or fault
     for path in paths:
         with open_data_set(path, game) as data:
             if isinstance(data, ForeignDataSet):  # which stores no tokens
                 _add_rows(data.read, data.lengths, data.maps, stored)
-            else:
-                difference = _read_directly(path, game, stored)
-                faults[TOKENS] = faults.get(TOKENS) or difference
+                continue
+        difference = _read_directly(path, game, stored)
+        if isinstance(game, Game):  # any other's observations are stored, and never rebuilt
+            faults[TOKENS] = faults.get(TOKENS) or difference
     for check in (ONCE, ORDER, FIRST):
         if fed.counts[check] != stored.counts[check]:
             fault = f"the feed has {fed.counts[check]:,} such rows, not {stored.counts[check]:,}"
@@ -71,8 +72,8 @@ def check_loading(paths: Sequence[Path], game: Game, new_feed: Callable[[], Feed
 
 
 class _Sums:
-    def __init__(self, lane_starts: Hashes) -> None:
-        self._lane_starts = lane_starts
+    def __init__(self, lane_starts: Hashes, fields: Sequence[str]) -> None:
+        self._lane_starts, self.fields = lane_starts, fields
         self.counts: Counter[str] = Counter()
         self.sums: Counter[str] = Counter()
 
@@ -88,7 +89,7 @@ class _Sums:
             self.sums[check] = (self.sums[check] + int(hashes.sum())) % 2**64
 
 
-def _run_alone(feed: Feed) -> tuple[float, int, Hashes]:
+def _run_alone(feed: Feed, fields: Sequence[str]) -> tuple[float, int, Hashes]:
     """Rows a second, peak memory, and the rows with which lanes begin."""
     process, peak, count, starts = psutil.Process(), 0, 0, [np.zeros(0, np.uint64)]
     idle: dict[int, NDArray[np.bool_]] = {}
@@ -99,7 +100,7 @@ def _run_alone(feed: Feed) -> tuple[float, int, Hashes]:
                 real_BT = segment.rows["real"].numpy()
                 count += int(real_BT[:, :-1].sum())
                 if (begins_B := real_BT[:, 0] & idle.get(share, True)).any():
-                    starts.append(_segment_hashes(segment)[begins_B, 0])
+                    starts.append(_segment_hashes(segment, fields)[begins_B, 0])
                 idle[share] = ~real_BT[:, -1]
             peak = max(peak, process.memory_info().rss)
     return count / (time.perf_counter() - began), peak, np.concatenate(starts)
@@ -112,7 +113,7 @@ def _follow(feed: Feed, sums: _Sums) -> Iterator[tuple[str, str]]:
     with feed:
         for number, batch in enumerate(feed, 1):
             for share, segment in enumerate(batch):
-                rows_BT = _segment_hashes(segment)
+                rows_BT = _segment_hashes(segment, sums.fields)
                 first_BT, real_BT = segment.rows["first"].numpy(), segment.rows["real"].numpy()
                 nothing_B = np.zeros(len(rows_BT), bool)
                 tail_B2, was_first_B, goes_on_B = tails.get(
@@ -130,12 +131,14 @@ def _follow(feed: Feed, sums: _Sums) -> Iterator[tuple[str, str]]:
         yield ONCE, f"the feed promised {feed.count:,} batches and gave {number:,}"
 
 
-def _read_directly(path: Path, game: Game, sums: _Sums) -> str | None:
+def _read_directly(path: Path, game: Source, sums: _Sums) -> str | None:
     """Add a file to `sums`, and say where its tokens first differ from those rebuilt."""
     faults: list[str] = []
 
     def read(start: int, stop: int) -> Rows:
-        rows = {name: file[name][start:stop] for name in TRAINING_FIELDS}
+        rows = {name: file[name][start:stop] for name in sums.fields}
+        if not isinstance(game, Game):
+            return rows
         snapshot = Snapshot(*(torch.from_numpy(rows[name]) for name in Snapshot._fields))
         gaps = np.abs(game.observe(snapshot, maps).tokens.numpy() - file["tokens"][start:stop])
         for row, _, column in np.argwhere(~(gaps <= TOKEN_TOLERANCE))[:1]:
@@ -155,23 +158,23 @@ def _add_rows(
 ) -> None:
     stops, last = np.cumsum(lengths, dtype=np.int64), np.zeros(1, np.uint64)
     for start in range(0, int(stops[-1]), BLOCK_ROWS):
-        rows_N = _hashes(read(start, min(start + BLOCK_ROWS, int(stops[-1]))), maps)
+        rows_N = _hashes(read(start, min(start + BLOCK_ROWS, int(stops[-1]))), maps, sums.fields)
         numbers_N = start + np.arange(len(rows_N))
         first_N = (numbers_N == 0) | (stops[np.searchsorted(stops, numbers_N)] == numbers_N)
         sums.add(rows_N, np.concatenate((last, rows_N[:-1])), first_N)
         last = rows_N[-1:]
 
 
-def _segment_hashes(segment: Segment) -> Hashes:
-    rows = {name: segment.rows[name].flatten(0, 1).numpy() for name in TRAINING_FIELDS}
-    return _hashes(rows, segment.maps).reshape(segment.rows["real"].shape)
+def _segment_hashes(segment: Segment, fields: Sequence[str]) -> Hashes:
+    rows = {name: segment.rows[name].flatten(0, 1).numpy() for name in fields}
+    return _hashes(rows, segment.maps, fields).reshape(segment.rows["real"].shape)
 
 
-def _hashes(rows: Rows, maps: Maps) -> Hashes:
+def _hashes(rows: Rows, maps: Maps, fields: Sequence[str]) -> Hashes:
     """A map counts by its text, because a feed numbers maps in its own way."""
     count = len(rows["map_ids"])
     rows = rows | {"map_ids": _map_hashes(maps)[rows["map_ids"]]}
-    parts = [rows[name].reshape(count, -1).view(np.uint8) for name in TRAINING_FIELDS]
+    parts = [rows[name].reshape(count, -1).view(np.uint8) for name in fields]
     padding = np.zeros((count, -sum(part.shape[1] for part in parts) % 8), np.uint8)
     words = np.hstack((*parts, padding)).view(np.uint64)
     words += _mixed(np.arange(words.shape[1], dtype=np.uint64))  # so that places matter

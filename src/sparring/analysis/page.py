@@ -86,7 +86,8 @@ def _grid_and_column(figure: go.Figure) -> tuple[dict[str, Any], dict[str, Any]]
         return None
     pitch = STACKED_HEIGHT + STACKED_GAP
     inner = len(numbers) * pitch - STACKED_GAP
-    margin = 30 + LEGEND_LINE * sum(bool(trace.showlegend) for trace in figure.data)
+    names = [trace.name for trace in figure.data if trace.showlegend]
+    margin = 30 + LEGEND_LINE * sum(1 + name.count("<br>") for name in names)
     column: dict[str, Any] = {"height": inner + margin + STACKED_GAP // 2, "margin.t": margin}
     for row, number in enumerate(numbers):
         suffix, top = number if number > 1 else "", 1 - row * pitch / inner

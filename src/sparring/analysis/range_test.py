@@ -1,15 +1,18 @@
-"""Finds and reads a range test's records, and suggests a learning rate from them."""
+"""Finds and reads a range test's records, plots them, and suggests a learning rate."""
 
 import math
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import yaml
+from matplotlib.figure import Figure
 from numpy.typing import NDArray
 
-from sparring.core.files import read_json_values, read_text
+from sparring.core.files import read_json_values, user_path
 from sparring.errors import SparringError
+from sparring.runs.metrics import CSV, JSONL
+from sparring.runs.run_state import CONFIG, labelled, run_folders, saved_config
+from sparring.runs.settings import flattened
 from sparring.training.pretrain.schedule import EXPONENTIAL_RANGE_TEST, RANGE_TESTS
 
 MAX_FILE_BYTES = 1 << 28
@@ -18,6 +21,7 @@ SMOOTHING_SHARE = 0.025  # of the updates, on either side of each
 FLOOR_SHARE = 0.05  # of the loss's whole fall: this near its lowest, it has stopped falling
 DIVERGED_SHARE = 0.5  # of the fall, given back
 MARGIN = 10  # a rate that a sweep survives for a few updates is too high to stay at
+HEADROOM = 1.3  # times the loss's fall: a diverged loss would flatten the rest of the plot
 HOW_TO_RUN = f"make one with mode=train_wm world_model.scheduler.type={EXPONENTIAL_RANGE_TEST}"
 
 Floats = NDArray[np.float64]
@@ -44,19 +48,27 @@ class Reading:
 
 
 def newest_range_test(runs: Path) -> Path:
-    """A run's name begins with its time. One that never reached pretraining does not count."""
-    for metrics in sorted(runs.glob("*/metrics.jsonl"), reverse=True):
-        folder = metrics.parent
-        if (folder / "config.yaml").is_file() and _type(folder) in RANGE_TESTS and _updates(folder):
+    """One that never reached pretraining does not count."""
+    for folder in run_folders(runs.parent):
+        if _type(folder) in RANGE_TESTS and (folder / JSONL).is_file() and _updates(folder):
             return folder
     raise SparringError(f"there is no range test in {runs.absolute()}: {HOW_TO_RUN}")
 
 
+def named_folder(run: str, runs: Path) -> Path:
+    """`run` is a run's folder, one of its files, its id or its name."""
+    path = user_path(run)
+    if path.is_file() and path.name in (JSONL, CSV, CONFIG):
+        return path.parent
+    for folder in (path, runs / run, *labelled(runs.parent, "name", run)):
+        if (folder / CONFIG).is_file():
+            return folder
+    raise SparringError(f"{run} is no run: give a folder under {runs}, or --latest")
+
+
 def read_range_test(folder: Path) -> RangeTest:
     if (kind := _type(folder)) is None:
-        raise SparringError(
-            f"{folder / 'config.yaml'} is damaged: it has no world_model.scheduler.type"
-        )
+        raise SparringError(f"{folder / CONFIG} is damaged: it has no world_model.scheduler.type")
     if kind not in RANGE_TESTS:
         raise SparringError(f"{folder} is not a range test: {HOW_TO_RUN}")
     rates, losses = np.array(_updates(folder)).reshape(-1, 2).T
@@ -66,9 +78,9 @@ def read_range_test(folder: Path) -> RangeTest:
             "raise world_model.epochs, or lower world_model.scheduler.start_lr if it diverged"
         )
     if not (np.isfinite(rates).all() and rates[0] > 0 and (np.diff(rates) > 0).all()):
-        raise SparringError(f"{folder / 'metrics.jsonl'}: learning_rate must be positive and rise")
+        raise SparringError(f"{folder / JSONL}: learning_rate must be positive and rise")
     if not np.isfinite(losses[0]):
-        raise SparringError(f"{folder / 'metrics.jsonl'}: the first update has no finite loss")
+        raise SparringError(f"{folder / JSONL}: the first update has no finite loss")
     return RangeTest(folder, kind, rates, losses)
 
 
@@ -98,21 +110,52 @@ def analyze(test: RangeTest) -> Reading:
     )
 
 
+def plot_range_test(
+    test: RangeTest, reading: Reading, suggestion: float | None, highest: float
+) -> Figure:
+    """Rates above `highest` are left out."""
+    figure = Figure(figsize=(9, 5), layout="constrained")
+    axes = figure.add_subplot(
+        title=f"{test.type.replace('_', ' ')}, {test.folder.absolute().name}",
+        xlabel="learning rate",
+        ylabel="loss",
+        xscale="log" if test.type == EXPONENTIAL_RANGE_TEST else "linear",
+    )
+    shown = int((test.rates <= highest).sum()) + 1  # one more takes the line to the edge
+    rates, losses, smoothed = test.rates[:shown], test.losses[:shown], reading.smoothed[:shown]
+    axes.plot(rates, losses, ".", color="0.7", markersize=4, label="each update")
+    axes.plot(rates[: len(smoothed)], smoothed, color="C0", linewidth=2, label="smoothed")
+    right = min(highest, rates[-1])
+    for name, rate, colour, dashes in (
+        ("suggested", suggestion, "C2", "-"),
+        ("stops falling", reading.floor_rate, "C1", "--"),
+        ("diverges", reading.diverged_rate, "C3", ":"),
+    ):
+        if rate is not None and rate <= highest:
+            label = f"{name}: {rate:.2g}"
+            axes.axvline(rate, color=colour, linestyle=dashes, linewidth=2, label=label)
+    if axes.get_xscale() == "log":
+        axes.set_xlim(right=right * (right / rates[0]) ** 0.02)
+    else:
+        axes.set_xlim(0, right * 1.02)
+
+    falling = losses[: int(smoothed.argmin()) + 1]
+    low, start = np.nanmin(losses), max(np.percentile(falling, 95), smoothed[0])
+    span = max(start - low, 0.05 * abs(start), 1e-9)
+    axes.set_ylim(low - 0.05 * span, low + HEADROOM * span)
+    axes.grid(alpha=0.25)
+    figure.legend(loc="outside lower center", ncols=5, frameon=False)
+    return figure
+
+
 def _type(folder: Path) -> str | None:
     """None if the config has lost it."""
-    path = folder / "config.yaml"
-    try:
-        config = yaml.safe_load(read_text(path, MAX_FILE_BYTES))
-        return str(config["world_model"]["scheduler"]["type"])
-    except yaml.YAMLError as error:
-        raise SparringError(f"{path} is not YAML: {error}") from error
-    except (KeyError, TypeError):
-        return None
+    return flattened(saved_config(folder)).get("world_model.scheduler.type")
 
 
 def _updates(folder: Path) -> list[tuple[float, float]]:
     """Each update's rate and loss. The log leaves out a loss that is not finite."""
-    path, updates = folder / "metrics.jsonl", []
+    path, updates = folder / JSONL, []
     for line, record in read_json_values(path, MAX_FILE_BYTES):
         try:
             if record["stage"] == "pretrain" and "learning_rate" in record:

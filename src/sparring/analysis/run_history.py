@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 from sparring.agents.registry import ID
 from sparring.core.files import is_number, read_text
 from sparring.errors import SparringError
-from sparring.evaluation.results import Summary
-from sparring.runs.run_state import read_status, saved_config
+from sparring.evaluation.results import Returns, Summary
+from sparring.runs.comparison import Run
+from sparring.runs.listing import MAX_SUMMARY_BYTES, SUMMARY, read_run
+from sparring.runs.metrics import JSONL
+from sparring.runs.run_state import read_status
 
-MAX_SUMMARY_BYTES = 16 << 20
 WIN_RATE = "win_rate_vs_"
 GENERATIONS = "earlier generations"  # stands for them all, as an opponent
 WHOLE_STAGES = ("league", "live")  # they report seldom, and each record matters
@@ -58,23 +60,37 @@ class Thinned:
         return Curve(steps / counts, values / counts)
 
 
+class Series(NamedTuple):
+    """The runs of a page that are drawn as one."""
+
+    number: int = 0
+    label: str = ""
+    seeds: int = 1
+
+
 @dataclass
 class History:
-    name: str
+    run: Run
     state: str
-    config: dict[str, Any]
+    series: Series = field(default_factory=Series)
     steps: int = 0  # of PPO
     curves: dict[str, dict[str, Curve]] = field(default_factory=dict)  # by stage and metric
     records: dict[str, list[dict[str, float]]] = field(default_factory=dict)  # of WHOLE_STAGES
     simulated: dict[str, Summary] = field(default_factory=dict)  # the closing results, by opponent
     live: tuple[str, Summary] | None = None  # the closing round, and its server
+    returns: Returns | None = None  # the closing result, in a game with no winner
     problems: list[str] = field(default_factory=list)
 
+    @property
+    def name(self) -> str:
+        return self.run.id
+
+    @property
+    def label(self) -> str:
+        return self.series.label + f", seed {self.run.seed}" * (self.series.seeds > 1)
+
     def setting(self, key: str) -> str:
-        node: Any = self.config
-        for name in key.split("."):
-            node = node.get(name) if isinstance(node, dict) else None
-        return "" if node is None else str(node)
+        return "" if (value := self.run.all_settings.get(key)) is None else str(value)
 
     @property
     def league_result_step(self) -> int | None:
@@ -95,11 +111,11 @@ class History:
 
 def read_history(folder: Path, points: int) -> History:
     """No curve has more than `points`, an even number."""
-    history = History(folder.name, read_status(folder).state, saved_config(folder))
-    if (folder / "metrics.jsonl").exists():
-        _read_metrics(folder / "metrics.jsonl", history, points)
-    if (folder / "summary.json").exists():
-        _read_summary(folder / "summary.json", history)
+    history = History(read_run(folder), read_status(folder).state)
+    if (folder / JSONL).exists():
+        _read_metrics(folder / JSONL, history, points)
+    if (folder / SUMMARY).exists():
+        _read_summary(folder / SUMMARY, history)
     if history.live and history.league_result_step is not None and "live" in history.records:
         _move_closing_rounds(history.records["live"], history.result_step)
     return history
@@ -153,8 +169,18 @@ def _read_summary(path: Path, history: History) -> None:
         history.simulated = {name: _summary(s) for name, s in report.get("simulated", {}).items()}
         if live := report.get("live"):
             history.live = str(live["server"]), _summary(live)
+        if "mean_return" in report:
+            history.returns = _returns(report)
     except (SparringError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
         history.problems.append(f"{path} is damaged, so its results are left out")
+
+
+def _returns(stored: dict[str, Any]) -> Returns:
+    returns = Returns(*(stored[each.name] for each in fields(Returns)))
+    low, high = returns.return_interval or (0, 0)
+    if not all(map(is_number, (returns.episodes, returns.mean_return, low, high))):
+        raise TypeError("a return is not a number")
+    return returns
 
 
 def _summary(stored: dict[str, Any]) -> Summary:

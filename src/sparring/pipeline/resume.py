@@ -1,7 +1,6 @@
 """Which run `resume` means, and whether a config would give that run's result."""
 
-import json
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -11,36 +10,47 @@ from sparring.config.schema import Config
 from sparring.data.layout import data_path
 from sparring.errors import SparringError
 from sparring.runs.checkpoints import Checkpoints
-from sparring.runs.run_state import find_run, run_folders, saved_config
-
-# Every setting counts towards the result unless it is listed, so that a new one errs on that side.
-NEVER_COUNT = (
-    *("resume", "out", "report", "name", "group", "smoke_test"),
-    *("checkpoints", "logging", "live", "serve"),
-    *("human_player", "play", "replay", "collect.render_mode"),
-    *("train.validation", "train.evaluation"),
-    *("team1", "team2", "agents", "matches", "traces"),
-    *("eval_wm", "ablation", "runs", "clean", "models", "dashboard", "export", "bench"),
-    *("device", "gpu", "cluster"),  # what they resolved to is compared in their place
-    *("train.rl.tuned", "train.rl.recipe"),  # and here, the settings that they gave
+from sparring.runs.run_state import find_runs, run_folders, saved_config
+from sparring.runs.settings import (
+    OPPONENTS,
+    SHARED_PASS,
+    STAGE_FLAGS,
+    Settings,
+    counts,
+    flattened,
+    spelt,
+    stages,
+    under,
 )
-STAGE_FLAGS = ("train.run_collect", "train.run_world_model", "train.run_rl")
-MODEL_SIZE = ("world_model.size", "world_model.width", "world_model.blocks")
+
 JUDGING = ("train.evaluation", "train.validation.opponent", "live.url", "live.rooms")
+# What runs did before a key existed. They did as any other new key does when it is off or empty.
+BEFORE_THE_KEY = {SHARED_PASS: True}
 
 
 def run_to_resume(config: Config, out: Path) -> Path | None:
-    """The newest run with these settings, or else the newest of this mode and game."""
-    if isinstance(config.resume, str):
-        return find_run(out, config.resume, "resume")
-    newest = None
-    for folder in run_folders(out):
+    """Of the runs that may be meant, the newest with these settings, or else the newest.
+
+    `resume=true` takes none that has another name or group, and one that lacks the name only if
+    its settings are these.
+    """
+    asked = isinstance(config.resume, str)
+    folders = find_runs(out, config.resume, "resume") if asked else run_folders(out)
+    newest = nameless = None
+    for folder in folders:
         saved = saved_config(folder) if Checkpoints(folder).paths() else {}
-        if (saved.get("mode"), saved.get("game")) == (config.mode, config.game):
-            if not differences(saved, config):
+        if (saved.get("mode"), saved.get("game")) != (config.mode, config.game):
+            continue
+        labels = [(getattr(config, key), saved.get(key)) for key in ("name", "group")]
+        others = [] if asked else [theirs for ours, theirs in labels if ours and ours != theirs]
+        same = not differences(saved, config)
+        if not others:
+            if same:
                 return folder
             newest = newest or folder
-    return newest
+        elif same and not any(others):
+            nameless = nameless or folder
+    return newest or nameless or (folders[0] if asked else None)
 
 
 def check_same_result(
@@ -59,14 +69,14 @@ def check_same_result(
 
 def judging(settings: Mapping[str, Any]) -> dict[str, Any]:
     """What decides a training run's closing results, and may differ when it is resumed."""
-    flat = dict(_flattened(settings))
+    flat = flattened(settings)
     live = bool(flat.get("train.validation.every_steps"))
-    return {key: flat[key] for key in flat if _under(key, *(JUDGING if live else JUDGING[:1]))}
+    return {key: flat[key] for key in flat if under(key, *(JUDGING if live else JUDGING[:1]))}
 
 
-def products_of(out: Path, game: str, run: str, stages: Collection[str]) -> dict[str, Path]:
+def products_of(out: Path, game: str, run: str, done: Collection[str]) -> dict[str, Path]:
     """Where the report's paths lead now, since `out` may have moved. The run's result is last."""
-    stage = FINE_TUNED if "ppo" in stages else PRETRAINED
+    stage = FINE_TUNED if "ppo" in done else PRETRAINED
     return {
         "path": data_path(out, run),
         "run": out / "runs" / run,
@@ -75,56 +85,20 @@ def products_of(out: Path, game: str, run: str, stages: Collection[str]) -> dict
 
 
 def differences(saved: Mapping[str, Any], config: Config) -> list[str]:
-    then, now = dict(_flattened(saved)), dict(_flattened(asdict(config)))
-    keys = [key for key in now | then if then.get(key) != now.get(key) and _counts(key, config)]
-    if config.mode == "train" and _stages(then) == _stages(now):
-        keys = [key for key in keys if key not in STAGE_FLAGS]
-    found = [f"{key} was {_shown(then, key)} and is now {_shown(now, key)}" for key in keys]
-    # A mix of opponents is dealt to the matches in the order in which it is written.
-    mixes = [[key for key in each if _under(key, "train.rl.opponents")] for each in (then, now)]
-    if not found and mixes[0] != mixes[1] and _counts("train.rl.opponents", config):
-        before, after = (",".join(key.rpartition(".")[2] for key in mix) for mix in mixes)
-        found.append(f"train.rl.opponents was in the order {before} and is now {after}")
-    return found
+    then, now = BEFORE_THE_KEY | flattened(saved), flattened(asdict(config))
+    exempt = (*config.gpu.sized, *(STAGE_FLAGS if stages(then) == stages(now) else ()))
+    return [
+        f"{key} was {spelt(then.get(key, 'not set'))} and is now {spelt(now.get(key, 'not set'))}"
+        for key in now | then
+        if _changed(key, then, now) and key not in exempt and counts(key, now)
+    ]
 
 
-def _counts(key: str, config: Config) -> bool:
-    collecting, pretraining, tuning = config.stages()
-    small = config.mode == "collect"
-    # The first entry that covers the key decides.
-    rules = (
-        ((*NEVER_COUNT, *config.gpu.sized), False),
-        (STAGE_FLAGS, config.mode == "train"),
-        (("collect.small",), collecting and small),
-        (("collect.massive",), collecting and not small),
-        (("collect",), collecting),
-        (MODEL_SIZE, pretraining or tuning),
-        (("world_model",), pretraining),
-        (("environment", "train.rl.gamma"), collecting or tuning),
-        (("train", "league"), tuning),
-    )
-    return next((counts for names, counts in rules if _under(key, *names)), True)
-
-
-def _under(key: str, *names: str) -> bool:
-    return any(key == name or key.startswith(f"{name}.") for name in names)
-
-
-def _stages(settings: Mapping[str, Any]) -> list[bool]:
-    flags = [settings.get(key) for key in STAGE_FLAGS]
-    return [bool(flag) if any(flags) else flag is None for flag in flags]
-
-
-def _flattened(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in node.items():
-        if isinstance(value, dict):
-            yield from _flattened(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", list(value) if isinstance(value, tuple) else value
-
-
-def _shown(settings: Mapping[str, Any], key: str) -> str:
-    if key not in settings:
-        return "not set"
-    value = settings[key]
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+def _changed(key: str, then: Settings, now: Settings) -> bool:
+    if key not in then:
+        return bool(now[key])
+    if key == SHARED_PASS and now[key] is None:  # which leaves it to the run
+        return False
+    if key == OPPONENTS:  # they are dealt to the matches in the order in which they are written
+        return spelt(then[key]) != spelt(now[key])
+    return bool(then[key] != now.get(key))

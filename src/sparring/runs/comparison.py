@@ -12,8 +12,10 @@ from sparring.core.files import is_number
 from sparring.core.plain_text import table
 from sparring.core.statistics import mean_interval
 from sparring.runs.settings import (
+    POLICY_TYPE,
     RECIPE,
     RECIPES,
+    SHARED_PASS,
     STAGE_FLAGS,
     Settings,
     counts,
@@ -22,10 +24,11 @@ from sparring.runs.settings import (
     stages,
 )
 
-WIN_RATE, RETURN = "win_rate", "mean_return"
+WIN_RATE, RETURN, ELO = "win_rate", "mean_return", "elo"
 # They change the arithmetic. `auto` does not say how, and is no difference.
 MACHINE = ("device", "gpu.precision", "cluster.workers")
-CHOOSE_RECIPE = ("train.rl.policy_type", "train.rl.start")
+# Unless they are given, these are chosen by those.
+CHOSEN_BY = dict.fromkeys((RECIPE, SHARED_PASS), (POLICY_TYPE, "train.rl.start"))
 
 
 @dataclass(frozen=True)
@@ -55,17 +58,17 @@ class Run:
 
     @property
     def name(self) -> str | None:
-        return self._text("name")
+        return self.text("name")
 
     @property
     def group(self) -> str | None:
-        return self._text("group")
+        return self.text("group")
 
     @property
     def seed(self) -> int | None:
         return seed if isinstance(seed := self.config.get("seed"), int) else None
 
-    def _text(self, key: str) -> str | None:
+    def text(self, key: str) -> str | None:
         return text if isinstance(text := self.config.get(key), str) and text else None
 
 
@@ -83,12 +86,6 @@ class Mean:
         if interval and WIN_RATE in result:
             interval = max(interval[0], 0.0), min(interval[1], 1.0)
         return cls(fmean(values), interval, len(values))
-
-    def shown(self, result: str) -> str:
-        if self.interval is None:
-            return shown(result, self.mean)
-        mean, low, high = (shown(result, value) for value in (self.mean, *self.interval))
-        return f"{mean} ({low} to {high})"
 
 
 @dataclass(frozen=True)
@@ -141,6 +138,11 @@ class Comparison:
         """Its values of the settings that differ, but for those that it has no use for."""
         return {key: run.settings[key] for key in self.keys if key in run.settings}
 
+    @property
+    def has_means(self) -> bool:
+        """Whether any result is of several seeds."""
+        return any(mean.seeds > 1 for each in self.sets for mean in each.results.values())
+
     def report(self) -> dict[str, Any]:
         """As JSON."""
         sets = [
@@ -170,13 +172,13 @@ class Comparison:
     def table(self) -> str:
         """For a terminal."""
         note = "\neach result is the mean over seeds, with its 95% interval"
-        return table(self.rows()) + note * any(len(each.counted) > 1 for each in self.sets)
+        return table(self.rows()) + note * self.has_means
 
 
 def headline(report: Mapping[str, Any]) -> dict[str, float]:
     """The figures that sum up a mode's report: how its bot played, or else its loss."""
     flat = flattened(report)
-    found = {result: flat.get(result) for result in (WIN_RATE, RETURN)}
+    found = {result: flat.get(result) for result in (WIN_RATE, RETURN, ELO)}
     for key, value in flat.items():
         if key.startswith("simulated.") and key.endswith(f".{WIN_RATE}"):
             found[f"{WIN_RATE}_vs_{key.partition('.')[2].rpartition('.')[0]}"] = value
@@ -188,13 +190,18 @@ def headline(report: Mapping[str, Any]) -> dict[str, float]:
 
 def title(result: str) -> str:
     figure, _, opponent = result.partition("_vs_")
-    return figure.replace("_", " ") + f" vs {opponent}" * bool(opponent)
+    return ("Elo" if figure == ELO else figure.replace("_", " ")) + f" vs {opponent}" * bool(
+        opponent
+    )
 
 
-def shown(result: str, value: float) -> str:
-    if WIN_RATE in result:
-        return f"{value:.1%}"
-    return f"{value:.4g}" if abs(value) < 1000 else f"{value:.0f}"
+def shown(result: str, value: float | None, interval: Sequence[float] | None = None) -> str:
+    if value is None:
+        return ""
+    form = ".1%" if WIN_RATE in result else ".4g" if abs(value) < 1000 else ".0f"
+    return f"{value:{form}}" + (
+        f" ({interval[0]:{form}} to {interval[1]:{form}})" if interval else ""
+    )
 
 
 def filled_columns(rows: Sequence[Sequence[str]]) -> list[list[str]]:
@@ -223,8 +230,8 @@ def _differ(key: str, first: Run, second: Run) -> bool:
         return False
     if ours.get("game") != theirs.get("game"):  # each has defaults of its own
         return key == "game"
-    if key == RECIPE:
-        return all(ours.get(cause) == theirs.get(cause) for cause in CHOOSE_RECIPE)
+    if key in CHOSEN_BY:
+        return all(ours.get(cause) == theirs.get(cause) for cause in CHOSEN_BY[key])
     return not (_follows_recipe(key, first, second) and _follows_recipe(key, second, first))
 
 
@@ -252,5 +259,5 @@ def _sorted(value: Any) -> Any:
 def _figure(runs: SeedSet, result: str) -> str:
     if (mean := runs.results.get(result)) is None:
         return ""
-    lacking = mean.seeds < len(runs.counted)
-    return mean.shown(result) + f", {mean.seeds} of {len(runs.counted)} seeds" * lacking
+    lacking = f", {mean.seeds} of {len(runs.counted)} seeds"
+    return shown(result, mean.mean, mean.interval) + lacking * (mean.seeds < len(runs.counted))

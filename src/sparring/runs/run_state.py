@@ -83,12 +83,24 @@ def is_own(folder: Path) -> bool:
     return bool(RUN_NAME.fullmatch(folder.name)) or _recorded(folder).state != UNKNOWN
 
 
-def find_run(out: Path, name: str, key: str) -> Path:
-    """`name` is a run's name, or its folder. `key` is the setting that gave it."""
-    for folder in run_folders(out):
-        if name == folder.name or user_path(name).resolve() == folder.resolve():
-            return folder
+def find_runs(out: Path, name: str, key: str) -> list[Path]:
+    """The run with this id or folder, or else those of this name. `key` is the setting."""
+    folders, path = run_folders(out), user_path(name).resolve()
+    found = [folder for folder in folders if name == folder.name or path == folder.resolve()]
+    if found := found or labelled(out, "name", name):
+        return found
     raise SparringError(f"{key}={name}: there is no such run in {out / 'runs'}; see mode=runs")
+
+
+def group_folders(out: Path, group: str) -> list[Path]:
+    if found := labelled(out, "group", group):
+        return found
+    raise SparringError(f"group={group}: no run in {out / 'runs'} is of that group; see mode=runs")
+
+
+def labelled(out: Path, key: str, label: str) -> list[Path]:
+    """The runs whose `name` or `group` is this, the newest first."""
+    return [folder for folder in run_folders(out) if saved_config(folder).get(key) == label]
 
 
 def saved_config(folder: Path) -> dict[str, Any]:
@@ -97,7 +109,7 @@ def saved_config(folder: Path) -> dict[str, Any]:
         return config
     try:
         config = yaml.safe_load(read_text(folder / CONFIG, MAX_BYTES))
-    except (SparringError, yaml.YAMLError):
+    except (SparringError, RecursionError, ValueError, yaml.YAMLError):
         return {}
     return config if isinstance(config, dict) else {}
 

@@ -1,6 +1,7 @@
 """A saved config as dotted keys, and which of them have a say in a run's result."""
 
 import json
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -9,10 +10,12 @@ Settings = dict[str, Any]  # by dotted key
 TRAINING_MODES = ("train", "train_wm")
 COLLECTING_MODES = ("collect", "collect_massive")
 STAGE_FLAGS = ("train.run_collect", "train.run_world_model", "train.run_rl")
-MODEL_SIZE = ("world_model.size", "world_model.width", "world_model.blocks")
+POLICY_TYPE, SHARED_PASS = "train.rl.policy_type", "world_model.shared_pass"
+NETWORK = (POLICY_TYPE, SHARED_PASS, "world_model.size", "world_model.width", "world_model.blocks")
 OPPONENTS, RECIPE, RECIPES = "train.rl.opponents", "train.rl.recipe", "train.rl.tuned"
+PRESETS = "train.rl.rewards.presets"
 # Their keys are the user's own, so one that is missing is a choice. Each is one setting.
-OPEN_MAPPINGS = (".opponents", ".rewards.weights", "environment.options")
+OPEN_MAPPING = re.compile(r".*\.(opponents|rewards\.(weights|presets\.[^.]+))|environment\.options")
 # Every setting counts towards the result unless it is listed, so that a new one errs on that side.
 NEVER_COUNT = (
     *("resume", "out", "report", "name", "group", "smoke_test"),
@@ -31,7 +34,7 @@ def flattened(node: Mapping[str, Any], prefix: str = "") -> Settings:
     flat: Settings = {}
     for name, value in node.items():
         key = f"{prefix}{name}"
-        if isinstance(value, dict) and not key.endswith(OPEN_MAPPINGS):
+        if isinstance(value, dict) and not OPEN_MAPPING.fullmatch(key):
             flat |= flattened(value, f"{key}.")
         else:
             flat[key] = list(value) if isinstance(value, tuple) else value
@@ -64,10 +67,12 @@ def counts(key: str, settings: Settings) -> bool:
         (("collect.small",), collecting and mode == "collect"),
         (("collect.massive",), collecting and mode != "collect"),
         (("collect",), collecting),
-        ((*MODEL_SIZE, "world_model.shared_pass"), pretraining or tuning),
+        (NETWORK, pretraining or tuning),
         (("world_model",), pretraining),
         (("environment",), collecting or tuning or plays),
         (("train.rl.gamma",), collecting or tuning),
+        ((f"{PRESETS}.{settings.get('train.rl.rewards.preset')}",), tuning),
+        ((PRESETS,), False),
         (("train", "league.generations"), tuning),
         (("league",), tuning and settings.get("league.generations") != 0),
     )

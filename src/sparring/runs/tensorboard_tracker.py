@@ -1,5 +1,6 @@
 """Writes a run's metrics as a TensorBoard event file. Needs the `tensorboard` extra."""
 
+import html
 import io
 import struct
 import time
@@ -11,6 +12,7 @@ from tensorboard.compat.proto import event_pb2, summary_pb2  # type: ignore[impo
 from tensorboard.summary.writer.record_writer import RecordWriter  # type: ignore[import-untyped]
 
 from sparring.core.files import writing
+from sparring.runs.run_state import saved_config
 
 PNG_SIZE_AT = 16  # the byte at which a PNG's width and height begin
 
@@ -24,6 +26,10 @@ class TensorBoardTracker:
             self._path.parent.mkdir(exist_ok=True)
         # Without this version, TensorBoard takes a step that goes back for a restart.
         self._append(file_version="brain.Event:2")
+        # TensorBoard calls a run by its folder, so these can only be text.
+        config = saved_config(folder)
+        for key in filter(config.get, ("name", "group")):
+            self._append(summary=_text(key, str(config[key])))
 
     def write(
         self, stage: str, step: int, metrics: Mapping[str, float], pictures: Mapping[str, Path]
@@ -48,3 +54,11 @@ class TensorBoardTracker:
         )
         with writing(self._path), self._path.open("ab") as file:
             file.write(record.getvalue())
+
+
+def _text(tag: str, text: str) -> Any:
+    summary = summary_pb2.Summary()
+    value = summary.value.add(tag=tag)
+    value.metadata.plugin_data.plugin_name, value.tensor.dtype = "text", "DT_STRING"
+    value.tensor.string_val.append(f"<pre>{html.escape(text)}</pre>".encode())  # not Markdown
+    return summary

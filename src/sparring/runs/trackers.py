@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from sparring.errors import SparringError, check_choice
+from sparring.errors import Choice, SparringError, check_choice
 
 NOT_IN_PROJECT_NAMES = "/\\#?%:"  # these two limits are wandb's
 LONGEST_PROJECT_NAME = 128
@@ -15,7 +15,7 @@ LONGEST_PROJECT_NAME = 128
 class LoggingConfig:
     tensorboard: bool
     wandb: bool
-    wandb_mode: str
+    wandb_mode: Choice
     wandb_project: str
     wandb_entity: str | None
 

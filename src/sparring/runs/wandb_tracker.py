@@ -129,8 +129,9 @@ class WandbTracker:
         return wandb.init(
             project=self._config.wandb_project,
             entity=self._config.wandb_entity,
-            name=self._folder.name,
-            group=self._folder.name,  # each resume is a run of its own there
+            name=run_config["name"] or self._folder.name,
+            # Each resume is a run of its own there, so a run with no group is one.
+            group=run_config["group"] or self._folder.name,
             dir=self._folder,
             config=run_config,
             mode=mode,

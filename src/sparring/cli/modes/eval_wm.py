@@ -10,6 +10,7 @@ from sparring.core.files import check_writable, user_path, write_json, write_tex
 from sparring.core.progress import Progress, Stage
 from sparring.errors import SparringError
 from sparring.evaluation.closed_loop import MODEL, WHOLE, Rollouts, roll_out, score
+from sparring.games.interface import Game
 from sparring.model.networks.world_model import WorldModel
 from sparring.model.weights import load_policy
 from sparring.pipeline.context import Context
@@ -20,11 +21,17 @@ SEAT_ROWS_AT_ONCE = 140_000
 
 
 def run(context: Context) -> None:
-    settings, spec = context.config.eval_wm, context.game.spec
+    settings, game, spec = context.config.eval_wm, context.game, context.game.spec
+    if not (isinstance(game, Game) and game.spec.has_transitions):
+        raise SparringError(
+            f"mode=eval_wm needs transitions to roll forward, and game={context.config.game} has "
+            "none: judge its bot with mode=evaluate"
+        )
     weights = find_weights(settings.model, spec, context.out, "eval_wm.model")
     model = load_policy(weights, spec, context.device)
     if not isinstance(model, WorldModel):
-        raise SparringError(f"{weights} is an MLP, which predicts nothing: give a world model")
+        kind = "an MLP" if model.kind == "mlp" else f"a {model.kind} network"
+        raise SparringError(f"{weights} is {kind}, which predicts nothing: give a world model")
     chosen = user_path(settings.page) if settings.page else None
     if chosen:
         check_writable(chosen)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from pathlib import Path
 
 from sparring.cli.flags import ToolParser
 from sparring.core.files import user_path
@@ -30,27 +29,24 @@ def analyze_lr_test(arguments: Sequence[str]) -> None:
     if flags.latest and flags.run:
         raise SparringError(f"give {flags.run} or --latest, not both")
     # Imported late, so that --help does not wait for matplotlib.
+    from sparring.analysis import range_test
     from sparring.analysis.pictures import check_png_path, save_png
-    from sparring.analysis.range_test import (
-        FEWEST_UPDATES,
-        analyze,
-        newest_range_test,
-        read_range_test,
-    )
-    from sparring.analysis.range_test_plot import plot_range_test
 
     runs, max_lr = flags.out / "runs", flags.max_lr
-    test = read_range_test(_folder(flags.run, runs) if flags.run else newest_range_test(runs))
+    folder = flags.run and range_test.named_folder(flags.run, runs)
+    test = range_test.read_range_test(folder or range_test.newest_range_test(runs))
     first, last = test.rates[[0, -1]]
     if not max_lr > first:
         raise SparringError(f"--max_lr {max_lr:g} must be above the test's first rate, {first:g}")
     output = flags.output or test.folder / "lr_test.png"
     check_png_path(output)
-    reading = analyze(test)
+    reading = range_test.analyze(test)
     diverged, rate = reading.diverged_rate, reading.suggestion(max_lr)
     within = int((test.rates <= max_lr).sum())
-    highest = max_lr if within >= FEWEST_UPDATES else math.inf
-    save_png(plot_range_test(test, reading, rate, highest), output)
+    too_few = within < range_test.FEWEST_UPDATES
+    save_png(
+        range_test.plot_range_test(test, reading, rate, math.inf if too_few else max_lr), output
+    )
     print(f"{test.folder}: {test.type}, {len(test.rates):,} updates from {first:.2g} to {last:.2g}")
     print(f"plot: {output}")
 
@@ -64,7 +60,7 @@ def analyze_lr_test(arguments: Sequence[str]) -> None:
         print("the loss never diverged, so this may be low: raise world_model.scheduler.end_lr")
     if len(test.rates) < FEW_UPDATES:
         print("so few updates give a rough answer: use more data, or raise world_model.epochs")
-    if within < FEWEST_UPDATES:
+    if too_few:
         print(
             f"--max_lr leaves only {within} of the updates, so the plot shows them all: "
             f"world_model.scheduler.end_lr={max_lr:g} sweeps that range"
@@ -72,13 +68,3 @@ def analyze_lr_test(arguments: Sequence[str]) -> None:
     if rate != reading.suggestion():
         print(f"without --max_lr, the suggestion would be {reading.suggestion():g}")
     print(f"suggested learning rate: {rate:g} (use world_model.learning_rate={rate:g})")
-
-
-def _folder(run: str, runs: Path) -> Path:
-    path = user_path(run)
-    if path.is_file() and path.name in ("metrics.jsonl", "metrics.csv", "config.yaml"):
-        return path.parent
-    for folder in (path, runs / run):
-        if (folder / "config.yaml").is_file():
-            return folder
-    raise SparringError(f"{run} is no run: give a folder under {runs}, or --latest")

@@ -1,17 +1,15 @@
 """Prints a data set's layout, statistics, action balance and damage."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from sparring.cli.flags import ToolParser
 from sparring.core.plain_text import plain, plain_errors
 from sparring.errors import SparringError
 
 
 def inspect_data(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, epilog="The exit status is 1 if any field is damaged."
-    )
+    parser = ToolParser(description=__doc__, epilog="The exit status is 1 if any field is damaged.")
     parser.add_argument(
         "file", nargs="?", metavar="FILE", help="default: the newest under the working directory"
     )

@@ -1,9 +1,9 @@
 """Writes generated maps as files, to look at, to edit, and to give to environment.maps."""
 
-import argparse
 import json
 from collections.abc import Sequence
 
+from sparring.cli.flags import ToolParser
 from sparring.config.compose import load_config
 from sparring.core.files import user_path, write_json
 from sparring.errors import SparringError
@@ -11,7 +11,7 @@ from sparring.games.registry import load_game
 
 
 def make_maps(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = ToolParser(description=__doc__)
     parser.add_argument("folder", type=user_path, help="where the files go")
     parser.add_argument(
         "overrides", nargs="*", metavar="key=value", help="seed, game, environment.*"

@@ -1,9 +1,9 @@
 """Runs training's feed over data sets, and checks it against a direct read of the files."""
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
+from sparring.cli.flags import ToolParser
 from sparring.core.plain_text import plain, plain_errors
 from sparring.core.progress import finish
 from sparring.errors import SparringError, check_range
@@ -13,7 +13,7 @@ MAX_BATCH_ROWS = 1 << 16
 
 
 def verify_data_loading(arguments: Sequence[str]) -> None:
-    parser = argparse.ArgumentParser(
+    parser = ToolParser(
         description=__doc__, epilog="The exit status is 1 if a file is refused or a check fails."
     )
     parser.add_argument(

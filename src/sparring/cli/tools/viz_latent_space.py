@@ -11,7 +11,7 @@ from sparring.core.files import user_path
 from sparring.errors import SparringError, check_range
 
 if TYPE_CHECKING:
-    from sparring.games.interface import Game
+    from sparring.core.source import Source
 
 METHODS = ("pca", "pacmap")
 FEWEST_POINTS, MOST_POINTS = 50, 200_000  # PaCMAP needs some 35 partners for each point
@@ -21,10 +21,9 @@ def viz_latent_space(arguments: Sequence[str]) -> None:
     flags = _parse(arguments)
     # Imported late, so that --help does not wait for torch.
     from sparring.agents.agent import find_weights
-    from sparring.analysis.latent_plot import plot_latents
     from sparring.analysis.latents import default_features, feature_names, sample_latents
     from sparring.analysis.pictures import check_png_path, save_png
-    from sparring.analysis.projections import pacmap, pca
+    from sparring.analysis.projections import pacmap, pca, plot_latents
     from sparring.data.opening import open_data_set
     from sparring.data.sources import find_data_sets
     from sparring.model.weights import load_policy
@@ -70,7 +69,7 @@ def viz_latent_space(arguments: Sequence[str]) -> None:
     print(f"plot: {output}")
 
 
-def _game(flags: argparse.Namespace) -> "Game":
+def _game(flags: argparse.Namespace) -> "Source":
     from sparring.config.compose import default_game
     from sparring.data.opening import game_of
     from sparring.data.sources import find_data_sets
