@@ -8,6 +8,7 @@ import pytest
 
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.maps import parse_map
+from sparring.live.requests import Refusal
 from sparring.live.towerfall.server import limits
 from sparring.live.towerfall.server.arena import Arena
 from sparring.live.towerfall.server.maps import MAPS, served_maps
@@ -26,7 +27,7 @@ def test_a_kill_is_told_as_recorded_and_the_next_life_swallows_an_input(recordin
     room, ear = arena.open("r", "default", {}), Ear()
     start, archer, victim = room.opened, room.join("a", False), room.join("b", False)
     room.listeners[ear] = archer
-    room._world.players[:2, :2] = (60, 519), (200, 519)
+    room.world.players[:2, :2] = (60, 519), (200, 519)
     archer.queue(Input(start, s.BOW, s.DRAW))
     archer.queue(Input(start + 1, s.BOW, s.RELEASE, (2000, 400)))
     for tick in range(340):
@@ -63,11 +64,11 @@ def test_every_spawn_point_is_clear_and_has_ground_below():
     for name, room in rooms.items():
         assert parse_map(json.loads(MAPS[name].to_json()), name) == MAPS[name]
         for point in MAPS[name].spawns:
-            room._world.players[room.join("a", False).seat, :2] = point
+            room.world.players[room.join("a", False).seat, :2] = point
     for tick in range(100):
         arena.play(start + (tick + 1) * 0.02, arena.rooms.values())
     for name, room in rooms.items():
-        moved = room._world.players[: len(MAPS[name].spawns), :2] - MAPS[name].spawns
+        moved = room.world.players[: len(MAPS[name].spawns), :2] - MAPS[name].spawns
         assert (moved[:, 0] == 0).all() and (moved[:, 1] > 10).all() and (moved[:, 1] < 45).all()
 
 
@@ -77,7 +78,7 @@ def test_a_jump_takes_the_same_game_time_at_any_speed(speed):
     room = arena.open("r", "default", {"trainingMode": True, "tickMultiplier": speed})
     start, member = room.played_until, room.join("a", False)
     room.listeners[ear] = member
-    room._world.players[0, :2] = 280, 519.9
+    room.world.players[0, :2] = 280, 519.9
     member.queue(Input(start, s.VERTICAL, s.PRESS_W))
     while not ear or not ear[-1]["events"]:
         arena.play(room.played_until + 0.02, [room])
@@ -94,9 +95,9 @@ def test_a_fast_room_that_falls_behind_slows_and_an_idle_one_stands_still():
     arena.play(plain.opened + 0.1, [fast, plain])
     assert [room.clock - room.opened for room in (fast, plain)] == pytest.approx([0.24, 0.1])
     plain.visited = plain.opened - limits.IDLE_SECONDS
-    before = plain._world.players.copy()
+    before = plain.world.players.copy()
     arena.play(plain.opened + 0.2, [plain])
-    assert (plain._world.players == before).all()
+    assert (plain.world.players == before).all()
 
 
 def test_a_reset_starts_a_new_episode_with_no_arrows_and_no_score():
@@ -104,7 +105,7 @@ def test_a_reset_starts_a_new_episode_with_no_arrows_and_no_score():
     room = arena.open("r", "default", {"trainingMode": True, "maxKills": 1})
     archer, victim = room.join("a", False), room.join("b", False)
     room.listeners[ear] = archer
-    room._world.players[:2, :2] = (60, 519), (200, 519)
+    room.world.players[:2, :2] = (60, 519), (200, 519)
     archer.queue(Input(room.opened, s.BOW, s.DRAW))
     archer.queue(Input(room.opened + 1, s.BOW, s.RELEASE, (2000, 400)))
     for seconds in (1, 2):
@@ -134,7 +135,7 @@ def test_waiting_inputs_are_limited():
     member = Member("a", 0)
     for _ in range(limits.MAX_WAITING_INPUTS):
         member.take(Input(0, s.MOVE, s.PRESS_A))
-    with pytest.raises(limits.Refusal, match="Over 64 inputs"):
+    with pytest.raises(Refusal, match="Over 64 inputs"):
         member.take(Input(0, s.MOVE, s.PRESS_A))
 
 

@@ -12,11 +12,13 @@ import pytest
 from aiohttp import web
 
 from sparring.agents.agent import champion_path
+from sparring.live.bots import routes, service
+from sparring.live.bots.__main__ import bot_service
 from sparring.live.interface import Hosting
 from sparring.live.towerfall.api import Api
-from sparring.live.towerfall.bots import lookout, routes, service
-from sparring.live.towerfall.bots.start import bot_service
-from sparring.live.towerfall.room import Seat
+from sparring.live.towerfall.bots import lookout
+from sparring.live.towerfall.match import Seat
+from sparring.live.towerfall.wire import TowerfallClient
 
 
 class Visitor:
@@ -69,10 +71,12 @@ def visit(server, tmp_path, monkeypatch):
     monkeypatch.setattr(service, "CHECK_SECONDS", 0.05)
     monkeypatch.setattr(lookout, "GRACE_SECONDS", 0.3)
     monkeypatch.setattr(service, "JOIN_SECONDS", 30)  # the machine may be busy
-    monkeypatch.setattr("sparring.live.towerfall.room.LEAVE_SECONDS", 30)
+    monkeypatch.setattr("sparring.live.towerfall.match.LEAVE_SECONDS", 30)
 
     def visit(story, secret=None, url=server.url):
-        hosting = Hosting("127.0.0.1", 0, 0, secret, [], url, [], str(tmp_path), seed=0)
+        hosting = Hosting(
+            "127.0.0.1", 0, 0, secret, [], url, "towerfall", {}, str(tmp_path), seed=0
+        )
 
         async def run():
             async with (
@@ -293,7 +297,7 @@ def test_a_request_cannot_choose_the_server(visit):
 
 def test_the_limits_hold_for_requests_that_come_together(visit, monkeypatch):
     monkeypatch.setattr(service, "MAX_BOTS", 3)
-    monkeypatch.setattr(service, "MAX_BOTS_IN_A_ROOM", 2)
+    monkeypatch.setattr(TowerfallClient, "most_seats", 3)
 
     async def story(v):
         for admitted, cause in ((2, "room holds at most 2 bots"), (1, "at most 3 bots")):

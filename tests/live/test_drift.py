@@ -21,7 +21,7 @@ def measured(recording, gravity=1.0):
                 if body["objectType"] == "arrow":
                     body["dy"] *= gravity
             tracks.read(json.dumps(message), entry["t"])
-    tracks.map = tracks.layout("default", (800, 600))
+    tracks.map = tracks.to_map("default", (800, 600))
     ticks = replay([tracks])
     return {check.rule: check for check in judge([tracks], ticks)}, ticks
 

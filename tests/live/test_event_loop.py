@@ -10,14 +10,15 @@ import numpy as np
 import pytest
 
 from sparring.agents.agent import load_agent
-from sparring.core.progress import Progress, finish
-from sparring.games.towerfall.game import Towerfall
+from sparring.core.progress import finish
 from sparring.live import event_loop
-from sparring.live.towerfall.background import in_background
-from sparring.live.towerfall.bots import pacer
-from sparring.live.towerfall.pilot import Pilot
+from sparring.live.bots import pacer
+from sparring.live.event_loop import in_background
+from sparring.live.interface import load_wire
+from sparring.live.pilot import Pilot
 from sparring.live.towerfall.server.arena import Arena
 
+WIRE = load_wire("towerfall")
 STEP = 1 / 64  # of `time.monotonic` there
 TRAFFIC_SECONDS = 0.003  # between the messages that wake a loop
 
@@ -41,7 +42,7 @@ def run(request, monkeypatch):
             patch.setattr(time, "monotonic", lambda: now[0] // STEP * STEP)
             patch.setattr(time, "get_clock_info", coarse)
             if request.param == "background":
-                return finish(in_background(job, lambda: Progress(0, 1)))
+                return finish(in_background(job))
             return event_loop.run(job())
 
     return run
@@ -70,8 +71,8 @@ def test_the_server_ticks_every_20_ms(run):
 
 
 def test_the_pilot_decides_every_80_ms(run):
-    expert, steps = load_agent("expert", Towerfall().spec, Path()), []
-    pilot = Pilot((expert, expert), [0], seats=2, seed=0)
+    expert, steps = load_agent("expert", WIRE.game.spec, Path()), []
+    pilot = Pilot(WIRE.game, WIRE.remote(1, 2, 0), (expert, expert), [0], seed=0)
 
     async def step():
         steps.append(time.perf_counter())
@@ -82,7 +83,7 @@ def test_the_pilot_decides_every_80_ms(run):
 
 
 def test_the_pacer_looks_at_a_silent_room_four_times_a_period(run):
-    pacing, looks = pacer.Pacer(seed=0), []
+    pacing, looks = pacer.Pacer(WIRE, seed=0), []
 
     def take_turns(now):
         looks.append(now)
@@ -90,4 +91,4 @@ def test_the_pacer_looks_at_a_silent_room_four_times_a_period(run):
 
     pacing._turns["a room"], pacing.take_turns = pacer.Turn(0), take_turns
     run(lambda: for_a_second(pacing.run()))
-    assert len(looks) >= 49 and np.diff(looks) == pytest.approx(pacer.PERIOD / 4, abs=1e-3)
+    assert len(looks) >= 49 and np.diff(looks) == pytest.approx(0.02, abs=1e-3)

@@ -10,10 +10,10 @@ import pytest
 from aiohttp import web
 
 from sparring.errors import SparringError
+from sparring.live.bot_proxy import BotService
 from sparring.live.guard import SECRET_HEADER, Guard
 from sparring.live.listening import serving
 from sparring.live.towerfall.server.arena import Arena
-from sparring.live.towerfall.server.bots import BotService
 from sparring.live.towerfall.server.routes import make_app
 
 FOREIGN, TRUSTED = "http://foreign.example", "http://localhost:3000"

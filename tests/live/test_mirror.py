@@ -52,7 +52,7 @@ def test_the_real_servers_messages(recording, separators):
             mirror.read(json.dumps(entry["received"], separators=separators), entry["t"])
             if mirror.cells:
                 seen[line] = (entry["t"], *rows(mirror, entry["t"], seats))
-    layout = mirror.layout("default", (800, 600))
+    layout = mirror.to_map("default", (800, 600))
     assert layout.solid().sum() == 38 == layout.solid()[28].sum()
     assert seen[314][1][0, [s.DRAWING, s.CHARGE]] == pytest.approx([1, 1.0], abs=0.03)
     assert seen[249][2][0] == pytest.approx([700, 539.95, 0.69, 346.99, s.FLYING, 0, 0], abs=0.01)
@@ -164,7 +164,7 @@ def test_mirrored_observations_equal_the_simulators():
             met.add(kind)
         met |= {"dead" for fields in objects.values() if fields.get("dead")}
         send(mirror, 0, full=True, clock=player(now, x=-500), **blocks, **objects)
-        remote.begin(0, mirror.layout("any", (800, 600)))
+        remote.begin(0, mirror.to_map("any", (800, 600)))
         mirror.write(list("abc"), 0, *(tensor[0].numpy() for tensor in remote.snapshot[:2]))
         remote.snapshot.private.copy_(simulator.snapshot.private)
         for ours, theirs in zip(remote.observe(), simulator.observation, strict=True):

@@ -10,21 +10,24 @@ import pytest
 from aiohttp import web
 
 from sparring.games.towerfall import state as s
+from sparring.live.bot_proxy import BotService
 from sparring.live.guard import Guard
+from sparring.live.interface import Hosting
 from sparring.live.listening import serving
+from sparring.live.towerfall.lobby import camera, screens
+from sparring.live.towerfall.lobby.routes import add_lobby
 from sparring.live.towerfall.server import limits
 from sparring.live.towerfall.server.arena import Arena
-from sparring.live.towerfall.server.bots import BotService
 from sparring.live.towerfall.server.routes import make_app
-from sparring.live.towerfall.site import camera, screens, studio
-from sparring.live.towerfall.site.routes import add_site
 from sparring.replays.storage import load_replay
+from sparring.web import site
 
 
 @asynccontextmanager
 async def hosted(out, bots=None):
     arena = Arena()
-    add_site(app := make_app(arena, service=BotService(bots)), arena, Guard(), out, ())
+    add_lobby(app := make_app(arena, service=BotService(bots)), arena, Guard(), out)
+    site.add_site(app, Guard(), Hosting("", 0, 0, None, [], None, "towerfall", {}, str(out), 0))
     ticking = asyncio.create_task(arena.run())
     async with serving(app) as url, aiohttp.ClientSession(url) as session, asyncio.timeout(60):
 
@@ -101,7 +104,7 @@ def test_a_page_on_a_room_that_gave_way_leaves_the_next_room_alone(tmp_path, mon
 
 
 def test_saving_and_asking_are_limited(tmp_path, monkeypatch):
-    monkeypatch.setattr(studio, "MAX_WAITING", 0)
+    monkeypatch.setattr(site, "MAX_WAITING", 0)
 
     async def run():
         async with hosted(tmp_path) as at:

@@ -15,12 +15,12 @@ from sparring.core.vec_env import EXTERNAL
 from sparring.errors import SparringError, TemporaryError
 from sparring.evaluation.results import MatchResult
 from sparring.games.towerfall.game import Towerfall
-from sparring.live import room_limit
+from sparring.live import client, room_limit
 from sparring.live.interface import load_wire
-from sparring.live.towerfall import wave
+from sparring.live.pilot import Pilot
+from sparring.live.series import result_of
 from sparring.live.towerfall.api import Api, base_url
-from sparring.live.towerfall.pilot import Pilot
-from sparring.live.towerfall.room import Room
+from sparring.live.towerfall.match import TowerfallMatch
 from sparring.live.towerfall.server.maps import MAPS
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.networks.world_model import WorldModel
@@ -31,13 +31,13 @@ EXPERT, CHASER = (load_agent(name, GAME.spec, Path()) for name in ("expert", "ch
 
 @pytest.fixture(autouse=True)
 def short_pauses(monkeypatch):
-    monkeypatch.setattr(wave, "RETRY_PAUSES", (0.01, 0.01))
+    monkeypatch.setattr(client, "RETRY_PAUSES", (0.01, 0.01))
 
 
 @pytest.fixture
 def never_late(monkeypatch):
     """For a test that counts rooms, which a stall of this machine would add to."""
-    monkeypatch.setattr("sparring.live.towerfall.pilot.MOST_LATE", 1000)
+    monkeypatch.setattr("sparring.live.pilot.MOST_LATE", 1000)
 
 
 def play(url, teams=(EXPERT, CHASER), seconds=1, matches=1, rooms=1, seats=2):
@@ -203,7 +203,7 @@ def test_a_stall_of_the_client_that_outlasts_a_match_voids_it(server, monkeypatc
 def test_a_dozing_seat_leaves_its_messages_in_the_socket(server):
     async def run():
         async with Api(server.url) as api:
-            room = Room(api, "default", [True])
+            room = TowerfallMatch(api, "default", [True])
             await room.open()
             room.seats[0].doze(3600)
             await asyncio.sleep(0.05)  # for what had been read already
@@ -257,8 +257,10 @@ def test_an_error_never_repeats_a_token(server):
 
 
 def test_a_win_needs_more_kills_than_every_other_player():
-    results = [wave.score({"us": kills, "b": 2, "c": 2}, "us") for kills in (3, 2, 0)]
+    results = [result_of({"a": kills, "b": 2, "c": 2}, "ab", [0, 1], 0) for kills in (3, 2, 0)]
     assert results == [MatchResult(1, 3, 4), MatchResult(0, 2, 4), MatchResult(-1, 0, 4)]
+    teams = {"a": 3, "b": 2, "c": 2, "d": 0, "stranger": 1}, "abcd", [0, 1, 1, 0]
+    assert result_of(*teams, seat=2) == MatchResult(1, 4, 4)
 
 
 @pytest.mark.parametrize("url", ["h:40", " http://h:40/", "ws://h:40/ws", "HTTP://h:40/ws/"])

@@ -1,1 +1,1 @@
-"""Matches on a real-time server, over the game's own wire protocol."""
+"""Matches on a game's own server: what every protocol shares, and a folder for each."""

@@ -5,20 +5,32 @@ It is registered under the entry point group `sparring.live`, by the game's name
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib.metadata import entry_points
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from sparring.agents.agent import Agent
+from sparring.core.processes import Child
 from sparring.core.progress import Stage
 from sparring.core.source import EnvironmentConfig
-from sparring.errors import SparringError, check_range
+from sparring.errors import SparringError, TemporaryError, check_range
 from sparring.evaluation.results import MatchResult
+from sparring.games.interface import Game
+from sparring.games.registry import load_game
 from sparring.replays.replay import Keeper
+
+if TYPE_CHECKING:  # every command imports this module, and few need aiohttp
+    from aiohttp import web
+
+    from sparring.live.bot_proxy import BotService
+    from sparring.live.guard import Guard
 
 SERVER_BOT = "server_bot"  # as team2: the bot that the server's own "add bot" route spawns
 SECRET_VARIABLE = "SPARRING_SECRET"
+START_SECONDS = 300  # a server's first start compiles the rules, perhaps beside a training run
 
 
 @dataclass
@@ -67,11 +79,17 @@ class Hosting:
     secret: str | None = field(repr=False)  # always set off loopback
     origins: list[str]  # of the other web pages that may use the bot routes
     url: str | None  # of the game's server. If one is given, only the bot service runs.
-    maps: list[str]  # files, to serve in place of the server's own maps
+    game: str
+    environment: dict[str, Any]  # its `maps` are served in place of the server's own
     out: str  # where runs/ and models/ are
     seed: int
-    # The module, with its arguments, of the child process that shows runs and replays to the page.
-    studio: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Lobby:
+    app: "web.Application"  # the site adds its own routes
+    run: Callable[[], Coroutine[Any, Any, object]]  # plays the rooms, until it is cancelled
+    files: Path  # a folder that is served over the site's own, whose `game.js` adds views
 
 
 @dataclass(frozen=True)
@@ -110,9 +128,14 @@ class Drift:
 
 
 class Wire(ABC):
-    @abstractmethod
-    def embedded_server(self) -> AbstractContextManager[str]:
-        """Run our own server in another process, on a free loopback port. Gives its URL."""
+    """Only a client is needed: see `ClockedWire`. What has a default here is optional."""
+
+    # Our own server, as a child process. It takes a free loopback port, and replies with its URL.
+    server_module: str | None = None
+    scripted: tuple[str, ...] = ()  # the scripted players that its client can play
+
+    def __init__(self, game: Game) -> None:
+        self.game = game
 
     @abstractmethod
     def reach(self, url: str) -> str:
@@ -135,21 +158,48 @@ class Wire(ABC):
         all matches.
         """
 
-    @abstractmethod
+    def check_agent(self, agent: Agent | None) -> None:
+        if agent and agent.policy is None and agent.name not in self.scripted:
+            raise SparringError(
+                f"game={self.game.spec.name} cannot play the scripted {agent.name} on a live "
+                f"server: use a trained bot, or {SERVER_BOT} as the opponent"
+            )
+
+    @contextmanager
+    def embedded_server(self) -> Iterator[str]:
+        """Gives its URL."""
+        if self.server_module is None:
+            raise SparringError(f"game={self.game.spec.name} has no embedded server: give live.url")
+        with Child(self.server_module) as child:
+            if (url := child.receive(START_SECONDS)) is None:
+                raise TemporaryError(
+                    f"the embedded server did not start within {START_SECONDS} s: "
+                    "free some CPU, or set live.url"
+                )
+            yield url
+
     def drift(self, url: str, with_maps: bool) -> Stage[Drift]:
         """Play probes on a server, and measure its rules. Progress counts rooms."""
+        raise SparringError(
+            f"game={self.game.spec.name} has no drift check: mode=validate plays on its server"
+        )
 
-    @abstractmethod
-    def serve(self, hosting: Hosting, say: Callable[[str], None]) -> None:
-        """Run the server, its page and the bot service, until KeyboardInterrupt."""
+    def lobby(self, hosting: Hosting, guard: "Guard", bots: "BotService") -> Lobby | None:
+        """A server in this process, on which people play from the site."""
+        return None
 
 
 def has_wire(game: str) -> bool:
     return game in entry_points(group="sparring.live").names
 
 
+def has_server(game: str, url: str | None) -> bool:
+    """Whether there is one to play on: that of `live.url`, or else an embedded one."""
+    return has_wire(game) and bool(url or load_wire(game).server_module)
+
+
 def load_wire(game: str) -> Wire:
     if not has_wire(game):
         raise SparringError(f"game={game} has no live server: use mode=evaluate")
-    wire: Wire = entry_points(group="sparring.live")[game].load()()
+    wire: Wire = entry_points(group="sparring.live")[game].load()(load_game(game))
     return wire

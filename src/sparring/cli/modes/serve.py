@@ -1,19 +1,17 @@
-"""mode=serve: the game's server with its page and its bot service, until Ctrl-C."""
+"""mode=serve: the site, with the game's own lobby and bot service if it has them, until Ctrl-C."""
 
-import json
 import os
 from dataclasses import asdict
 
-from sparring.analysis import studio
 from sparring.errors import SparringError
 from sparring.live.guard import is_loopback
-from sparring.live.interface import SECRET_VARIABLE, Hosting, check_secret, load_wire
+from sparring.live.interface import SECRET_VARIABLE, Hosting, check_secret
 from sparring.pipeline.context import Context
+from sparring.web import hosting
 
 
 def run(context: Context) -> None:
-    config, wire = context.config, load_wire(context.config.game)
-    serve = config.serve
+    config, serve = context.config, context.config.serve
     secret = serve.withheld or check_secret(SECRET_VARIABLE, os.environ.get(SECRET_VARIABLE))
     if not secret and not is_loopback(serve.host):
         raise SparringError(
@@ -22,21 +20,16 @@ def run(context: Context) -> None:
         )
     if config.live.url and serve.bot_port is None:
         raise SparringError("live.url with serve.bot_port=null leaves nothing to serve")
-    shown = {
-        "out": str(context.out),
-        "game": config.game,
-        "environment": asdict(context.environment),
-    }
-    hosting = Hosting(
+    job = Hosting(
         host=serve.host,
         port=serve.port,
         bot_port=serve.bot_port,
         secret=secret,
         origins=serve.origins,
         url=config.live.url,
-        maps=context.environment.maps,
+        game=config.game,
+        environment=asdict(context.environment),
         out=str(context.out),
         seed=config.seed,
-        studio=[studio.__name__, json.dumps(shown)],
     )
-    wire.serve(hosting, context.say)
+    hosting.serve(job, context.say)

@@ -3,13 +3,13 @@
 import asyncio
 import json
 from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import aiohttp
 
 from sparring.errors import SparringError, TemporaryError
+from sparring.live.client import Refused, Voided
 
 REACH_SECONDS = 3.0
 REQUEST_SECONDS = 10.0
@@ -19,24 +19,6 @@ EMBEDDED, EXTERNAL = "Sparring's embedded server", "an external towerfall server
 
 # Of the running task's last request. A WebSocket does not give its own, but its handshake does.
 _transport: ContextVar[asyncio.Transport | None] = ContextVar("transport")
-
-
-class Voided(Exception):
-    """A match cannot go on, but another try may work. The message holds no token."""
-
-
-class Refused(Voided):
-    """The server answered, and said no."""
-
-    def __init__(self, reason: str, status: int | None = None) -> None:
-        super().__init__(reason)
-        self.status = status
-
-
-@dataclass(frozen=True)
-class Server:
-    kind: str
-    maps: list[str]
 
 
 def base_url(url: str) -> str:
@@ -65,16 +47,12 @@ def cause_of(error: BaseException) -> str:
     return f"the connection failed with {type(error).__name__}"
 
 
-class Connection(NamedTuple):
-    socket: aiohttp.ClientWebSocketResponse
-    transport: asyncio.Transport  # under it, whose reading can be paused
-
-
 class Api:
     """Every failure is a Voided."""
 
     def __init__(self, url: str) -> None:
         self.url = base_url(url)
+        self.maps: list[str] = []  # their names, once it has been reached
 
     async def __aenter__(self) -> Self:
         tracing = aiohttp.TraceConfig()
@@ -124,23 +102,25 @@ class Api:
             raise Refused(f"status {response.status}, {said!r:.160}", response.status)
         return reply
 
-    async def connect(self) -> Connection:
+    async def connect(self) -> tuple[aiohttp.ClientWebSocketResponse, asyncio.Transport]:
+        """A WebSocket, and the transport under it, whose reading can be paused."""
         try:
             socket = await self._session.ws_connect(f"{self.url}/ws", max_msg_size=MAX_REPLY_BYTES)
         except (aiohttp.ClientError, OSError) as error:
             raise Voided(cause_of(error)) from None
         if (transport := _transport.get()) is None:
             raise Voided("the connection dropped")
-        return Connection(socket, transport)
+        return socket, transport
 
-    async def reach(self) -> Server:
-        """Raises SparringError unless a towerfall server answers."""
+    async def reach(self) -> str:
+        """Its kind. Raises SparringError unless a towerfall server answers."""
         try:
             health = await self.call("GET", "/health", seconds=REACH_SECONDS)
             listed = (await self.call("GET", "/api/maps", seconds=REACH_SECONDS)).get("maps")
             entries = listed if isinstance(listed, list) else []
             names = [entry.get("type") for entry in entries if isinstance(entry, dict)]
-            if not (maps := sorted(name for name in names if isinstance(name, str))):
+            self.maps = sorted(name for name in names if isinstance(name, str))
+            if not self.maps:
                 raise Refused("it lists no maps")
         except Voided as error:
             # A proxy answers with a status of 500 or more for a server that is down.
@@ -150,7 +130,7 @@ class Api:
                 f"live.url={self.url} {what} ({error}): check the address, "
                 "or leave live.url out to use the embedded server"
             ) from None
-        return Server(EMBEDDED if health.get("server") == "sparring" else EXTERNAL, maps)
+        return EMBEDDED if health.get("server") == "sparring" else EXTERNAL
 
 
 async def _note_transport(_session: object, _: object, end: aiohttp.TraceRequestEndParams) -> None:

@@ -106,7 +106,7 @@ class Mirror:
         """How old the newest state is, not counting the network's least delay."""
         return now - self._offset - self.newest
 
-    def layout(self, name: str, size: tuple[int, int]) -> Map:
+    def to_map(self, name: str, size: tuple[int, int]) -> Map:
         """The wire does not reveal spawn points, and observations do not need them."""
         cells = self.cells or set()
         rows = max([size[1] // 20, *(row + 1 for row, _ in cells)])

@@ -1,76 +1,58 @@
-"""Towerfall behind the Wire interface."""
+"""Towerfall behind the Wire interface, with every capability."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from pathlib import Path
 
-import torch
-
-from sparring.agents.agent import Agent
-from sparring.core.processes import Child
-from sparring.core.progress import Progress, Stage, finish
-from sparring.core.source import EnvironmentConfig
-from sparring.errors import TemporaryError, check_range
-from sparring.games.towerfall.game import Towerfall
-from sparring.live.interface import Drift, Hosting, LiveConfig, LiveReport, Wire
-from sparring.live.towerfall.api import Api, Server
-from sparring.live.towerfall.background import in_background
+from sparring.core.progress import Stage
+from sparring.games.towerfall import state as s
+from sparring.games.towerfall.remote import Remote
+from sparring.games.towerfall.spec import SPEC
+from sparring.live.bot_proxy import BotService
+from sparring.live.bots.party import BotClient, Party
+from sparring.live.event_loop import in_background
+from sparring.live.guard import Guard
+from sparring.live.interface import Drift, Hosting, Lobby
+from sparring.live.series import ClockedWire, reach
+from sparring.live.towerfall.api import REACH_SECONDS, Api
+from sparring.live.towerfall.bots.lookout import Lookout
 from sparring.live.towerfall.drift.check import DriftCheck
-from sparring.live.towerfall.hosting import host
-from sparring.live.towerfall.series import Series
-from sparring.replays.replay import Keeper
+from sparring.live.towerfall.lobby.routes import FILES, add_lobby
+from sparring.live.towerfall.match import STALL_SECONDS, Seat, TowerfallMatch
+from sparring.live.towerfall.server.arena import Arena
+from sparring.live.towerfall.server.maps import served_maps
+from sparring.live.towerfall.server.routes import make_app
 
-SERVER_MODULE = "sparring.live.towerfall.server"
-START_SECONDS = 300  # a first start compiles the rules, perhaps beside a training run
+
+class TowerfallClient(Api, BotClient):
+    most_seats, stall_seconds = s.MAX_PLAYERS, STALL_SECONDS
+
+    def match(self, number: int, ours: list[bool]) -> TowerfallMatch:
+        return TowerfallMatch(self, self.maps[number % len(self.maps)], ours)
+
+    async def ping(self) -> None:
+        await self.call("GET", "/health", seconds=REACH_SECONDS)
+
+    async def join(self, code: str, password: str, name: str) -> Seat:
+        body = {"playerName": name, "roomCode": code, "roomPassword": password}
+        return Seat(self, await self.call("POST", "/api/joinGame", body))
+
+    def party(self, seat: Seat, on_state: Callable[[Party, float], None]) -> Lookout:
+        return Lookout(seat.view_size(), on_state)
 
 
-class TowerfallWire(Wire):
-    @contextmanager
-    def embedded_server(self) -> Iterator[str]:
-        with Child(SERVER_MODULE) as child:
-            if (url := child.receive(START_SECONDS)) is None:
-                raise TemporaryError(
-                    f"the embedded server did not start within {START_SECONDS} s: "
-                    "free some CPU, or set live.url"
-                )
-            yield url
+class TowerfallWire(ClockedWire):
+    client, scripted = TowerfallClient, SPEC.scripted
+    server_module = "sparring.live.towerfall.server"
 
-    def reach(self, url: str) -> str:
-        return _reach(url).kind
-
-    def play(
-        self,
-        url: str,
-        environment: EnvironmentConfig,
-        teams: tuple[Agent, Agent | None],
-        matches: int,
-        rooms: int,
-        seed: int,
-        keeper: Keeper | None = None,
-    ) -> Stage[LiveReport]:
-        Towerfall().check(environment)
-        LiveConfig(url, rooms).check()
-        check_range("matches", matches, 1, 10**9)
-        server, threads = _reach(url), torch.get_num_threads()
-        # A batch this small gains nothing from a second thread, and would wait for a busy core.
-        torch.set_num_threads(1)
-        try:
-            series = Series(url, server, environment, teams, matches, seed, keeper)
-            return (yield from series.play(rooms))
-        finally:
-            torch.set_num_threads(threads)
+    def remote(self, rows: int, seats: int, seed: int) -> Remote:
+        return Remote(rows, seats, seed)
 
     def drift(self, url: str, with_maps: bool) -> Stage[Drift]:
-        check = DriftCheck(url, _reach(url), with_maps)
+        client = TowerfallClient(url)
+        check = DriftCheck(client, reach(client), with_maps)
         return in_background(check.run, check.progress)
 
-    def serve(self, hosting: Hosting, say: Callable[[str], None]) -> None:
-        torch.set_num_threads(1)  # the other core is the bot service's
-        finish(in_background(lambda: host(hosting, say), lambda: Progress(0, 1)))
-
-
-def _reach(url: str) -> Server:
-    async def ask() -> Server:
-        async with Api(url) as api:
-            return await api.reach()
-
-    return finish(in_background(ask, lambda: Progress(0, 1)))
+    def lobby(self, hosting: Hosting, guard: Guard, bots: BotService) -> Lobby:
+        arena = Arena(served_maps(hosting.environment["maps"]))
+        add_lobby(app := make_app(arena, guard, bots), arena, guard, Path(hosting.out))
+        return Lobby(app, arena.run, FILES)

@@ -1,1 +1,1 @@
-"""The bot service: it puts bots in other people's rooms, on request."""
+"""Towerfall's part of the bot service, and a tool that loads it."""

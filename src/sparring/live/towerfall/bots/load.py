@@ -13,10 +13,11 @@ import psutil
 
 from sparring.errors import SparringError, check_range
 from sparring.live import event_loop
-from sparring.live.towerfall.api import Api, Voided
-from sparring.live.towerfall.bots.latencies import MINUTES
-from sparring.live.towerfall.bots.service import MAX_BOTS
-from sparring.live.towerfall.room import Seat
+from sparring.live.bots.latencies import MINUTES
+from sparring.live.bots.service import MAX_BOTS
+from sparring.live.client import Voided
+from sparring.live.towerfall.api import Api
+from sparring.live.towerfall.match import Seat
 
 MOST_MS = 20.0  # from state to action, at the 99th percentile
 MOST_GROWTH = 0.01  # of a process's memory, after the first tenth of the time
@@ -67,7 +68,8 @@ async def _run(command: list[str], flags: argparse.Namespace) -> list[dict[str, 
 
 async def _fill(server: Api, flags: argparse.Namespace) -> list[Seat]:
     """Each person is connected and is sent every state, but stands still."""
-    maps, people = (await server.reach()).maps, []
+    await server.reach()
+    maps, people = server.maps, []
     for number in range(flags.rooms):
         room = {"playerName": "person", "roomName": "load", "mapType": maps[number % len(maps)]}
         people.append(Seat(server, await server.call("POST", "/api/createGame", room)))

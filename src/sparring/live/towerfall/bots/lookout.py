@@ -1,10 +1,15 @@
-"""A room's mirror that also follows who is in the room."""
+"""Our bots in a room of other people's: its mirror also follows who is there."""
 
 import json
+import time
 from collections.abc import Callable, Collection
 from contextlib import suppress
+from typing import cast
 
 from sparring.games.towerfall import state as s
+from sparring.live.bots.party import Bot, Party
+from sparring.live.client import Voided
+from sparring.live.towerfall.match import Seat
 from sparring.live.towerfall.mirror import MALFORMED, Mirror
 
 GRACE_SECONDS = 3.0  # for spectators to be listed, or for someone to come back
@@ -13,16 +18,17 @@ IDLE_SECONDS, WATCHING_SECONDS = 1800.0, 6 * 3600.0
 SLOWED, PACED = '"tickMultiplier":0.', '"tickMultiplier":'
 
 
-class Lookout(Mirror):
+class Lookout(Mirror, Party):
     """The server lists spectators after a rejoin, but says nothing when there are none.
 
     So when no person has a player, a bot must rejoin to ask, and silence is the answer.
     """
 
-    def __init__(self, on_state: Callable[[float], None], now: float) -> None:
-        super().__init__()
-        self._on_state, self._stirred = on_state, now
-        self.real_time = True  # as far as the newest state says
+    def __init__(self, size: tuple[int, int], on_state: Callable[[Party, float], None]) -> None:
+        Mirror.__init__(self)
+        Party.__init__(self, on_state, s.MAX_PLAYERS)
+        self._size, self._stirred = size, time.perf_counter()
+        self._real_time = True  # as far as the newest state says
         self._asked: float | None = None
         self._full_states, self._watched = 0, False  # since then
         self._known: set[str] = set()  # the people's ids, and the spectators' names
@@ -35,16 +41,38 @@ class Lookout(Mirror):
         super().read(text, now)
         if self.cells is not cells:
             self._full_states += 1
+            self.layout = self.layout or self.to_map("live", self._size)
         if self.newest > newest:
-            self.real_time = PACED not in text
-            self._on_state(now)
+            self._real_time = PACED not in text
+            self.on_state(self, now)
         elif '"Spectators"' in text:
             with suppress(*MALFORMED):
                 self._spectators = set(json.loads(text)["payload"]["spectators"])
                 self._watched = bool(self._spectators)
 
+    async def connect(self, seat: Seat) -> None:
+        await seat.connect(None)
+        self._choose_reader()  # before the full state that follows is read
+
+    async def tend(self, seat: Seat, now: float) -> str | None:
+        self._choose_reader()
+        if seat.mirror and self.should_ask({bot.seat.id for bot in self.bots}, now):
+            with suppress(Voided):
+                await seat.rejoin()
+        return self.deserted(now)
+
+    def doze(self, seconds: float) -> None:
+        for seat in self._seats():
+            if seat.mirror and self._real_time:
+                seat.doze(seconds)
+
+    def remove(self, bot: Bot) -> None:
+        super().remove(bot)
+        cast(Seat, bot.seat).mirror = None
+        self._choose_reader()
+
     def should_ask(self, ours: Collection[str], now: float) -> bool:
-        """Call it a few times a second. A full state follows a rejoin, and also every exit."""
+        """A full state follows a rejoin, and also every exit."""
         people = {key: player for key, player in self.players.items() if key not in ours}
         present = {*people, *self._spectators}
         if present - self._known or any(
@@ -67,3 +95,13 @@ class Lookout(Mirror):
         if self._asked is not None and unwatched and now - self._asked > GRACE_SECONDS:
             return "deserted"
         return None
+
+    def _seats(self) -> list[Seat]:
+        return [cast(Seat, bot.seat) for bot in self.bots]
+
+    def _choose_reader(self) -> None:
+        """All are sent the same states, so only one connection is parsed."""
+        connected = [seat for seat in self._seats() if seat.connected]
+        if connected and not any(seat.mirror for seat in connected):
+            for seat in self._seats():
+                seat.mirror = self if seat is connected[0] else None

@@ -4,15 +4,17 @@ import asyncio
 import math
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import replace
 from urllib.parse import quote
 
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.maps import MAX_SPAWNS
-from sparring.live.towerfall.api import Api, Voided
+from sparring.live.client import Voided
+from sparring.live.towerfall.api import Api
 from sparring.live.towerfall.drift.tracks import Tracks
 from sparring.live.towerfall.keyboard import DRAW, MOVES, VERTICALS, message
+from sparring.live.towerfall.match import TowerfallMatch
 from sparring.live.towerfall.mirror import Player
-from sparring.live.towerfall.room import Room
 
 SILENCE_SECONDS = 8.0  # on our own clock
 ANSWER_SECONDS = 1.0  # for a key to show
@@ -24,16 +26,16 @@ DRAWS_FOR_EACH_SPAWN = 20  # a point is then missed about once in 10^7 times
 
 
 class Probes:
-    def __init__(self, api: Api, room: Room, tracks: Tracks) -> None:
-        """The room is open, and `tracks` is its mirror."""
-        self._api, self._room, self._tracks, self._seat = api, room, tracks, room.seats[0]
+    def __init__(self, api: Api, match: TowerfallMatch, tracks: Tracks) -> None:
+        """The match is open, and `tracks` is its mirror."""
+        self._api, self._match, self._tracks, self._seat = api, match, tracks, match.seats[0]
 
     @property
     def _me(self) -> Player:
         return self._tracks.players[self._seat.id]
 
-    async def spawn_points(self) -> list[tuple[float, float]]:
-        """They are never sent, but each reset puts the players on two of them."""
+    async def survey(self) -> None:
+        """The map's spawn points are never sent, but each reset puts the players on two of them."""
         seen: Counter[tuple[float, float]] = Counter()
         for draws in range(0, DRAWS_FOR_EACH_SPAWN * (MAX_SPAWNS + 1), 2):
             for x, y, _, vy in await self._reset():
@@ -41,7 +43,8 @@ class Probes:
                     seen[float(round(x)), float(round(y))] += 1
             if seen.total() >= DRAWS_FOR_EACH_SPAWN * (len(seen) + 1) or (draws > 99 and not seen):
                 break
-        return sorted(point for point, count in seen.items() if count > 2)
+        spawns = tuple(sorted(point for point, count in seen.items() if count > 2))
+        self._tracks.map = replace(self._tracks.map, spawns=spawns)
 
     async def play(self) -> None:
         await self._meet()
@@ -149,7 +152,7 @@ class Probes:
         seen, path = self._tracks.full_states, f"/api/rooms/{quote(self._seat.room_id, '')}/reset"
         await self._api.call("POST", path, {}, self._seat.token)
         await self._until(lambda: self._tracks.full_states > seen, ANSWER_SECONDS)
-        return [self._tracks.players[key].motion for key in self._room.ids]
+        return [self._tracks.players[key].motion for key in self._match.ids]
 
     async def _wait(self, seconds: float) -> None:
         await self._until(lambda: False, seconds)
@@ -159,7 +162,7 @@ class Probes:
         tracks, clock = self._tracks, asyncio.get_running_loop().time
         end, deadline = tracks.newest + seconds, clock() + seconds + SILENCE_SECONDS
         while True:
-            self._room.check()
+            self._match.check()
             if done():
                 return True
             if tracks.newest >= end:

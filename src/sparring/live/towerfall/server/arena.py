@@ -7,16 +7,18 @@ from collections.abc import Iterable, Mapping
 
 import numpy as np
 import torch
+from aiohttp import web
 
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas
 from sparring.games.towerfall.maps import Map
 from sparring.games.towerfall.ticker import Ticker, Timing
 from sparring.kernels.launch import map_tensors
+from sparring.live.requests import Json, Refusal
 from sparring.live.towerfall.server import limits
-from sparring.live.towerfall.server.limits import Refusal
 from sparring.live.towerfall.server.maps import MAPS
-from sparring.live.towerfall.server.room import Json, Room, short_code
+from sparring.live.towerfall.server.members import Member
+from sparring.live.towerfall.server.room import Room, short_code
 
 TICK = 0.02  # s.TICK, without float32's error, which would add up
 SHORTEST_PERIOD = 0.004  # between a room's states; at the top speed, that is one decision
@@ -38,7 +40,7 @@ class Arena:
         self.rooms: dict[str, Room] = {}
         self._rows: dict[Room, int] = {}
         self._in_use = asyncio.Event()
-        self._chance = np.random.default_rng()
+        self._rng = np.random.default_rng()
         self._ticker.tick()
 
     def open(self, name: str, map_type: str, training: Json) -> Room:
@@ -60,6 +62,27 @@ class Arena:
 
     def find(self, code: str) -> Room | None:
         return next((room for room in self.rooms.values() if room.code == code), None)
+
+    def admit(self, request: web.Request) -> tuple[Room, Member]:
+        """The path's room, and the member whose token it holds: the path's player, if any."""
+        scheme, _, bearer = request.headers.get("Authorization", "").partition(" ")
+        token = request.query.get("playerToken") or request.headers.get("X-Player-Token")
+        if not (token := token or (bearer if scheme == "Bearer" else "")):
+            raise Refusal("A token is required: use X-Player-Token, Bearer or ?playerToken=", 401)
+        if (room := self.rooms.get(request.match_info["room"])) is None:
+            raise Refusal("Room not found", 404)
+        member = next((each for each in room.members.values() if each.has_token(token)), None)
+        if (player := request.match_info.get("player")) is not None:
+            if player not in room.members:
+                raise Refusal("Player not found", 404)
+            if member is not room.members[player]:
+                raise Refusal("Invalid player token", 401)  # the real server's status
+        if member is None:
+            raise Refusal("Player token is not authorized for this room", 403)
+        if member.requests.count() > (most := room.most_messages):
+            raise Refusal(f"A token is good for {most} requests a second", 429)
+        room.visited = member.visited = time.perf_counter()
+        return room, member
 
     async def run(self) -> None:
         while True:
@@ -97,13 +120,11 @@ class Arena:
     def _tick(self, plans: list[tuple[Room, float, float]]) -> None:
         """One tick of each room: `dt` in the game, which stands for `span` on the wall clock."""
         rows = max(self._rows.values()) + 1
-        inputs_MSF, counts_M = (
-            self._world.inputs[:rows],
-            self._spawn_counts[self._world.map_ids[:rows]],
-        )
+        inputs_MSF = self._world.inputs[:rows]
+        counts_M = self._spawn_counts[self._world.map_ids[:rows]]
         self._timing.dt[:] = inputs_MSF[:] = 0
-        self._timing.arrows_first[:rows] = self._chance.random(rows) < ARROWS_FIRST_CHANCE
-        draws_MS = self._chance.random(inputs_MSF.shape[:2])
+        self._timing.arrows_first[:rows] = self._rng.random(rows) < ARROWS_FIRST_CHANCE
+        draws_MS = self._rng.random(inputs_MSF.shape[:2])
         inputs_MSF[..., s.SPAWN] = np.floor(draws_MS * counts_M[:, None])
         for room, dt, span in plans:
             self._timing.dt[self._rows[room]] = dt

@@ -1,68 +1,17 @@
 """The routes that a room's members use for bots, which are passed on to the bot service."""
 
-import asyncio
-import json
-from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
 from urllib.parse import quote
 
-import aiohttp
 from aiohttp import web
 
-from sparring.live.guard import SECRET_HEADER
-from sparring.live.towerfall.server.access import admit
+from sparring.live.bot_proxy import BotService
+from sparring.live.bots.catalog import DEFAULTS
+from sparring.live.requests import Fields, Json, Refusal
 from sparring.live.towerfall.server.arena import Arena
-from sparring.live.towerfall.server.limits import MAX_PLAYERS, Fields, Refusal
+from sparring.live.towerfall.server.limits import MAX_PLAYERS
 from sparring.live.towerfall.server.members import Member
-from sparring.live.towerfall.server.room import Json, Room
-
-BOT_TYPES = ("rule_based", "neural_network")
-WAIT_SECONDS = 120.0  # for the service to start, and for its answer; either may compile the rules
-
-
-class BotService:
-    """The way to the service. With no URL, and none on its way, every call is a 503."""
-
-    def __init__(
-        self, url: str | None = None, secret: str | None = None, starting: bool = False
-    ) -> None:
-        self._url, self._headers = url, {SECRET_HEADER: secret} if secret else {}
-        self._settled = asyncio.Event()
-        if not starting:
-            self._settled.set()
-
-    def found_at(self, url: str) -> None:
-        self._url = url
-        self._settled.set()
-
-    def lost(self) -> None:
-        """Calls wait, until it is found again."""
-        self._url = None
-        self._settled.clear()
-
-    async def connected(self, _: web.Application) -> AsyncIterator[None]:
-        timeout = aiohttp.ClientTimeout(total=WAIT_SECONDS)
-        async with aiohttp.ClientSession(headers=self._headers, timeout=timeout) as self._session:
-            yield
-
-    async def call(self, method: str, path: str, body: Json | None = None) -> Any:
-        """The service's reply. Its refusal becomes ours, with the same status."""
-        with suppress(TimeoutError):
-            await asyncio.wait_for(self._settled.wait(), WAIT_SECONDS)
-        if not self._url:
-            raise Refusal("This server has no bot service", 503)
-        try:
-            async with self._session.request(
-                method, self._url.rstrip("/") + path, json=body, allow_redirects=False
-            ) as response:
-                reply = json.loads(await response.read())
-        except (aiohttp.ClientError, OSError, ValueError):
-            raise Refusal("The bot service is unavailable", 503) from None
-        if response.status >= 400:
-            said = reply.get("error") if isinstance(reply, dict) else None
-            raise Refusal(str(said or "The bot service refused"), response.status)
-        return reply
+from sparring.live.towerfall.server.room import Room
 
 
 class BotRoutes:
@@ -74,7 +23,7 @@ class BotRoutes:
 
     async def listed(self, request: web.Request) -> web.Response:
         """With those that a service left behind when it died, which are not connected."""
-        room, _ = admit(self._arena, request)
+        room, _ = self._arena.admit(request)
         try:
             bots = {bot["bot_id"]: bot for bot in await self._in_room(room)}
         except Refusal:
@@ -86,10 +35,10 @@ class BotRoutes:
         return web.json_response({"success": True, "bots": list(bots.values())})
 
     async def add(self, request: web.Request) -> web.Response:
-        room, _ = admit(self._arena, request)
+        room, _ = self._arena.admit(request)
         body = Fields.parse(await request.read())
-        if body.text("botType") not in BOT_TYPES:
-            raise Refusal(f"botType must be {' or '.join(BOT_TYPES)}")
+        if body.text("botType") not in DEFAULTS:
+            raise Refusal(f"botType must be {' or '.join(DEFAULTS)}")
         if room.player_count >= MAX_PLAYERS:  # the service would pass on the refusal's status
             error = f"A room holds at most {MAX_PLAYERS} players"
             return web.json_response({"success": False, "error": error})
@@ -107,7 +56,7 @@ class BotRoutes:
         return web.json_response(await self._service.call("PATCH", path, _choice(body)))
 
     async def remove(self, request: web.Request) -> web.Response:
-        room, _ = admit(self._arena, request)
+        room, _ = self._arena.admit(request)
         if member := _stranded(room).get(request.match_info["bot"]):
             room.exit(member)  # if its service lives after all, that ends it at its next rejoin
             return web.json_response({"success": True})
@@ -124,7 +73,7 @@ class BotRoutes:
 
     async def _path(self, request: web.Request) -> str:
         """Of the bot at the service. A token has no say over another room's."""
-        (room, _), bot = admit(self._arena, request), request.match_info["bot"]
+        (room, _), bot = self._arena.admit(request), request.match_info["bot"]
         if not any(each["bot_id"] == bot for each in await self._in_room(room)):
             raise Refusal("Bot not found", 404)
         return f"/bots/{quote(bot, '')}"

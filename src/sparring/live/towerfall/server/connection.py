@@ -6,11 +6,10 @@ from functools import lru_cache
 
 from aiohttp import WSCloseCode, WSMsgType, web
 
+from sparring.live.requests import MAX_MESSAGE_BYTES, Fields, Rate, Refusal
 from sparring.live.towerfall.server import limits
 from sparring.live.towerfall.server.arena import Arena
-from sparring.live.towerfall.server.inputs import read_click, read_key
-from sparring.live.towerfall.server.limits import Fields, Refusal
-from sparring.live.towerfall.server.members import Member
+from sparring.live.towerfall.server.members import Member, read_click, read_key
 from sparring.live.towerfall.server.room import Room, encode
 
 REJOIN_FIELDS = ("roomName", "roomCode", "roomPassword", "playerName", "playerId")
@@ -20,7 +19,7 @@ class Connection:
     def __init__(self, arena: Arena, request: web.Request) -> None:
         self._arena, self._request, self._transport = arena, request, request.transport
         self._socket = web.WebSocketResponse(
-            max_msg_size=limits.MAX_MESSAGE_BYTES, compress=False, timeout=1, autoping=False
+            max_msg_size=MAX_MESSAGE_BYTES, compress=False, timeout=1, autoping=False
         )
         self._place: tuple[Room, Member] | None = None
 
@@ -30,7 +29,7 @@ class Connection:
 
     async def serve(self) -> web.WebSocketResponse:
         await self._socket.prepare(self._request)
-        rate = limits.Rate()
+        rate = Rate()
         try:
             async for frame in self._socket:
                 place = self._place

@@ -1,4 +1,4 @@
-"""Who is in a room, and the inputs that a player has waiting."""
+"""Who is in a room, and a player's inputs, which come both on the WebSocket and over HTTP."""
 
 import secrets
 import uuid
@@ -10,7 +10,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparring.games.towerfall import state as s
+from sparring.live.requests import Fields, Rate, Refusal
 from sparring.live.towerfall.server import limits
+
+KEYS = {
+    ("A", True): (s.MOVE, s.PRESS_A),
+    ("D", True): (s.MOVE, s.PRESS_D),
+    ("A", False): (s.MOVE, s.RELEASE_A),
+    ("D", False): (s.MOVE, s.RELEASE_D),
+    ("W", True): (s.VERTICAL, s.PRESS_W),
+    ("S", True): (s.VERTICAL, s.PRESS_S),
+    ("W", False): (s.VERTICAL, s.RELEASE_W),
+    ("S", False): (s.VERTICAL, s.RELEASE_W),
+}
+DRAW_BOUND = 800  # on both axes, whatever the view's size
 
 
 class Input(NamedTuple):
@@ -35,8 +48,8 @@ class Member:
     died_at: float | None = None  # None while alive
     respawned: bool = False  # and has sent nothing since
     waiting: deque[Input] = field(default_factory=deque)
-    requests: limits.Rate = field(default_factory=limits.Rate)
-    rejoins: limits.Rate = field(default_factory=limits.Rate)
+    requests: Rate = field(default_factory=Rate)
+    rejoins: Rate = field(default_factory=Rate)
     has_connected: bool = False
     visited: float = 0.0  # when it last had a connection, or made a request
     bot: dict[str, Any] | None = None  # as the bot service last described it, if it is one
@@ -59,7 +72,7 @@ class Member:
 
     def queue(self, item: Input) -> None:
         if len(self.waiting) >= limits.MAX_WAITING_INPUTS:
-            raise limits.Refusal(f"Over {limits.MAX_WAITING_INPUTS} inputs are waiting")
+            raise Refusal(f"Over {limits.MAX_WAITING_INPUTS} inputs are waiting")
         self.waiting.append(item)
 
     def feed(self, inputs_F: NDArray[np.float32], start: float, end: float, dt: float) -> None:
@@ -75,3 +88,31 @@ class Member:
                 inputs_F[s.TARGET_X], inputs_F[s.TARGET_Y] = item.target
             if first:
                 inputs_F[s.PHASE], first = max(item.at - start, 0) / (end - start) * dt, False
+
+
+def read_key(fields: Fields, now: float) -> Input:
+    if (key := (fields.text("key").upper(), fields.flag("isDown"))) not in KEYS:
+        raise Refusal("key must be W, A, S or D")
+    return Input(now, *KEYS[key])
+
+
+def read_click(fields: Fields, now: float) -> Input | None:
+    """None is a click that does nothing."""
+    x, y = fields.number("x"), fields.number("y")
+    down, button = fields.flag("isDown"), fields.number("button", 0, 4)
+    if button == 2:
+        return Input(now, s.BOW, s.CANCEL)
+    if button == 0 and not down:
+        return Input(now, s.BOW, s.RELEASE, (x, y))
+    if button == 0 and 0 <= x <= DRAW_BOUND and 0 <= y <= DRAW_BOUND:
+        return Input(now, s.BOW, s.DRAW)
+    return None
+
+
+def read_action(fields: Fields, now: float) -> Input | float | None:
+    """One of the action route's list. A number is a direction."""
+    if (kind := fields.text("type")) == "direction":
+        return fields.number("direction")
+    if kind not in ("key", "click"):
+        raise Refusal("An action's type must be key, click or direction")
+    return read_key(fields, now) if kind == "key" else read_click(fields, now)

@@ -7,19 +7,17 @@ import string
 import time
 import uuid
 from math import copysign
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.maps import Map
 from sparring.games.towerfall.state import World
+from sparring.live.requests import Json, Rate, Refusal
 from sparring.live.towerfall.server import limits, spelling
-from sparring.live.towerfall.server.limits import Refusal
 from sparring.live.towerfall.server.members import Member
 from sparring.live.towerfall.server.spelling import EPOCH, RADIUS, Arrow, collision, event
-
-Json = dict[str, Any]
 
 FULL_STATE_SECONDS = 10.0
 FIRST_DIRECTION = Member.direction
@@ -54,9 +52,9 @@ class Room:
         self.listeners: dict[Listener, Member] = {}
         self.speed: float = training.get("tickMultiplier", 1)
         self.opened = self.visited = self.played_until = self.clock = time.perf_counter()
-        self.wrong_passwords = limits.Rate()
+        self.wrong_passwords = Rate()
         self.blocks = spelling.blocks(layout)
-        self._world = world
+        self.world = world
         self._seated: dict[int, Member] = {}
         self._arrows: dict[int, Arrow] = {}
         self._arrow_bytes = b""
@@ -74,11 +72,6 @@ class Room:
         """In a second, from one client."""
         allowance = limits.FAST_ROOM_ALLOWANCE if self.speed > 1 else 1
         return allowance * limits.MAX_MESSAGES_PER_SECOND
-
-    @property
-    def world(self) -> World:
-        """To be read only."""
-        return self._world
 
     @property
     def player_count(self) -> int:
@@ -117,14 +110,14 @@ class Room:
             del self._seated[member.seat], self._players[member.seat]
             self._vacate(member.seat)
             # Its arrows in flight go too, or the seat's next holder would get their kills.
-            arrows = self._world.arrows
+            arrows = self.world.arrows
             flying = (arrows[:, s.OWNER] == member.seat) & (arrows[:, s.KIND] == s.FLYING)
             arrows[flying, s.SPENT] = 1
         self.announce()
 
     def reset(self) -> None:
         """A new episode: everyone starts afresh, with no arrows in play and no score."""
-        self._world.arrows[:] = self._world.counters[:] = 0
+        self.world.arrows[:] = self.world.counters[:] = 0
         self._arrows.clear()
         self.clock += 1e-5  # clients pass over a state that is no newer than the last
         for seat, member in self._seated.items():
@@ -160,13 +153,13 @@ class Room:
         self.played_until, self.clock = start + span, self.clock + dt
         for seat, member in self._seated.items():
             if member.waiting:
-                member.feed(self._world.inputs[seat], start, self.played_until, dt)
+                member.feed(self.world.inputs[seat], start, self.played_until, dt)
 
     def after_tick(self) -> None:
         self._follow_arrows()
         victims = self._follow_kills()
         for seat, member in self._seated.items():
-            before, player = self._players[seat], self._world.players[seat].tolist()
+            before, player = self._players[seat], self.world.players[seat].tolist()
             self._players[seat] = player
             if player[s.DRAWING] and not member.drawing:
                 member.drawn_at_ms = round(1000 * (EPOCH + self.clock - player[s.CHARGE]))
@@ -204,11 +197,11 @@ class Room:
         x, y = player[s.X], player[s.Y]
         if before[s.VY] and not player[s.VY] and y == before[s.Y]:
             self._events.append(collision(x, y + copysign(RADIUS, before[s.VY])))
-        if before[s.VX] and not player[s.VX] and not self._world.inputs[seat, s.MOVE]:
+        if before[s.VX] and not player[s.VX] and not self.world.inputs[seat, s.MOVE]:
             self._events.append(collision(x + copysign(RADIUS, before[s.VX]), y))
 
     def _follow_arrows(self) -> None:
-        world, changed, events = self._world, self._changed, self._events
+        world, changed, events = self.world, self._changed, self._events
         if (now := world.arrows.tobytes()) == self._arrow_bytes:  # most lie still, most of the time
             return
         before, self._arrow_bytes, size = self._arrow_bytes, now, world.arrows[0].nbytes
@@ -233,13 +226,13 @@ class Room:
 
     def _follow_kills(self) -> list[int]:
         """Returns the victims' seats."""
-        kills, events = self._world.kills, self._events
+        kills, events = self.world.kills, self._events
         if not np.count_nonzero(kills):
             return []
         pairs = np.argwhere(kills).tolist()
         for killer_seat, seat in pairs:
             killer, victim = self._seated.get(killer_seat), self._seated[seat]
-            x, y = self._world.players[seat, : s.Y + 1].tolist()
+            x, y = self.world.players[seat, : s.Y + 1].tolist()
             for _ in range(kills[killer_seat, seat]):
                 self._kills += 1
                 victim.deaths += 1
@@ -251,15 +244,15 @@ class Room:
         return [seat for _, seat in pairs]
 
     def _spawn(self, seat: int) -> None:
-        player = self._world.players[seat]
+        player = self.world.players[seat]
         player[:] = 0
         player[[s.X, s.Y, s.ARROWS]] = *random.choice(self.layout.spawns), s.QUIVER
         self._players[seat] = player.tolist()
 
     def _vacate(self, seat: int) -> None:
         """The rules pass over a dead player, and this one never respawns."""
-        self._world.players[seat] = 0
-        self._world.players[seat, [s.DEAD, s.RESPAWN_IN]] = 1, 1e30
+        self.world.players[seat] = 0
+        self.world.players[seat, [s.DEAD, s.RESPAWN_IN]] = 1, 1e30
 
     def _spell(self, key: str, changed: Arrow | Member | None) -> str:
         if isinstance(changed, Member):

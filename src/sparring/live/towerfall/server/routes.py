@@ -5,17 +5,16 @@ import time
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from sparring.live.bot_proxy import BotService
 from sparring.live.guard import SECRET_HEADER, Guard
 from sparring.live.listening import kept
+from sparring.live.requests import Fields, Json, Refusal, new_app
 from sparring.live.towerfall.server import limits
-from sparring.live.towerfall.server.access import admit
 from sparring.live.towerfall.server.arena import Arena
-from sparring.live.towerfall.server.bots import BotRoutes, BotService
+from sparring.live.towerfall.server.bots import BotRoutes
 from sparring.live.towerfall.server.connection import Connection
-from sparring.live.towerfall.server.inputs import read_action
-from sparring.live.towerfall.server.limits import Fields, Refusal
-from sparring.live.towerfall.server.members import Member
-from sparring.live.towerfall.server.room import Json, Room
+from sparring.live.towerfall.server.members import Member, read_action
+from sparring.live.towerfall.server.room import Room
 from sparring.live.towerfall.server.spelling import EPOCH, timestamp
 
 JOIN, ROOM = "/api/joinGame", "/api/rooms/{room}"
@@ -69,9 +68,8 @@ def make_app(
             if request.method == "OPTIONS":
                 response.headers.update(ALLOWED)
 
-    app = web.Application(
-        middlewares=[check_page, refusals], client_max_size=limits.MAX_MESSAGE_BYTES
-    )
+    app = new_app({JOIN: {"isSpectator": False}})
+    app.middlewares.insert(0, check_page)
     app.add_routes([*public, *private, web.get("/ws", routes.websocket)])
     app.add_routes([web.options(path, _preflight) for path in is_public])
     app.on_response_prepare.append(add_cors)
@@ -82,22 +80,6 @@ def make_app(
 
 async def _preflight(_: web.Request) -> web.Response:
     return web.Response()
-
-
-@web.middleware
-async def refusals(request: web.Request, handler: Handler) -> web.StreamResponse:
-    try:
-        return await handler(request)
-    except web.HTTPRequestEntityTooLarge:
-        reason, status = f"A request holds at most {limits.MAX_MESSAGE_BYTES} bytes", 413
-    except web.HTTPMethodNotAllowed:
-        reason, status = "Method not allowed", 405
-    except web.RequestPayloadError:
-        reason, status = "Invalid request format", 400
-    except Refusal as refusal:
-        reason, status = str(refusal), refusal.status
-    extra = {"isSpectator": False} if request.path == JOIN else {}
-    return web.json_response({"success": False, **extra, "error": reason}, status=status)
 
 
 class Routes:
@@ -161,24 +143,24 @@ class Routes:
         return web.json_response({**reply, "isSpectator": spectator})
 
     async def state(self, request: web.Request) -> web.Response:
-        room, _ = admit(self._arena, request)
+        room, _ = self._arena.admit(request)
         fields = f'"success":true,"roomId":"{room.id}","timestamp":"{timestamp(room.clock)}"'
         return web.json_response(text=f'{{{fields},"objectStates":{room.objects()}}}')
 
     async def stats(self, request: web.Request) -> web.Response:
-        room, _ = admit(self._arena, request)
+        room, _ = self._arena.admit(request)
         return web.json_response({"success": True, "roomId": room.id, "playerStats": room.stats()})
 
     async def reset(self, request: web.Request) -> web.Response:
         data = await request.read()  # first, or the room could be gone by the end of it
-        room, _ = admit(self._arena, request)
+        room, _ = self._arena.admit(request)
         if Fields.parse(data or "{}").text("roomPassword").upper() not in ("", room.password):
             raise Refusal("Invalid room password", 401)
         room.reset()
         return web.json_response({"success": True})
 
     async def speed(self, request: web.Request) -> web.Response:
-        room, _ = admit(self._arena, request)
+        room, _ = self._arena.admit(request)
         body = Fields.parse(await request.read())
         if not (speed := body.number("tickMultiplier", limits.MIN_SPEED, limits.MAX_SPEED)):
             raise Refusal(f"tickMultiplier is required: {limits.MIN_SPEED} to {limits.MAX_SPEED}")
@@ -186,7 +168,7 @@ class Routes:
         return web.json_response({"success": True, "tickMultiplier": speed})
 
     async def action(self, request: web.Request) -> web.Response:
-        _, member = admit(self._arena, request)
+        _, member = self._arena.admit(request)
         actions, now = Fields.parse(await request.read()).parts("actions"), time.perf_counter()
         for action in actions:  # as on the real server, those before a bad one count
             member.take(read_action(action, now))

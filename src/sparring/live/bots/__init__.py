@@ -1,0 +1,1 @@
+"""The bot service: it puts bots in other people's rooms, on request."""

@@ -1,0 +1,77 @@
+"""The bot service, as a child process of mode=serve.
+
+Its first message is a Hosting, as a dict, whose `url` is the game's server. Its first reply is its
+own URL, and any later one is a line for the user.
+"""
+
+import asyncio
+import gc
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import torch
+
+from sparring.core.extras import require_extra
+from sparring.core.processes import child_messages, reply
+from sparring.errors import SparringError
+from sparring.live import event_loop
+from sparring.live.bots.catalog import Catalog
+from sparring.live.bots.pacer import Pacer
+from sparring.live.bots.party import BotClient
+from sparring.live.bots.routes import Routes
+from sparring.live.bots.service import Service
+from sparring.live.guard import Guard
+from sparring.live.interface import Hosting, load_wire
+from sparring.live.listening import serving
+from sparring.live.pilot import Pilot
+from sparring.live.series import ClockedWire
+from sparring.model.fused import vectors
+
+
+@asynccontextmanager
+async def bot_service(hosting: Hosting, say: Callable[[str], None]) -> AsyncIterator[str]:
+    """Gives its URL. The game's server need not be up yet. At the end, the bots leave."""
+    wire = load_wire(hosting.game)
+    assert isinstance(wire, ClockedWire) and issubclass(wire.client, BotClient)
+    assert hosting.url is not None and hosting.bot_port is not None
+    torch.set_num_threads(1)  # a second would gain nothing, and would wait for a busy core
+    models = Catalog(wire, Path(hosting.out), onnx=not vectors.SUPPORTED and _has_onnx(say))
+    for agent in map(models.agent, models.shipped):  # which is held, and so stays loaded
+        Pilot(wire.game, wire.remote(1, 2, 0), (agent, agent), [0], 0)  # compiles, so no bot waits
+    async with wire.client(hosting.url) as client:
+        service = Service(client, Pacer(wire, hosting.seed))
+        app = Routes(service, models, Guard(hosting.secret)).app()
+        try:
+            async with (
+                serving(app, hosting.host, hosting.bot_port, "serve.bot_port") as url,
+                asyncio.TaskGroup() as tasks,
+            ):
+                jobs = [*map(tasks.create_task, (service.pacer.run(), service.watch_server(say)))]
+                yield url
+                for job in jobs:
+                    job.cancel()
+        finally:
+            await service.close()
+
+
+def _has_onnx(say: Callable[[str], None]) -> bool:
+    try:
+        require_extra("onnx", "the bots decide in torch; deciding faster")
+    except SparringError as error:
+        say(str(error))
+        return False
+    return True
+
+
+async def main(hosting: Hosting) -> None:
+    news: asyncio.Queue[str] = asyncio.Queue()  # which must wait, since the URL goes first
+    async with bot_service(hosting, news.put_nowait) as url:
+        gc.freeze()  # or a full collection would walk all of torch, and every bot would wait
+        reply(url)
+        while True:
+            reply(await news.get())
+
+
+if __name__ == "__main__":
+    event_loop.run(main(Hosting(**next(child_messages()))))

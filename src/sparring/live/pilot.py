@@ -1,0 +1,148 @@
+"""Decides for every room at once, by the clock, at the rate that the agents were trained at.
+
+Nothing else in the client loop keeps time. A protocol that is paced by turns would change when
+`run` decides, and when `fly` ends.
+"""
+
+import asyncio
+import copy
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from sparring.agents.agent import Agent
+from sparring.agents.lineup import Lineup
+from sparring.core.vec_env import EXTERNAL
+from sparring.games.interface import Game
+from sparring.games.view import Fields
+from sparring.live.client import Match, Remote, Voided
+from sparring.live.interface import SERVER_BOT
+from sparring.replays.replay import Replay
+
+MOST_LATE = 0.02  # of a match's decisions, rounded up
+
+Teams = tuple[Agent, Agent | None]  # None is the server's own bot
+
+
+class Late(Exception):
+    """A match has had too many late decisions for its result to be the agents' own."""
+
+
+@dataclass
+class Flight:
+    """A match in play."""
+
+    match: Match
+    began: float
+    seconds: float
+    over: asyncio.Future[None]
+    replay: Replay | None
+    on_time: int = 0  # decisions
+
+    def late_share(self, period: float) -> float:
+        """Of the whole match's decisions, those late or missed so far. Raises Late at too many."""
+        decisions = max(int(self.seconds / period), 1)
+        late = max(int((time.perf_counter() - self.began) / period) - self.on_time, 0)
+        if late > math.ceil(MOST_LATE * decisions):
+            raise Late
+        return late / decisions
+
+
+class Pilot:
+    """Compiles and warms up when it is made, so that no match waits for that."""
+
+    def __init__(
+        self, game: Game, remote: Remote, teams: Teams, numbers: Sequence[int], seed: int
+    ) -> None:
+        """`numbers` are those of its matches, one for each row."""
+        self._remote, self._period, self.numbers = remote, game.spec.decision_seconds, numbers
+        is_team1_MS = game.team1_seats(remote.drivers.shape[1], torch.tensor(numbers))
+        self.team1_seats: list[int] = is_team1_MS.int().argmax(dim=1).tolist()
+        self.ours: list[list[bool]] = (is_team1_MS | (teams[1] is not None)).tolist()
+        team1, team2 = _on_cpu(teams[0]), _on_cpu(teams[1] or Agent(SERVER_BOT, EXTERNAL))
+        self.names = [[(team1 if is1 else team2).label for is1 in row] for row in is_team1_MS]
+        self._lineup = Lineup(game.spec, team1, team2, is_team1_MS, seed)
+        remote.drivers.copy_(self._lineup.drivers_MS)
+        self._states = list(zip(*(part.numpy() for part in remote.snapshot[:3]), strict=True))
+        self._first_M = torch.ones(len(numbers), dtype=torch.bool)
+        self._observation = remote.observe()
+        self.flights: dict[int, Flight] = {}
+        self._decide()
+
+    async def fly(self, row: int, match: Match, seconds: float, replay: Replay | None) -> float:
+        """Play an open match in a row. Returns the share of its decisions that were late."""
+        self._remote.begin(row, match.layout)
+        self._first_M[row] = True
+        over = asyncio.get_running_loop().create_future()
+        flight = self.flights[row] = Flight(match, time.perf_counter(), seconds, over, replay)
+        try:
+            await asyncio.wait([over], timeout=seconds)
+        finally:
+            self.flights.pop(row, None)
+        if over.done():
+            over.result()
+        return flight.late_share(self._period)
+
+    async def run(self) -> None:
+        """Ends only by raising, as it does as soon as a match is sure to be Late."""
+        due = time.perf_counter()
+        while True:
+            # After a stall, missed decisions are dropped: a burst would all see the same state.
+            due = max(due + self._period, time.perf_counter() + self._period / 4)
+            await asyncio.sleep(due - time.perf_counter())
+            await asyncio.sleep(0)  # readers that woke with us go first
+            if self.flights:
+                await self._step()
+
+    async def _step(self) -> None:
+        now, ages = time.perf_counter(), {}
+        for row, flight in list(self.flights.items()):
+            try:
+                ages[row] = flight.match.write(now, *self._states[row])
+                if flight.replay:
+                    _record(flight.replay, now - flight.began, *self._states[row][:2])
+            except Voided as error:
+                self._void(row, error)
+        inputs, players = self._decide(), self._remote.snapshot.players.tolist()
+        for row, age in ages.items():
+            if flying := self.flights.get(row):
+                try:
+                    await flying.match.send(players[row], inputs[row])
+                except Voided as error:
+                    self._void(row, error)
+                # Training delays inputs by up to one period.
+                flying.on_time += age is None or age + time.perf_counter() - now <= self._period
+        for flight in self.flights.values():
+            flight.late_share(self._period)
+
+    def _decide(self) -> list[list[list[float]]]:
+        if self._lineup.needs_observations:
+            self._observation = self._remote.observe()
+        actions_MSH = self._lineup.act(self._observation.named(), self._first_M)
+        self._first_M.zero_()
+        inputs: list[list[list[float]]] = self._remote.decide(actions_MSH).tolist()
+        return inputs
+
+    def _void(self, row: int, error: Voided) -> None:
+        if flight := self.flights.pop(row, None):
+            flight.over.set_exception(error)
+
+
+def _on_cpu(agent: Agent) -> Agent:
+    """The mirrored state is on the CPU, and a few dozen rooms are too few to gain from a GPU."""
+    if agent.policy is None or agent.policy.device.type == "cpu":
+        return agent
+    return replace(agent, policy=copy.deepcopy(agent.policy).cpu())
+
+
+def _record(replay: Replay, seconds: float, players_SF: Fields, projectiles_AF: Fields) -> None:
+    """Its scores are what the states show."""
+    scores_S = np.zeros(len(players_SF), np.int32)
+    if replay.moments:
+        last = replay.moments[-1]
+        scores_S = last.scores + replay.view.kills(last.players, last.projectiles, players_SF)
+    replay.add(seconds, players_SF, projectiles_AF, scores_S)

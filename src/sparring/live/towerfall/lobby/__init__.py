@@ -1,0 +1,1 @@
+"""What towerfall adds to the site: its rooms, their pictures, and a person's controls."""

@@ -1,1 +1,0 @@
-"""The browser page: its files, its routes, and the pictures of live rooms."""
