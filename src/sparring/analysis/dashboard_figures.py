@@ -68,7 +68,7 @@ def curves(runs: Sequence[History], stage: str, panels: Sequence[Panel]) -> go.F
                 curve.smoothed() if panel.is_noisy else curve
             )
         for series, by_label in seeds.items():
-            for trace in _over_seeds(series, by_label):
+            for trace in _over_seeds(series, by_label, panel.is_share):
                 figure.add_trace(trace, **place)
         figure.update_yaxes(SHARE_AXIS if panel.is_share else {"hoverformat": ".4~g"}, **place)
     figure.update_xaxes(matches="x", hoverformat=".3~s")
@@ -199,12 +199,14 @@ def colour_of(series: Series) -> str:
     return COLOURS[series.number % len(COLOURS)]
 
 
-def _over_seeds(series: Series, seeds: Mapping[str, Curve]) -> Iterator[go.Scatter]:
+def _over_seeds(series: Series, seeds: Mapping[str, Curve], is_share: bool) -> Iterator[go.Scatter]:
     """Their mean in its interval, and each by itself, hidden. `seeds` are by label."""
     if len(seeds) == 1:
         yield _line(series, *seeds.values())
         return
     mean, low, high = band_of(list(seeds.values()))
+    if is_share:
+        low, high = low.clip(0, 1), high.clip(0, 1)
     if len(mean.steps) == 1:  # which has no area to fill
         yield _line(series, mean).update(error_y={"array": high - mean.values, "thickness": 1})
     else:

@@ -2,6 +2,7 @@
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from statistics import fmean
@@ -11,11 +12,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparring.agents.registry import ID
-from sparring.core.files import is_number, read_text
-from sparring.errors import SparringError
+from sparring.core.files import is_number
 from sparring.evaluation.results import Returns, Summary
 from sparring.runs.comparison import Run
-from sparring.runs.listing import MAX_SUMMARY_BYTES, SUMMARY, read_run
+from sparring.runs.listing import SUMMARY, read_run
 from sparring.runs.metrics import JSONL
 from sparring.runs.run_state import read_status
 
@@ -164,18 +164,20 @@ def _with_generations_joined(metrics: dict[str, float]) -> dict[str, float]:
 
 
 def _read_summary(path: Path, history: History) -> None:
+    report, damaged = history.run.report, f"{path} is damaged, so its results are left out"
+    if not report:
+        history.problems.append(damaged)
     try:
-        report = json.loads(read_text(path, MAX_SUMMARY_BYTES))
         history.simulated = {name: _summary(s) for name, s in report.get("simulated", {}).items()}
         if live := report.get("live"):
             history.live = str(live["server"]), _summary(live)
         if "mean_return" in report:
             history.returns = _returns(report)
-    except (SparringError, AttributeError, LookupError, RecursionError, TypeError, ValueError):
-        history.problems.append(f"{path} is damaged, so its results are left out")
+    except (AttributeError, LookupError, TypeError, ValueError):
+        history.problems.append(damaged)
 
 
-def _returns(stored: dict[str, Any]) -> Returns:
+def _returns(stored: Mapping[str, Any]) -> Returns:
     returns = Returns(*(stored[each.name] for each in fields(Returns)))
     low, high = returns.return_interval or (0, 0)
     if not all(map(is_number, (returns.episodes, returns.mean_return, low, high))):

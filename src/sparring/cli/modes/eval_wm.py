@@ -1,23 +1,18 @@
 """mode=eval_wm: roll a world model forward on held-out maps, and report on it in HTML."""
 
-from dataclasses import replace
-
 from sparring.agents.agent import find_weights
-from sparring.analysis.rollout_page import rollout_page
+from sparring.analysis.rollout_page import distances, roll_out_windows, rollout_page
 from sparring.cli.modes.evaluate import describe_maps
 from sparring.core.devices import CPU
 from sparring.core.files import check_writable, user_path, write_json, write_text
-from sparring.core.progress import Progress, Stage
+from sparring.core.plain_text import table
 from sparring.errors import SparringError
-from sparring.evaluation.closed_loop import MODEL, WHOLE, Rollouts, roll_out, score
+from sparring.evaluation.closed_loop import MODEL, WHOLE, score
 from sparring.games.interface import Game
 from sparring.model.networks.world_model import WorldModel
 from sparring.model.weights import load_policy
 from sparring.pipeline.context import Context
 from sparring.pipeline.machine import Demand, check_fits
-from sparring.training.collect.recording import record_windows
-
-SEAT_ROWS_AT_ONCE = 140_000
 
 
 def run(context: Context) -> None:
@@ -41,41 +36,24 @@ def run(context: Context) -> None:
     check_fits(Demand("eval_wm.windows", settings.windows, lambda n: n * each, CPU.device, others))
     context.announce()
 
-    rollouts = context.follow("roll out", "windows", _roll_out(context, model))
+    envs, skill = context.held_out_envs, context.config.collect.skill
+    config = context.batch("evaluate", settings.windows)
+    stage = roll_out_windows(model, envs, config, skill, settings.context, settings.steps)
+    rollouts = context.follow("roll out", "windows", stage)
     if not rollouts.counted.any():
         raise SparringError("every window ended at its first step: raise eval_wm.windows")
     result, maps = score(rollouts), describe_maps(context)
     folder = context.make_folder()
     page = chosen or folder / "eval_wm.html"
-    write_text(
-        page,
-        rollout_page(rollouts, spec, context.held_out_maps, str(weights), maps, settings.context),
-    )
+    write_text(page, rollout_page(rollouts, spec, envs.maps, str(weights), maps, settings.context))
     context.report.update(result.fields(), weights=str(weights), page=str(page.absolute()))
     write_json(folder / "summary.json", context.report)
 
-    context.say(f"{weights}, on {maps}; mean distance from the true position, in pixels:")
-    context.say(f"  {'':18}" + "".join(f"{span:>11}" for span in result.spans))
-    for name, errors in result.errors.items():
-        cells = (f"{errors[span]:11.1f}" for span in result.spans)
-        context.say(f"  {name.replace('_', ' '):18}{''.join(cells)}")
+    headings, rows = distances(result)
+    context.say(f"{weights}, on {maps}:\n{table([headings, *rows])}")
     if result.errors[MODEL][WHOLE] >= result.baseline(WHOLE):
         context.say(
             "the model is no better than a baseline: only pretraining, with enough data and a "
             "world_model.state_weight above 0, teaches it to roll forward"
         )
     context.say(f"page: {page}")
-
-
-def _roll_out(context: Context, model: WorldModel) -> Stage[Rollouts]:
-    settings, game, environment = context.config.eval_wm, context.game, context.environment
-    length, maps = settings.context + 1 + settings.steps, context.held_out_maps
-    at_once, parts = max(1, SEAT_ROWS_AT_ONCE // (length * environment.max_ships)), []
-    for first in range(0, settings.windows, at_once):
-        yield Progress(first, settings.windows)
-        batch = context.batch("evaluate", min(at_once, settings.windows - first))
-        batch = replace(batch, first_match=first)
-        rows = record_windows(game, environment, maps, batch, context.config.collect.skill, length)
-        parts.append(roll_out(model, game, maps, rows, settings.context))
-    yield Progress(settings.windows, settings.windows)
-    return Rollouts.join(parts)
