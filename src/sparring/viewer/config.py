@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from sparring.errors import SparringError, check_choice, check_range
+from sparring.errors import Choice, SparringError, check_choice, check_range
 from sparring.replays.storage import SUFFIX
 
 SIMULATOR, WORLD_MODEL = "simulator", "world_model"
@@ -17,7 +17,7 @@ MOST_SIDE_BY_SIDE = 4
 
 @dataclass
 class PlayConfig:
-    physics: str
+    physics: Choice
     model: str | None
     overlays: bool | None
     speed: float

@@ -7,7 +7,6 @@ from pathlib import Path
 import torch
 
 import sparring
-from sparring.cli import showing
 from sparring.config.schema import CollectionSize
 from sparring.core.devices import CPU
 from sparring.core.files import link
@@ -16,6 +15,7 @@ from sparring.data.layout import data_path
 from sparring.data.reuse import find_identical, fingerprint_of, reuse, write_receipt
 from sparring.errors import SparringError
 from sparring.games.simulator import KernelSimulator
+from sparring.pipeline import showing
 from sparring.pipeline.context import Context
 from sparring.pipeline.machine import Demand, check_fits, collection_bytes
 from sparring.training.collect.collection import Collected, collect, plan_waves

@@ -6,13 +6,13 @@ from pathlib import Path
 
 from sparring.agents.agent import Agent
 from sparring.agents.ratings import ANCHOR, rate
-from sparring.cli import showing
 from sparring.core.plain_text import table
 from sparring.errors import SparringError
 from sparring.evaluation.matches import play_matches
 from sparring.evaluation.results import Summary, summarize
 from sparring.evaluation.tournament import round_robin
 from sparring.live.interface import has_wire
+from sparring.pipeline import showing
 from sparring.pipeline.context import Context
 from sparring.replays.recorder import record_series
 from sparring.replays.replay import Keeper

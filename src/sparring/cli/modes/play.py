@@ -7,11 +7,11 @@ from dataclasses import asdict, replace
 import torch
 
 from sparring.agents.agent import CHAMPION, Agent, champion_path
-from sparring.cli import showing
 from sparring.core.progress import Progress, Stage
 from sparring.errors import SparringError
 from sparring.evaluation.results import MatchResult, summarize
 from sparring.model.networks.world_model import WorldModel
+from sparring.pipeline import showing
 from sparring.pipeline.context import Context
 from sparring.replays.replay import Replay
 from sparring.viewer.config import WORLD_MODEL

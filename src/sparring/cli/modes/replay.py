@@ -2,9 +2,9 @@
 
 import math
 
-from sparring.cli import showing
 from sparring.core.files import user_path
 from sparring.errors import SparringError
+from sparring.pipeline import showing
 from sparring.pipeline.context import Context
 from sparring.replays.storage import list_replays, load_replay, read_header, replay_folder
 

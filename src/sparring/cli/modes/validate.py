@@ -6,9 +6,9 @@ from dataclasses import asdict
 from typing import Any
 
 from sparring.agents.agent import Agent
-from sparring.cli import showing
 from sparring.evaluation.results import summarize
 from sparring.live.interface import SERVER_BOT, LiveReport, Wire, load_wire
+from sparring.pipeline import showing
 from sparring.pipeline.context import Context
 from sparring.replays.replay import Keeper
 
