@@ -69,12 +69,12 @@ def test_an_export_is_its_policy_for_any_matches_and_seats(game, tmp_path, kind,
     loaded = copy.deepcopy(load_onnx(path, spec))
     for matches, seats in ((1, 2), (5, 3), (2, 16)):
         seen, first = noise(spec, matches, seats), torch.ones(matches, dtype=torch.bool)
-        memory, inputs = policy.initial_state(matches, seats), observed_inputs(seen)
+        memory, inputs = policy.initial_state(matches, seats), observed_inputs(seen, spec)
         if memory:  # `first` must wipe whatever it holds
             state = loaded.session.inputs["state"].zeros(matches, seats).normal_()
             inputs |= {"first": first, "state": state}
         found = loaded.session(inputs)
-        expected = policy.heads(policy.step(seen, first, memory), seen["private"])
+        expected = policy.assess(seen, first, memory)
         torch.testing.assert_close((found["logits"], found["value"]), expected, atol=1e-4, rtol=0)
 
         seats_MS = torch.ones(matches, seats, dtype=torch.bool)
@@ -93,7 +93,7 @@ def test_a_flat_network_chooses_by_heads_or_by_combinations(game, linear):
     spec, table = game.spec, combinations(game.spec)
     torch.manual_seed(0)
     seen, sizes = noise(spec, 50, 3), [head.size for head in spec.heads]
-    flat = flat_observation(GameObservation(**seen))
+    flat = flat_observation(GameObservation(**seen), spec.public)
 
     def chosen(weights, **metadata):
         player = load_onnx(linear(weights.numpy(), game="towerfall", **metadata), spec)
@@ -187,7 +187,7 @@ def test_a_network_of_combinations_tells_each_head_its_own_probabilities(game, l
     player = load_onnx(linear(weights.numpy()), spec)
     player.listener = lambda *both: told.extend(both)
     player.choose(seen, torch.tensor([True]), (), torch.Generator())
-    shares = (flat_observation(GameObservation(**seen))[0, 1] @ weights).softmax(0)
+    shares = (flat_observation(GameObservation(**seen), spec.public)[0, 1] @ weights).softmax(0)
     by_head = told[0][0, 1].split([head.size for head in spec.heads])
     for logits, choices in zip(by_head, table.long().t(), strict=True):
         torch.testing.assert_close(logits.softmax(0), choices.bincount(shares), atol=1e-4, rtol=0)

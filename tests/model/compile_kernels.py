@@ -15,7 +15,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from sparring.model.layers import triton_scan
-from sparring.model.layers.mamba2 import Mamba2
+from sparring.model.layers.mamba2 import Mamba2, StateUse, state_use
 from sparring.training.ppo.advantage_kernel import fused_advantages
 
 DRIVER = SimpleNamespace(
@@ -28,9 +28,12 @@ DRIVER = SimpleNamespace(
 def launch_all():
     """With the sizes of the default model."""
     layer, x = Mamba2(64, state_size=8), torch.randn(16, 32, 64)
-    first, state = torch.zeros(16, 32, dtype=torch.bool), layer.initial_state(16)
-    layer(x, first, state, return_state=False)[0].sum().backward()
-    layer.step(x[:, 0], first[:, 0], state)
+    first = torch.zeros(16, 32, dtype=torch.bool)
+    state = [torch.zeros(16, *shape) for shape in layer.state_shapes]
+    with state_use(StateUse.DISCARD):
+        layer(x, first, state)[0].sum().backward()
+    with state_use(StateUse.OVERWRITE):
+        layer(x[:, :1], first[:, :1], state)
     fused_advantages(*torch.zeros(3, 16, 32, 2), first[..., None].expand(-1, -1, 2), 0.99, 0.9)
 
 

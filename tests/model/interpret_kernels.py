@@ -100,16 +100,18 @@ def compare_scans():
 
 
 def compare_layers():
-    """The strided views that the layer passes on CUDA, with no state in or out."""
+    """The strided views that the layer passes on CUDA, with no state out."""
     layer = mamba2.Mamba2(32, head_size=16, chunk_size=CHUNK)
     x = torch.randn(1, 20, 32, requires_grad=True)
     first = torch.zeros(1, 20, dtype=torch.bool)
     first[0, [0, 7]] = True
     inputs = {"x": x, **dict(layer.named_parameters())}
+    state = [torch.zeros(1, *shape) for shape in layer.state_shapes]
 
-    ours = with_gradients(layer(x, first, return_state=False)[:1], inputs.values())
-    with on_kernels():
-        theirs = with_gradients(layer(x, first, return_state=False)[:1], inputs.values())
+    with mamba2.state_use(mamba2.StateUse.DISCARD):
+        ours = with_gradients(layer(x, first, state)[:1], inputs.values())
+        with on_kernels():
+            theirs = with_gradients(layer(x, first, state)[:1], inputs.values())
     return errors(["out", *(f"grad {name}" for name in inputs)], ours, theirs)
 
 

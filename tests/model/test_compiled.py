@@ -47,8 +47,8 @@ def results(model, seen, first, memory, dtype=torch.float32):
     seen = seen.map(lambda part: part.to(dtype) if part.is_floating_point() else part)
     memory = tuple(part.to(dtype) for part in memory)
     logits, values, latents, *_ = model.evaluate_actions(seen, first, memory, latents=True)
-    again, after = model(seen, first, memory, remember=True)
-    apart = model.heads(again, seen["private"])
+    *_, again, after, _ = model.evaluate_actions(seen, first, memory, latents=True, remember=True)
+    apart = model.evaluate_actions(seen, first, memory)[:2]
     choices = ActionDistribution(logits.flatten(0, 2), spec.heads)
     actions = torch.arange(values.numel())[:, None] % torch.tensor([h.size for h in spec.heads])
     outputs = [logits, values, latents, *apart, choices.log_prob(actions), choices.entropy()]
@@ -61,6 +61,10 @@ def results(model, seen, first, memory, dtype=torch.float32):
     sum((each * each.detach().cos()).mean() for each in outputs).backward()
     grads = {name: each.grad for name, each in model.named_parameters() if each.grad is not None}
     return dict(enumerate(each.detach() for each in (*outputs, *after))) | grads
+
+
+def latents_of(model, *inputs):
+    return model.evaluate_actions(*inputs, latents=True).latents
 
 
 def assert_same(found, expected):
@@ -111,14 +115,14 @@ def test_a_processor_without_the_instructions_runs_torch(monkeypatch):
 @pytest.mark.parametrize(("width", "compiled"), [(128, True), (144, False)])
 def test_a_wide_network_is_left_to_torch(width, compiled):
     model, *inputs = scene(config=ModelConfig(width, 1))
-    assert ("Differentiable" in model(*inputs)[0].grad_fn.name()) == compiled
+    assert ("Differentiable" in latents_of(model, *inputs).grad_fn.name()) == compiled
 
 
 @pytest.mark.parametrize("kind", [WorldModel, Mlp])
 def test_playing_and_replaying_agree_bit_for_bit(kind):
     model, seen, first, memory = scene(kind, matches=9)
     logits, values, *_ = model.evaluate_actions(seen, first, memory, latents=False)
-    _, after = model(seen, first, memory, remember=True)
+    after = model.evaluate_actions(seen, first, memory, remember=True).state
     for t in range(first.shape[1]):
         played = model.assess(seen.map(operator.itemgetter((slice(None), t))), first[:, t], memory)
         assert torch.equal(played[0], logits[:, t]) and torch.equal(played[1], values[:, t])
@@ -140,10 +144,10 @@ def test_gradients_do_not_depend_on_the_threads():
 
 def test_changed_and_replaced_weights_are_used_at_once():
     model, *inputs = scene()
-    model(*inputs)
+    latents_of(model, *inputs)
     model.norm.weight.data.zero_()
     model.norm.bias = torch.nn.Parameter(torch.full((64,), 3.0))
-    assert (model(*inputs)[0] == 3).all()
+    assert (latents_of(model, *inputs) == 3).all()
 
 
 @pytest.mark.parametrize("name", ["embed.0.weight", "blocks.0.time.A_log", "edge_trunk.bias"])

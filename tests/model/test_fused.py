@@ -16,11 +16,13 @@ from sparring.pipeline.self_check import TOLERANCES
 CPU_PATH = """
 import sys
 import torch
-from sparring.model.layers.mamba2 import Mamba2
+from sparring.model.layers.mamba2 import Mamba2, StateUse, state_use
 
 layer, x, first = Mamba2(32), torch.ones(1, 3, 32), torch.ones(1, 3, dtype=torch.bool)
-layer(x, first)[0].sum().backward()
-layer.step(x[:, 0], first[:, 0], layer.initial_state(1))
+state = [torch.zeros(1, *shape) for shape in layer.state_shapes]
+layer(x, first, state)[0].sum().backward()
+with state_use(StateUse.OVERWRITE):
+    layer(x[:, :1], first[:, :1], state)
 print(sorted({"mamba_ssm", "triton"} & sys.modules.keys()))
 """
 

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch.testing import assert_close
 
-from sparring.model.layers.mamba2 import Mamba2, Mamba2State
+from sparring.model.layers.mamba2 import Mamba2, StateUse, state_use
 from sparring.model.layers.scan import chunked_scan
 
 WIDTH = 16
@@ -43,8 +43,8 @@ def make_resets(length):
 def make_inputs(layer, length):
     first = make_resets(length)
     x = torch.randn(len(first), length, WIDTH, dtype=layer.D.dtype, requires_grad=True)
-    state = (torch.randn_like(t, requires_grad=True) for t in layer.initial_state(len(first)))
-    return x, first, Mamba2State(*state)
+    state = (torch.randn(len(x), *shape, dtype=x.dtype) for shape in layer.state_shapes)
+    return x, first, tuple(part.requires_grad_() for part in state)
 
 
 def naive_scan(x, dt, a, b, c, d, first, state):
@@ -59,7 +59,7 @@ def naive_scan(x, dt, a, b, c, d, first, state):
 
 def naive_layer(layer, x, first, state):
     gate, xbc, dt = layer.in_proj(x).split([layer.inner, layer.channels, layer.heads], dim=-1)
-    history, mixed = state.conv, []
+    history, mixed = state[0], []
     for t in range(x.shape[1]):
         window = torch.cat([history * ~first[:, t, None, None], xbc[:, t, None]], dim=1)
         mixed.append(layer.conv1d(window.mT)[..., 0])
@@ -68,8 +68,8 @@ def naive_layer(layer, x, first, state):
     inner, b, c = F.silu(torch.stack(mixed, dim=1)).split(sizes, dim=-1)
     inner = inner.unflatten(-1, (layer.heads, -1))
     dt = F.softplus(dt + layer.dt_bias)
-    y, ssm = naive_scan(inner, dt, -layer.A_log.exp(), b, c, layer.D, first, state.ssm)
-    return layer.out_proj(layer.norm(y.flatten(2) * F.silu(gate))), Mamba2State(history, ssm)
+    y, ssm = naive_scan(inner, dt, -layer.A_log.exp(), b, c, layer.D, first, state[1])
+    return layer.out_proj(layer.norm(y.flatten(2) * F.silu(gate))), (history, ssm)
 
 
 def gradients(outputs, inputs):
@@ -80,12 +80,13 @@ def gradients(outputs, inputs):
 
 
 def run_steps(layer, x, first, state):
-    state = Mamba2State(*(t.detach().clone() for t in state))
+    state = tuple(t.detach().clone() for t in state)
     outputs = []
     for t in range(x.shape[1]):
-        out, state = layer.step(x[:, t], first[:, t], state)
+        with state_use(StateUse.OVERWRITE):
+            out, state = layer(x[:, t, None], first[:, t, None], state)
         outputs.append(out)
-    return torch.stack(outputs, dim=1), state
+    return torch.cat(outputs, dim=1), state
 
 
 @pytest.mark.parametrize("length", [1, 16, 37])
@@ -128,16 +129,17 @@ def test_stepping_equals_the_sequence_pass(dtype, conv_size):
     assert_close(run_steps(layer, x, first, state), layer(x, first, state), atol=2e-5, rtol=1e-5)
 
 
-def test_only_step_writes_to_the_given_state():
+def test_the_given_state_is_overwritten_only_on_request():
     layer = make_layer()
     x, first, state = make_inputs(layer, 5)
-    state = Mamba2State(*(t.detach() for t in state))
+    state = tuple(t.detach() for t in state)
     before = copy.deepcopy(state)
 
-    layer(x, first, state)
+    layer(x, first, state), layer(x[:, :1], first[:, :1], state)
     assert_close(state, before, atol=0, rtol=0)
 
-    out, _ = layer.step(x[:, 0], first[:, 0], state)
+    with state_use(StateUse.OVERWRITE):
+        out, _ = layer(x[:, :1], first[:, :1], state)
     assert not out.requires_grad
     assert_close(state, layer(x[:, :1], first[:, :1], before)[1])
 
@@ -152,18 +154,13 @@ def test_splitting_anywhere_equals_one_pass():
         assert_close((torch.cat([head, tail], dim=1), final), whole)
 
 
-def test_no_state_means_the_initial_state():
-    layer = make_layer()
-    x, first, _ = make_inputs(layer, 20)
-    assert_close(layer(x, first), layer(x, first, layer.initial_state(len(x))))
-
-
 @pytest.mark.parametrize("length", [16, 37])
 def test_skipping_the_final_state_keeps_the_output(length):
     layer = make_layer()
     x, first, state = make_inputs(layer, length)
-    out, final = layer(x, first, state, return_state=False)
-    assert final is None
+    with state_use(StateUse.DISCARD):
+        out, final = layer(x, first, state)
+    assert not any(part.numel() for part in final)
     assert torch.equal(out, layer(x, first, state)[0])
 
 
@@ -178,7 +175,7 @@ def test_nothing_leaks_from_the_future_or_across_a_reset(start, stop):
 
     out = layer(x, first, state)[0][:, start:stop]
     other_x = torch.where(outside[:, None], 30 * torch.randn_like(x), x)
-    other_state = Mamba2State(*(30 * torch.randn_like(t) for t in state))
+    other_state = tuple(30 * torch.randn_like(t) for t in state)
     assert torch.equal(out, layer(other_x, first, other_state)[0][:, start:stop])
 
     dx, dconv, dssm = gradients([out], [x, *state])
@@ -230,7 +227,7 @@ def test_bad_sizes_are_refused(name, value):
 @pytest.mark.parametrize("first", [torch.zeros(2, 3), torch.zeros(2, 1, dtype=torch.bool)])
 def test_bad_resets_are_refused(first):
     with pytest.raises(ValueError, match="one bool per position"):
-        Mamba2(32)(torch.zeros(2, 3, 32), first)
+        Mamba2(32)(torch.zeros(2, 3, 32), first, (torch.zeros(2, 3, 64), torch.zeros(2, 16, 1, 32)))
 
 
 @pytest.mark.gpu
@@ -242,7 +239,7 @@ def test_cuda_equals_the_cpu(length):
 
     def run(device):
         moved = copy.deepcopy(layer).to(device)
-        inputs = x.to(device), first.to(device), Mamba2State(*(t.to(device) for t in state))
+        inputs = x.to(device), first.to(device), tuple(t.to(device) for t in state)
         out, final = moved(*inputs)
         stepped, stepped_final = run_steps(moved, *inputs)
         grads = gradients([out, *final], [x, *state, *moved.parameters()])

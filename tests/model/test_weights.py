@@ -1,5 +1,6 @@
 import pickle
 import random
+from dataclasses import replace
 
 import pytest
 import torch
@@ -34,6 +35,16 @@ def test_both_kinds_of_policy_come_back_whole(game, model, path, provenance):
     assert {"format_version": "2", "game": "towerfall", "seed": "7"}.items() <= header(path).items()
 
 
+def test_a_header_tells_how_its_seats_are_run(game, path, provenance):
+    """The release reads version 2 alone, and knows only a shared pass."""
+    assert "shared_pass" not in header(path)["model"]
+    fog = replace(game.spec, public=False)
+    assert load_policy(path, fog).config.shared_pass
+    save_policy(Mlp(fog, ModelConfig(16, 1)), path, provenance, steps=5)
+    assert header(path)["format_version"] == "3"
+    assert not load_policy(path, game.spec).config.shared_pass
+
+
 def test_any_change_to_a_file_is_refused(game, path):
     whole, rng = path.read_bytes(), random.Random(0)
     tensors_start = 8 + int.from_bytes(whole[:8], "little")
@@ -58,11 +69,12 @@ def test_zeroed_blocks_are_refused_in_a_file_with_no_checksum(name, tmp_path):
     ("change", "cause"),
     [
         ({"game": "dogfight"}, "for the game dogfight, not towerfall"),
-        ({"format_version": "3"}, "format_version 3.*upgrade"),
+        ({"format_version": "4"}, "format_version 4.*upgrade"),
         ({"format_version": "1"}, "format_version 1.*no release wrote"),
         ({"rules_version": "9"}, "rules_version 9"),
         ({"format": "pt"}, "not a Sparring weights file"),
         ({"policy_type": "mlp"}, "do not fit"),
+        ({"policy_type": "lstm"}, "needs the network lstm: install"),
         ({"model": "{"}, "do not fit"),
         ({"model": '{"width": 1000000, "blocks": 2}'}, "width=1000000 is out of range"),
         ({"inputs_and_outputs": "{}"}, "other features"),

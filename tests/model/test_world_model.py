@@ -27,7 +27,8 @@ def record(game, environment, maps, seats=2, steps=40):
 
 
 def latents(model, seen, first):
-    return model(seen, first, model.initial_state(len(first), seen["tokens"].shape[2]))[0]
+    state = model.initial_state(len(first), seen["tokens"].shape[2])
+    return model.evaluate_actions(seen, first, state, latents=True).latents
 
 
 @pytest.mark.parametrize("seats", [2, 5])
@@ -36,10 +37,13 @@ def test_stepping_equals_the_sequence_pass(game, environment, maps, model, kind,
     model = model if kind == "world_model" else Mlp(game.spec, ModelConfig(32, 2))
     seen, first = record(game, environment, maps, seats)
     assert first.any()
-    expected, remembered = model(seen, first, model.initial_state(6, seats), remember=True)
     memory = model.initial_state(6, seats)
+    *_, expected, remembered, _ = model.evaluate_actions(
+        seen, first, memory, latents=True, remember=True
+    )
     for t in range(40):
-        stepped = model.step(seen.map(operator.itemgetter((slice(None), t))), first[:, t], memory)
+        now = seen.map(operator.itemgetter((slice(None), t)))
+        stepped = model.step(now, first[:, t], memory, latents=True).latents
         torch.testing.assert_close(stepped, expected[:, t], atol=2e-5, rtol=1e-4)
     torch.testing.assert_close(memory, remembered, atol=2e-5, rtol=1e-4)
 
@@ -63,7 +67,7 @@ def test_one_seats_private_inputs_leave_the_other_seats_alone(game, environment,
     changed = Observation(seen, private=seen["private"].clone())
     changed["private"][:, :, 0] += 1
     before, after = (
-        model.heads(latents(model, o, first), o["private"])[0] for o in (seen, changed)
+        model.evaluate_actions(o, first, model.initial_state(6, 3)).logits for o in (seen, changed)
     )
     assert torch.equal(before[:, :, 1:], after[:, :, 1:])
     assert not torch.allclose(before[:, :, 0], after[:, :, 0])

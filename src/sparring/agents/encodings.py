@@ -1,6 +1,6 @@
 """An observation as one vector, and an action as one number, for networks from elsewhere.
 
-Shapes: M matches, S seats, F features, C combinations of choices, H action heads.
+Shapes: M matches, S seats, J edges, F features, C combinations of choices, H action heads.
 """
 
 import math
@@ -8,8 +8,8 @@ import math
 import torch
 from torch import Tensor
 
-from sparring.games.interface import GameObservation, GameSpec
-from sparring.model.networks.mlp import flatten_public
+from sparring.games.interface import EDGE_PRESENT, GameObservation, GameSpec
+from sparring.model.layers.neighbourhood import neighbourhood
 
 
 def flat_features(spec: GameSpec) -> tuple[str, ...]:
@@ -24,9 +24,20 @@ def flat_features(spec: GameSpec) -> tuple[str, ...]:
     return tuple(f"{part}.{name}" for part, names in parts.items() for name in names)
 
 
-def flat_observation(observation_M: GameObservation) -> Tensor:
-    """MSF: all that the MLP sees from each seat."""
-    return torch.cat((flatten_public(observation_M.named()), observation_M.private), dim=2)
+def flat_observation(observation_M: GameObservation, public: bool = False) -> Tensor:
+    """MSF, as `flat_features` names them. Unless the game is `public`, the unseen is zeros."""
+    tokens_MSF, edges_MSJF, private_MSF, _ = observation_M
+    if not public:
+        edges_MSJF = edges_MSJF.where(edges_MSJF[..., EDGE_PRESENT, None] != 0, 0)
+    by_seat = (each[:, None].movedim(2, 0) for each in (tokens_MSF, edges_MSJF))
+    flat_MSF = torch.cat((neighbourhood(*by_seat)[:, :, 0].transpose(0, 1), private_MSF), dim=2)
+    if not public:
+        seats, token = tokens_MSF.shape[1:]
+        others_SS = ~torch.eye(seats, dtype=torch.bool, device=flat_MSF.device)
+        seen_MSS = others_SS & (edges_MSJF[:, :, :seats, EDGE_PRESENT] != 0)
+        nearest_MSF = flat_MSF[..., token : 2 * token + edges_MSJF.shape[3]]
+        nearest_MSF.masked_fill_(~seen_MSS.any(dim=2, keepdim=True), 0)
+    return flat_MSF
 
 
 def combination_count(spec: GameSpec) -> int:

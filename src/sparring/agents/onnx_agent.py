@@ -7,15 +7,14 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sparring.agents.encodings import combination_count, flat_features, flat_observation
 from sparring.agents.onnx_session import Session
 from sparring.core.provenance import check_stamp
-from sparring.core.spaces import Head, Observation
+from sparring.core.spaces import EnvSpec, Head, Observation
 from sparring.errors import SparringError, check_choice
 from sparring.games.interface import GameObservation, GameSpec
 from sparring.model.distribution import ActionDistribution
@@ -34,7 +33,7 @@ SAMPLE, GREEDY = "sample", "greedy"  # the values of the metadata's `sparring_pl
 MULTI_DISCRETE, DISCRETE = "multi_discrete", "discrete"  # and of its `sparring_action`
 
 
-def load_onnx(path: Path, spec: Any, device: torch.device | str = "cpu") -> Actor:
+def load_onnx(path: Path, spec: EnvSpec, device: torch.device | str = "cpu") -> Actor:
     """It runs on the CPU, whichever `device` its observations and actions are on."""
     session = Session(path)
     said = {"game": spec.name, "rules_version": str(spec.rules_version)} | session.metadata
@@ -45,16 +44,18 @@ def load_onnx(path: Path, spec: Any, device: torch.device | str = "cpu") -> Acto
         raise SparringError(f"{path} was trained on other features or actions of {spec.name}")
     last = session.inputs["state"].shape[-1:] if "state" in session.inputs else ()
     state_size = sum(size for size in last if isinstance(size, int))
-    flat = {"observation": Port((BATCH, len(flat_features(spec))))}
     exported = input_ports(spec, state_size)
-    if _fits(session.inputs, flat):
-        player: Actor = FlatNetwork(spec, session)
-    elif _fits(session.inputs, exported):
+    expected = f"what mode=export writes: {_listed(exported)}"
+    player: Actor | None = None
+    if _fits(session.inputs, exported):
         player = Exported(spec, session, state_size)
-    else:
+    elif isinstance(spec, GameSpec):
+        flat = {"observation": Port((BATCH, len(flat_features(spec))))}
+        player = FlatNetwork(spec, session) if _fits(session.inputs, flat) else None
+        expected = f"either {_listed(flat)}, or else {expected}"
+    if player is None:
         raise SparringError(
-            f"{path} has the inputs {_listed(session.inputs)}; for {spec.name}, expected either "
-            f"{_listed(flat)}, or else what mode=export writes: {_listed(exported)}"
+            f"{path} has the inputs {_listed(session.inputs)}; for {spec.name}, expected {expected}"
         )
     # A graph that is not as it declares is better found out now than in a match.
     seen_M = spec.zeros(3, 2, player.device)
@@ -63,11 +64,10 @@ def load_onnx(path: Path, spec: Any, device: torch.device | str = "cpu") -> Acto
     return player.to(device)
 
 
-class _OnnxChooser(Actor):
-    def __init__(self, spec: GameSpec, session: Session, outputs: Mapping[str, Port]) -> None:
+class _OnnxActor(Actor):
+    def __init__(self, spec: EnvSpec, session: Session, outputs: Mapping[str, Port]) -> None:
         super().__init__(spec)
         self.session, self._outputs = session, outputs
-        self._here = nn.Buffer(torch.empty(0))  # follows `to`, as weights would
 
     def _run(self, inputs: Mapping[str, Tensor], matches: int, seats: int) -> dict[str, Tensor]:
         outputs = self.session(inputs)
@@ -80,64 +80,65 @@ class _OnnxChooser(Actor):
         return {name: outputs[name].to(self.device) for name in self._outputs}
 
 
-class Exported(_OnnxChooser):
+class Exported(_OnnxActor):
     """Samples, as the policy that it was made from does."""
 
-    def __init__(self, spec: GameSpec, session: Session, state_size: int) -> None:
+    def __init__(self, spec: EnvSpec, session: Session, state_size: int) -> None:
         super().__init__(spec, session, output_ports(spec, state_size))
-        self._state_size = state_size
+        self.state_shapes = [(state_size,)] if state_size else []
 
-    def initial_state(self, matches: int, seats: int) -> RecurrentState:
-        return (self._here.new_zeros(seats, matches, self._state_size),) if self._state_size else ()
-
-    def choose(
-        self,
-        observation_M: Observation,
-        first_M: Tensor,
-        memory: RecurrentState,
-        rng: torch.Generator,
-    ) -> Tensor:
-        inputs = observed_inputs(observation_M)
-        if memory:
-            inputs |= {"first": first_M, "state": memory[0].transpose(0, 1)}
-        outputs = self._run(inputs, *observation_M["tokens"].shape[:2])
-        if memory:
-            memory[0].copy_(outputs["next_state"].transpose(0, 1))
-        return self._sample(outputs["logits"], outputs["value"], rng)
+    def assess(
+        self, observation_M: Observation, first_M: Tensor, state: RecurrentState
+    ) -> tuple[Tensor, Tensor]:
+        inputs = observed_inputs(observation_M, self.spec)
+        if state:
+            inputs |= {"first": first_M, "state": state[0].transpose(0, 1)}
+        outputs = self._run(inputs, *observation_M.batch_shape)
+        if state:
+            state[0].copy_(outputs["next_state"].transpose(0, 1))
+        return outputs["logits"], outputs["value"]
 
 
-class FlatNetwork(_OnnxChooser):
+class FlatNetwork(_OnnxActor):
     """No memory, and one row to a seat: what a trainer makes of Sparring's environments."""
+
+    spec: GameSpec
 
     def __init__(self, spec: GameSpec, session: Session) -> None:
         self._discrete = _is_discrete(spec, session)
         self._heads = (Head("action", combination_count(spec)),) if self._discrete else spec.heads
         logits = Port((BATCH, sum(head.size for head in self._heads)))
         super().__init__(spec, session, {"logits": logits})
-        self._play = session.metadata.get("play", SAMPLE)
+        self._sizes, self._play = [h.size for h in spec.heads], session.metadata.get("play", SAMPLE)
         check_choice(f"{session.path}: sparring_play", self._play, (SAMPLE, GREEDY))
 
-    def initial_state(self, matches: int, seats: int) -> RecurrentState:
-        return ()
+    def assess(
+        self, observation_M: Observation, first_M: Tensor, state: RecurrentState
+    ) -> tuple[Tensor, None]:
+        return self._by_seat(self._logits(observation_M), observation_M), None
 
     def choose(
         self,
         observation_M: Observation,
         first_M: Tensor,
-        memory: RecurrentState,
+        state: RecurrentState,
         rng: torch.Generator,
     ) -> Tensor:
-        flat_BF = flat_observation(GameObservation(**observation_M)).flatten(0, 1)
-        logits_BL = self._run({"observation": flat_BF}, len(flat_BF), 1)["logits"]
-        choices = ActionDistribution(logits_BL, self._heads)
+        choices = ActionDistribution(logits_BL := self._logits(observation_M), self._heads)
         chosen_BH = choices.likeliest() if self._play == GREEDY else choices.sample(rng)
-        sizes, shape = [head.size for head in self.spec.heads], observation_M["tokens"].shape[:2]
         if self.listener:
-            told_BL = _by_head(logits_BL, sizes) if self._discrete else logits_BL
-            self.listener(told_BL.unflatten(0, shape), None)
+            self.listener(self._by_seat(logits_BL, observation_M), None)
         if self._discrete:
-            chosen_BH = torch.stack(torch.unravel_index(chosen_BH[:, 0], sizes), dim=1)
-        return torch.unflatten(chosen_BH, 0, shape)
+            chosen_BH = torch.stack(torch.unravel_index(chosen_BH[:, 0], self._sizes), dim=1)
+        return torch.unflatten(chosen_BH, 0, observation_M.batch_shape)
+
+    def _logits(self, observation_M: Observation) -> Tensor:
+        flat_BF = flat_observation(GameObservation(**observation_M), self.spec.public).flatten(0, 1)
+        return self._run({"observation": flat_BF}, len(flat_BF), 1)["logits"]
+
+    def _by_seat(self, logits_BL: Tensor, like_M: Observation) -> Tensor:
+        heads_BL = _by_head(logits_BL, self._sizes) if self._discrete else logits_BL
+        return torch.unflatten(heads_BL, 0, like_M.batch_shape)
 
 
 def _by_head(logits_BC: Tensor, sizes: list[int]) -> Tensor:
@@ -151,7 +152,7 @@ def _is_discrete(spec: GameSpec, session: Session) -> bool:
     if said := session.metadata.get("action"):
         check_choice(f"{session.path}: sparring_action", said, (MULTI_DISCRETE, DISCRETE))
         return said == DISCRETE
-    apart, together = sum(head.size for head in spec.heads), combination_count(spec)
+    apart, together = spec.logits, combination_count(spec)
     count = session.outputs.get("logits", Port(())).shape[1:]
     if count not in ((apart,), (together,)):
         raise SparringError(

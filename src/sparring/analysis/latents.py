@@ -66,13 +66,14 @@ def _play(model: Policy, game: Game, data: DataSet, match: int) -> tuple[Tensor,
     spec, start, length = game.spec, int(data.starts[match]), int(data.lengths[match])
     rows = {name: torch.from_numpy(row) for name, row in data.read(start, start + length).items()}
     observation = game.observe(Snapshot(*(rows[name] for name in Snapshot._fields)), data.maps)
-    memory, segments = model.initial_state(1, observation.tokens.shape[1]), []
+    state, segments = model.initial_state(1, observation.tokens.shape[1]), []
     for moments_T in torch.arange(length).split(SEGMENT):
-        moments_1T = moments_T[None]
-        seen = GameObservation(*(part[moments_1T] for part in observation))
-        latents_1TSD, memory = model(seen.named(), moments_1T == 0, memory, remember=True)
-        segments.append(latents_1TSD[0])
-    latents_TSD = torch.cat(segments)
+        seen_1T = GameObservation(*(part[moments_T[None]] for part in observation)).named()
+        _, values_1TS, latents_1TSD, state, _ = model.evaluate_actions(
+            seen_1T, moments_T[None] == 0, state, latents=True, remember=True
+        )
+        segments.append((values_1TS, latents_1TSD))
+    values_TS, latents_TSD = (torch.cat(each, dim=1)[0] for each in zip(*segments, strict=True))
 
     experts_TSH = rows["expert_actions"].float().where(rows["action_masks"], torch.nan)
     # Raw state comes after the tokens, so that a name in both is shown in the game's own units.
@@ -80,7 +81,7 @@ def _play(model: Policy, game: Game, data: DataSet, match: int) -> tuple[Tensor,
         **dict(zip(spec.token_features, observation.tokens.unbind(-1), strict=True)),
         **dict(zip(spec.player_fields, rows["players"].unbind(-1), strict=True)),
         **{EXPERT + head.name: experts_TSH[..., index] for index, head in enumerate(spec.heads)},
-        VALUE: model.heads(latents_TSD, observation.private)[1],
+        VALUE: values_TS,
         RETURN: rows["returns"],
     }
     return latents_TSD.flatten(0, 1), {name: part.flatten() for name, part in features.items()}

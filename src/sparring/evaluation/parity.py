@@ -5,7 +5,8 @@ Shapes: M matches, S seats, L logits.
 
 import statistics
 import time
-from dataclasses import dataclass, replace
+from contextlib import closing
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,11 +14,10 @@ from numpy.typing import NDArray
 
 from sparring.agents.onnx_session import Session
 from sparring.core.progress import Progress, Stage
-from sparring.core.source import EnvironmentConfig, Maps
+from sparring.core.source import EnvFactory
 from sparring.core.vec_env import SimulatorConfig
-from sparring.games.interface import RUNNING, Game
-from sparring.model.distribution import ActionDistribution
-from sparring.model.export.ports import observed_inputs
+from sparring.model.distribution import draw
+from sparring.model.export.ports import flat_state, observed_inputs
 from sparring.model.networks.policy import Policy
 
 STEPS, MATCHES = 1000, 3
@@ -36,42 +36,32 @@ class Parity:
 
 
 @torch.no_grad()
-def compare(
-    policy: Policy,
-    session: Session,
-    game: Game,
-    environment: EnvironmentConfig,
-    maps: Maps,
-    seed: int,
-) -> Stage[Parity]:
+def compare(policy: Policy, session: Session, envs: EnvFactory, seed: int) -> Stage[Parity]:
     """The policy plays itself on the CPU. Each of the two carries its own state throughout."""
-    seconds = min(environment.match_seconds, MATCH_DECISIONS * game.spec.decision_seconds)
-    batch = SimulatorConfig(MATCHES, seed, stagger=True)
-    simulator = game.simulator(replace(environment, match_seconds=seconds), maps, batch)
-    seen_M, seats = simulator.observation.named(), environment.max_ships
-    memory, rng = policy.initial_state(MATCHES, seats), torch.Generator().manual_seed(seed)
-    state = {"state": session.inputs["state"].zeros(MATCHES, seats)} if memory else {}
-    first_M, resets = torch.ones(MATCHES, dtype=torch.bool), 0
+    spec, seats, rng = envs.spec, envs.seats, torch.Generator().manual_seed(seed)
+    seconds = min(envs.environment.match_seconds, MATCH_DECISIONS * spec.decision_seconds)
+    state = policy.initial_state(MATCHES, seats)
+    carried = {"state": flat_state(state)} if state else {}
+    first_M, resets, rows = torch.ones(MATCHES, dtype=torch.bool), 0, []
     largest = {name: torch.zeros(()) for name in session.outputs}
-    rows = []
-    for step in range(STEPS):
-        inputs = observed_inputs(seen_M) | ({"first": first_M} if memory else {})
-        found = session(inputs | state)
-        logits_MSL, values_MS = policy.assess(seen_M, first_M, memory)
-        expected = {"logits": logits_MSL, "value": values_MS}
-        if step < SAMPLE_STEPS:
-            rows.append({name: part[:1].clone() for name, part in (inputs | expected).items()})
-        if memory:
-            state = {"state": found["next_state"]}
-            expected["next_state"] = torch.cat([m.flatten(2) for m in memory], 2).transpose(0, 1)
-        for name, part in expected.items():
-            largest[name] = largest[name].maximum((found[name] - part).abs().max())
-        chosen = ActionDistribution(logits_MSL.flatten(0, 1), game.spec.heads).sample(rng)
-        simulator.step(chosen.unflatten(0, (MATCHES, seats)))
-        first_M = simulator.outcome.ended != RUNNING
-        resets += int(first_M.sum())
-        if step % 100 == 0:
-            yield Progress(step, STEPS)
+    config = SimulatorConfig(MATCHES, seed, stagger=True)
+    with closing(envs.changed(match_seconds=seconds)(config)) as env:
+        seen_M = env.reset()
+        for step in range(STEPS):
+            inputs = observed_inputs(seen_M, spec) | ({"first": first_M} if state else {})
+            found = session(inputs | carried)
+            logits_MSL, values_MS = policy.assess(seen_M, first_M, state)
+            expected = {"logits": logits_MSL, "value": values_MS}
+            if step < SAMPLE_STEPS:
+                rows.append({name: part[:1].clone() for name, part in (inputs | expected).items()})
+            if state:
+                carried, expected["next_state"] = {"state": found["next_state"]}, flat_state(state)
+            for name, part in expected.items():
+                largest[name] = largest[name].maximum((found[name] - part).abs().max())
+            first_M = env.step(draw(logits_MSL, spec.heads, rng)[0]).restarted
+            resets += int(first_M.sum())
+            if step % 100 == 0:
+                yield Progress(step, STEPS)
     yield Progress(STEPS, STEPS)
     sample = {name: torch.stack([row[name] for row in rows]).numpy() for name in rows[0]}
     return Parity(STEPS, resets, {name: float(most) for name, most in largest.items()}, sample)
@@ -79,7 +69,7 @@ def compare(
 
 def decision_seconds(session: Session, sample: Arrays) -> float:
     """The median time of one decision, for all the seats of one match, on one thread."""
-    seats, times = sample["tokens"].shape[2], []
+    seats, times = sample["logits"].shape[2], []
     inputs = {name: port.zeros(1, seats).numpy() for name, port in session.inputs.items()}
     for step in range(STEPS):
         inputs |= {name: sample[name][step % SAMPLE_STEPS] for name in inputs if name in sample}

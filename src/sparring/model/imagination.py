@@ -26,7 +26,7 @@ class Imagination:
         self._transitions = game.transitions(maps, model.device)
         self._rng = torch.Generator(model.device).manual_seed(0)
         matches, length, seats, _ = past_MT.players.shape
-        self._memory = model.initial_state(matches, seats)
+        self._state = model.initial_state(matches, seats)
         for t in range(length):
             self.snapshot = Snapshot._make(part[:, t].contiguous() for part in past_MT)
             self._look(first_MT[:, t])
@@ -45,13 +45,12 @@ class Imagination:
     def fork(self) -> Self:
         """One that goes its own way from here."""
         other = copy.copy(self)
-        other._memory = tuple(part.clone() for part in self._memory)
+        other._state = tuple(part.clone() for part in self._state)
         return other
 
-    @torch.no_grad()
     def likeliest_actions(self) -> Tensor:
         """MSH: what the model itself would do in each seat."""
-        logits_MSL, _ = self._model.heads(self._latents_MSD, self.observation.private)
+        logits_MSL = self._seen.logits
         chosen_NH = ActionDistribution(logits_MSL.flatten(0, 1), self._model.spec.heads).likeliest()
         return torch.unflatten(chosen_NH, 0, logits_MSL.shape[:2]).int()
 
@@ -60,7 +59,8 @@ class Imagination:
         """Replace `snapshot` with the state that the model expects these actions to lead to."""
         dynamics, spec = self._model.dynamics, self._game.spec
         now, transitions = self.snapshot, self._transitions
-        joined_MSF = dynamics.join(self._latents_MSD, actions_MSH)
+        assert dynamics and self._seen.latents is not None
+        joined_MSF = dynamics.join(self._seen.latents, actions_MSH)
         features_MSF = transitions.player_features(now.players, now.map_ids)
         flights = transitions.flights(now, actions_MSH)
         self.snapshot = transitions.apply(
@@ -75,7 +75,7 @@ class Imagination:
 
     def _look(self, first_M: Tensor) -> None:
         self.observation = self._game.observe(self.snapshot, self._maps)
-        self._latents_MSD = self._model.step(self.observation.named(), first_M, self._memory)
+        self._seen = self._model.step(self.observation.named(), first_M, self._state, latents=True)
 
 
 def _likeliest(predicted_F: Tensor, motions: int) -> Forecast:

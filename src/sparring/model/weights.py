@@ -16,12 +16,12 @@ from sparring.core.spaces import EnvSpec, Head
 from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
 from sparring.model.checksum import CHECKSUM, checksum, with_checksum
-from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig, Policy
-from sparring.model.networks.world_model import WorldModel
+from sparring.model.networks.registry import BUILT_IN, is_installed, new_policy
 
-FORMAT_VERSION = 2
-POLICIES: dict[str, type[WorldModel] | type[Mlp]] = {WorldModel.kind: WorldModel, Mlp.kind: Mlp}
+FORMAT_VERSION = 3
+SHARED_VERSION = 2  # which has only networks whose seats share a pass, and still serves for those
+POLICIES = BUILT_IN
 WEIGHTS_FILE, ONNX_FILE = "model.safetensors", "model.onnx"  # in an exported folder
 PICKLE_STARTS = (b"PK\x03\x04", *(bytes([0x80, protocol]) for protocol in range(2, 6)))
 ZEROED_BLOCK = bytes(4096)  # what a failing disk or a broken copy leaves, and training never does
@@ -38,12 +38,15 @@ def save_policy(
     tensors = {name: tensor.cpu().contiguous() for name, tensor in policy.state_dict().items()}
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise SparringError(f"the weights became NaN, and were not written to {path}")
+    model, shared = asdict(policy.config), policy.config.shared_pass
+    if shared:
+        del model["shared_pass"]
     header = {
         "format": "sparring weights",
-        "format_version": FORMAT_VERSION,
+        "format_version": SHARED_VERSION if shared else FORMAT_VERSION,
         **asdict(provenance),
         "policy_type": policy.kind,
-        "model": json.dumps(asdict(policy.config)),
+        "model": json.dumps(model),
         "inputs_and_outputs": json.dumps(signature(policy.spec)),
         "steps": steps,
         "finished": json.dumps(finished),
@@ -62,19 +65,23 @@ def load_policy(path: Path, spec: EnvSpec, device: torch.device | str = "cpu") -
     try:
         with safe_open(path, framework="pt") as file:
             header = file.metadata() or {}
-            check_stamp(path, header, "weights", FORMAT_VERSION, spec.name, spec.rules_version)
+            shared = header.get("format_version") == str(SHARED_VERSION)
+            version = SHARED_VERSION if shared else FORMAT_VERSION
+            check_stamp(path, header, "weights", version, spec.name, spec.rules_version)
             names = file.keys()
             tensors = {name: file.get_tensor(name).clone() for name in names}
     except (SafetensorError, OSError) as error:
         refuse_pickle(path, "safetensors")
         raise SparringError(f"{path} is not a whole safetensors file: {error}") from error
     try:
-        config = ModelConfig(**json.loads(header["model"]))
+        config = ModelConfig(**{"shared_pass": True} | json.loads(header["model"]))
         config.check(f"{path}: model")
         if json.loads(header["inputs_and_outputs"]) != signature(spec):
             raise OtherFeatures(f"{path} was trained on other features or actions of {spec.name}")
+        if not is_installed(kind := header["policy_type"]):
+            raise SparringError(f"{path} needs the network {kind}: install the package that has it")
         with torch.random.fork_rng(devices=[]):  # loading must not shift a seeded run
-            policy = POLICIES[header["policy_type"]](spec, config)
+            policy = new_policy(kind, spec, config)
         policy.load_state_dict(tensors)
     except (LookupError, TypeError, ValueError, RuntimeError) as error:
         raise SparringError(f"{path} is damaged: its tensors do not fit its header") from error

@@ -5,10 +5,10 @@ Shapes: M matches, T decisions, S seats, D width.
 
 import copy
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
-from typing import TypeVar
+from typing import cast
 
 import torch
 from torch import Tensor
@@ -20,11 +20,11 @@ from sparring.core.source import EnvFactory
 from sparring.core.spaces import Observation
 from sparring.core.vec_env import SimulatorConfig
 from sparring.errors import SparringError
-from sparring.games.interface import Game, GameObservation, GameSpec
-from sparring.model.layers.mamba2 import Mamba2
-from sparring.model.networks.policy import ModelConfig, Policy
+from sparring.games.interface import Game, GameObservation
+from sparring.model.layers.mamba2 import Mamba2, StateUse, state_use
+from sparring.model.networks.policy import Policy
+from sparring.model.networks.registry import new_policy
 from sparring.model.networks.world_model import WorldModel
-from sparring.model.weights import POLICIES
 from sparring.pipeline.gpu_obstacles import first_line
 from sparring.training.cuda_graph import Graphed, without_graphs
 from sparring.training.ppo.advantages import advantages
@@ -32,8 +32,6 @@ from sparring.training.ppo.config import SELF
 from sparring.training.ppo.rollout import RolloutWorker
 from sparring.training.ppo.trainer import fine_tune
 from sparring.training.transfer import moments
-
-Network = TypeVar("Network", bound=Policy)
 
 MATCHES, DECISIONS = 64, 32
 CALLS = 4  # of a graph: the first warms it up, the second captures it, and the rest only replay
@@ -65,7 +63,7 @@ def checked_backend(game: Game, device: torch.device, rl: RlSettings | None = No
 
 
 def check_against_cpu(game: Game, backend: Backend) -> None:
-    expected, model = _play(game, CPU), _tiny(game, WorldModel)
+    expected, model = _play(game, CPU), _tiny(game, WorldModel.kind)
     ours = expected["tokens"], *_compute(model, expected)
     with _trying(f"the self-check on {backend.device}"):
         there = copy.deepcopy(model).to(backend.device)
@@ -102,10 +100,10 @@ def _compare(fault: str, found: Tensor, right: Tensor, tolerance: float) -> None
         raise FailedCheck(f"{fault} by {difference:.1%}")
 
 
-def _tiny(game: Game, kind: Callable[[GameSpec, ModelConfig], Network]) -> Network:
+def _tiny(game: Game, kind: str) -> Policy:
     with torch.random.fork_rng(devices=()):
         torch.default_generator.manual_seed(0)
-        return kind(game.spec, SIZES["tiny"])
+        return new_policy(kind, game.spec, SIZES["tiny"])
 
 
 def _setting(game: Game, backend: Backend) -> tuple[EnvFactory, SimulatorConfig]:
@@ -115,7 +113,7 @@ def _setting(game: Game, backend: Backend) -> tuple[EnvFactory, SimulatorConfig]
 
 
 def _decide(game: Game, backend: Backend, rl: RlSettings) -> list[Tensor]:
-    policy = _tiny(game, POLICIES[rl.policy_type]).to(backend.device)
+    policy = _tiny(game, rl.policy_type).to(backend.device)
     worker = RolloutWorker(policy, *_setting(game, backend), replace(rl.ppo(), segment=CALLS))
     worker.play()
     played = worker.rollout
@@ -125,7 +123,7 @@ def _decide(game: Game, backend: Backend, rl: RlSettings) -> list[Tensor]:
 
 def _learn(game: Game, backend: Backend, rl: RlSettings) -> list[Tensor]:
     """The last minibatch's gradient, with the run's own terms of the loss."""
-    policy = _tiny(game, POLICIES[rl.policy_type]).to(backend.device)
+    policy = _tiny(game, rl.policy_type).to(backend.device)
     brief = replace(
         rl.ppo_as_started(),
         steps=1,
@@ -152,8 +150,9 @@ def _play(game: Game, backend: Backend) -> Observation:
     return GameObservation._make(torch.stack(each, 1) for each in zip(*seen, strict=True)).named()
 
 
-def _compute(model: WorldModel, observation_MT: Observation) -> tuple[Tensor, ...]:
+def _compute(model: Policy, observation_MT: Observation) -> tuple[Tensor, ...]:
     """On the model's device, from inputs that are the same on any."""
+    assert isinstance(model, WorldModel)
     rng = torch.Generator().manual_seed(0)
     x_MTD = torch.randn(MATCHES, DECISIONS, model.config.width, generator=rng).to(model.device)
     marks_MT = (torch.rand(MATCHES, DECISIONS, generator=rng) < 0.05).to(model.device)
@@ -171,17 +170,19 @@ def _latents(model: Policy, observation_MT: Observation) -> Tensor:
     """Of the last decision, in a single step from the memory of one pass over the others."""
     observation_MT = observation_MT.map(lambda part: part.to(model.device))
     first_MT = torch.zeros(MATCHES, DECISIONS, dtype=torch.bool, device=model.device)
-    memory = model.initial_state(MATCHES, observation_MT.batch_shape[2])
+    state = model.initial_state(MATCHES, observation_MT.batch_shape[2])
     earlier_MT = observation_MT.map(lambda part: part[:, :-1])
-    _, memory = model(earlier_MT, first_MT[:, :-1], memory, remember=True)
-    memory = tuple(part.contiguous() for part in memory)
-    return model.step(observation_MT.map(lambda part: part[:, -1]), first_MT[:, -1], memory)
+    state = model.evaluate_actions(earlier_MT, first_MT[:, :-1], state, remember=True).state
+    last_M = observation_MT.map(lambda part: part[:, -1])
+    return cast(Tensor, model.step(last_M, first_MT[:, -1], state, latents=True).latents)
 
 
 @torch.enable_grad()
 def _scan(layer: Mamba2, x_MTD: Tensor, first_MT: Tensor) -> tuple[Tensor, Tensor]:
     """The layer's output and a gradient, without the skip, behind which a fault could hide."""
     layer.D.detach().zero_()
-    out_MTD, _ = layer(x_MTD, first_MT, layer.initial_state(len(x_MTD)), return_state=False)
+    state = [x_MTD.new_zeros(len(x_MTD), *shape) for shape in layer.state_shapes]
+    with state_use(StateUse.DISCARD):
+        out_MTD, _ = layer(x_MTD, first_MT, state)
     (gradient,) = torch.autograd.grad((out_MTD * x_MTD).sum(), layer.in_proj.weight)
     return out_MTD.detach(), gradient

@@ -15,6 +15,7 @@ from sparring.cli.modes.evaluate import describe_maps, evaluate
 from sparring.core.extras import require_extra
 from sparring.core.files import replacing, sha256_of, user_path
 from sparring.core.provenance import Provenance
+from sparring.core.source import EnvFactory
 from sparring.core.vec_env import EXTERNAL
 from sparring.errors import SparringError
 from sparring.evaluation.parity import compare, decision_seconds
@@ -105,7 +106,7 @@ def _public_stamp(weights: Path, spec: GameSpec) -> tuple[Provenance, int]:
 def _measure(context: Context, policy: Policy, graph: Path, opponent: Agent) -> Measured:
     config, game, environment = context.config, context.game, context.environment
     session, maps, seed = Session(graph), context.held_out_maps, context.seed_for("evaluate")
-    stage = compare(policy, session, game, environment, maps, seed)
+    stage = compare(policy, session, EnvFactory(game, environment, maps), seed)
     parity = context.follow("compare", "decisions", stage)
     for output, difference in parity.differences.items():
         if not difference <= WRONG_BEYOND:

@@ -1,14 +1,16 @@
 """The inputs, outputs and metadata of an ONNX export, which holds one decision of a policy."""
 
 import json
+import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from sparring.core.spaces import EnvSpec, Observation
+from sparring.core.spaces import MASKS, EnvSpec, Observation
 from sparring.games.interface import GameSpec
-from sparring.model.networks.policy import Policy
+from sparring.model.networks.policy import Policy, RecurrentState
 from sparring.model.weights import signature
 
 FORMAT_VERSION = 1
@@ -33,42 +35,59 @@ class Port(NamedTuple):
         return torch.zeros(self.sizes(matches, seats), dtype=getattr(torch, self.dtype))
 
 
-def input_ports(spec: GameSpec, state_size: int) -> dict[str, Port]:
+def input_ports(spec: EnvSpec, state_size: int) -> dict[str, Port]:
     """Those that would be empty are left out, since not every runtime takes an empty tensor."""
-    edge = len(spec.edge_features)
-    ports = {
-        "tokens": Port((BATCH, SEATS, len(spec.token_features))),
-        "player_edges": Port((BATCH, SEATS, SEATS, edge)),
-        "projectile_edges": Port((BATCH, SEATS, spec.seen_projectiles, edge)),
-        "private": Port((BATCH, SEATS, len(spec.private_features))),
-    }
+    if isinstance(spec, GameSpec):
+        edge = len(spec.edge_features)
+        ports = {
+            "tokens": Port((BATCH, SEATS, len(spec.token_features))),
+            "player_edges": Port((BATCH, SEATS, SEATS, edge)),
+            "projectile_edges": Port((BATCH, SEATS, spec.seen_projectiles, edge)),
+            "private": Port((BATCH, SEATS, len(spec.private_features))),
+        }
+    else:
+        ports = {
+            name: Port((BATCH, SEATS, *part.shape[2:]), str(part.dtype).removeprefix("torch."))
+            for name, part in observed_inputs(spec.zeros(1, 1, "cpu"), spec).items()
+        }
     if state_size:
         ports |= {"first": Port((BATCH,), "bool"), "state": Port((BATCH, SEATS, state_size))}
     return {name: port for name, port in ports.items() if 0 not in port.shape}
 
 
-def output_ports(spec: GameSpec, state_size: int) -> dict[str, Port]:
-    logits = sum(head.size for head in spec.heads)
-    ports = {"logits": Port((BATCH, SEATS, logits)), "value": Port((BATCH, SEATS))}
+def output_ports(spec: EnvSpec, state_size: int) -> dict[str, Port]:
+    ports = {"logits": Port((BATCH, SEATS, spec.logits)), "value": Port((BATCH, SEATS))}
     return ports | ({"next_state": Port((BATCH, SEATS, state_size))} if state_size else {})
 
 
 def ports_of(policy: Policy) -> tuple[dict[str, Port], dict[str, Port]]:
-    """Its inputs and outputs. The state is all that a seat remembers, laid end to end."""
-    assert isinstance(policy.spec, GameSpec)
-    state_size = sum(part.numel() for part in policy.initial_state(1, 1))
+    """Its inputs and outputs."""
+    state_size = sum(map(math.prod, policy.state_shapes))
     return input_ports(policy.spec, state_size), output_ports(policy.spec, state_size)
 
 
-def observed_inputs(observation_M: Observation) -> dict[str, Tensor]:
-    seats = observation_M["tokens"].shape[1]
-    parts = {
-        "tokens": observation_M["tokens"],
-        "player_edges": observation_M["edges"][:, :, :seats],
-        "projectile_edges": observation_M["edges"][:, :, seats:],
-        "private": observation_M["private"],
-    }
+def flat_state(state: RecurrentState) -> Tensor:
+    """By match and seat: all that a seat remembers, laid end to end."""
+    return torch.cat([part.flatten(2) for part in state], dim=2).transpose(0, 1)
+
+
+def observed_inputs(observation_M: Observation, spec: EnvSpec) -> dict[str, Tensor]:
+    parts = {name: part for name, part in observation_M.items() if name != MASKS}
+    if isinstance(spec, GameSpec):
+        seats, edges = observation_M.batch_shape[1], parts.pop("edges")
+        parts |= {"player_edges": edges[:, :, :seats], "projectile_edges": edges[:, :, seats:]}
     return {name: part for name, part in parts.items() if part.numel()}
+
+
+def observation_of(inputs: Mapping[str, Tensor], spec: EnvSpec) -> Observation:
+    """The inverse of `observed_inputs`. The masks, which no network reads, are zeros."""
+    like = next(iter(inputs.values()))
+    parts = dict(inputs)
+    if isinstance(spec, GameSpec):
+        edges = [parts[name] for name in ("player_edges", "projectile_edges") if name in parts]
+        parts["edges"] = torch.cat(edges, dim=2)
+    zeros = spec.zeros(like.shape[0], like.shape[1], "cpu")
+    return Observation((name, parts.get(name, part)) for name, part in zeros.items())
 
 
 def stamp(spec: EnvSpec) -> dict[str, str]:

@@ -22,13 +22,13 @@ def clear(floats: Pointer, count: int) -> None:
 
 
 @rule
-def copy(_: Tile, y: Rows, x: Rows) -> None:
+def copy(y: Rows, x: Rows) -> None:
     for row in range(y.height):
         move(y.data + row * y.stride, x.data + row * x.stride, y.width)
 
 
 @rule
-def copy_back(_: Tile, y: Rows, x: Rows) -> None:
+def copy_back(y: Rows, x: Rows) -> None:
     for row in range(y.height if x.learns else 0):
         for i in range(0, y.width, ELEMENTS):
             grad = load(y.grad + (row * y.stride + i), y.width - i)
@@ -37,7 +37,7 @@ def copy_back(_: Tile, y: Rows, x: Rows) -> None:
 
 @rule
 def neighbourhood(tile: Tile, y: Rows, tokens: Rows, edges: Rows) -> None:
-    """What `sparring.model.networks.mlp.flatten_public` gives. It has no way back."""
+    """What `sparring.model.layers.neighbourhood` gives. It has no way back."""
     seats, per_row = tile.seats, edges.height // y.height
     for first in range(0, y.height, seats):
         for row in range(first, first + seats):

@@ -11,15 +11,17 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from sparring.games import interface
+from sparring.games.interface import EDGE_DISTANCE, EDGE_PRESENT
 from sparring.kernels import compiler, rule
 from sparring.kernels.cache import kept
 from sparring.kernels.rule import OPTIONS, Function
 from sparring.model.fused.vectors import SUPPORTED
+from sparring.model.layers.attention import ABSENT
 
 # A wider network is mostly matrix products, which torch spreads better over many threads.
 WIDEST = 128
 _LINE = 64  # bytes of a cache line
+_NOT_COMPILED = ("calls", "lowering", "plan", "program", "routine")  # of this package's files
 
 
 def takes(tensor: Tensor, width: int = 0) -> bool:
@@ -58,6 +60,7 @@ def entry(function: Function) -> Function:
 
 @functools.cache
 def _digest() -> str:
-    paths = sorted(Path(__file__).parent.glob("*.py"))
-    paths += [Path(inspect.getfile(each)) for each in (compiler, rule, interface)]
-    return hashlib.sha256(b"".join(map(Path.read_bytes, paths))).hexdigest()[:12]
+    paths = sorted(p for p in Path(__file__).parent.glob("*.py") if p.stem not in _NOT_COMPILED)
+    paths += [Path(inspect.getfile(each)) for each in (compiler, rule)]
+    constants = repr((EDGE_PRESENT, EDGE_DISTANCE, ABSENT)).encode()
+    return hashlib.sha256(b"".join(map(Path.read_bytes, paths)) + constants).hexdigest()[:12]

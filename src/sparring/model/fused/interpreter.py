@@ -24,6 +24,7 @@ class Code(IntEnum):
     MIX = auto()
 
 
+Tables = tuple[Array, Array, Array]  # each operation's code, operands and number
 OPERANDS = 6
 # An operand's columns. Offsets count floats from a region's start, and heights are of one match.
 REGION, OFFSET, GRAD_REGION, GRAD_OFFSET, HEIGHT, WIDTH, STRIDE = range(7)
@@ -61,22 +62,20 @@ def _operands(each: Array, regions: Array, match: int, matches: int) -> tuple[Ro
 
 
 @entry
-def forward(
-    codes: Array, operands: Array, regions: Array, whole: Tile, begin: int, end: int
-) -> None:
-    mode = flush_denormals()
+def forward(tables: Tables, regions: Array, whole: Tile, begin: int, end: int) -> None:
+    (codes, operands, numbers), mode = tables, flush_denormals()
     for match in range(begin, end, whole.matches):
         tile = Tile(min(whole.matches, end - match), whole.decisions, whole.seats, whole.batch)
         for index, code in enumerate(codes):
             y, a, b, c, d, e = _operands(operands[index], regions, match, tile.matches)
             if code == Code.COPY:
-                copies.copy(tile, y, a)
+                copies.copy(y, a)
             elif code == Code.NEIGHBOURHOOD:
                 copies.neighbourhood(tile, y, a, b)
             elif code == Code.LAYER_NORM:
-                norms.layer_norm(tile, y, a, b, c, d)
+                norms.layer_norm(y, a, b, c, d, numbers[index])
             elif code == Code.GATED_NORM:
-                norms.gated_norm(tile, y, a, b, c, d)
+                norms.gated_norm(y, a, b, c, d, numbers[index])
             elif code == Code.CONVOLVE:
                 recurrence.convolve(tile, y, a, b, c, d, e)
             elif code == Code.STEP_SIZES:
@@ -88,15 +87,13 @@ def forward(
             elif code == Code.MIX:
                 relations.mix(tile, y, a, b, c)
             else:
-                products.linear(tile, y, a, b, c, code == Code.RECTIFIED)
+                products.linear(y, a, b, c, code == Code.RECTIFIED)
     restore_mode(mode)
 
 
 @entry
-def backward(
-    codes: Array, operands: Array, regions: Array, whole: Tile, begin: int, end: int
-) -> None:
-    mode = flush_denormals()
+def backward(tables: Tables, regions: Array, whole: Tile, begin: int, end: int) -> None:
+    (codes, operands, _), mode = tables, flush_denormals()
     for match in range(begin, end, whole.matches):
         tile = Tile(min(whole.matches, end - match), whole.decisions, whole.seats, whole.batch)
         for index, code in enumerate(codes):
@@ -104,15 +101,15 @@ def backward(
             if code == Code.CLEAR:
                 copies.clear(y.grad, y.height * y.stride)
             elif code == Code.COPY:
-                copies.copy_back(tile, y, a)
+                copies.copy_back(y, a)
             elif code == Code.LAYER_NORM:
-                norms.layer_norm_back(tile, y, a, b, c, d)
+                norms.layer_norm_back(y, a, b, c, d)
             elif code == Code.GATED_NORM:
-                norms.gated_norm_back(tile, y, a, b, c, d)
+                norms.gated_norm_back(y, a, b, c, d)
             elif code == Code.CONVOLVE:
                 recurrence.convolve_back(tile, y, a, b, c, d, e)
             elif code == Code.STEP_SIZES:
-                recurrence.step_sizes_back(tile, y, a, b, c)
+                recurrence.step_sizes_back(y, a, b, c)
             elif code == Code.SCAN:
                 recurrence.scan_back(tile, y, a, b, c, d, e)
             elif code == Code.WEIGH:
@@ -120,5 +117,5 @@ def backward(
             elif code == Code.MIX:
                 relations.mix_back(tile, y, a, b, c)
             else:
-                products.linear_back(tile, y, a, b, c, d, code == Code.RECTIFIED)
+                products.linear_back(y, a, b, c, d, code == Code.RECTIFIED)
     restore_mode(mode)

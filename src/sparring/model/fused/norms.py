@@ -4,14 +4,12 @@ import math
 
 from sparring.kernels.rule import f32, inline_rule, rule
 from sparring.model.fused.functions import add_to, sigmoid, silu_and_slope
-from sparring.model.fused.operands import Rows, Tile
+from sparring.model.fused.operands import Rows
 from sparring.model.fused.vectors import ELEMENTS, Pointer, load, splat, store, total
-
-EPSILON = f32(1e-5)  # of both
 
 
 @inline_rule
-def _moments(x: Pointer, width: int, share: float) -> tuple[float, float]:
+def _moments(x: Pointer, width: int, share: float, eps: float) -> tuple[float, float]:
     """The mean, and one over the deviation. `width` is a whole number of vectors."""
     sums = squares = splat(0)
     for i in range(0, width, ELEMENTS):
@@ -20,17 +18,17 @@ def _moments(x: Pointer, width: int, share: float) -> tuple[float, float]:
     for i in range(0, width, ELEMENTS):
         offset = load(x + i, ELEMENTS) - mean
         squares += offset * offset
-    return mean, f32(1) / math.sqrt(total(squares) * share + EPSILON)
+    return mean, f32(1) / math.sqrt(total(squares) * share + eps)
 
 
 @rule
-def layer_norm(_: Tile, y: Rows, x: Rows, weight: Rows, bias: Rows, moments: Rows) -> None:
+def layer_norm(y: Rows, x: Rows, weight: Rows, bias: Rows, moments: Rows, eps: float) -> None:
     """`moments` keeps two numbers of each row, for the way back."""
     share = f32(1 / x.width)
     # In two loops, so that one row's square root need not end before the next row's begins.
     for row in range(y.height):
         kept = moments.data + row * moments.stride
-        kept[0], kept[1] = _moments(x.data + row * x.stride, x.width, share)
+        kept[0], kept[1] = _moments(x.data + row * x.stride, x.width, share, eps)
     for row in range(y.height):
         kept = moments.data + row * moments.stride
         mean, scale = kept[0], kept[1]
@@ -41,21 +39,16 @@ def layer_norm(_: Tile, y: Rows, x: Rows, weight: Rows, bias: Rows, moments: Row
 
 
 @rule
-def layer_norm_back(_: Tile, y: Rows, x: Rows, weight: Rows, bias: Rows, moments: Rows) -> None:
+def layer_norm_back(y: Rows, x: Rows, weight: Rows, bias: Rows, moments: Rows) -> None:
     share = f32(1 / x.width)
     for row in range(y.height):
-        kept, at, grads = (
-            moments.data + row * moments.stride,
-            row * x.stride,
-            y.grad + row * y.stride,
-        )
+        kept = moments.data + row * moments.stride
+        at, grads = row * x.stride, y.grad + row * y.stride
         mean, scale = kept[0], kept[1]
         sums = along = splat(0)
         for i in range(0, x.width, ELEMENTS):
-            unit, grad = (
-                (load(x.data + (at + i), ELEMENTS) - mean) * scale,
-                load(grads + i, ELEMENTS),
-            )
+            unit = (load(x.data + (at + i), ELEMENTS) - mean) * scale
+            grad = load(grads + i, ELEMENTS)
             add_to(weight.grad + i, grad * unit, ELEMENTS)
             add_to(bias.grad + i, grad, ELEMENTS)
             grad *= load(weight.data + i, ELEMENTS)
@@ -68,7 +61,7 @@ def layer_norm_back(_: Tile, y: Rows, x: Rows, weight: Rows, bias: Rows, moments
 
 
 @rule
-def gated_norm(_: Tile, y: Rows, x: Rows, gate: Rows, weight: Rows, scales: Rows) -> None:
+def gated_norm(y: Rows, x: Rows, gate: Rows, weight: Rows, scales: Rows, eps: float) -> None:
     share = f32(1 / x.width)
     for row in range(y.height):
         squares = splat(0)
@@ -77,7 +70,7 @@ def gated_norm(_: Tile, y: Rows, x: Rows, gate: Rows, weight: Rows, scales: Rows
             value = load(x.data + (row * x.stride + i), ELEMENTS) * opening * sigmoid(opening)
             store(y.data + (row * y.stride + i), value, ELEMENTS)
             squares += value * value
-        scales.data[row * scales.stride] = f32(1) / math.sqrt(total(squares) * share + EPSILON)
+        scales.data[row * scales.stride] = f32(1) / math.sqrt(total(squares) * share + eps)
     for row in range(y.height):
         for i in range(0, x.width, ELEMENTS):
             out, scale = y.data + (row * y.stride + i), scales.data[row * scales.stride]
@@ -85,7 +78,7 @@ def gated_norm(_: Tile, y: Rows, x: Rows, gate: Rows, weight: Rows, scales: Rows
 
 
 @rule
-def gated_norm_back(_: Tile, y: Rows, x: Rows, gate: Rows, weight: Rows, scales: Rows) -> None:
+def gated_norm_back(y: Rows, x: Rows, gate: Rows, weight: Rows, scales: Rows) -> None:
     share = f32(1 / x.width)
     for row in range(y.height):
         along, scale = splat(0), scales.data[row * scales.stride]

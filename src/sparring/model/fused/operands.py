@@ -1,7 +1,7 @@
 """What an operation of a program is given.
 
-Each operation is a pair of rules with the same parameters: a `Tile`, its result, and its inputs.
-The first writes the result. The second, named `_back`, adds to the gradients of the inputs.
+Each operation is a pair of rules that take its result and its inputs, after a `Tile` if they need
+one. The first writes the result. The second, named `_back`, adds to the gradients of the inputs.
 """
 
 from typing import NamedTuple

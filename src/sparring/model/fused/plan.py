@@ -2,11 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
-from sparring.model.fused.interpreter import NOWHERE, OPERANDS, Code
+from sparring.model.fused.interpreter import NOWHERE, OPERANDS, Code, Tables
 from sparring.model.fused.program import (
     SAVED,
     SCRATCH,
@@ -58,11 +57,12 @@ class Plan:
                     free[size].append(offsets[buffer])
         return offsets, start
 
-    def _tables(self, operations: Sequence[Operation]) -> tuple[Any, Any]:
+    def _tables(self, operations: Sequence[Operation]) -> Tables:
         operands = np.zeros((len(operations), OPERANDS, 7), np.int64)
         for row, each in zip(operands, operations, strict=True):
             row[: len(each.operands)] = [self._operand(value) for value in each.operands]
-        return np.array([each.code for each in operations], np.int64), operands
+        codes = np.array([each.code for each in operations], np.int64)
+        return codes, operands, np.array([each.number for each in operations], np.float32)
 
     def _operand(self, value: Value) -> tuple[int, ...]:
         buffer, column = value.buffer, value.column

@@ -7,7 +7,7 @@ from numba.core import cgutils
 
 from sparring.kernels.rule import rule
 from sparring.model.fused.functions import add_to
-from sparring.model.fused.operands import Rows, Tile
+from sparring.model.fused.operands import Rows
 from sparring.model.fused.vectors import (
     ELEMENTS,
     FLOATS,
@@ -34,11 +34,8 @@ _WHOLE = types.int64
 
 
 def _emit_block(builder: Any, vectors: int, out: Any, start: Any, left: Any, right: Any) -> None:
-    (out_rows, rectify), (left_rows, left_step, ahead), (right, right_step, depth) = (
-        out,
-        left,
-        right,
-    )
+    (out_rows, rectify), (left_rows, left_step, ahead) = out, left
+    right, right_step, depth = right
 
     def places(row: Any) -> list[Any]:
         offsets = (depth.type(index * ELEMENTS) for index in range(vectors))
@@ -116,7 +113,7 @@ def multiply(
 
 
 @rule
-def linear(_: Tile, y: Rows, x: Rows, weight: Rows, start: Rows, rectify: bool) -> None:
+def linear(y: Rows, x: Rows, weight: Rows, start: Rows, rectify: bool) -> None:
     """`start` is a bias, or a residual."""
     left, right = (x.data, x.stride, 1), (weight.data, weight.stride)
     shape = y.height, x.width, y.width
@@ -125,9 +122,7 @@ def linear(_: Tile, y: Rows, x: Rows, weight: Rows, start: Rows, rectify: bool) 
 
 
 @rule
-def linear_back(
-    _: Tile, y: Rows, x: Rows, weight: Rows, start: Rows, upright: Rows, rectify: bool
-) -> None:
+def linear_back(y: Rows, x: Rows, weight: Rows, start: Rows, upright: Rows, rectify: bool) -> None:
     """`upright` is the weight, not transposed."""
     for row in range(y.height if rectify or start.learns else 0):
         for i in range(0, y.width, ELEMENTS):
@@ -156,9 +151,8 @@ def _transpose_square(builder: Any, *values: Any) -> None:
 
     def line(first: Any, step: Any, number: int, lines: Any, length: Any) -> tuple[Any, Any]:
         exists = builder.icmp_signed("<", lines.type(number), lines)
-        return builder.gep(first, [builder.mul(step, step.type(number))]), builder.select(
-            exists, length, none
-        )
+        place = builder.gep(first, [builder.mul(step, step.type(number))])
+        return place, builder.select(exists, length, none)
 
     vectors = [emit_load(builder, *line(of, stride, row, rows, width)) for row in range(ELEMENTS)]
     half = ELEMENTS // 2

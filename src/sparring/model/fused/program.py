@@ -1,7 +1,7 @@
 """A network written down as a list of operations, which the interpreter can run either way."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from torch import nn
 
@@ -9,6 +9,8 @@ from sparring.model.fused.interpreter import Code
 from sparring.model.fused.packing import Packing
 from sparring.model.fused.recurrence import TAPS, scan_room
 from sparring.model.fused.vectors import ELEMENTS, padded
+from sparring.model.layers.mamba2 import Mamba2
+from sparring.model.tracing import Lacking
 
 # Regions of memory. After these, each tensor of a call has one for itself and one for its gradient.
 SCRATCH, SAVED, WEIGHTS, WEIGHT_GRADS, UPRIGHT, ZEROS, TENSORS = range(7)
@@ -39,6 +41,7 @@ class Value(NamedTuple):
 class Operation(NamedTuple):
     code: Code
     operands: tuple[Value, ...]  # the result first
+    number: float = 0  # a norm's epsilon
 
 
 class Program:
@@ -74,53 +77,51 @@ class Program:
         result = self._new(tokens, 2 * tokens.width + seen * edges.width, learns=False)
         return self._add(Code.NEIGHBOURHOOD, result, tokens, edges)
 
-    def layers(self, x: Value, layers: nn.Module) -> Value:
-        """One linear layer or a sequence of them, each with or without a ReLU after it."""
-        parts = list(layers) if isinstance(layers, nn.Sequential) else [layers]
-        for layer, following in zip(parts, [*parts[1:], None], strict=True):
-            if not isinstance(layer, nn.ReLU):
-                x = self.linear(x, layer, rectify=isinstance(following, nn.ReLU))
-        return x
-
     def linear(
-        self, x: Value, *layers: Any, rectify: bool = False, residual: Value | None = None
+        self, x: Value, *layers: nn.Linear, rectify: bool = False, residual: Value | None = None
     ) -> Value:
         """Several layers are one product, with their results side by side."""
         for layer in layers:
-            assert isinstance(layer, nn.Linear) and (residual is None or layer.bias is None)
+            assert residual is None or layer.bias is None
             _require(x.width == layer.in_features, f"{layer} is given {x.width} features")
-        if x.buffer.learns and x.buffer.region is not None:
-            x = self.join(x)  # its gradient needs room for whole vectors
+        x = self._own(x) if x.buffer.learns else x
         weight = self._parameter("weight", *layers, columns=x.width)
-        start = residual or Value(Buffer(0, 0, False, ZEROS), weight.width)
+        start = self._own(residual) if residual else Value(Buffer(0, 0, False, ZEROS), weight.width)
         if any(layer.bias is not None for layer in layers):
             start = self._parameter("bias", *layers)
         upright = Value(Buffer(0, padded(x.width), False, UPRIGHT, weight.buffer.offset), x.width)
         code = Code.RECTIFIED if rectify else Code.LINEAR
         return self._add(code, self._new(x, weight.width), x, weight, start, upright)
 
-    def layer_norm(self, x: Value, norm: nn.LayerNorm) -> Value:
+    def layer_norm(self, x: Value, norm: nn.Module, eps: float) -> Value:
+        if x.width % ELEMENTS:
+            raise Lacking(f"LayerNorm of {x.width} features")
         weight, bias = self._parameter("weight", norm), self._parameter("bias", norm)
         moments = Value(Buffer(x.buffer.height, 2, False), 2)
-        return self._add(Code.LAYER_NORM, self._new(x, x.width), x, weight, bias, moments)
+        x, y = self._own(x), self._new(x, x.width)
+        return self._add(Code.LAYER_NORM, y, x, weight, bias, moments, number=eps)
 
     def gated_norm(self, x: Value, gate: Value, norm: nn.RMSNorm) -> Value:
         weight = self._parameter("weight", norm)
         scales = Value(Buffer(x.buffer.height, 1, False), 1)
-        return self._add(Code.GATED_NORM, self._new(x, x.width), x, gate, weight, scales)
+        y = self._new(x, x.width)
+        assert norm.eps is not None
+        return self._add(Code.GATED_NORM, y, x, gate, weight, scales, number=norm.eps)
 
     def convolve(self, x: Value, layer: nn.Conv1d, memory: Value, first: Value) -> Value:
-        assert layer.kernel_size == (TAPS,)
+        if layer.kernel_size != (TAPS,):
+            raise Lacking(f"Mamba2 with a conv_size of {layer.kernel_size[0]}")
         _require(memory.width == (TAPS - 1) * x.width, "the memory is another network's")
         _require(first.buffer.height == self.decisions, "`first` needs a mark for each decision")
         taps, bias = self._parameter("weight", layer, columns=TAPS), self._parameter("bias", layer)
         return self._add(Code.CONVOLVE, self._new(x, x.width), x, taps, bias, memory, first)
 
-    def scan(self, x: Value, dt: Value, layer: Any, memory: Value, first: Value) -> Value:
-        """`x` is the input, b and c. `layer` is a Mamba2."""
+    def scan(self, x: Value, dt: Value, layer: Mamba2, memory: Value, first: Value) -> Value:
+        """`x` is the input, b and c."""
         bias, rate, skip = (self._parameter(name, layer) for name in ("dt_bias", "A_log", "D"))
         inner, size = layer.inner, layer.state_size
-        assert inner % (dt.width * ELEMENTS) == 0
+        if layer.head_size % ELEMENTS:
+            raise Lacking(f"Mamba2 with a head_size of {layer.head_size}")
         _require(memory.width == size * inner, "the memory is another network's")
         steps = self._add(Code.STEP_SIZES, self._new(dt, 2 * dt.width), dt, bias, rate, first)
         floats = scan_room(self.decisions, inner, size)
@@ -129,6 +130,7 @@ class Program:
 
     def attend(self, qkv: Value, edges: Value, features: Value, edge_bias: nn.Linear) -> Value:
         """`features` are those that `edges` were made from."""
+        edges = self._own(edges)
         weights = self._new(qkv, edge_bias.out_features * self._edges_each(qkv, edges))
         self._add(Code.WEIGH, weights, qkv, edges, self._parameter("weight", edge_bias), features)
         mixed = self._new(qkv, qkv.width // 3 + edges.width)
@@ -148,8 +150,15 @@ class Program:
         self.widest = max(self.widest, padded(width))
         return Value(Buffer(like.buffer.height, padded(width), learns), width)
 
-    def _add(self, code: Code, *operands: Value) -> Value:
-        self.operations.append(Operation(code, operands))
+    def _own(self, x: Value) -> Value:
+        """With a gradient, and with room for whole vectors. An input is copied to have them."""
+        if x.buffer.learns and x.buffer.region is None:
+            return x
+        self.copy(own := self._new(x, x.width), x)
+        return own
+
+    def _add(self, code: Code, *operands: Value, number: float = 0) -> Value:
+        self.operations.append(Operation(code, operands, number))
         return operands[0]
 
 

@@ -50,10 +50,8 @@ def convolve(
                 kept, count = _remembered(tile, memory, match, seat) + i, x.width - i
                 x0, x1, x2 = _three(kept, x.width, count)
                 w0, w1, w2 = _three(taps.data + i, taps.stride, count)
-                w3, shift = (
-                    load(taps.data + (3 * taps.stride + i), count),
-                    load(bias.data + i, count),
-                )
+                w3 = load(taps.data + (3 * taps.stride + i), count)
+                shift = load(bias.data + i, count)
                 for moment in range(match * tile.decisions, (match + 1) * tile.decisions):
                     row = moment * tile.seats + seat
                     if first.data[moment] != 0:
@@ -78,19 +76,15 @@ def convolve_back(
                 kept, count = _remembered(tile, memory, match, seat) + i, x.width - i
                 x0, x1, x2 = _three(kept, x.width, count)
                 w0, w1, w2 = _three(taps.data + i, taps.stride, count)
-                w3, shift = (
-                    load(taps.data + (3 * taps.stride + i), count),
-                    load(bias.data + i, count),
-                )
+                w3 = load(taps.data + (3 * taps.stride + i), count)
+                shift = load(bias.data + i, count)
                 d0 = d1 = d2 = d3 = sums = splat(0)
                 for moment in range(begin, end):
                     row = moment * tile.seats + seat
                     if first.data[moment] != 0:
                         x0 = x1 = x2 = splat(0)
-                    x3, at = (
-                        load(x.data + (row * x.stride + i), count),
-                        y.grad + (row * y.stride + i),
-                    )
+                    x3 = load(x.data + (row * x.stride + i), count)
+                    at = y.grad + (row * y.stride + i)
                     slope = silu_and_slope(shift + w0 * x0 + w1 * x1 + w2 * x2 + w3 * x3)[1]
                     grad = load(at, ELEMENTS) * slope
                     store(at, grad, ELEMENTS)
@@ -125,7 +119,7 @@ def step_sizes(tile: Tile, y: Rows, x: Rows, bias: Rows, log_rate: Rows, first: 
 
 
 @rule
-def step_sizes_back(_: Tile, y: Rows, x: Rows, bias: Rows, log_rate: Rows) -> None:
+def step_sizes_back(y: Rows, x: Rows, bias: Rows, log_rate: Rows) -> None:
     for i in range(0, x.width, ELEMENTS):
         count, shifts, rates = x.width - i, splat(0), splat(0)
         rate, shift = 0 - exp(load(log_rate.data + i, count)), load(bias.data + i, count)
@@ -192,11 +186,8 @@ def _retreat(
                 by_pushed += by_state * b[n]
                 by_decay += by_state * load(old + (n * inner + i), ELEMENTS)
                 add_to(sums + n * ELEMENTS, by_state * pushed, ELEMENTS)
-                add_to(
-                    sums + (size + n) * ELEMENTS,
-                    grad * load(new + (n * inner + i), ELEMENTS),
-                    ELEMENTS,
-                )
+                by_c = grad * load(new + (n * inner + i), ELEMENTS)
+                add_to(sums + (size + n) * ELEMENTS, by_c, ELEMENTS)
             add_to(x.grad + (at + i), by_pushed * dt + grad * skip.data[head], ELEMENTS)
             by_dt, by_skip, i = by_dt + by_pushed * value, by_skip + grad * value, i + ELEMENTS
         steps.grad[step + head] += total(by_dt)

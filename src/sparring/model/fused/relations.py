@@ -9,17 +9,8 @@ from sparring.games.interface import EDGE_PRESENT
 from sparring.kernels.rule import f32, inline_rule, rule
 from sparring.model.fused.functions import add_to, exp
 from sparring.model.fused.operands import Rows, Tile
-from sparring.model.fused.vectors import (
-    ELEMENTS,
-    Pointer,
-    Vector,
-    load,
-    splat,
-    store,
-    total,
-)
-
-ABSENT = 1e4  # taken from the score of an edge that does not exist
+from sparring.model.fused.vectors import ELEMENTS, Pointer, Vector, load, splat, store, total
+from sparring.model.layers.attention import ABSENT
 
 
 @inline_rule
@@ -142,10 +133,8 @@ def mix_back(tile: Tile, y: Rows, weights: Rows, qkv: Rows, edges: Rows) -> None
                 of_edges = y.grad + (row * y.stride + inner + head * share)
                 for j in range(per_row):
                     edge = (row * per_row + j) * edges.stride + head * share
-                    sums, weight = (
-                        _products(of_edges, edges.data + edge, share),
-                        weights.data[at + j],
-                    )
+                    sums = _products(of_edges, edges.data + edge, share)
+                    weight = weights.data[at + j]
                     _add_scaled(edges.grad + edge, of_edges, weight, share)
                     if j < tile.seats:
                         value = (first + j) * qkv.stride + 2 * inner + head * size

@@ -1,13 +1,13 @@
-"""A module's program, ready to run either way on a batch, in parts and on threads."""
+"""A program, ready to run either way on a batch, in parts and on threads."""
 
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from sparring.kernels.threads import together
 from sparring.model.fused import interpreter
@@ -20,7 +20,7 @@ from sparring.model.fused.program import TENSORS, Buffer, Program, Value
 PART_TILES, MOST_PARTS = 5, 16
 THREAD_TILES = 2  # of any other batch, the fewest that are worth waking a thread for
 
-# Given the module, the program, the inputs and the memories, it returns the outputs.
+# Given the program, the inputs and the memories, it returns the outputs.
 Writer = Callable[..., Sequence[Value]]
 
 
@@ -40,7 +40,6 @@ class Kept(NamedTuple):
 class Routine:
     def __init__(
         self,
-        module: nn.Module,
         write: Writer,
         rows: Sequence[int],
         shapes: Sequence[torch.Size],
@@ -55,7 +54,7 @@ class Routine:
             self._tensor(math.prod(shape[:-1]), shape[-1], each)
         for shape in shapes[len(learns) :]:
             self._tensor(1, math.prod(shape), False)
-        for result in write(module, program, *self._tensors):
+        for result in write(program, *self._tensors):
             program.copy(self._tensor(math.prod(rows), result.width, True), result)
         self._plans = Plan(program, learning=False), Plan(program, learning=True)
         self.packing = program.packing
@@ -107,7 +106,7 @@ class Routine:
         self,
         loop: Callable[..., None],
         plan: Plan,
-        tables: tuple[Any, Any],
+        tables: interpreter.Tables,
         parts: Sequence[Part],
         weights: Sequence[Sequence[Floats | Tensor]],
         tensors: Sequence[tuple[Tensor, Tensor]],
@@ -129,6 +128,6 @@ class Routine:
                 before = saved.data_ptr() - 4 * begin * plan.saved  # where match 0 would be
                 own = [(scratch.data_ptr(), 0), (before, plan.saved)]
                 own += [(each.data_ptr(), 0) for each in weights[number]]
-                loop(*tables, np.array(own + shared, np.int64), whole, begin, end)
+                loop(tables, np.array(own + shared, np.int64), whole, begin, end)
 
         together(work, min(torch.get_num_threads(), len(parts)))

@@ -8,7 +8,11 @@ C convolved channels (E + 2 * N), K convolution size, J remembered inputs (K - 1
 
 import itertools
 import math
-from typing import Any, Literal, NamedTuple, cast, overload
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from enum import Enum, auto
+from typing import Any, cast
 
 import torch
 import torch.nn.functional as F
@@ -17,20 +21,31 @@ from torch import Tensor, nn
 
 from sparring.model.layers.scan import chunked_scan, scan_step
 from sparring.model.layers.triton_scan import fused_scan
+from sparring.model.tracing import leaf
 
 _DT_RANGE = (1e-3, 1e-1)
 _DECAY_RATE_RANGE = (1.0, 16.0)
-_NORM_EPS = 1e-5
 _MIN_CHUNK_SIZE = 16  # The smallest matrix product that Triton compiles.
 
 
-class Mamba2State(NamedTuple):
-    """What a layer remembers. Batch comes first, so rows can be indexed and concatenated."""
+class StateUse(Enum):
+    """What the caller of a network does with the state. Like torch's grad mode, it saves work."""
 
-    conv: Tensor
-    """BJC: the convolution's last inputs, oldest first; zero from before the match began."""
-    ssm: Tensor
-    """BNHP: the scan's state."""
+    KEEP = auto()  # it wants both the given one and the next
+    DISCARD = auto()  # it has no use for the next, which comes back empty
+    OVERWRITE = auto()  # it has no use for the given one, nor for gradients
+
+
+_use = ContextVar("state_use", default=StateUse.KEEP)
+
+
+@contextmanager
+def state_use(use: StateUse) -> Iterator[None]:
+    before = _use.set(use)
+    try:
+        yield
+    finally:
+        _use.reset(before)
 
 
 class Mamba2(nn.Module):
@@ -62,13 +77,11 @@ class Mamba2(nn.Module):
                 f"chunk_size={chunk_size} would not run on the CUDA kernels: "
                 f"choose a power of two, {_MIN_CHUNK_SIZE} or more"
             )
-        self.inner = inner
-        self.heads = inner // head_size
-        self.head_size = head_size
-        self.state_size = state_size
-        self.channels = inner + 2 * state_size
-        self.conv_size = conv_size
-        self.chunk_size = chunk_size
+        self.inner, self.heads, self.head_size = inner, inner // head_size, head_size
+        self.state_size, self.channels = state_size, inner + 2 * state_size
+        self.conv_size, self.chunk_size = conv_size, chunk_size
+        # The convolution's last inputs, oldest first, and the scan's state.
+        self.state_shapes = (conv_size - 1, self.channels), (state_size, self.heads, head_size)
 
         self.in_proj = nn.Linear(width, inner + self.channels + self.heads, bias=False)
         self.conv1d = nn.Conv1d(self.channels, self.channels, conv_size, groups=self.channels)
@@ -76,93 +89,66 @@ class Mamba2(nn.Module):
         self.dt_bias = nn.Parameter(dt_H.expm1().log())  # The inverse of softplus.
         self.A_log = nn.Parameter(torch.empty(self.heads).uniform_(*_DECAY_RATE_RANGE).log())
         self.D = nn.Parameter(torch.ones(self.heads))
-        self.norm = nn.RMSNorm(inner, eps=_NORM_EPS)
+        self.norm = nn.RMSNorm(inner, eps=1e-5)
         self.out_proj = nn.Linear(inner, width, bias=False)
 
-    def initial_state(self, batch: int) -> Mamba2State:
-        """Return the state of `batch` rows that have seen nothing."""
-        return Mamba2State(
-            conv=self.D.new_zeros(batch, self.conv_size - 1, self.channels),
-            ssm=self.D.new_zeros(batch, self.state_size, self.heads, self.head_size),
-        )
-
-    @overload
     def forward(
-        self,
-        x_BTD: Tensor,
-        first_BT: Tensor,
-        state: Mamba2State | None = None,
-        *,
-        return_state: Literal[True] = True,
-    ) -> tuple[Tensor, Mamba2State]: ...
+        self, x_TD: Tensor, first_T: Tensor, state: Sequence[Tensor]
+    ) -> tuple[Tensor, tuple[Tensor, Tensor]]:
+        """The outputs, and the state after the last position, for any leading dimensions.
 
-    @overload
-    def forward(
-        self,
-        x_BTD: Tensor,
-        first_BT: Tensor,
-        state: Mamba2State | None = None,
-        *,
-        return_state: bool,
-    ) -> tuple[Tensor, Mamba2State | None]: ...
-
-    def forward(
-        self,
-        x_BTD: Tensor,
-        first_BT: Tensor,
-        state: Mamba2State | None = None,
-        *,
-        return_state: bool = True,
-    ) -> tuple[Tensor, Mamba2State | None]:
-        """Return the outputs and the state after the last position; `state` is left as it is.
-
-        `first_BT` is true where a match begins: nothing earlier, `state` included, reaches that
-        position or any after it. `return_state=False` skips the final state and gives None.
+        `first_T` is true where a match begins: nothing earlier, `state` included, reaches that
+        position or any after it.
         """
-        batch, length, _ = x_BTD.shape
-        if length == 0 or first_BT.shape != (batch, length) or first_BT.dtype != torch.bool:
+        found = self.advance(x_TD, first_T, *state)
+        return found[0], (found[1], found[2])
+
+    @leaf
+    def advance(
+        self, x_TD: Tensor, first_T: Tensor, conv_JC: Tensor, ssm_NHP: Tensor
+    ) -> tuple[Tensor, ...]:
+        rows, length, use = x_TD.shape[:-2], x_TD.shape[-2], _use.get()
+        if length == 0 or first_T.shape != x_TD.shape[:-1] or first_T.dtype != torch.bool:
             raise ValueError(
-                f"first is {first_BT.dtype} {tuple(first_BT.shape)} for x {tuple(x_BTD.shape)}: "
+                f"first is {first_T.dtype} {tuple(first_T.shape)} for x {tuple(x_TD.shape)}: "
                 "pass one bool per position, and at least one position"
             )
+        x_BTD, first_BT, conv_BJC, ssm_BNHP = (
+            each.flatten(0, len(rows) - 1) for each in (x_TD, first_T, conv_JC, ssm_NHP)
+        )
+        if use is StateUse.OVERWRITE and length == 1:
+            out_BD = self._step(x_BTD[:, 0], first_BT[:, 0], conv_BJC, ssm_BNHP)
+            found = [out_BD[:, None], conv_BJC, ssm_BNHP]
+        else:
+            found = self._scan(x_BTD, first_BT, conv_BJC, ssm_BNHP, use is not StateUse.DISCARD)
+        return tuple(torch.unflatten(each, 0, rows) for each in found)
+
+    def _scan(
+        self, x_BTD: Tensor, first_BT: Tensor, conv_BJC: Tensor, ssm_BNHP: Tensor, remember: bool
+    ) -> list[Tensor]:
         gate_BTE, xbc_BTC, dt_BTH = self._project(x_BTD)
 
-        history_BJC = self.initial_state(batch).conv if state is None else state.conv
-        padded_BUC = torch.cat([history_BJC.to(xbc_BTC.dtype), xbc_BTC], dim=1)
+        padded_BUC = torch.cat([conv_BJC.to(xbc_BTC.dtype), xbc_BTC], dim=1)
         reach_KBT1 = _reach(first_BT, self.conv_size).to(xbc_BTC.dtype)
         taps_KC = self._taps().to(xbc_BTC.dtype)
         mixed_BTC = _ResettingConv.apply(padded_BUC, reach_KBT1, taps_KC, self.conv1d.bias)
         x_BTHP, b_BTN, c_BTN = self._scan_inputs(mixed_BTC)
 
         scan = fused_scan if x_BTD.is_cuda else chunked_scan
-        y_BTHP, ssm_BNHP = scan(
-            x_BTHP,
-            dt_BTH,
-            -self.A_log.exp(),
-            b_BTN,
-            c_BTN,
-            self.D,
-            first_BT,
-            None if state is None else state.ssm,
-            chunk_size=self.chunk_size,
-            return_state=return_state,
-        )
+        inputs = x_BTHP, dt_BTH, -self.A_log.exp(), b_BTN, c_BTN, self.D, first_BT, ssm_BNHP
+        y_BTHP, final_BNHP = scan(*inputs, chunk_size=self.chunk_size, return_state=remember)
         out_BTD = self._output(y_BTHP.flatten(2), gate_BTE)
-        if ssm_BNHP is None:
-            return out_BTD, None
-        conv_BJC = padded_BUC[:, length:] * reach_KBT1[1:, :, -1].transpose(0, 1)
-        return out_BTD, Mamba2State(conv_BJC.to(self.D.dtype), ssm_BNHP.to(self.D.dtype))
+        if final_BNHP is None:
+            return [out_BTD, conv_BJC[:, :0], ssm_BNHP[:, :0]]
+        conv_BJC = padded_BUC[:, x_BTD.shape[1] :] * reach_KBT1[1:, :, -1].transpose(0, 1)
+        return [out_BTD, conv_BJC.to(self.D.dtype), final_BNHP.to(self.D.dtype)]
 
     @torch.no_grad()
-    def step(self, x_BD: Tensor, first_B: Tensor, state: Mamba2State) -> tuple[Tensor, Mamba2State]:
-        """Advance one position, without gradients.
-
-        `state` is updated in place and returned: clone it first to keep the old one.
-        """
+    def _step(self, x_BD: Tensor, first_B: Tensor, conv_BJC: Tensor, ssm_BNHP: Tensor) -> Tensor:
+        """One position, in place."""
         gate_BE, xbc_BC, dt_BH = self._project(x_BD)
 
-        history_BJC = state.conv.mul_(~first_B[:, None, None])
-        window = [*history_BJC.unbind(dim=1), xbc_BC]
+        window = [*conv_BJC.mul_(~first_B[:, None, None]).unbind(dim=1), xbc_BC]
         mixed_BC = cast(Tensor, self.conv1d.bias).expand_as(xbc_BC).clone()
         for input_BC, tap_C in zip(window, self._taps(), strict=True):
             mixed_BC.addcmul_(input_BC, tap_C)
@@ -171,12 +157,10 @@ class Mamba2(nn.Module):
         x_BHP, b_BN, c_BN = self._scan_inputs(mixed_BC)
 
         step = scan_step
-        if x_BD.is_cuda:
-            from sparring.model.layers.step_kernel import (
-                fused_step as step,  # a CPU needs no Triton
-            )
-        y_BHP = step(x_BHP, dt_BH, -self.A_log.exp(), b_BN, c_BN, self.D, first_B, state.ssm)
-        return self._output(y_BHP.flatten(1), gate_BE), state
+        if x_BD.is_cuda:  # a CPU needs no Triton
+            from sparring.model.layers.step_kernel import fused_step as step
+        y_BHP = step(x_BHP, dt_BH, -self.A_log.exp(), b_BN, c_BN, self.D, first_B, ssm_BNHP)
+        return self._output(y_BHP.flatten(1), gate_BE)
 
     # The methods below take any leading dimensions, so the two passes share them.
 
@@ -194,7 +178,8 @@ class Mamba2(nn.Module):
 
     def _output(self, y_E: Tensor, gate_E: Tensor) -> Tensor:
         # Scaling the projection's columns by the norm's weight is cheaper than scaling every token.
-        return F.linear(_GatedNorm.apply(y_E, gate_E), self.out_proj.weight * self.norm.weight)
+        normed_E = _GatedNorm.apply(y_E, gate_E, self.norm.eps)
+        return F.linear(normed_E, self.out_proj.weight * self.norm.weight)
 
 
 def _reach(first_BT: Tensor, taps: int) -> Tensor:
@@ -243,21 +228,21 @@ class _GatedNorm(torch.autograd.Function):
     """`rms_norm(y * silu(gate))` with no weight, in fewer passes over memory than autograd's."""
 
     @staticmethod
-    def forward(ctx: Any, y_E: Tensor, gate_E: Tensor) -> Tensor:
+    def forward(ctx: Any, y_E: Tensor, gate_E: Tensor, eps: float) -> Tensor:
         silu_E = F.silu(gate_E)
         out_E = silu_E * y_E
         precise = torch.promote_types(out_E.dtype, torch.float32)
         norm_1 = torch.linalg.vector_norm(out_E, dim=-1, keepdim=True, dtype=precise)
-        scale_1 = (norm_1.square() / out_E.shape[-1] + _NORM_EPS).rsqrt()
+        scale_1 = (norm_1.square() / out_E.shape[-1] + eps).rsqrt()
         ctx.save_for_backward(y_E, gate_E, silu_E, scale_1, out_E.mul_(scale_1))
         return out_E
 
     @staticmethod
     @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, dout_E: Tensor) -> tuple[Tensor, Tensor]:
+    def backward(ctx: Any, dout_E: Tensor) -> tuple[Tensor, Tensor, None]:
         y_E, gate_E, silu_E, scale_1, out_E = ctx.saved_tensors
         grad_E = dout_E * out_E
         along_1 = grad_E.mean(dim=-1, keepdim=True)
         torch.addcmul(dout_E, out_E, along_1, value=-1.0, out=grad_E).mul_(scale_1)
         dy_E = grad_E * silu_E
-        return dy_E, torch.ops.aten.silu_backward(grad_E.mul_(y_E), gate_E)
+        return dy_E, torch.ops.aten.silu_backward(grad_E.mul_(y_E), gate_E), None

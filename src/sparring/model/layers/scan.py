@@ -32,14 +32,14 @@ def chunked_scan(
     c_BTN: Tensor,
     d_H: Tensor,
     first_BT: Tensor,
-    state_BNHP: Tensor | None,
+    state_BNHP: Tensor,
     *,
     chunk_size: int,
     return_state: bool = True,
 ) -> tuple[Tensor, Tensor | None]:
     """Return `y_BTHP` and, if asked for, the state after the last position.
 
-    `dt_BTH` is positive and `a_H` negative. A state of None stands for zeros.
+    `dt_BTH` is positive and `a_H` negative.
     """
     # Log decays are subtracted from each other, which half precision cannot bear.
     x_BTHP, dt_BTH, b_BTN, c_BTN = (t.to(a_H.dtype) for t in (x_BTHP, dt_BTH, b_BTN, c_BTN))
@@ -51,11 +51,12 @@ def chunked_scan(
     with torch.autocast(x_BTHP.device.type, enabled=False):
         for index, (x_BLHP, dt_BLH, b_BLN, c_BLN, first_BL) in enumerate(chunks):
             needed = return_state or index < last
-            y_BLHP, state_BNHP = _scan_chunk(
+            y_BLHP, final_BNHP = _scan_chunk(
                 x_BLHP, dt_BLH, a_H, b_BLN, c_BLN, d_H, first_BL, state_BNHP, return_state=needed
             )
             outputs.append(y_BLHP)
-    return torch.cat(outputs, dim=1) if last else outputs[0], state_BNHP
+            state_BNHP = state_BNHP if final_BNHP is None else final_BNHP
+    return torch.cat(outputs, dim=1) if last else outputs[0], final_BNHP
 
 
 def scan_step(
@@ -89,7 +90,7 @@ def _scan_chunk(
     c_BLN: Tensor,
     d_H: Tensor,
     first_BL: Tensor,
-    state_BNHP: Tensor | None,
+    state_BNHP: Tensor,
     *,
     return_state: bool,
 ) -> tuple[Tensor, Tensor | None]:
@@ -106,19 +107,16 @@ def _scan_chunk(
     score_BLL = torch.bmm(c_BLN, b_BLN.mT) * visible_BLL
     y_BLHP: Tensor = _MixWithinChunk.apply(x_BLHP, score_BLL, log_decay_BHL, dt_BHL, d_H)
 
-    if state_BNHP is not None:
-        carry_BLH = (_decay(log_decay_BHL) * (match_BL == 0)[:, None]).mT.contiguous()
-        read_BLHP = torch.bmm(c_BLN, state_BNHP.flatten(2)).view(x_BLHP.shape)
-        y_BLHP = (read_BLHP * carry_BLH[..., None]).add_(y_BLHP)
+    carry_BLH = (_decay(log_decay_BHL) * (match_BL == 0)[:, None]).mT.contiguous()
+    read_BLHP = torch.bmm(c_BLN, state_BNHP.flatten(2)).view(x_BLHP.shape)
+    y_BLHP = (read_BLHP * carry_BLH[..., None]).add_(y_BLHP)
     if not return_state:
         return y_BLHP, None
 
     weight_BHL = _decay(log_decay_BHL[..., -1:] - log_decay_BHL) * dt_BHL * visible_BLL[:, -1:]
     weighted_BLE = (x_BLHP * weight_BHL.mT.contiguous()[..., None]).flatten(2)
     final_BNHP = torch.unflatten(torch.bmm(b_BLN.mT, weighted_BLE), 2, x_BLHP.shape[2:])
-    if state_BNHP is not None:
-        final_BNHP = final_BNHP + state_BNHP * carry_BLH[:, -1:, :, None]
-    return y_BLHP, final_BNHP
+    return y_BLHP, final_BNHP + state_BNHP * carry_BLH[:, -1:, :, None]
 
 
 class _MixWithinChunk(torch.autograd.Function):

@@ -46,7 +46,7 @@ def fused_scan(
     c_BTN: Tensor,
     d_H: Tensor,
     first_BT: Tensor,
-    state_BNHP: Tensor | None,
+    state_BNHP: Tensor,
     *,
     chunk_size: int,
     return_state: bool = True,
@@ -57,12 +57,13 @@ def fused_scan(
     widest = max(x_BTHP.stride(0), chunks * heads * head_size * max(b_BTN.shape[2], chunk_size))
     rows = max(1, min(MAX_CHUNKS // chunks, _MAX_ELEMENTS // widest))
     if batch > rows:
-        inputs = [torch.split(each, rows) for each in (x_BTHP, dt_BTH, b_BTN, c_BTN, first_BT)]
-        states = [None] * len(inputs[0]) if state_BNHP is None else torch.split(state_BNHP, rows)
+        inputs = x_BTHP, dt_BTH, b_BTN, c_BTN, first_BT, state_BNHP
         scan = functools.partial(fused_scan, chunk_size=chunk_size, return_state=return_state)
         parts = [
             scan(x, dt, a_H, b, c, d_H, first, state)
-            for x, dt, b, c, first, state in zip(*inputs, states, strict=True)
+            for x, dt, b, c, first, state in zip(
+                *(each.split(rows) for each in inputs), strict=True
+            )
         ]
         outputs, finals = zip(*parts, strict=True)
         return torch.cat(outputs), torch.cat(finals) if return_state else None
@@ -71,10 +72,8 @@ def fused_scan(
     # The kernels take the initial state to belong to sequence 0, so every row counts from 0 and
     # a match that begins at position 0 has its state zeroed here.
     seq_idx_BT = first_BT.cumsum(dim=1, dtype=torch.int32) - first_BT[:, :1].int()
-    initial_BHPN = None
-    if state_BNHP is not None:
-        state_BNHP = state_BNHP.masked_fill(first_BT[:, 0, None, None, None], 0.0)
-        initial_BHPN = rearrange(state_BNHP, "b n h p -> b h p n").contiguous()
+    state_BNHP = state_BNHP.masked_fill(first_BT[:, 0, None, None, None], 0.0)
+    initial_BHPN = rearrange(state_BNHP, "b n h p -> b h p n").contiguous()
 
     narrow = PRECISIONS[_precision]
     result = kernel(

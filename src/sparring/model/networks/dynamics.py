@@ -9,11 +9,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from sparring.core.spaces import Observation
 from sparring.games.interface import GameSpec
 from sparring.games.transitions import Changes, Flights
-from sparring.model.fused.calls import run_on_rows
+from sparring.model.fused.calls import Fused
 from sparring.model.fused.entry import takes
-from sparring.model.fused.program import Program, Value
 
 HUBER_BETA = 0.05
 
@@ -27,15 +27,11 @@ class Dynamics(nn.Module):
         super().__init__()
         *starts, self.choices = itertools.accumulate((h.size for h in spec.heads), initial=0)
         self.register_buffer("starts_H", torch.tensor(starts), persistent=False)
-        self._width, self.joined = width, width + 2 * self.choices
-        self.player = _head(
-            len(spec.player_features) + self.joined,
-            2 * width,
-            len(spec.player_motion + spec.player_events),
-        )
-        inputs = len(spec.projectile_features) + self.joined
+        joined, outputs = width + 2 * self.choices, len(spec.player_motion + spec.player_events)
+        self.player = _Head(len(spec.player_features) + joined, width, outputs)
+        inputs = len(spec.projectile_features) + joined
         outputs = len(spec.projectile_motion + spec.projectile_events)
-        self.projectile = _head(inputs, 2 * width, outputs) if outputs else None
+        self.projectile = _Head(inputs, width, outputs) if outputs else None
 
     def join(self, latents_NSD: Tensor, actions_NSH: Tensor) -> Tensor:
         """Each seat's latent, its action, and the mean of the other seats' actions."""
@@ -45,7 +41,7 @@ class Dynamics(nn.Module):
         return torch.cat((latents_NSD, own_NSL, others_NSL), dim=2)
 
     def predict_players(self, joined_NSF: Tensor, features_NSF: Tensor) -> Tensor:
-        return self._predict(self.player, features_NSF, joined_NSF)
+        return self.player.predict(features_NSF, joined_NSF)
 
     def predict_flights(self, joined_NSF: Tensor, flights: Flights) -> Tensor:
         if self.projectile is None:
@@ -54,27 +50,27 @@ class Dynamics(nn.Module):
         all_BF = joined_NSF.flatten(0, 1)
         # Seats repeat. On each device, only one of these sums their gradients in a fixed order.
         targets_QF = all_BF[seats_Q] if all_BF.is_cuda else all_BF.index_select(0, seats_Q)
-        return self._predict(self.projectile, flights.features, targets_QF)
-
-    def _predict(self, head: nn.Module, features_F: Tensor, joined_F: Tensor) -> Tensor:
-        if takes(joined_F, self._width):
-            return run_on_rows(head, _write_head, (features_F, joined_F))[0]
-        predicted_F: Tensor = head(torch.cat((features_F, joined_F), dim=-1))
-        return predicted_F
+        return self.projectile.predict(flights.features, targets_QF)
 
 
-def _write_head(head: nn.Module, program: Program, *inputs: Value) -> list[Value]:
-    return [program.layers(program.join(*inputs), head)]
+class _Head(nn.Sequential):
+    def __init__(self, inputs: int, width: int, outputs: int) -> None:
+        hidden = 2 * width
+        super().__init__(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU())
+        self.append(nn.Linear(hidden, outputs))
+        self._width, self._fused = width, Fused()
 
+    def predict(self, features_F: Tensor, joined_F: Tensor) -> Tensor:
+        """For any leading dimensions."""
+        parts, found = Observation(features=features_F, joined=joined_F), None
+        if takes(joined_F, self._width) and not self._fused.lacking:
+            found = self._fused(self, self._outputs, parts.map(lambda part: part.flatten(0, -2)))
+        if found is None:
+            return self._outputs(parts)[0][0]
+        return torch.unflatten(found[0], 0, joined_F.shape[:-1])
 
-def _head(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
-    return nn.Sequential(
-        nn.Linear(inputs, hidden),
-        nn.ReLU(),
-        nn.Linear(hidden, hidden),
-        nn.ReLU(),
-        nn.Linear(hidden, outputs),
-    )
+    def _outputs(self, parts: Observation, *_: object) -> tuple[list[Tensor], tuple[()]]:
+        return [self(torch.cat((parts["features"], parts["joined"]), dim=-1))], ()
 
 
 def change_loss(predicted_F: Tensor, changes: Changes, counted: Tensor) -> Tensor:

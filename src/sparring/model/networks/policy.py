@@ -1,33 +1,35 @@
-"""What the world model and the MLP share: sizes, memory, and the action and value heads.
+"""What every network shares: its sizes, its state, its heads, and the ways to call its `forward`.
 
-Shapes: M matches, T decisions, S seats, D width, H action heads, L logits of all heads.
+Shapes: M matches, T decisions, S seats, B observers (S * M), D width, H action heads, L logits.
 """
 
-import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
-from sparring.core.spaces import EnvSpec, Observation
+from sparring.core.spaces import LEGAL, Continuous, EnvSpec, Observation
 from sparring.errors import SparringError, check_range
-from sparring.model.distribution import ActionDistribution, draw
-from sparring.model.fused.calls import run, run_on_rows
+from sparring.games.interface import GameSpec
+from sparring.model.distribution import ActionDistribution, draw, only_legal
+from sparring.model.fused.calls import Fused
 from sparring.model.fused.entry import takes
-from sparring.model.fused.program import Program, Value
+from sparring.model.layers.mamba2 import StateUse, state_use
 from sparring.model.networks.dynamics import Dynamics
 
-# What a policy remembers of each match. Every tensor is indexed by seat, then match.
+# What a policy remembers. Its callers index every tensor by seat, then match.
 RecurrentState = tuple[Tensor, ...]
 
+FIRST_LOG_DEVIATION = -0.5  # of a continuous head, in units that put its bounds at -1 and 1
 
-def state_of(memory: RecurrentState, matches: Tensor) -> RecurrentState:
+
+def state_of(state: RecurrentState, matches: Tensor) -> RecurrentState:
     """A copy of what is remembered of these matches."""
-    return tuple(part.index_select(1, matches) for part in memory)
+    return tuple(part.index_select(1, matches) for part in state)
 
 
 @dataclass
@@ -37,7 +39,7 @@ class ModelConfig:
     edge_width: int = 32
     attention_heads: int = 2
     state_size: int = 8
-    shared_pass: bool = True  # between the seats of a game whose tokens and edges are public
+    shared_pass: bool | None = None  # between a match's seats; None is whether the game is public
 
     def check(self, key: str) -> None:
         check_range(f"{key}.width", self.width, 16, 2048)
@@ -52,7 +54,7 @@ class ModelConfig:
 
 
 class Evaluation(NamedTuple):
-    """What a policy makes of whole segments."""
+    """What a policy makes of whole segments, or of one decision, which has no T."""
 
     logits: Tensor  # (M, T, S, L)
     values: Tensor  # (M, T, S)
@@ -64,202 +66,256 @@ class Evaluation(NamedTuple):
 class Actor(nn.Module, ABC):
     """All that it takes to play. An ONNX file has no more; a Policy can also learn."""
 
+    state_shapes: Sequence[Sequence[int]] = ()  # of the tensors that one seat remembers
+
     def __init__(self, spec: EnvSpec) -> None:
         super().__init__()
         self.spec = spec
+        self._here = nn.Buffer(torch.empty(0), persistent=False)  # follows `to`
         # Told the logits MSL of each choice, and the values MS if there are any.
         self.listener: Callable[[Tensor, Tensor | None], None] | None = None
 
-    @abstractmethod
-    def initial_state(self, matches: int, seats: int) -> RecurrentState: ...
+    def initial_state(self, matches: int, seats: int) -> RecurrentState:
+        return tuple(self._here.new_zeros(seats, matches, *shape) for shape in self.state_shapes)
 
     @abstractmethod
+    def assess(
+        self, observation_M: Observation, first_M: Tensor, state: RecurrentState
+    ) -> tuple[Tensor, Tensor | None]:
+        """Logits MSL and values MS of one decision. Updates `state` in place."""
+
     def choose(
         self,
         observation_M: Observation,
         first_M: Tensor,
-        memory: RecurrentState,
+        state: RecurrentState,
         rng: torch.Generator,
     ) -> Tensor:
-        """Every seat's actions, MSH, at one decision. Updates `memory` in place."""
-
-    @property
-    def device(self) -> torch.device:
-        return next(itertools.chain(self.parameters(), self.buffers())).device
-
-    def _sample(self, logits_MSL: Tensor, values_MS: Tensor | None, rng: torch.Generator) -> Tensor:
+        """Every seat's actions, MSH, sampled as in training. Updates `state` in place."""
+        logits_MSL, values_MS = self.assess(observation_M, first_M, state)
         if self.listener:
             self.listener(logits_MSL, values_MS)
         return draw(logits_MSL, self.spec.heads, rng)[0]
 
+    @property
+    def device(self) -> torch.device:
+        return self._here.device
+
 
 class Policy(Actor):
-    """A backbone over public state, then heads that also see a seat's private inputs.
+    """A subclass gives `forward`, and `state_shapes` if it has memory. This adds the heads.
 
-    A subclass gives its backbone as torch operations, and as a program for the compiled path.
+    Each seat is run alone, on what it sees. Where all is public, a network that `can_share` makes
+    one pass for a match instead, and a seat's private inputs go to its heads.
     """
 
-    kind: ClassVar[str]
+    kind: str  # its name in `train.rl.policy_type`
+    can_share: ClassVar = False
 
-    def __init__(self, spec: EnvSpec, config: ModelConfig, actor: nn.Module, critic: nn.Module):
+    def __init__(self, spec: EnvSpec, config: ModelConfig) -> None:
         super().__init__(spec)
-        self.config, self.actor, self.critic = config, actor, critic
+        game = spec if self.can_share and isinstance(spec, GameSpec) else None
+        if config.shared_pass and not game:
+            raise SparringError(
+                "world_model.shared_pass=true is for Sparring's own networks, in a game that it "
+                "simulates: leave it null"
+            )
+        shared = bool(game and game.public) if config.shared_pass is None else config.shared_pass
+        self.config, self._fused = replace(config, shared_pass=shared), Fused()
+        self.shared = game if shared else None  # the game, if its seats share a pass
+        joined = config.width + (len(self.shared.private_features) if self.shared else 0)
+        self.actor = _quiet(self.new_head(joined, 2 * config.width, spec.logits))
+        self.critic = _quiet(self.new_head(joined, config.width, 1))
         self.dynamics: Dynamics | None = None  # the next-state heads
 
+        # A deviation that follows the state would be shrunk by whatever else the network learns.
+        own = [not (isinstance(h, Continuous) and at) for h in spec.heads for at in range(h.size)]
+        self._actors_own_L = nn.Buffer(torch.tensor(own), persistent=False)
+        self.log_deviations_L = (
+            None if all(own) else nn.Parameter(torch.full((spec.logits,), FIRST_LOG_DEVIATION))
+        )
+
+    @abstractmethod
     def forward(
-        self,
-        observation_MT: Observation,
-        first_MT: Tensor,
-        memory: RecurrentState,
-        remember: bool = False,
+        self, observation_BT: Observation, first_BT: Tensor, state: RecurrentState
     ) -> tuple[Tensor, RecurrentState]:
-        """Latents MTSD and, with `remember`, the memory after them. `first` marks a new match."""
-        if not takes(observation_MT["tokens"], self.config.width):
-            return self._forward(observation_MT, first_MT, memory, remember)
-        after = _copied(memory)
-        (latents_MTSD,) = self._run(_Outputs(True, False), observation_MT, first_MT, after)
-        return latents_MTSD, after if remember else ()
+        """Latents BTD, and the state after them. Where `first` is true, all earlier is forgotten.
 
-    @torch.no_grad()
-    def step(self, observation_M: Observation, first_M: Tensor, memory: RecurrentState) -> Tensor:
-        """Latents MSD of one decision, without gradients. Updates `memory` in place."""
-        if not takes(observation_M["tokens"], self.config.width):
-            return self._step(observation_M, first_M, memory)
-        return self._run(_Outputs(True, False), observation_M, first_M, memory)[0]
+        In a shared pass, B is two dimensions, S and M, and the parts are `tokens` and `edges`.
+        """
 
-    def heads(self, latents_D: Tensor, private_F: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits and values, for any leading dimensions."""
-        if takes(latents_D, self.config.width):
-            logits_L, values_1 = run_on_rows(self, type(self)._write_heads, (latents_D, private_F))
-        else:
-            inputs_F = torch.cat((latents_D, private_F), dim=-1)
-            logits_L, values_1 = self.actor(inputs_F), self.critic(inputs_F)
-        return logits_L, values_1.squeeze(-1)
+    def losses(
+        self,
+        latents_BTD: Tensor,
+        observation_BT: Observation,
+        first_BT: Tensor,
+        actions_BTH: Tensor,
+    ) -> dict[str, Tensor]:
+        """Terms BT, by name, which pretraining and PPO add to their loss."""
+        return {}
 
-    @torch.no_grad()
+    def new_head(self, inputs: int, hidden: int, outputs: int) -> nn.Module:
+        return perceptron(inputs, hidden, outputs)
+
     def assess(
-        self, observation_M: Observation, first_M: Tensor, memory: RecurrentState
+        self, observation_M: Observation, first_M: Tensor, state: RecurrentState
     ) -> tuple[Tensor, Tensor]:
-        """`step`, then `heads`."""
-        if not takes(observation_M["tokens"], self.config.width):
-            return self.heads(self.step(observation_M, first_M, memory), observation_M["private"])
-        logits_MSL, values_MS1 = self._run(_Outputs(False, True), observation_M, first_M, memory)
-        return logits_MSL, values_MS1.squeeze(-1)
+        return self.step(observation_M, first_M, state)[:2]
+
+    @torch.no_grad()
+    def step(
+        self,
+        observation_M: Observation,
+        first_M: Tensor,
+        state: RecurrentState,
+        latents: bool = False,
+    ) -> Evaluation:
+        """One decision, without gradients. Updates `state` in place."""
+        given = observation_M, first_M
+        found = self._run_fused(*given, state, latents) if self._is_fused() else None
+        if found is None:
+            with state_use(StateUse.OVERWRITE):
+                found_MT, after = self.run_as_torch(*_timed(*given), state)
+            found = [each[:, 0] for each in found_MT]
+            for kept, part in zip(state, after, strict=True):
+                kept.copy_(part)  # which is free where a layer has worked in place
+        return self._evaluation(found, observation_M, latents, state)
 
     def evaluate_actions(
         self,
         observation_MT: Observation,
         first_MT: Tensor,
-        memory: RecurrentState,
+        state: RecurrentState,
         actions_MTSH: Tensor | None = None,
         *,
         latents: bool = False,
         remember: bool = False,
-    ) -> "Evaluation":
-        """`memory` is left as it is. The network's own losses need the actions."""
-        if not takes(observation_MT["tokens"], self.config.width):
-            latents_MTSD, after = self(observation_MT, first_MT, memory, remember)
-            found = self.heads(latents_MTSD, observation_MT["private"])
-            return Evaluation(*found, latents_MTSD if latents else None, after, {})
-        after = _copied(memory)
-        outputs = self._run(_Outputs(latents, True), observation_MT, first_MT, after)
-        found = outputs[-2], outputs[-1].squeeze(-1)
-        return Evaluation(*found, outputs[0] if latents else None, after if remember else (), {})
+    ) -> Evaluation:
+        """`state` is left as it is. The network's own losses need the actions."""
+        has_losses = actions_MTSH is not None and type(self).losses is not Policy.losses
+        given, found, latents = (observation_MT, first_MT), None, latents or has_losses
+        if self._is_fused():
+            after = tuple(p.detach().clone(memory_format=torch.contiguous_format) for p in state)
+            found = self._run_fused(*given, after, latents)
+        if found is None:
+            with state_use(StateUse.KEEP if remember else StateUse.DISCARD):
+                found, after = self.run_as_torch(*given, state)
+        evaluation = self._evaluation(found, observation_MT, latents, after if remember else ())
+        if has_losses and actions_MTSH is not None:
+            arranged = self._by_observer(found[2]), *self._arranged(*given)
+            for name, loss_BT in self.losses(*arranged, self._by_observer(actions_MTSH)).items():
+                evaluation.losses[f"loss_{name}"] = self._by_match(loss_BT, observation_MT)
+        return evaluation
 
-    def choose(
-        self,
-        observation_M: Observation,
-        first_M: Tensor,
-        memory: RecurrentState,
-        rng: torch.Generator,
-    ) -> Tensor:
-        """Samples, as in training."""
-        return self._sample(*self.assess(observation_M, first_M, memory), rng)
+    def outputs(
+        self, observation_BT: Observation, first_BT: Tensor, state: RecurrentState
+    ) -> tuple[Sequence[Tensor], RecurrentState]:
+        """`forward` and the heads: logits, values and latents. This is what is traced."""
+        latents_BTD, state = self(observation_BT, first_BT, state)
+        joined_BTF = latents_BTD
+        if self.shared:
+            joined_BTF = torch.cat((latents_BTD, observation_BT["private"]), dim=-1)
+        return (self.actor(joined_BTF), self.critic(joined_BTF), latents_BTD), state
+
+    def final_logits(self, logits_L: Tensor, observation: Observation) -> Tensor:
+        """From the actor's: with the learnt deviations, and no chance of an illegal choice."""
+        if self.log_deviations_L is not None:
+            logits_L = logits_L.where(self._actors_own_L, self.log_deviations_L)
+        return only_legal(logits_L, observation[LEGAL]) if self.spec.legal_masks else logits_L
+
+    def run_as_torch(
+        self, observation_MT: Observation, first_MT: Tensor, state: RecurrentState
+    ) -> tuple[Sequence[Tensor], RecurrentState]:
+        """`outputs`, by match, decision and seat."""
+        own = state if self.shared else tuple(part.flatten(0, 1) for part in state)
+        found, after = self.outputs(*self._arranged(observation_MT, first_MT), own)
+        if not self.shared:
+            after = tuple(torch.unflatten(part, 0, state[0].shape[:2]) for part in after)
+        found = [self._by_match(each, observation_MT) for each in found]
+        return found, tuple(part.detach().contiguous() for part in after)
 
     @torch.enable_grad()
     def warm_up(self) -> None:
         """Compile what learning needs on this thread, where Ctrl-C is heard, and change nothing."""
-        seen = self.spec.zeros(1, 2, self.device).map(lambda part: part[None])
-        if takes(seen["tokens"], self.config.width):
-            first = torch.ones(1, 1, dtype=torch.bool)
-            logits = self.evaluate_actions(seen, first, self.initial_state(1, 2)).logits.flatten(
-                0, 2
-            )
+        if takes(self._here):
+            given = _timed(self.spec.zeros(1, 2, "cpu"), torch.ones(1, dtype=torch.bool))
+            logits = self.evaluate_actions(*given, self.initial_state(1, 2)).logits.flatten(0, 2)
             draw(logits.detach(), self.spec.heads, torch.Generator())
             entropy = ActionDistribution(logits, self.spec.heads).entropy().sum()
             torch.autograd.grad(entropy, _last_layer(self.actor).bias)
 
-    @abstractmethod
-    def _forward(
-        self, observation_MT: Observation, first_MT: Tensor, memory: RecurrentState, remember: bool
-    ) -> tuple[Tensor, RecurrentState]: ...
-
-    @abstractmethod
-    def _step(
-        self, observation_M: Observation, first_M: Tensor, memory: RecurrentState
-    ) -> Tensor: ...
-
-    @abstractmethod
-    def _write(
-        self, program: Program, tokens: Value, edges: Value, first: Value, *memory: Value
-    ) -> Value: ...
-
-    def _write_heads(self, program: Program, latents: Value, private: Value) -> list[Value]:
-        inputs = program.join(latents, private)
-        return [program.layers(inputs, head) for head in (self.actor, self.critic)]
-
-    def _run(
-        self, outputs: "_Outputs", observation: Observation, first: Tensor, memory: RecurrentState
-    ) -> tuple[Tensor, ...]:
-        """Of one decision or of several."""
-        inputs = (
-            observation["private"],
-            observation["tokens"],
-            observation["edges"],
-            first.float()[..., None],
-        )
-        return run(self, outputs, inputs, memory, observation["tokens"].shape[1:-1])
-
-    def output_heads(self) -> list[nn.Module]:
-        return [self.actor, self.critic]
-
     def hidden_matrices(self) -> list[Tensor]:
         """The weights of the linear layers, without each head's last and the very narrow ones."""
-        last = [_last_layer(head) for head in self.output_heads()]
+        heads = self.actor, self.critic, *(self.dynamics.children() if self.dynamics else ())
+        last = list(map(_last_layer, heads))
         layers = (each for each in self.modules() if isinstance(each, nn.Linear))
         return [each.weight for each in layers if each not in last and min(each.weight.shape) >= 16]
 
+    def _is_fused(self) -> bool:
+        return takes(self._here, self.config.width) and not self._fused.lacking
 
-@dataclass(frozen=True)
-class _Outputs:
-    """Writes the program that gives these."""
+    def _run_fused(
+        self, observation: Observation, first: Tensor, state: RecurrentState, latents: bool
+    ) -> Sequence[Tensor] | None:
+        """As `run_as_torch`, of one decision or of several, and in place."""
+        forward = self.outputs if latents else self._heads_outputs
+        if self.shared:
+            rows = observation["tokens"].shape[1:-1]
+            return self._fused(self, forward, observation, first, state, rows, by_seat=True)
+        given = (observation, first) if first.ndim == 2 else _timed(observation, first)
+        alone = [part.view(1, part.shape[:2].numel(), *part.shape[2:]) for part in state]
+        found = self._fused(self, forward, *self._arranged(*given), alone, (given[1].shape[1], 1))
+        if found is None:
+            return None
+        found_MT = [self._by_match(each_BT1[:, :, 0], given[0]) for each_BT1 in found]
+        return found_MT if first.ndim == 2 else [each[:, 0] for each in found_MT]
 
-    latents: bool
-    heads: bool
+    def _heads_outputs(
+        self, observation_BT: Observation, first_BT: Tensor, state: RecurrentState
+    ) -> tuple[Sequence[Tensor], RecurrentState]:
+        """A program is quicker for not writing the latents out."""
+        found, state = self.outputs(observation_BT, first_BT, state)
+        return found[:2], state
 
-    def __call__(
-        self, policy: Policy, program: Program, private: Value, *public: Value
-    ) -> list[Value]:
-        latents = policy._write(program, *public)
-        heads = policy._write_heads(program, latents, private) if self.heads else []
-        return [latents, *heads] if self.latents else heads
+    def _evaluation(
+        self, found: Sequence[Tensor], seen: Observation, latents: bool, state: RecurrentState
+    ) -> Evaluation:
+        logits, values = self.final_logits(found[0], seen), found[1].squeeze(-1)
+        return Evaluation(logits, values, found[2] if latents else None, state, {})
+
+    def _arranged(
+        self, observation_MT: Observation, first_MT: Tensor
+    ) -> tuple[Observation, Tensor]:
+        """As `forward` takes them."""
+        seen = observation_MT if self.shared else self.spec.observed(observation_MT)
+        first_MTS = first_MT[..., None].expand(observation_MT.batch_shape)
+        return seen.map(self._by_observer), self._by_observer(first_MTS).contiguous()
+
+    def _by_observer(self, tensor_MTS: Tensor) -> Tensor:
+        tensor_SMT = tensor_MTS.movedim(2, 0)
+        return tensor_SMT if self.shared else tensor_SMT.flatten(0, 1)
+
+    def _by_match(self, tensor_BT: Tensor, like_MT: Observation) -> Tensor:
+        matches, _, seats = like_MT.batch_shape
+        tensor_SMT = tensor_BT if self.shared else tensor_BT.unflatten(0, (seats, matches))
+        return tensor_SMT.movedim(0, 2)
 
 
-def _copied(memory: RecurrentState) -> RecurrentState:
-    return tuple(part.detach().clone(memory_format=torch.contiguous_format) for part in memory)
+def _timed(observation_M: Observation, first_M: Tensor) -> tuple[Observation, Tensor]:
+    """As a sequence of one decision."""
+    return observation_M.map(lambda part: part[:, None]), first_M[:, None]
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, outputs))
 
 
-def quiet(layer: nn.Module) -> nn.Module:
+@torch.no_grad()
+def _quiet(head: nn.Module) -> nn.Module:
     """Start a head's last layer near zero: an even choice, or a value of nothing."""
-    last = _last_layer(layer)
-    with torch.no_grad():
-        last.weight.mul_(0.05)
-        last.bias.zero_()
-    return layer
+    _last_layer(head).weight.mul_(0.05)
+    _last_layer(head).bias.zero_()
+    return head
 
 
 def _last_layer(head: nn.Module) -> nn.Linear:
