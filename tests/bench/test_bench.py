@@ -10,14 +10,15 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from sparring.bench import phases, report, tables
+from sparring.bench import phases, report
+from sparring.bench.benchmark import plan
 from sparring.bench.case import Case, Result, Series
 from sparring.bench.hardware import CAN_PIN, usable_cores
 from sparring.bench.limit import operations, products, quickest
 from sparring.bench.memory import Peak
-from sparring.bench.plan import plan
 from sparring.bench.timing import measure
 from sparring.cli.main import run
+from sparring.cli.modes.bench import workload
 from sparring.config.compose import load_config
 from sparring.config.schema import BenchSettings
 from sparring.core.progress import finish
@@ -42,7 +43,9 @@ def series_of(*cases, **changes):
 def planned(folder, *overrides):
     command = "config", ["mode=bench", "device=cpu", *overrides]
     context = Context(load_config(*command), command=command)
-    return plan([context.of_game(name) for name in context.config.bench.games], folder)
+    return plan(
+        [workload(context.of_game(name)) for name in context.config.bench.games], folder, print
+    )
 
 
 def bench(folder, *overrides):
@@ -115,34 +118,64 @@ def test_one_thread_holds_a_stages_own_threads_to_one_core():
         assert seen == {1} and pool.submit(os.sched_getaffinity, 0).result() == before
 
 
-def test_a_moment_is_shared_among_the_threads_that_work_in_it(monkeypatch):
-    clock, both = SimpleNamespace(now=0.0), threading.Barrier(2, timeout=60)
-    monkeypatch.setattr(time, "perf_counter", lambda: clock.now)
+def test_a_sample_is_shared_among_the_threads_that_work_in_it():
+    both = threading.Barrier(2, timeout=60)
 
-    class Work:
-        def play(self):
-            clock.now += 1
-            self.step()
-            with ThreadPoolExecutor(1) as pool:
-                pool.submit(self.write)
-                both.wait()
-                clock.now += 4
-                both.wait()
+    def sample(times):
+        for _ in range(times):
+            sampler.sample()
 
-        def step(self):
-            clock.now += 2
+    def play(pool):
+        sample(1)
+        step()
+        pool.submit(write)
+        both.wait()
+        sample(4)
+        both.wait()
 
-        def write(self):
-            both.wait()
-            both.wait()
+    @torch.no_grad()
+    def step():
+        sample(2)
 
-    unchanged = Work.step
-    timers = phases.Phases({name: [(Work, name)] for name in ("play", "step", "write")})
-    with timers.installed():
-        Work().play()
-        clock.now += 3
-    assert timers.shares(timers.take()) == {"play": 0.3, "step": 0.2, "write": 0.2, "other": 0.3}
-    assert Work.step is unchanged
+    def write():
+        both.wait()
+        both.wait()
+
+    def wait(pool):  # as a future's `result` does
+        pool.submit(write)
+        both.wait()
+        sample(5)
+        both.wait()
+
+    sampler = phases.Phases({play: "play", step: "step", write: "write", wait: phases.WAITING})
+    with ThreadPoolExecutor(1) as pool:
+        play(pool)
+        pool.submit(int).result()
+        sample(3)
+        assert sampler.take() == {"play": 3, "step": 2, "write": 2, "other": 3}
+        wait(pool)
+    assert sampler.take() == {"write": 5} and sampler.names == ["play", "step", "write"]
+
+
+def test_a_phase_that_takes_all_the_time_has_all_the_samples():
+    def nap():
+        time.sleep(0.01)
+
+    def never():
+        raise AssertionError
+
+    def laps(_):
+        while True:
+            nap()
+            yield 1
+
+    series = series_of(Case("a", laps, 1, 1), phases={never: "never", nap: "nap"})
+    (result,) = finish(measure(series, SETTINGS, 1e6, 1e6, (), pytest.fail))
+    shares = result.time_shares
+    assert list(shares) == ["never", "nap", "other"] and len(result.repeats) == 3
+    assert shares["never"] == 0 and shares["nap"] > shares["other"] == pytest.approx(
+        1 - shares["nap"]
+    )
 
 
 def test_a_peak_is_of_its_own_work_and_not_of_what_came_before():
@@ -199,7 +232,7 @@ def test_ratios_compare_cases_that_differ_in_one_way():
 
 
 def test_figures_have_three_digits():
-    assert [*map(tables.short, (3.4, 999.7, 18_840, 521e6))] == ["3.40", "1.00k", "18.8k", "521M"]
+    assert [*map(report.short, (3.4, 999.7, 18_840, 521e6))] == ["3.40", "1.00k", "18.8k", "521M"]
 
 
 @pytest.mark.slow
@@ -228,6 +261,17 @@ def test_the_benchmark_takes_a_plug_in_and_chosen_sizes(tmp_path, plugins):
     found = bench(tmp_path, "device=cpu", "bench.games=sumo", *chosen)
     sizes = {(case["game"], case["matches"], case["threads"]) for case in found["cases"]}
     assert sizes == {("sumo", 4, 1), ("sumo", 6, 1)} and "ppo_steps_per_s" not in found
+
+
+@pytest.mark.slow
+def test_a_game_with_no_expert_has_the_rest_timed(tmp_path, plugins, capsys):
+    found = bench(tmp_path, "device=cpu", "game=recall", "bench.threads=1", "bench.matches=8")
+    parts = {"limit", "simulator", "gymnasium", "ppo", "inference", "start"}
+    assert {case["part"] for case in found["cases"]} == parts
+    assert (
+        "left out: game=recall has no expert, which bench.parts=collection"
+        in capsys.readouterr().out
+    )
 
 
 @pytest.mark.gpu

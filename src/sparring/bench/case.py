@@ -9,7 +9,14 @@ from typing import Any, TypeAlias
 import torch
 
 from sparring.bench.phases import Targets
-from sparring.pipeline.context import Context
+from sparring.config.schema import BenchSettings, RlSettings
+from sparring.core.provenance import Provenance
+from sparring.core.source import EnvFactory
+from sparring.core.vec_env import EXPERT, SimulatorConfig, VecEnv, drive
+from sparring.errors import SparringError
+from sparring.games.interface import Game
+from sparring.training.collect.collection import SkillConfig
+from sparring.training.pretrain.trainer import PretrainingConfig
 
 # Each `next` does some work, and gives its amount. A lap that gives 0 is not timed.
 Laps: TypeAlias = Generator[int, None, None]
@@ -20,7 +27,7 @@ class Case:
     name: str
     laps: Callable[[int], Laps]  # given the batch
     batch: int
-    threads: int
+    threads: int = field(default_factory=torch.get_num_threads)
     settings: Mapping[str, int | bool] = field(default_factory=dict)
     key: str | None = None  # under which the report also has its median
     operations: float | None = None  # of its matrix products, for each unit of work
@@ -56,7 +63,7 @@ class Series:
     own_threads: bool = False  # it starts some, however few torch is given
     steady: bool = False  # it allocates nothing as it runs
     new_process: bool = False  # each lap is one, and its figure is a time and not a rate
-    phases: Callable[[], Targets] = dict
+    phases: Targets = field(default_factory=dict)
     explain: Callable[[list[Result]], None] = lambda _: None  # fills in what `phases` cannot see
 
     @property
@@ -69,8 +76,47 @@ class Series:
         return {"name": case.name, **case.settings, self.batch_name: case.batch, **threads}
 
 
+@dataclass(frozen=True)
+class Workload:
+    """One game, and the settings with which its parts are timed."""
+
+    envs: EnvFactory
+    device: torch.device
+    device_setting: str  # as it was given, for a new process
+    batch: Callable[[str, int], SimulatorConfig]  # of so many matches, for the stage of that name
+    settings: BenchSettings
+    skill: SkillConfig
+    pretraining: PretrainingConfig
+    rl: RlSettings
+    provenance: Provenance
+
+    @property
+    def game(self) -> str:
+        return self.envs.source.name
+
+    def matches_of(self, seats: int) -> int:
+        """As many as have these seats in all, for a minute. Longer matches are fewer."""
+        minutes = max(1, self.envs.environment.match_seconds / 60)
+        return max(1, int(seats / self.envs.seats / minutes))
+
+    def played_by(self, player: str, batch: SimulatorConfig) -> VecEnv:
+        """With that scripted player in every seat."""
+        env = self.envs(batch)
+        drive(env, torch.ones_like(env.latest.terminated), env.spec.scripted.index(player))
+        env.reset()
+        return env
+
+    def simulated(self, part: str, expert: bool = False) -> Game:
+        """For a part that needs a simulator with scripted players, and perhaps an expert."""
+        game, scripted = self.envs.source, self.envs.spec.scripted
+        if isinstance(game, Game) and (EXPERT in scripted if expert else scripted):
+            return game
+        lacking = EXPERT if expert else "simulator with scripted players"
+        raise SparringError(f"game={self.game} has no {lacking}, which bench.parts={part} needs")
+
+
 def sweep(
-    context: Context,
+    work: Workload,
     device: torch.device,
     usual: Case,
     given: list[int] | None,
@@ -81,7 +127,7 @@ def sweep(
 
     `given` are the user's batches, which are for the run's own device.
     """
-    given, chosen = given if device == context.device else None, context.config.bench.threads
+    given, chosen = given if device == work.device else None, work.settings.threads
     batches, threads = given or [usual.batch, *batches], chosen or [usual.threads, *threads]
     threads = threads if device.type == "cpu" else [usual.threads]
     pairs = [(batches[0], count) for count in threads]
@@ -96,9 +142,3 @@ def sweep(
 def tenfold(batch: int, fewest: int = 1) -> tuple[int, int]:
     """A batch below this one, and ten times that."""
     return max(fewest, batch // 4), 10 * max(fewest, batch // 4)
-
-
-def matches_of(context: Context, seats: int) -> int:
-    """As many as have these seats in all, for a minute. Longer matches are fewer."""
-    environment = context.environment
-    return max(1, int(seats / environment.max_ships / max(1, environment.match_seconds / 60)))

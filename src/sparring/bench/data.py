@@ -6,20 +6,19 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-import torch
-
-from sparring.bench.case import Case, Laps, Series, matches_of, sweep
+from sparring.bench.case import Case, Laps, Series, Workload, sweep
 from sparring.bench.hardware import fewer_threads
 from sparring.bench.limit import operations
 from sparring.bench.networks import SMALL
 from sparring.bench.phases import WAITING, Targets
-from sparring.bench.simulation import simulator_bytes, simulator_step
+from sparring.bench.simulation import simulator_bytes
 from sparring.core.progress import finish
+from sparring.core.vec_env import EXPERT
 from sparring.data.corpus import Corpus
 from sparring.data.feed import Feed
 from sparring.data.writer import DataWriter
+from sparring.games.interface import SimulatorEnv
 from sparring.model.networks.world_model import WorldModel
-from sparring.pipeline.context import Context
 from sparring.pipeline.machine import pretraining_bytes
 from sparring.training.collect.collection import collect
 from sparring.training.optimizer import Optimizer
@@ -31,92 +30,76 @@ TRAINED_SEATS, FEWEST_TRAINED_MATCHES = 32, 4
 UPDATES_AN_EPOCH = 200
 
 
-def collection(folder: Path, context: Context) -> Iterator[Series]:
+def collection(folder: Path, work: Workload) -> Iterator[Series]:
     """A lap is a whole collection, of the rows that its matches have at the time limit."""
-    path = folder / "collected.h5"
+    game, path = work.simulated("collection", expert=True), folder / "collected.h5"
 
     def laps(matches: int) -> Laps:
         while True:
-            yield _collect(context, matches, path)
+            yield _collect(work, matches, path)
             path.unlink(missing_ok=True)  # another case may have had its turn since
             yield 0
 
-    def phases() -> Targets:
-        return {
-            "simulator": [simulator_step(context)],
-            "observing": [(type(context.game), "observe_tokens")],
-            "writing": [(DataWriter, "append"), (DataWriter, "finish")],
-        }
-
-    device, tenth = context.device, matches_of(context, COLLECTED_SEATS[context.device.type])
-    needed, threads = functools.partial(simulator_bytes, context), torch.get_num_threads()
-    usual = Case("expert", laps, 10 * tenth, threads, key="collect_rows_per_s", needed=needed)
-    cases = sweep(context, device, usual, context.config.bench.matches, [tenth], fewer_threads())
-    yield Series(
-        *(context.config.game, "collection", "collection", "rows/s", device, cases),
-        weight=14,
-        own_threads=True,
-        phases=phases,
-    )
+    phases: Targets = {
+        SimulatorEnv.step: "simulator",
+        type(game).observe_tokens: "observing",
+        DataWriter.append: "writing",
+        DataWriter.finish: "writing",
+    }
+    tenth = work.matches_of(COLLECTED_SEATS[work.device.type])
+    needed = functools.partial(simulator_bytes, work)
+    usual = Case(EXPERT, laps, 10 * tenth, key="collect_rows_per_s", needed=needed)
+    cases = sweep(work, work.device, usual, work.settings.matches, [tenth], fewer_threads())
+    job = work.game, "collection", "collection", "rows/s", work.device, cases
+    yield Series(*job, weight=14, own_threads=True, phases=phases)
 
 
-def pretraining(folder: Path, context: Context) -> Iterator[Series]:
+def pretraining(folder: Path, work: Workload) -> Iterator[Series]:
     """A lap is the updates between two reports."""
-    settings, spec, device = context.config.world_model, context.game.spec, context.device
-    seats = context.environment.max_ships
-
-    def phases() -> Targets:
-        return {
-            "reading": [(Corpus, "read")],
-            "observing": [(type(context.game), "observe")],
-            "forward": [(Lanes, "loss")],
-            "backward": [(Optimizer, "gradients")],
-            "optimiser": [(Optimizer, "step")],
-            WAITING: [(Feed, "__next__")],
-        }
-
+    game = work.simulated("pretraining", expert=True)
+    settings, seats = work.pretraining, work.envs.seats
+    phases: Targets = {
+        Corpus.read: "reading",
+        type(game).observe: "observing",
+        Lanes.loss: "forward",
+        Optimizer.gradients: "backward",
+        Optimizer.step: "optimiser",
+        Feed.__next__: WAITING,
+    }
+    model = WorldModel(game.spec, SMALL)
     usual = Case(
-        WorldModel.kind,
-        functools.partial(_pretraining_laps, context, folder / f"{spec.name}.h5"),
+        model.kind,
+        functools.partial(_pretraining_laps, work, folder / f"{game.spec.name}.h5"),
         settings.lanes,
-        torch.get_num_threads(),
-        {"segment": settings.segment},
-        "pretrain_rows_per_s",
-        seats * operations(WorldModel(spec, SMALL), seats, 0, 1, bool(settings.state_weight)),
-        functools.partial(pretraining_bytes, spec, seats, SMALL, settings.segment),
+        settings={"segment": settings.segment},
+        key="pretrain_rows_per_s",
+        operations=seats * operations(model, seats, 0, 1, bool(settings.state_weight)),
+        needed=functools.partial(pretraining_bytes, game.spec, seats, SMALL, settings.segment),
     )
-    given = context.config.bench.lanes
-    cases = sweep(context, device, usual, given, [2 * settings.lanes], fewer_threads())
-    yield Series(
-        *(context.config.game, "pretraining", "pretraining", "rows/s", device, cases),
-        weight=14,
-        batch_name="lanes",
-        own_threads=True,
-        phases=phases,
-    )
+    given, more = work.settings.lanes, [2 * settings.lanes]
+    cases = sweep(work, work.device, usual, given, more, fewer_threads())
+    job = work.game, "pretraining", "pretraining", "rows/s", work.device, cases
+    yield Series(*job, weight=14, batch_name="lanes", own_threads=True, phases=phases)
 
 
-def _collect(context: Context, matches: int, path: Path) -> int:
-    config, game, environment = context.config, context.game, context.environment
-    job = context.training_envs, context.batch("collect", matches)
-    rows, gamma = matches * game.match_decisions(environment), config.train.rl.gamma
-    stage = collect(*job, rows, config.collect.skill, gamma, path, context.provenance)
-    with closing(stage):
+def _collect(work: Workload, matches: int, path: Path) -> int:
+    job = work.envs, work.batch("collect", matches), matches * work.envs.decisions
+    with closing(collect(*job, work.skill, work.rl.gamma, path, work.provenance)) as stage:
         return finish(stage).rows
 
 
-def _pretraining_laps(context: Context, path: Path, lanes: int) -> Laps:
-    game, settings = context.game, context.config.world_model
+def _pretraining_laps(work: Workload, path: Path, lanes: int) -> Laps:
+    game, settings = work.envs.source, work.pretraining
     steady = replace(settings.scheduler, type=WARMUP_CONSTANT)
     settings = replace(settings, lanes=lanes, epochs=10**6, scheduler=steady)
     if not path.exists():  # in the rehearsal
-        _collect(context, max(FEWEST_TRAINED_MATCHES, matches_of(context, TRAINED_SEATS)), path)
+        _collect(work, max(FEWEST_TRAINED_MATCHES, work.matches_of(TRAINED_SEATS)), path)
     with Corpus([path], game) as once:
         copies = -(-UPDATES_AN_EPOCH * lanes * settings.segment // once.rows)
-    model = WorldModel(game.spec, SMALL).to(context.device)
+    model = WorldModel(game.spec, SMALL).to(work.device)
     with (
         Corpus([path] * copies, game) as corpus,
-        closing(pretrain(model, game, corpus, settings, context.config.seed)) as stage,
+        closing(pretrain(model, game, corpus, settings, work.provenance.seed)) as stage,
     ):
         # An epoch's first lap starts the feed, and its last validates. Neither is timed.
         before = None

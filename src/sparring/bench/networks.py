@@ -7,16 +7,15 @@ from dataclasses import replace
 
 import torch
 
-from sparring.bench.case import Case, Laps, Series, sweep, tenfold
+from sparring.bench.case import Case, Laps, Series, Workload, sweep, tenfold
 from sparring.bench.hardware import fewer_threads
 from sparring.bench.limit import operations
 from sparring.bench.phases import OTHER, Targets
-from sparring.bench.simulation import fitting, new_simulator, simulator_bytes, simulator_step
+from sparring.bench.simulation import fitting, simulator_bytes
 from sparring.config.schema import SIZES
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig, Policy
 from sparring.model.networks.world_model import WorldModel
-from sparring.pipeline.context import Context
 from sparring.pipeline.machine import ppo_bytes, seat_bytes
 from sparring.training.optimizer import Optimizer
 from sparring.training.ppo import trainer as training
@@ -33,59 +32,62 @@ SETTLING_DECISIONS = 32  # after which the experts' observations have projectile
 Network = Callable[[], Policy]
 
 
-def ppo(context: Context) -> Iterator[Series]:
+def ppo(work: Workload) -> Iterator[Series]:
     """Playing and learning together, in self-play. A lap is one rollout and its updates."""
-    rl, device, given = context.config.train.rl, context.device, context.config.bench.matches
-    world_model, mlp = _networks(context)
+    device, given, (world_model, mlp) = work.device, work.settings.matches, _networks(work)
+    with closing(work.envs(work.batch("evaluate", 1))) as env:
+        phases: Targets = {
+            type(env).step: "simulator",
+            RolloutWorker.play: "acting",
+            training._gradients: "gradients",
+            Optimizer.step: "optimiser",
+            RolloutWorker.collect: OTHER,
+        }
 
-    def swept(usual: Case, minibatches: int) -> list[Case]:
+    def series(network: Network, usual: Case, more: list[Case], weight: float) -> Series:
+        minibatches = usual.settings["minibatches"]
         batches = tenfold(usual.batch, minibatches)
-        return sweep(context, device, usual, given, batches, fewer_threads())
+        cases = sweep(work, device, usual, given, batches, fewer_threads()) + more
+        job = work.game, "ppo", f"PPO, {_named(network())}", "steps/s", device, cases, weight
+        return Series(*job, fewest=2 * minibatches, own_threads=True, phases=phases)
 
-    usual = _ppo_case(context, world_model, rl.ppo(), "ppo_steps_per_s")
-    cases = swept(usual, rl.minibatches)
+    usual, more = _ppo_case(work, world_model, work.rl.ppo(), "ppo_steps_per_s"), []
     if device.type == "cuda" and not given:
-        most = fitting(context, GPU_PPO_SEATS // context.environment.max_ships, usual.needed)
-        cases.append(
-            replace(usual, batch=max(most, usual.batch), key="ppo_large_batch_steps_per_s")
-        )
-    yield _ppo_series(context, world_model, cases, rl.minibatches, 26)
+        most = max(fitting(work, GPU_PPO_SEATS // work.envs.seats, usual.needed), usual.batch)
+        more = [replace(usual, batch=most, key="ppo_large_batch_steps_per_s")]
+    yield series(world_model, usual, more, 26)
 
-    recipe = rl.following(Mlp.kind).ppo()
-    usual = _ppo_case(context, mlp, replace(recipe, epochs=1), "ppo_mlp_steps_per_s")
-    cases = swept(usual, recipe.minibatches)
+    recipe, more = work.rl.following(Mlp.kind).ppo(), []
     if recipe.epochs > 1:
-        usual = _ppo_case(context, mlp, recipe, "ppo_mlp_recipe_steps_per_s")
-        cases += sweep(context, device, usual, given)
-    yield _ppo_series(context, mlp, cases, recipe.minibatches, 9)
+        whole = _ppo_case(work, mlp, recipe, "ppo_mlp_recipe_steps_per_s")
+        more = sweep(work, device, whole, given)
+    usual = _ppo_case(work, mlp, replace(recipe, epochs=1), "ppo_mlp_steps_per_s")
+    yield series(mlp, usual, more, 9)
 
 
-def inference(context: Context) -> Iterator[Series]:
+def inference(work: Workload) -> Iterator[Series]:
     """A lap is one decision of every seat: the network and sampling, without the simulator."""
-    device, spec, seats = context.device, context.game.spec, context.environment.max_ships
+    device, seats = work.device, work.envs.seats
 
-    def cases(network: Network) -> list[Case]:
+    def series(network: Network) -> Series:
         policy = network()
+        each = simulator_bytes(work, 1) + seats * seat_bytes(policy.spec, seats, policy.config)
         usual = Case(
             policy.kind,
-            functools.partial(_inference_laps, context, network),
+            functools.partial(_inference_laps, work, network),
             INFERENCE_SEATS[device.type] // seats,
-            torch.get_num_threads(),
             operations=operations(policy, seats, 1, 0, 0),
-            needed=lambda n: (
-                simulator_bytes(context, n) + n * seats * seat_bytes(spec, seats, policy.config)
-            ),
+            needed=lambda matches: matches * each,
         )
-        given = context.config.bench.matches
-        return sweep(context, device, usual, given, FEW_MATCHES, fewer_threads())
+        cases = sweep(work, device, usual, work.settings.matches, FEW_MATCHES, fewer_threads())
+        title = f"inference, {_named(policy)}"
+        return Series(work.game, "inference", title, "steps/s", device, cases, 2)
 
-    for network in _networks(context):
-        title = f"inference, {_named(network())}"
-        yield Series(context.config.game, "inference", title, "steps/s", device, cases(network), 2)
+    return map(series, _networks(work))
 
 
-def _networks(context: Context) -> tuple[Network, Network]:
-    spec, rl = context.game.spec, context.config.train.rl
+def _networks(work: Workload) -> tuple[Network, Network]:
+    spec, rl = work.envs.spec, work.rl
     return (
         functools.partial(WorldModel, spec, SMALL),
         functools.partial(Mlp, spec, ModelConfig(rl.mlp_width, rl.mlp_layers)),
@@ -99,18 +101,18 @@ def _named(policy: Policy) -> str:
     return f"world model of width {width} with {blocks} blocks"
 
 
-def _ppo_case(context: Context, network: Network, config: PpoConfig, key: str) -> Case:
-    policy, seats = network(), context.environment.max_ships
+def _ppo_case(work: Workload, network: Network, config: PpoConfig, key: str) -> Case:
+    policy, seats = network(), work.envs.seats
     config = replace(config, steps=10**12, opponents={SELF: 1.0})
     predicted = bool(config.state_weight) / STATE_LOSS_THINNING
 
     def needed(matches: int) -> int:
         sized = replace(config, matches=matches)
-        return ppo_bytes(context.game.spec, seats, policy.config, sized, context.device)
+        return ppo_bytes(work.envs.spec, seats, policy.config, sized, work.device)
 
     return Case(
         policy.kind,
-        functools.partial(_ppo_laps, context, network, config),
+        functools.partial(_ppo_laps, work, network, config),
         config.matches,
         torch.get_num_threads(),
         {"epochs": config.epochs, "minibatches": config.minibatches, "segment": config.segment},
@@ -120,33 +122,12 @@ def _ppo_case(context: Context, network: Network, config: PpoConfig, key: str) -
     )
 
 
-def _ppo_series(
-    context: Context, network: Network, cases: list[Case], minibatches: int, weight: float
-) -> Series:
-    def phases() -> Targets:
-        return {
-            "simulator": [simulator_step(context)],
-            "acting": [(RolloutWorker, "play")],
-            "gradients": [(training, "_gradients")],
-            "optimiser": [(Optimizer, "step")],
-            OTHER: [(RolloutWorker, "collect")],
-        }
-
-    title = f"PPO, {_named(network())}"
-    return Series(
-        *(context.config.game, "ppo", title, "steps/s", context.device, cases, weight),
-        fewest=2 * minibatches,
-        own_threads=True,
-        phases=phases,
-    )
-
-
-def _ppo_laps(context: Context, network: Network, config: PpoConfig, matches: int) -> Laps:
-    policy, config = network().to(context.device), replace(config, matches=matches)
-    job = context.training_envs, context.batch("ppo", matches)
+def _ppo_laps(work: Workload, network: Network, config: PpoConfig, matches: int) -> Laps:
+    policy, config = network().to(work.device), replace(config, matches=matches)
+    job = work.envs, work.batch("ppo", matches)
     with closing(training.fine_tune(policy, *job, config, False)) as stage:
         done = next(stage).done
-        if context.device.type == "cuda":  # this one captures the last of the graphs
+        if work.device.type == "cuda":  # this one captures the last of the graphs
             done = next(stage).done
         yield 0
         for progress in stage:
@@ -154,14 +135,16 @@ def _ppo_laps(context: Context, network: Network, config: PpoConfig, matches: in
             done = progress.done
 
 
-def _inference_laps(context: Context, network: Network, matches: int) -> Laps:
-    policy, seats = network().to(context.device), context.environment.max_ships
-    experts = new_simulator(context, context.batch("evaluate", matches), "expert")
-    for _ in range(SETTLING_DECISIONS):
-        experts.step()
-    first_M = torch.zeros(matches, dtype=torch.bool, device=context.device)
-    rng = torch.Generator(context.device).manual_seed(context.config.seed)
-    job = experts.observation.named(), first_M, policy.initial_state(matches, seats), rng
+def _inference_laps(work: Workload, network: Network, matches: int) -> Laps:
+    policy, seats = network().to(work.device), work.envs.seats
+    scripted, batch = work.envs.spec.scripted, work.batch("evaluate", matches)
+    with closing(work.played_by(scripted[-1], batch) if scripted else work.envs(batch)) as env:
+        observation = env.reset()
+        for _ in range(SETTLING_DECISIONS if scripted else 0):
+            observation = env.step(None).observation
+    first_M = torch.zeros(matches, dtype=torch.bool, device=work.device)
+    rng = torch.Generator(work.device).manual_seed(work.provenance.seed)
+    job = observation, first_M, policy.initial_state(matches, seats), rng
     policy.choose(*job)
     yield 0
     while True:

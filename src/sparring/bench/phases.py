@@ -1,85 +1,85 @@
-"""Where the time goes, by timers that are put round functions from outside."""
+"""Where the time goes, by looking at the threads' stacks many times a second."""
 
-import functools
+import inspect
+import sys
 import threading
-import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
+from types import FrameType
 from typing import Any, TypeAlias
-from unittest.mock import patch
 
 import torch
 
-# For each phase, its functions: a class or a module, and a name in it.
-Targets: TypeAlias = Mapping[str, Sequence[tuple[Any, str]]]
+Targets: TypeAlias = Mapping[Callable[..., Any], str]  # functions, and the phase of each
 OTHER, WAITING = "other", "waiting"
+SAMPLE_SECONDS = 0.004
 
 
 class Phases:
-    """Each moment is shared evenly among the threads that are in a phase, so the shares sum to 1.
+    """Each sample is shared evenly among the threads that are in a phase, so the shares sum to 1.
 
     A thread is in its innermost phase. The one that made this is in OTHER when in no other.
     """
 
     def __init__(self, targets: Targets) -> None:
-        self._targets, self._lock = targets, threading.Lock()
-        self._current = {threading.get_ident(): OTHER}
-        self._seconds: dict[str, float] = defaultdict(float)
-        self._since = time.perf_counter()
-        self.synchronised = False  # each change of phase waits for the GPU
+        self.names = [
+            name for name in dict.fromkeys(targets.values()) if name not in (OTHER, WAITING)
+        ]
+        every = {**targets, Future.result: WAITING}
+        self._by_code = {inspect.unwrap(each).__code__: name for each, name in every.items()}
+        self._owner, self._samples = threading.get_ident(), defaultdict[str, float](float)
 
     @contextmanager
-    def installed(self) -> Iterator[None]:
-        waits = [(WAITING, [(Future, "result")])] if self._targets else []
-        with ExitStack() as stack:
-            for phase, targets in (*self._targets.items(), *waits):
-                for owner, name in targets:
-                    timed = self._timed(phase, getattr(owner, name))
-                    stack.enter_context(patch.object(owner, name, timed))
+    def sampling(self) -> Iterator[None]:
+        def work() -> None:
+            while self.names and not done.wait(SAMPLE_SECONDS):
+                self.sample()
+
+        done, thread = threading.Event(), threading.Thread(target=work, name="phases", daemon=True)
+        thread.start()
+        try:
             yield
+        finally:
+            done.set()
+            thread.join()
+
+    @contextmanager
+    def synchronised(self) -> Iterator[None]:
+        """Each phase of this thread waits for the GPU before it ends, so its time is seen."""
+
+        def profile(frame: FrameType, event: str, _: object) -> None:
+            ends = event == "return" and frame.f_code in self._by_code
+            if ends and not torch.cuda.is_current_stream_capturing():
+                torch.cuda.current_stream().synchronize()
+
+        sys.setprofile(profile)
+        try:
+            yield
+        finally:
+            sys.setprofile(None)
+
+    def sample(self) -> None:
+        found = (self._phase_of(*each) for each in sys._current_frames().items())
+        busy = [phase for phase in found if phase != WAITING] or [OTHER]
+        for phase in busy:
+            self._samples[phase] += 1 / len(busy)
 
     def take(self) -> dict[str, float]:
-        """The seconds of each phase since the last call."""
-        with self._lock:
-            self._count()
-            seconds, self._seconds = self._seconds, defaultdict(float)
-        return seconds
+        """The samples of each phase since the last call."""
+        samples, self._samples = self._samples, defaultdict(float)
+        return dict(samples)
 
-    def shares(self, seconds: Mapping[str, float]) -> dict[str, float]:
-        """In the targets' order. A phase that was never entered has none."""
-        named = [phase for phase in self._targets if phase in seconds and phase != OTHER]
-        total = sum(seconds.values())
-        return {phase: seconds.get(phase, 0) / total for phase in (*named, OTHER) if named}
-
-    def _timed(self, phase: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(function)
-        def timed(*arguments: Any, **keywords: Any) -> Any:
-            before = self._current.get(threading.get_ident())
-            if phase == WAITING and before != OTHER:  # a phase may wait for helpers of its own
-                return function(*arguments, **keywords)
-            self._enter(phase)
-            try:
-                return function(*arguments, **keywords)
-            finally:
-                self._enter(before)
-
-        return timed
-
-    def _enter(self, phase: str | None) -> None:
-        if self.synchronised and not torch.cuda.is_current_stream_capturing():
-            torch.cuda.current_stream().synchronize()
-        with self._lock:
-            self._count()
-            if phase is None:
-                del self._current[threading.get_ident()]
-            else:
-                self._current[threading.get_ident()] = phase
-
-    def _count(self) -> None:
-        now = time.perf_counter()
-        busy = [phase for phase in self._current.values() if phase != WAITING] or [OTHER]
-        for phase in busy:
-            self._seconds[phase] += (now - self._since) / len(busy)
-        self._since = now
+    def _phase_of(self, thread: int, frame: FrameType | None) -> str:
+        """A phase may wait for helpers of its own, so only OTHER can be WAITING."""
+        waits = False
+        while frame is not None:
+            phase, frame = self._by_code.get(frame.f_code), frame.f_back
+            if phase == WAITING:
+                waits = True
+            elif phase == OTHER:
+                return WAITING if waits else OTHER
+            elif phase:
+                return phase
+        return OTHER if thread == self._owner and not waits else WAITING

@@ -1,111 +1,111 @@
-"""The cases of the simulator, and of its Gymnasium environment. A lap is one time limit."""
+"""The cases of the simulator and of its Gymnasium environment, where a lap is one time limit, and
+the warm start: a new process, from its command to the end of its first simulated match.
+"""
 
 import functools
 import itertools
+import json
+import subprocess
+import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, replace
 
 import torch
 
-from sparring.bench.case import Case, Laps, Result, Series, matches_of, sweep, tenfold
+from sparring.bench.case import Case, Laps, Result, Series, Workload, sweep, tenfold
 from sparring.bench.hardware import fewer_threads
 from sparring.core.devices import CPU
 from sparring.core.extras import require_extra
-from sparring.core.vec_env import SimulatorConfig
-from sparring.games.interface import Simulator
-from sparring.pipeline.context import Context
+from sparring.core.vec_env import EXPERT
+from sparring.errors import SparringError
+from sparring.games.interface import SimulatorEnv
 from sparring.pipeline.machine import memory_bytes, seat_bytes
 
 CPU_SEATS, GPU_SEATS = 2048, 1 << 19  # in all matches; the second is enough to fill a large GPU
 GPU_MEMORY_SHARE = 0.5
 ACTION_BATCHES = 61  # drawn before the clock starts, and played in turn
+PROGRAM, PLAYED = "from sparring.cli.main import main; main()", "evaluate: finished"
 
 
-def simulator(context: Context) -> Iterator[Series]:
-    threads, matches = [*fewer_threads(), torch.get_num_threads()], matches_of(context, CPU_SEATS)
-    keys = [f"sim{kind}_ticks_per_s_per_core" for kind in ("", "_expert", "_expert_observed")]
-    yield _series(context, CPU.device, matches, matches, keys, threads)
-    if context.device.type == "cuda":
-        most = matches_of(context, GPU_SEATS)
-        matches = fitting(context, most, functools.partial(simulator_bytes, context))
-        gpu_keys = ["sim_ticks_per_s", "sim_expert_ticks_per_s", "sim_expert_observed_ticks_per_s"]
-        yield _series(context, context.device, matches, tenfold(matches)[0], gpu_keys, [])
+def simulator(work: Workload) -> Iterator[Series]:
+    """The weakest player, and then any expert, without observations and with them."""
+    spec, needed = work.simulated("simulator").spec, functools.partial(simulator_bytes, work)
+
+    def series(device: torch.device, matches: int, experts: int, threads: list[int]) -> Series:
+        def usual(player: str, observe: bool, count: int, kind: str) -> Case:
+            laps = functools.partial(_laps, work, device, player, observe)
+            key = f"sim{kind}_ticks_per_s" + "_per_core" * (device.type == "cpu")
+            return Case(player, laps, count, 1, {"observations": observe}, key, needed=needed)
+
+        given, weakest = work.settings.matches, usual(spec.scripted[0], False, matches, "")
+        cases = sweep(work, device, weakest, given, tenfold(matches), threads)
+        if EXPERT in spec.scripted:
+            cases += sweep(work, device, usual(EXPERT, False, experts, "_expert"), given)
+            cases += sweep(work, device, usual(EXPERT, True, experts, "_expert_observed"), given)
+        title = "simulator" if device.type == "cpu" else "simulator on the GPU"
+        job = work.game, "simulator", title, "match-ticks/s", device, cases
+        return Series(*job, weight=22, steady=True, explain=_by_differences)
+
+    matches = work.matches_of(CPU_SEATS)
+    yield series(CPU.device, matches, matches, [*fewer_threads(), torch.get_num_threads()])
+    if work.device.type == "cuda":
+        matches = fitting(work, work.matches_of(GPU_SEATS), needed)
+        yield series(work.device, matches, tenfold(matches)[0], [])
 
 
-def gymnasium(context: Context) -> Iterator[Series]:
+def gymnasium(work: Workload) -> Iterator[Series]:
     """The vector environment with its defaults. Agents act at random."""
-    require_extra("envs", "gymnasium_steps_per_s")
-    usual = Case(
-        "random actions",
-        functools.partial(_gymnasium_laps, context),
-        matches_of(context, CPU_SEATS),
-        torch.get_num_threads(),
-        key="gymnasium_steps_per_s",
-        needed=functools.partial(simulator_bytes, context),
-    )
-    cases = sweep(context, CPU.device, usual, context.config.bench.matches)
-    yield Series(context.config.game, "gymnasium", "Gymnasium", "steps/s", CPU.device, cases, 5)
+    work.simulated("gymnasium")
+    require_extra("envs", key := "gymnasium_steps_per_s")
+    laps = functools.partial(_gymnasium_laps, work)
+    needed = functools.partial(simulator_bytes, work)
+    usual = Case("random actions", laps, work.matches_of(CPU_SEATS), key=key, needed=needed)
+    cases = sweep(work, CPU.device, usual, work.settings.matches)
+    yield Series(work.game, "gymnasium", "Gymnasium", "steps/s", CPU.device, cases, 5)
 
 
-def new_simulator(context: Context, batch: SimulatorConfig, player: str) -> Simulator:
-    made = context.game.simulator(context.environment, context.training_maps, batch)
-    made.drivers.fill_(context.game.spec.scripted.index(player))
-    return made
+def start(work: Workload) -> Iterator[Series]:
+    player = work.simulated("start").spec.scripted[-1]
+    overrides = ["mode=evaluate", f"team1={player}", f"team2={player}", f"game={work.game}"]
+    overrides += [f"seed={work.provenance.seed}", f"device={work.device_setting}"]
+    for name, value in asdict(work.envs.environment).items():
+        overrides.append(f"environment.{name}={json.dumps(value, ensure_ascii=False)}")
+
+    def laps(matches: int) -> Laps:
+        work.played_by(player, work.batch("evaluate", matches))  # compiles
+        while True:
+            with tempfile.TemporaryDirectory(prefix="sparring-bench-") as out:
+                yield 0
+                yield from _start([*overrides, f"matches={matches}", f"out={out}"])
+
+    cases = [Case("mode=evaluate", laps, 1, key="warm_start_seconds")]
+    job = work.game, "start", "warm start", "seconds", work.device, cases
+    yield Series(*job, weight=12, new_process=True)
 
 
-def simulator_step(context: Context) -> tuple[type[Simulator], str]:
-    """As the target of a phase."""
-    return type(new_simulator(context, context.batch("evaluate", 1), "expert")), "step"
-
-
-def simulator_bytes(context: Context, matches: int) -> int:
+def simulator_bytes(work: Workload, matches: int) -> int:
     """A match holds two observations, and state that is smaller than two more."""
-    seats = context.environment.max_ships
-    return 4 * matches * seats * seat_bytes(context.game.spec, seats)
+    return 4 * matches * work.envs.seats * seat_bytes(work.envs.spec, work.envs.seats)
 
 
-def fitting(context: Context, matches: int, needed: Callable[[int], int]) -> int:
+def fitting(work: Workload, matches: int, needed: Callable[[int], int]) -> int:
     """A GPU with too little memory for them gets half as many, or fewer."""
-    while matches > 1 and needed(matches) > GPU_MEMORY_SHARE * memory_bytes(context.device):
+    while matches > 1 and needed(matches) > GPU_MEMORY_SHARE * memory_bytes(work.device):
         matches //= 2
     return matches
 
 
-def _series(
-    context: Context,
-    device: torch.device,
-    matches: int,
-    expert_matches: int,
-    keys: list[str],
-    threads: list[int],
-) -> Series:
-    def usual(player: str, observe: bool, count: int, key: str) -> Case:
-        laps = functools.partial(_laps, context, device, player, observe)
-        needed = functools.partial(simulator_bytes, context)
-        return Case(player, laps, count, 1, {"observations": observe}, key, needed=needed)
-
-    given = context.config.bench.matches
-    weakest = usual(context.game.spec.scripted[0], False, matches, keys[0])
-    cases = sweep(context, device, weakest, given, tenfold(matches), threads)
-    cases += sweep(context, device, usual("expert", False, expert_matches, keys[1]), given)
-    cases += sweep(context, device, usual("expert", True, expert_matches, keys[2]), given)
-    title = "simulator" if device.type == "cpu" else "simulator on the GPU"
-    game, unit = context.config.game, "match-ticks/s"
-    return Series(
-        game, "simulator", title, unit, device, cases, 22, steady=True, explain=_by_differences
-    )
-
-
-def _laps(context: Context, device: torch.device, player: str, observe: bool, matches: int) -> Laps:
-    batch = replace(context.batch("evaluate", matches), observe=observe)
-    batch = batch if device == context.device else replace(batch, backend=CPU)
-    playing = new_simulator(context, batch, player)
-    playing.step()
+def _laps(work: Workload, device: torch.device, player: str, observe: bool, matches: int) -> Laps:
+    batch = replace(work.batch("evaluate", matches), observe=observe)
+    env = work.played_by(player, batch if device == work.device else replace(batch, backend=CPU))
+    assert isinstance(env, SimulatorEnv)
+    (playing := env.simulator).step()
     yield 0
     while True:
         for _ in range(playing.decisions):
             playing.step()
-        yield matches * playing.decisions * context.game.spec.decision_ticks
+        yield matches * playing.decisions * env.game.spec.decision_ticks
 
 
 def _by_differences(results: list[Result]) -> None:
@@ -121,17 +121,33 @@ def _by_differences(results: list[Result]) -> None:
             observed.time_shares = shares | {"observing": 1 - expert}
 
 
-def _gymnasium_laps(context: Context, matches: int) -> Laps:
+def _gymnasium_laps(work: Workload, matches: int) -> Laps:
     from sparring.envs.vector import VectorMatches
 
-    config, environment = context.config, context.environment
-    env = VectorMatches(config.game, matches, map_seed=config.seed, **asdict(environment))
-    env.action_space.seed(config.seed)
+    seed, decisions = work.provenance.seed, work.envs.decisions
+    settings = asdict(work.envs.environment) | {"opponent": work.envs.spec.scripted[-1]}
+    env = VectorMatches(work.game, matches, map_seed=seed, **settings)
+    env.action_space.seed(seed)
     choices = itertools.cycle([env.action_space.sample() for _ in range(ACTION_BATCHES)])
-    env.reset(seed=config.seed)
+    env.reset(seed=seed)
     env.step(next(choices))
     yield 0
     while True:
-        for _ in range(decisions := context.game.match_decisions(environment)):
+        for _ in range(decisions):
             env.step(next(choices))
         yield matches * decisions
+
+
+def _start(overrides: list[str]) -> Laps:
+    command, line = [sys.executable, "-P", "-c", PROGRAM, *overrides], ""
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, errors="replace"
+    ) as process:
+        try:
+            for line in process.stdout or ():
+                if line.startswith(PLAYED):
+                    yield 1
+                    return
+            raise SparringError(f"the warm start, {' '.join(overrides)}, failed: {line}")
+        finally:
+            process.kill()

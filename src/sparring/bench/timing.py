@@ -10,19 +10,22 @@ import torch
 from sparring.bench.case import Case, Result, Series
 from sparring.bench.hardware import CAN_PIN, pinned
 from sparring.bench.memory import Peak
-from sparring.bench.phases import Phases
+from sparring.bench.phases import OTHER, Phases
 from sparring.config.schema import BenchSettings
 from sparring.core.progress import Progress, Stage
 from sparring.pipeline.machine import memory_bytes
 
 MEMORY_SHARE = 0.75  # of the device's, for the cases of a series, which are all held at once
 OVERRUN = 2  # times its share of the time, after which a series begins only cases with a key
+FEWEST_SAMPLES = 20  # of where a case's time goes
 
 
-def rehearse(series: Series) -> None:
+def rehearse(planned: list[Series]) -> Stage[None]:
     """Compiles, imports and builds maps, so that no case's memory includes them."""
-    with closing(series.cases[0].laps(series.fewest)) as laps:
-        next(laps)
+    for done, series in enumerate(planned, 1):
+        with closing(series.cases[0].laps(series.fewest)) as laps:
+            next(laps)
+        yield Progress(done, len(planned))
 
 
 def measure(
@@ -37,14 +40,14 @@ def measure(
 
     Cases with a `promised` key are timed once however late it is.
     """
-    started, phases, needed = time.perf_counter(), Phases(series.phases()), 0
+    started, phases, needed = time.perf_counter(), Phases(series.phases), 0
     runners, round_seconds = [], 0.0
 
     def progress(done: int) -> Progress:
         in_time = int(done * share / max(time.perf_counter() - started, 1e-3))
         return Progress(done, min(max(in_time, done, 1), len(series.cases) * settings.repeats))
 
-    with phases.installed(), ExitStack() as stack:
+    with phases.sampling(), ExitStack() as stack:
         yield progress(0)
         for case in series.cases:
             optional = case is not series.cases[0] and not case.key
@@ -84,7 +87,7 @@ class _Runner:
         self._laps, self._on_gpu = case.laps(case.batch), series.device.type == "cuda"
         self._cores = case.threads if _must_pin(series, case) else None
         self._threads = case.threads  # a stage may change torch's, and expects them kept
-        self._spent: dict[str, float] = defaultdict(float)
+        self._samples: dict[str, float] = defaultdict(float)
 
     def first_repeat(self, least_seconds: float) -> float:
         series = self._series
@@ -105,14 +108,17 @@ class _Runner:
         return seconds
 
     def result(self) -> Result:
-        # Waiting for a GPU at each change of phase slows the work, so that takes a lap of its own.
-        if self._on_gpu and self._series.phases():
-            self._spent.clear()
-            self._phases.synchronised = True
-            with self._turn():
+        phases, samples = self._phases, self._samples
+        if not phases.names:
+            return self._result
+        if self._on_gpu:  # waiting for it at each phase slows the work, so that takes its own laps
+            samples.clear()
+        with self._turn(), phases.synchronised() if self._on_gpu else nullcontext():
+            while (total := sum(samples.values())) < FEWEST_SAMPLES:
                 self._lap()
-            self._phases.synchronised = False
-        self._result.time_shares = self._phases.shares(self._spent)
+        # In a CUDA graph, one phase is inside another and cannot be seen.
+        names = [name for name in phases.names if name in samples or not self._on_gpu]
+        self._result.time_shares = {name: samples[name] / total for name in (*names, OTHER)}
         return self._result
 
     def close(self) -> None:
@@ -129,8 +135,8 @@ class _Runner:
             if self._on_gpu:
                 torch.cuda.synchronize(self._series.device)
             seconds = time.perf_counter() - started
-        for phase, spent in self._phases.take().items():
-            self._spent[phase] += spent
+        for phase, count in self._phases.take().items():
+            self._samples[phase] += count
         return amount, seconds
 
     @contextmanager
