@@ -15,7 +15,7 @@ from sparring.live.guard import Guard
 from sparring.live.interface import Hosting
 from sparring.live.listening import serving
 from sparring.live.towerfall.lobby import camera, screens
-from sparring.live.towerfall.lobby.routes import add_lobby
+from sparring.live.towerfall.lobby.screens import add_lobby
 from sparring.live.towerfall.server import limits
 from sparring.live.towerfall.server.arena import Arena
 from sparring.live.towerfall.server.routes import make_app

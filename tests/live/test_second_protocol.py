@@ -4,6 +4,7 @@ import json
 import socketserver
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -11,8 +12,11 @@ import torch
 from sparring.cli.main import run
 from sparring.core.vec_env import SimulatorConfig
 from sparring.games.registry import load_game
+from sparring.live.bots.batches import Batches
+from sparring.live.bots.catalog import Catalog
+from sparring.live.bots.party import Bot, Party
 from sparring.live.client import PlainRemote
-from sparring.live.interface import has_server
+from sparring.live.interface import has_server, load_wire
 from sparring.replays.storage import load_replay
 
 GAME = load_game("dogfight")
@@ -93,6 +97,33 @@ def test_a_mirrored_state_is_observed_as_in_the_simulator():
     for ours, theirs in zip(remote.snapshot[:3], simulator.snapshot, strict=False):
         ours[1] = theirs[0]
     torch.testing.assert_close(remote.observe().map(lambda part: part[1:]), simulator.observation)
+
+
+def test_the_bot_service_decides_for_it_in_the_seat_that_the_server_gave(line_wire, tmp_path):
+    simulator, document = new_simulator(0)
+
+    class Room(Party):
+        layout, age, connect, tend = document, None, None, None
+
+        def seating(self):
+            return list(map(str, range(SEATS)))
+
+        def write(self, ids, now, *state):
+            for row, part in zip(state, simulator.snapshot, strict=False):
+                row[:] = part[0]
+
+    wire, room = load_wire("dogfight"), Room(None)
+    models = Catalog(wire, tmp_path, onnx=False)
+    assert [each["model_id"] for each in models.listing()] == ["champion"]
+    champion, seat = models.agent("champion"), SimpleNamespace(id=str(SEATS - 1), connected=True)
+    room.bots.append(Bot("b", "CODE", champion, seat))
+    assert room.take_seats()
+    ((_, player_F, action_H),) = Batches(wire, seed=0).decide([room], 0)[room]
+    assert player_F == simulator.snapshot.players[0, -1].tolist()
+    job = simulator.observation.named(), torch.tensor([False])
+    state, rng = champion.policy.initial_state(1, SEATS), torch.Generator().manual_seed(0)
+    assert action_H == champion.policy.choose(*job, state, rng)[0, -1].tolist()
+    torch.testing.assert_close(room.states[champion.policy], state)
 
 
 @pytest.mark.parametrize(

@@ -116,12 +116,14 @@ def test_a_finished_league_plays_under_the_step_of_its_last_promotion(
     library, model, provenance, tmp_path, promoted, step
 ):
     judged = [
-        {"stage": "league", "step": 1000 * number, "promoted": each}
+        {"stage": "league", "step": 1000 * number, "promoted": each, "elo": number}
         for number, each in enumerate(promoted, 1)
     ]
     write_run(tmp_path, {"league": {"generations": 3}}, judged)
     save_policy(model, model_path(tmp_path, "towerfall", FINE_TUNED, "a"), provenance, 3000)
     assert library.learner("a")[2].name == f"PPO step {step:,}"
+    (elo,) = library.run({"name": "a"})["curves"]
+    assert elo.get("result_step", 3000) == step
 
 
 def test_win_rates_are_smoothed_and_nothing_else_is(library, tmp_path):
@@ -164,3 +166,32 @@ def test_a_replay_is_listed_with_its_score_and_its_winner_can_be_told(
     assert library.replays({})["replays"][0]["teams"] == [
         {"name": names[seat], "score": kills[seat], "won": seat == winner} for seat in seats
     ]
+
+
+def test_runs_are_listed_by_name_with_what_differs_and_their_means(library, tmp_path):
+    for number, (seed, rate, wins) in enumerate([(0, 0.1, 0.4), (1, 0.1, 0.6), (0, 0.2, 0.9)]):
+        (folder := tmp_path / f"runs/run{number}").mkdir(parents=True)
+        config = {"game": "towerfall", "mode": "train", "seed": seed, "group": "rates"}
+        config |= {"name": "fast" if rate > 0.1 else None, "train": {"rl": {"learning_rate": rate}}}
+        (folder / "config.yaml").write_text(json.dumps(config))
+        (folder / "summary.json").write_text(
+            json.dumps({"simulated": {"expert": {"win_rate": wins}}})
+        )
+    listed = library.runs({})
+    assert [(run["id"], run["name"], run["group"], run["seed"]) for run in listed["runs"]] == [
+        ("run2", "fast", "rates", 0),
+        ("run1", "run1", "rates", 1),
+        ("run0", "run0", "rates", 0),
+    ]
+    assert listed["runs"][0]["settings"] == ["train.rl.learning_rate=0.2"]
+    assert listed["runs"][0]["results"] == ["win rate vs expert 90.0%"]
+    assert [row[-2:] for row in listed["over_seeds"][1:]] == [
+        ["0,1", "50.0% (0.0% to 100.0%)"],
+        ["0", "90.0%"],
+    ]
+
+
+def test_a_run_of_an_outside_game_has_curves_and_no_picture(library, tmp_path):
+    write_run(tmp_path, {"game": "Quiz"}, [{"stage": "ppo", "step": 8, "episode_return": 0.5}])
+    run = library.run({"name": "a"})
+    assert not run["can_play"] and [curve["values"] for curve in run["curves"]] == [[0.5]]

@@ -1,17 +1,22 @@
-"""A server's way to the bot service, to which it passes its members' requests on."""
+"""The bot service as a server sees it: a process to keep, and to pass requests on to."""
 
 import asyncio
 import json
-from collections.abc import AsyncIterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Callable
+from contextlib import ExitStack, suppress
+from dataclasses import asdict
 from typing import Any
 
 import aiohttp
 from aiohttp import web
 
+from sparring.core.processes import Child
+from sparring.errors import SparringError
 from sparring.live.guard import SECRET_HEADER
+from sparring.live.interface import Hosting
 from sparring.live.requests import Json, Refusal
 
+BOTS_MODULE, POLL_SECONDS = "sparring.live.bots", 0.1
 WAIT_SECONDS = 120.0  # for the service to start, and for its answer; either may compile the rules
 
 
@@ -26,14 +31,25 @@ class BotService:
         if not starting:
             self._settled.set()
 
-    def found_at(self, url: str) -> None:
-        self._url = url
-        self._settled.set()
-
-    def lost(self) -> None:
-        """Calls wait, until it is found again."""
-        self._url = None
-        self._settled.clear()
+    async def keep(self, hosting: Hosting, say: Callable[[str], None]) -> None:
+        """Run it. One that cannot start is an error. One that dies later is started again."""
+        while True:
+            stack = ExitStack()
+            try:
+                child = stack.enter_context(Child(BOTS_MODULE))
+                child.send(asdict(hosting))
+                self._url = await _next_reply(child)
+                self._settled.set()
+                say(f"the bot service is at {self._url}, for the server at {hosting.url}")
+                try:
+                    while True:
+                        say(await _next_reply(child))
+                except SparringError as error:
+                    self._url = None
+                    self._settled.clear()  # calls wait, until it is back
+                    say(f"the bot service stopped, and is being started again: {error}")
+            finally:
+                await asyncio.to_thread(stack.close)
 
     async def connected(self, _: web.Application) -> AsyncIterator[None]:
         timeout = aiohttp.ClientTimeout(total=WAIT_SECONDS)
@@ -57,3 +73,10 @@ class BotService:
             said = reply.get("error") if isinstance(reply, dict) else None
             raise Refusal(str(said or "The bot service refused"), response.status)
         return reply
+
+
+async def _next_reply(child: Child) -> str:
+    while True:
+        if (text := child.receive(0)) is not None:
+            return str(text)
+        await asyncio.sleep(POLL_SECONDS)

@@ -138,3 +138,11 @@ async def retried(work: Callable[[], Awaitable[Result]], what: str, way_out: str
                 tries = len(RETRY_PAUSES) + 1
                 raise TemporaryError(f"{what} failed {tries} times ({error}): {way_out}") from None
         await asyncio.sleep(pauses.pop(0))
+
+
+async def in_time(step: Awaitable[Result], seconds: float) -> Result:
+    try:
+        async with asyncio.timeout(seconds):
+            return await step
+    except TimeoutError:
+        raise Voided("no answer in time") from None

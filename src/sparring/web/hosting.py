@@ -4,13 +4,11 @@ import asyncio
 import gc
 import os
 from collections.abc import Callable
-from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import torch
 from aiohttp import web
 
-from sparring.core.processes import Child
 from sparring.core.progress import finish
 from sparring.errors import SparringError
 from sparring.live.bot_proxy import BotService
@@ -23,9 +21,7 @@ from sparring.live.requests import new_app
 from sparring.live.series import ClockedWire
 from sparring.web.site import FILES, add_site
 
-BOTS_MODULE = "sparring.live.bots"
 OTHER_SERVICE_VARIABLE = "BOT_SERVICE_URL"  # as for the real server
-POLL_SECONDS = 0.1
 
 Say = Callable[[str], None]
 
@@ -45,7 +41,7 @@ async def _host(hosting: Hosting, say: Say) -> None:
     if hosting.url:
         if not (client and has_bots):
             raise SparringError(f"game={game} has no bot service: leave live.url out, for the site")
-        await _keep_bot_service(replace(hosting, url=client(hosting.url).url), BotService(), say)
+        await BotService().keep(replace(hosting, url=client(hosting.url).url), say)
     bots = BotService(os.environ.get(OTHER_SERVICE_VARIABLE))
     if has_bots:
         bots = BotService(secret=hosting.secret, starting=True)
@@ -59,8 +55,7 @@ async def _host(hosting: Hosting, say: Say) -> None:
         if not own:
             say(f"{game} has no lobby, so there are no rooms to play in and no bot service")
         elif has_bots:
-            keeping = _keep_bot_service(replace(hosting, url=url), bots, say)
-            jobs.append(asyncio.create_task(keeping))
+            jobs.append(asyncio.create_task(bots.keep(replace(hosting, url=url), say)))
         try:
             done, _ = await asyncio.wait(jobs, return_when="FIRST_COMPLETED")
             done.pop().result()
@@ -76,29 +71,3 @@ def _no_lobby() -> Lobby:
 
     (app := new_app()).router.add_get("/health", health)
     return Lobby(app, asyncio.Event().wait, FILES)
-
-
-async def _keep_bot_service(hosting: Hosting, bots: BotService, say: Say) -> None:
-    """One that cannot start is an error. One that dies later is started again."""
-    while True:
-        stack = ExitStack()
-        try:
-            child = stack.enter_context(Child(BOTS_MODULE))
-            child.send(asdict(hosting))
-            bots.found_at(url := await _next_reply(child))
-            say(f"the bot service is at {url}, for the server at {hosting.url}")
-            try:
-                while True:
-                    say(await _next_reply(child))
-            except SparringError as error:
-                bots.lost()
-                say(f"the bot service stopped, and is being started again: {error}")
-        finally:
-            await asyncio.to_thread(stack.close)
-
-
-async def _next_reply(child: Child) -> str:
-    while True:
-        if (text := child.receive(0)) is not None:
-            return str(text)
-        await asyncio.sleep(POLL_SECONDS)

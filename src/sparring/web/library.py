@@ -4,7 +4,7 @@ A request's name is only ever looked up in a listing, so it cannot stand for a p
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -22,15 +22,20 @@ from sparring.agents.registry import Registry
 from sparring.agents.standings import best_of, ratings_of
 from sparring.analysis.dashboard_figures import Panel
 from sparring.analysis.dashboard_page import BEHAVIOUR, OPTIMIZATION, PRETRAINING, learning_panels
+from sparring.analysis.dashboard_runs import spec_of
 from sparring.analysis.run_history import Curve, History, read_history
 from sparring.core.source import EnvironmentConfig
+from sparring.core.spaces import EnvSpec
 from sparring.errors import SparringError
 from sparring.games.interface import Game
 from sparring.games.registry import game_names, load_game
 from sparring.live.requests import Json
 from sparring.model.weights import trained_steps
 from sparring.replays.storage import list_replays, read_header
-from sparring.runs.run_state import read_status, run_folders, saved_config
+from sparring.runs.comparison import shown, title
+from sparring.runs.listing import Listing
+from sparring.runs.run_state import run_folders, saved_config
+from sparring.runs.settings import spelt
 from sparring.viewer.hud import joined_by_team
 
 Query = Mapping[str, str]
@@ -47,7 +52,8 @@ class Library:
         self._out, self._served, self._environment = out, game, environment
 
     def game(self, query: Query) -> Game:
-        return load_game(query.get("game", self._served))
+        names = game_names()  # an outside game is not among them, and has no picture
+        return load_game(query.get("game", self._served if self._served in names else names[0]))
 
     def environment(self, game: Game) -> EnvironmentConfig:
         return self._environment if game.spec.name == self._served else game.default_environment()
@@ -68,28 +74,37 @@ class Library:
         return _named("replay", name, {path.stem: path for path in list_replays(self._out)})
 
     def runs(self, _: Query) -> Json:
-        runs = [_describe_run(each) for each in run_folders(self._out)[:MOST_LISTED]]
-        games = {run["game"] for run in runs}.intersection(game_names())
+        listing = Listing(run_folders(self._out)[:MOST_LISTED][::-1])
+        games = {run["game"] for run in listing.runs}.intersection(game_names())
         bests = (best_of(Registry(self._out, load_game(name).spec)) for name in games)
-        by_run = {best.run: best.id for best in bests if best}
-        return {"runs": [run | {"best": by_run.get(run["name"])} for run in runs]}
+        by_run, comparison = {best.run: best.id for best in bests if best}, listing.comparison
+        runs = [_in_words(run) | {"best": by_run.get(run["id"])} for run in reversed(listing.runs)]
+        return {"runs": runs, "over_seeds": comparison.rows() if comparison.has_means else None}
 
     def run(self, query: Query) -> Json:
-        folder, game = self._run(query["name"])
-        facts, history = _describe_run(folder), read_history(folder, POINTS)
-        return facts | {
-            "has_weights": self._weights(folder, game) is not None,
+        folder = self._folder(query["name"])
+        (facts,), history, spec = (
+            Listing([folder]).runs,
+            read_history(folder, POINTS),
+            spec_of(folder),
+        )
+        return _in_words(facts) | {
+            "can_play": facts["game"] in game_names(),
+            "has_weights": self._weights(folder, spec) is not None,
             "problems": [problem for problem in (facts["error"], *history.problems) if problem],
-            "curves": list(_curves(history, game)),
+            "curves": list(_curves(history, spec)),
         }
 
     def learner(self, name: str) -> tuple[Game, EnvironmentConfig, Agent]:
         """A run's newest weights, and the kind of match that it trains on."""
-        folder, game = self._run(name)
-        if (path := self._weights(folder, game)) is None:
+        config = saved_config(folder := self._folder(name))
+        if not isinstance(config.get("game"), str):
+            raise SparringError(f"The config of the run {name} is damaged")
+        game = load_game(config["game"])
+        if (path := self._weights(folder, game.spec)) is None:
             raise SparringError(f"The run {name} has saved no weights yet")
         try:
-            saved = saved_config(folder).get("environment", {})
+            saved = config.get("environment", {})
             given = {key: saved[key] for key in RUN_SETTINGS if saved.get(key) is not None}
             environment = replace(game.default_environment(), generated_maps=1, **given)
             game.check(environment)
@@ -112,15 +127,12 @@ class Library:
             yield {"kind": "Generations", "name": name, "elo": elo, "best": is_best}
         yield from ({"kind": "Levels", "name": name} for name in game.spec.scripted)
 
-    def _run(self, name: str) -> tuple[Path, Game]:
-        folder = _named("run", name, {each.name: each for each in run_folders(self._out)})
-        if not isinstance(game := saved_config(folder).get("game"), str):
-            raise SparringError(f"The config of the run {name} is damaged")
-        return folder, load_game(game)
+    def _folder(self, name: str) -> Path:
+        return _named("run", name, {each.name: each for each in run_folders(self._out)})
 
-    def _weights(self, folder: Path, game: Game) -> Path | None:
+    def _weights(self, folder: Path, spec: EnvSpec) -> Path | None:
         stages = FINE_TUNED, PRETRAINED
-        paths = (model_path(self._out, game.spec.name, stage, folder.name) for stage in stages)
+        paths = (model_path(self._out, spec.name, stage, folder.name) for stage in stages)
         return next((path for path in paths if path.is_file()), None)
 
 
@@ -136,40 +148,45 @@ def _describe_replay(path: Path) -> Json:
         teams = load_game(header["game"][:80]).teams(len(header["names"]))
     except SparringError as error:
         return {"name": path.stem, "error": str(error)}
-    shown = {key: header[key] for key in ("game", "source", "seconds")}
+    facts = {key: header[key] for key in ("game", "source", "seconds")}
     winners = {t for t, r in zip(teams, header.get("results") or (), strict=False) if r == 1}
     scores = np.bincount(teams, np.array(header["scores"], float)).tolist()
     sides = [
         {"name": name, "score": scores[team], "won": team in winners}
         for team, name in enumerate(joined_by_team(header["names"], teams))
     ]
-    return {"name": path.stem, "teams": sides, **shown}
+    return {"name": path.stem, "teams": sides, **facts}
 
 
-def _describe_run(folder: Path) -> Json:
-    config = saved_config(folder)
-    settings = {key: str(config.get(key, "")) for key in ("game", "mode")}
-    return {"name": folder.name, **settings, **asdict(read_status(folder))}
+def _in_words(run: Json) -> Json:
+    """With nothing that changes by itself, so that a page is drawn again only for news."""
+    return {key: value for key, value in run.items() if key not in ("age_seconds", "folder")} | {
+        "settings": [f"{key}={spelt(v)}" for key, v in run["settings"].items() if key != "game"],
+        "results": [f"{title(key)} {shown(key, v)}" for key, v in run["results"].items()],
+    }
 
 
-def _curves(history: History, game: Game) -> Iterator[Json]:
+def _curves(history: History, spec: EnvSpec) -> Iterator[Json]:
     """Those of the dashboard's that the run has logged, results first."""
 
     def described(panel: Panel, curve: Curve, prefix: str = "") -> Json:
-        shown = {"title": prefix + panel.title, "is_share": panel.is_share}
+        chart = {"title": prefix + panel.title, "is_share": panel.is_share}
         if panel.is_noisy:
-            shown["raw"], curve = curve.values.tolist(), curve.smoothed()
-        return shown | {"steps": curve.steps.tolist(), "values": curve.values.tolist()}
+            chart["raw"], curve = curve.values.tolist(), curve.smoothed()
+        return chart | {"steps": curve.steps.tolist(), "values": curve.values.tolist()}
 
     def logged(stage: str, panels: list[Panel], prefix: str = "") -> Iterator[Json]:
         for panel in panels:
             if curve := history.curves.get(stage, {}).get(panel.metric):
                 yield described(panel, curve, prefix)
 
-    yield from logged("ppo", learning_panels([history], game.spec))
+    yield from logged("ppo", learning_panels([history], spec))
     for stage, panel in RECORDS.items():
         if records := [each for each in history.records.get(stage, ()) if panel.metric in each]:
             columns = (np.array([each[key] for each in records]) for key in ("step", panel.metric))
-            yield described(panel, Curve(*columns))
+            chart = described(panel, Curve(*columns))
+            if stage == "league" and (step := history.league_result_step) is not None:
+                chart["result_step"] = step  # which the chart reads out, in place of the last
+            yield chart
     yield from logged("ppo", [*BEHAVIOUR, *OPTIMIZATION])
     yield from logged("pretrain", list(PRETRAINING), "pretraining: ")

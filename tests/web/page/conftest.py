@@ -99,9 +99,15 @@ class Cable:
 
 
 @contextmanager
-def served(out):
+def served(out, game):
     """Gives its process and its port."""
-    settings = "serve.port=0", "serve.bot_port=0", f"serve.secret={SECRET}", f"out={out}"
+    settings = (
+        f"game={game}",
+        "serve.port=0",
+        "serve.bot_port=0",
+        f"serve.secret={SECRET}",
+        f"out={out}",
+    )
     command = [sys.executable, MAIN, "mode=serve", "environment.match_seconds=3", *settings]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True
@@ -117,10 +123,13 @@ def served(out):
 
 
 @pytest.fixture(scope="module")
-def site(tmp_path_factory):
+def site(request, tmp_path_factory):
+    """Of the module's GAME, or else of towerfall."""
+    game = getattr(request.module, "GAME", "towerfall")
+
     def restart():
         server.close()
-        site.process, cable.port = server.enter_context(served(site.out))
+        site.process, cable.port = server.enter_context(served(site.out, game))
 
     def kill(module):
         (child,) = (each for each in site.process.children() if module in each.cmdline())

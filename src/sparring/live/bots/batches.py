@@ -72,7 +72,7 @@ class Table:
                 self._new_private_F = private_MSF[row, 0].copy()
             maps_M[row] = self.map_ids[party.layout]
             party.write(party.ids, now, players_MSF[row], projectiles_MAF[row])
-            for seat, bot in enumerate(party.playing):
+            for seat, bot in party.playing.items():
                 private_F = self._new_private_F if bot.private_F is None else bot.private_F
                 private_MSF[row, seat], drivers_MS[row, seat] = private_F, bot.agent.driver
 
@@ -85,13 +85,12 @@ class Table:
         inputs = self._remote.decide(actions_MSH)[:count].tolist()
         players = players_MSF[:count].tolist()
 
+        moves: list[list[Move]] = [[] for _ in parties]
         for row, party in enumerate(parties):
-            for seat, bot in enumerate(party.playing):
+            for seat, bot in party.playing.items():
                 bot.private_F = private_MSF[row, seat].copy()
-        return [
-            list(zip(party.playing, players[row], inputs[row], strict=False))
-            for row, party in enumerate(parties)
-        ]
+                moves[row].append((bot, players[row][seat], inputs[row][seat]))
+        return moves
 
 
 def _act(
@@ -104,7 +103,7 @@ def _act(
     seats_MS = torch.zeros(actions_MSH.shape[:2], dtype=torch.bool)
     marks_MS = seats_MS.numpy()
     for row, party in enumerate(parties):
-        for seat, bot in enumerate(party.playing):
+        for seat, bot in party.playing.items():
             marks_MS[row, seat] = bot.agent.policy is policy
     users = [party for party in parties if policy in party.states]
     seated = Seated(policy, seats_MS)

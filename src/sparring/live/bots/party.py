@@ -51,13 +51,17 @@ class Party(ABC):
     newest: float  # the last state's time, on the game's clock
     layout: Any = None  # its map, as `Remote.begin` takes it, once that is known
 
-    def __init__(self, on_state: Callable[["Party", float], None], most_seats: int) -> None:
-        self.on_state, self._most_seats = on_state, most_seats
+    def __init__(self, on_state: Callable[["Party", float], None]) -> None:
+        self.on_state = on_state
         self.bots: list[Bot] = []
         # As of the last `take_seats`:
-        self.playing: list[Bot] = []  # in the first seats
+        self.playing: dict[int, Bot] = {}  # by seat
         self.ids: list[str] = []
         self.states: dict[Actor, RecurrentState] = {}  # each of one match
+
+    @abstractmethod
+    def seating(self) -> list[str]:
+        """Each seat's player. In a game of teams, the seat decides the team."""
 
     @abstractmethod
     def age(self, now: float) -> float:
@@ -86,15 +90,13 @@ class Party(ABC):
         """Seat whoever is in the room now. False if there is nothing to decide."""
         if self.layout is None:
             return False
-        self.playing = [bot for bot in self.bots if bot.seat.id in self.players]
-        # A server may admit any number of players. Past the limit, the last to come go unseen.
-        everyone = dict.fromkeys([*(bot.seat.id for bot in self.playing), *self.players])
-        ids = list(everyone)[: self._most_seats]
-        policies = {bot.agent.policy for bot in self.playing if bot.agent.policy is not None}
+        ids, ours = self.seating(), {bot.seat.id: bot for bot in self.bots}
+        self.playing = {seat: ours[key] for seat, key in enumerate(ids) if key in ours}
+        policies = {b.agent.policy for b in self.playing.values() if b.agent.policy is not None}
         if ids != self.ids or policies != self.states.keys():
             self.states = {policy: self._carry_over(policy, ids) for policy in policies}
             self.ids = ids
-        return any(bot.seat.connected for bot in self.playing)
+        return any(bot.seat.connected for bot in self.playing.values())
 
     def _carry_over(self, policy: Actor, ids: list[str]) -> RecurrentState:
         """What is remembered of a player follows it to its new seat."""

@@ -3,16 +3,15 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from typing import Any
 
 import psutil
 
 from sparring.agents.agent import Agent
-from sparring.core.progress import Result
 from sparring.live.bots.pacer import Pacer
 from sparring.live.bots.party import Bot, BotClient, Party
-from sparring.live.client import Refused, Voided
+from sparring.live.client import Refused, Voided, in_time
 from sparring.live.requests import Refusal
 
 MAX_BOTS = 128
@@ -97,15 +96,15 @@ class Service:
         }
 
     async def _join(self, code: str, password: str, name: str, agent: Agent) -> Bot:
-        bot = Bot(name, code, agent, await _in_time(self._client.join(code, password, name)))
-        room, party = bot.seat.room_id, None
+        seat = await in_time(self._client.join(code, password, name), JOIN_SECONDS)
+        bot, room, party = Bot(name, code, agent, seat), seat.room_id, None
         try:
             if room not in self._parties:
                 self._parties[room] = self._client.party(bot.seat, self.pacer.on_state)
                 self.pacer.add(self._parties[room])
             party = self._parties[room]
             party.bots.append(bot)
-            await _in_time(party.connect(bot.seat))
+            await in_time(party.connect(bot.seat), JOIN_SECONDS)
         except BaseException:
             if party is not None:
                 self._unseat(bot)
@@ -138,7 +137,7 @@ class Service:
         deadline, pause = time.perf_counter() + RECONNECT_SECONDS, CHECK_SECONDS
         while True:
             try:
-                await _in_time(party.connect(bot.seat))
+                await in_time(party.connect(bot.seat), JOIN_SECONDS)
                 break
             except Voided as error:
                 if isinstance(error, Refused) or time.perf_counter() > deadline:
@@ -164,11 +163,3 @@ class Service:
         party.remove(bot)
         if not party.bots:
             self.pacer.remove(self._parties.pop(bot.seat.room_id))
-
-
-async def _in_time(step: Awaitable[Result]) -> Result:
-    try:
-        async with asyncio.timeout(JOIN_SECONDS):
-            return await step
-    except TimeoutError:
-        raise Voided("no answer in time") from None

@@ -15,9 +15,9 @@ from sparring.errors import SparringError
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.maps import MAX_SIZE, MIN_SIZE, Map
 from sparring.games.view import Fields
-from sparring.live.client import Match, Refused, Voided
+from sparring.live.client import Match, Refused, Voided, in_time
 from sparring.live.interface import SERVER_BOT
-from sparring.live.towerfall.api import REQUEST_SECONDS, Api, cause_of
+from sparring.live.towerfall.api import REQUEST_SECONDS, Api
 from sparring.live.towerfall.keyboard import Keyboard, message
 from sparring.live.towerfall.mirror import MALFORMED, Mirror
 
@@ -57,11 +57,7 @@ class Seat:
         await self._hang_up()
         self._socket, self._transport = await self._api.connect()
         await self.rejoin()
-        try:
-            async with asyncio.timeout(REQUEST_SECONDS):
-                accepted = await self._read(until="RejoinGameResponse")
-        except TimeoutError as error:
-            raise Voided(cause_of(error)) from None
+        accepted = await in_time(self._read(until="RejoinGameResponse"), REQUEST_SECONDS)
         if accepted is None:
             raise Voided("the connection dropped")
         if not accepted:

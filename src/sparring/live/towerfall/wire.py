@@ -16,7 +16,7 @@ from sparring.live.series import ClockedWire, reach
 from sparring.live.towerfall.api import REACH_SECONDS, Api
 from sparring.live.towerfall.bots.lookout import Lookout
 from sparring.live.towerfall.drift.check import DriftCheck
-from sparring.live.towerfall.lobby.routes import FILES, add_lobby
+from sparring.live.towerfall.lobby.screens import FILES, add_lobby
 from sparring.live.towerfall.match import STALL_SECONDS, Seat, TowerfallMatch
 from sparring.live.towerfall.server.arena import Arena
 from sparring.live.towerfall.server.maps import served_maps

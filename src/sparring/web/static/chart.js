@@ -22,8 +22,8 @@ function levelsOf(values) {
   return Array.from({ length: last - first + 1 }, (_, at) => (first + at) * step);
 }
 
-/** If `values` are smoothed, `raw` has them as they were logged. */
-export function chart({ title, is_share, steps, values, raw }) {
+/** If `values` are smoothed, `raw` has them as they were logged. It reads out `result_step`. */
+export function chart({ title, is_share, steps, values, raw, result_step }) {
   const spell = (value, digits) =>
     is_share ? `${Math.round(100 * value)}%` : short(value, digits);
   const levels = is_share ? [0, 0.5, 1] : levelsOf(values);
@@ -36,12 +36,15 @@ export function chart({ title, is_share, steps, values, raw }) {
   const ring = (cx, cy) => svg("circle", { cx, cy, r: 3 });
 
   const [reading, marker] = [h("b"), ring(0, 0)];
+  const resting = steps.lastIndexOf(result_step ?? end); // none, if a league went back to its start
   function point(at) {
+    marker.style.display = at < 0 ? "none" : "";
+    if (at < 0) return (reading.textContent = "");
     const place = at < steps.length - 1 ? ` at ${short(steps[at])}` : "";
     reading.textContent = spell(values[at]) + place;
     marker.setAttribute("transform", `translate(${points[at]})`);
   }
-  point(steps.length - 1);
+  point(resting);
 
   const digits = levels.length > 1 ? 8 : 3; // levels are round, so all their digits can be shown
   const faint = raw && steps.map((step, at) => [x(step), y(raw[at])]).join(" ");
@@ -65,6 +68,6 @@ export function chart({ title, is_share, steps, values, raw }) {
     const gaps = points.map(([at]) => Math.abs(at - ((clientX - box.left) * WIDTH) / box.width));
     point(gaps.indexOf(Math.min(...gaps)));
   };
-  plot.onpointerleave = () => point(steps.length - 1);
+  plot.onpointerleave = () => point(resting);
   return h("figure.chart", {}, h("figcaption", {}, h("span", {}, title), reading), plot);
 }

@@ -3,8 +3,8 @@
 import { read } from "./api.js";
 import { chart } from "./chart.js";
 import { Cinema } from "./cinema.js";
-import { action, agentSelect, code, complain, empty, field, fill, h, heading } from "./dom.js";
-import { forgive, live, pause, poll, short, strongest, table } from "./dom.js";
+import { action, agentSelect, card, code, complain, empty, field, fill, h } from "./dom.js";
+import { forgive, heading, live, pause, poll, short, strongest, table } from "./dom.js";
 
 const POLL_SECONDS = 5;
 const RESULT_SECONDS = 3; // for which a result stands, before the next match
@@ -12,11 +12,21 @@ const STAGES = { collect: "collecting", pretrain: "pretraining", ppo: "PPO" };
 
 export async function runs(view, { name }, signal) {
   if (name) return watchRun(view, name, signal);
-  const list = h("section.card");
-  const show = live(list, listing);
-  await poll(signal, POLL_SECONDS, async () => show((await read("/page/runs", { signal })).runs));
+  const list = h("div.tables");
+  const show = live(list, ({ runs, over_seeds }) => [
+    h("section.card", {}, listing(runs)),
+    over_seeds &&
+      card(
+        "Over seeds",
+        table(over_seeds[0], over_seeds.slice(1)),
+        h("p.note", {}, "Each result is the mean over seeds, with its 95% interval."),
+      ),
+  ]);
+  await poll(signal, POLL_SECONDS, async () => show(await read("/page/runs", { signal })));
   fill(view, heading("Runs", "Open one to watch its newest weights play, as it trains."), list);
 }
+
+const lines = (texts) => texts.map((text) => h("div", {}, text));
 
 const badge = ({ state }) => h("span.badge", { "data-state": state }, state);
 
@@ -32,24 +42,37 @@ const progress = ({ state, stage, done, total }) =>
 
 function listing(found) {
   if (!found.length) {
-    const other = h("a", { href: "#/compare" }, "watch the champion");
+    const other = h("a", { href: "#/compare" }, "watch two agents play");
     const command = code("sparring mode=train");
     return empty("No runs yet", "Start one with ", command, ". Meanwhile, ", other, ".");
   }
-  const rows = found.map(({ name, ...run }) => [
-    [
-      h("a", { id: `run-${name}`, href: `#/runs?${new URLSearchParams({ name })}` }, name),
-      run.best && [" ", h("span.badge.best", { title: run.best }, "best bot")],
+  const columns = Object.entries({
+    Run: ({ id, name, best }) => [
+      h("a", { id: `run-${id}`, href: `#/runs?${new URLSearchParams({ name: id })}` }, name),
+      best && [" ", h("span.badge.best", { title: best }, "best bot")],
+      name !== id && h("div.note", {}, id),
     ],
-    ...[run.game, run.mode, badge(run), progress(run)],
-  ]);
-  return table(["Run", "Game", "Mode", "State", "Progress"], rows);
+    Group: (run) => run.group,
+    Game: (run) => run.game,
+    Mode: (run) => run.mode,
+    Seed: (run) => run.seed?.toString(),
+    "Differs in": (run) => run.settings.length > 0 && h("div.note", {}, lines(run.settings)),
+    Results: (run) => run.results.length > 0 && lines(run.results),
+    State: badge,
+    Progress: progress,
+  }).filter(([, cell]) => found.some(cell));
+  const rows = found.map((run) => columns.map(([, cell]) => cell(run)));
+  return table(
+    columns.map(([title]) => title),
+    rows,
+  );
 }
 
 async function watchRun(view, name, signal) {
   const latest = () => read(`/page/runs/${encodeURIComponent(name)}`, { signal });
   const first = await latest();
-  const { agents } = await read("/page/agents", { query: { game: first.game }, signal });
+  const asked = { query: { game: first.game }, signal };
+  const { agents } = first.can_play ? await read("/page/agents", asked) : { agents: [] };
   let [seed, failure] = [0, null];
 
   async function next() {
@@ -70,15 +93,20 @@ async function watchRun(view, name, signal) {
   const [state, charts] = [h("span.facts"), h("div.charts")];
   const form = h("form.toolbar", { onsubmit: action(next) }, field("Against", opponent));
   form.append(h("button", {}, "Next match"), h("span.note", {}, "Each has the newest weights."));
-  const screen = h("div", {}, empty("No weights yet", "They play here once the run saves some."));
+  const absent = first.can_play
+    ? empty("No weights yet", "They play here once the run saves some.")
+    : empty("No picture", "Only the games that Sparring simulates are drawn here.");
+  const screen = h("div", {}, absent);
   const showState = live(state, (run) => [
-    [h("a", { href: "#/runs" }, "All runs"), run.game, badge(run), progress(run)],
+    [h("a", { href: "#/runs" }, "All runs"), run.group, run.game, badge(run), progress(run)].map(
+      (fact) => fact && h("span", {}, fact),
+    ),
     run.problems.map((problem) => h("span.warning", {}, problem)),
   ]);
   const showCharts = live(charts, (curves) =>
     curves.length ? curves.map(chart) : empty("No curves yet", "The run has logged nothing."),
   );
-  fill(view, heading(name, state), h("div.run", {}, screen, charts));
+  fill(view, heading(first.name, state), h("div.run", {}, screen, charts));
 
   let unshown = first;
   await poll(signal, POLL_SECONDS, async () => {
@@ -86,7 +114,8 @@ async function watchRun(view, name, signal) {
     unshown = null;
     showState(run);
     showCharts(curves);
-    if (run.has_weights && !seed) fill(screen, form, cinema.element);
-    if (run.has_weights && cinema.idle) next(); // the first, or again after a failure
+    if (!run.can_play || !run.has_weights) return;
+    if (!seed) fill(screen, form, cinema.element);
+    if (cinema.idle) next(); // the first, or again after a failure
   });
 }

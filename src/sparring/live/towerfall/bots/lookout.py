@@ -26,7 +26,7 @@ class Lookout(Mirror, Party):
 
     def __init__(self, size: tuple[int, int], on_state: Callable[[Party, float], None]) -> None:
         Mirror.__init__(self)
-        Party.__init__(self, on_state, s.MAX_PLAYERS)
+        Party.__init__(self, on_state)
         self._size, self._stirred = size, time.perf_counter()
         self._real_time = True  # as far as the newest state says
         self._asked: float | None = None
@@ -49,6 +49,11 @@ class Lookout(Mirror, Party):
             with suppress(*MALFORMED):
                 self._spectators = set(json.loads(text)["payload"]["spectators"])
                 self._watched = bool(self._spectators)
+
+    def seating(self) -> list[str]:
+        """The real server admits any number. Past the limit, the last people to come go unseen."""
+        ours = [bot.seat.id for bot in self.bots if bot.seat.id in self.players]
+        return list(dict.fromkeys([*ours, *self.players]))[: s.MAX_PLAYERS]
 
     async def connect(self, seat: Seat) -> None:
         await seat.connect(None)

@@ -1,22 +1,30 @@
-"""Sends each page that is in a room the pictures of it, on a WebSocket beside the wire's."""
+"""The lobby's routes. A page in a room is sent pictures of it, on a WebSocket beside the wire's.
+
+Whatever shows more than a player's own room is behind the guard.
+"""
 
 import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from aiohttp import WSCloseCode, web
 
+from sparring.errors import SparringError
 from sparring.games.view import to_json
+from sparring.live.guard import Guard
 from sparring.live.listening import kept
-from sparring.live.requests import MAX_MESSAGE_BYTES, Refusal
-from sparring.live.towerfall.lobby.camera import Camera, backdrop_of
+from sparring.live.requests import MAX_MESSAGE_BYTES, Rate, Refusal
+from sparring.live.towerfall.lobby.camera import Camera, backdrop_of, save_take
 from sparring.live.towerfall.server import limits
 from sparring.live.towerfall.server.arena import TICK, Arena
 from sparring.live.towerfall.server.members import Member
 from sparring.live.towerfall.server.room import ENCODER, Room
+from sparring.replays.storage import new_replay_path
 
+FILES = Path(__file__).parent / "static"
 MAX_ROOMS, MAX_SCREENS = 16, 64
 TIME_SHARE = 1 / 3  # of the loop's, that drawing may take. Past it, pictures come less often.
 AFTER_TICK_SECONDS = 0.003
@@ -163,3 +171,47 @@ async def _send(
     except (ConnectionError, TimeoutError):
         if request.transport is not None:
             request.transport.abort()
+
+
+def add_lobby(app: web.Application, arena: Arena, guard: Guard, out: Path) -> None:
+    screens, saves = Screens(arena), Rate()
+
+    async def rooms(_: web.Request) -> web.Response:
+        listing = [
+            {
+                "name": room.name,
+                "code": room.code,
+                "password": room.password,
+                "map": room.layout.name,
+                "players": [each.name for each in room.members.values() if each.seat is not None],
+            }
+            for room in arena.rooms.values()
+        ]
+        return web.json_response({"rooms": listing})
+
+    async def save(request: web.Request) -> web.Response:
+        audience = screens.audiences.get(arena.admit(request)[0])
+        if not (takes := audience.camera.footage() if audience else []):
+            raise Refusal(
+                "Nothing has been filmed: a room is, while it has players and a page", 409
+            )
+        if saves.count() > 1:
+            raise Refusal("Replays are saved once a second: try again", 429)
+        saved = []
+        for take in takes:
+            path = new_replay_path(out, take.game.spec.name)
+            try:
+                await asyncio.to_thread(save_take, take, path)
+            except SparringError as error:
+                raise Refusal(str(error), 500) from None
+            saved.append({"name": path.stem, "seconds": take.end - take.start, "names": take.names})
+        return web.json_response({"replays": saved})
+
+    app.add_routes(
+        [
+            web.get("/page/rooms", guard.private(rooms)),
+            web.get("/page/rooms/{room}/screen", screens.serve),
+            web.post("/page/rooms/{room}/replay", guard.private(save)),
+        ]
+    )
+    app.cleanup_ctx.append(screens.running)
