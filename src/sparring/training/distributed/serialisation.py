@@ -10,7 +10,7 @@ from sparring.core.source import EnvFactory, EnvironmentConfig, Source
 from sparring.core.spaces import EnvSpec
 from sparring.model.layers.triton_scan import precision
 from sparring.model.networks.policy import ModelConfig, Policy
-from sparring.model.weights import POLICIES
+from sparring.model.networks.registry import new_policy
 from sparring.training.ppo.rollout import ITSELF
 
 
@@ -33,7 +33,7 @@ def pack_policy(policy: Policy) -> State:
 
 
 def unpack_policy(packed: State, spec: EnvSpec, device: torch.device) -> Policy:
-    policy = POLICIES[packed["kind"]](spec, ModelConfig(**packed["config"]))
+    policy = new_policy(packed["kind"], spec, ModelConfig(**packed["config"]))
     policy.load_state_dict(packed["weights"])
     return policy.to(device)
 
