@@ -69,4 +69,11 @@ def test_the_examples_defaults_are_installed_with_it(plugins, capsys):
 def test_one_command_checks_the_contract(plugins, tmp_path):
     pytest.importorskip("numba_cuda")
     report = report_of(tmp_path, "sumo", "mode=contract", "device=cpu")
-    assert (len(report["passed"]), report["failed"], list(report["skipped"])) == (11, {}, ["gpu"])
+    assert (len(report["passed"]), report["failed"], list(report["skipped"])) == (12, {}, ["gpu"])
+
+
+@pytest.mark.emulated
+def test_the_contract_lists_what_a_game_lacks_as_skipped(plugins, tmp_path):
+    pytest.importorskip("numba_cuda")
+    report = report_of(tmp_path, "recall", "mode=contract", "device=cpu")
+    assert (len(report["passed"]), list(report["skipped"])) == (11, ["transitions", "gpu"])

@@ -41,7 +41,7 @@ def changed(method, change):
     return spoil
 
 
-def with_batch(**changes):
+def with_config(**changes):
     def spoil(game):
         sound = game.simulator
         game.simulator = lambda *given: sound(*given[:2], replace(given[2], **changes))
@@ -56,6 +56,20 @@ def with_spec(**changes):
 def hidden_counter(simulator, _):
     counter = vars(simulator).setdefault("counter", itertools.count())
     simulator.outcome.rewards.add_(next(counter))
+
+
+def never_reset(env):
+    env.reset = lambda: env.latest.observation
+    return env
+
+
+def never_truncated(env):
+    env.latest = env.latest._replace(truncated=env.latest.terminated)
+    return env
+
+
+def replaced_observation(simulator, _):
+    simulator.observation = simulator.observation._replace(tokens=simulator.observation.tokens + 1)
 
 
 def infinite_scales(transitions):
@@ -75,10 +89,10 @@ def revealing(game):
 
 FAULTS = [
     ("shapes", "snapshot.players has the shape", with_spec(player_fields=tuple("abcde"))),
-    ("shapes", "number two or more", changed("teams", lambda teams: [0] * len(teams))),
+    ("shapes", "number them from 0", changed("teams", lambda teams: [1] * len(teams))),
     ("shapes", "head's range", after_step(lambda s, _: s.outcome.expert_actions.fill_(3))),
-    ("determinism", "in a smaller batch", with_batch(first_match=0)),
-    ("determinism", "seed has no effect", with_batch(seed=0)),
+    ("determinism", "in a smaller batch", with_config(first_match=0)),
+    ("determinism", "seed has no effect", with_config(seed=0)),
     (
         "determinism",
         "outcome.rewards differs on 3 threads",
@@ -100,7 +114,7 @@ FAULTS = [
         "does not start anew",
         after_step(lambda s, _: s.snapshot.players.copy_(s.outcome.players)),
     ),
-    ("restarts", "stagger", with_batch(stagger=False)),
+    ("restarts", "stagger", with_config(stagger=False)),
     ("restarts", "two teams win", after_step(lambda s, _: s.outcome.results.fill_(1))),
     ("restarts", "outcome.players", after_step(lambda s, _: s.outcome.players.zero_())),
     ("restarts", "fewer than no", after_step(lambda s, _: s.outcome.kills.fill_(-1))),
@@ -117,6 +131,10 @@ FAULTS = [
     ("allocation", "with clone", after_step(lambda s, _: s.outcome.rewards.clone())),
     ("allocation", "bytes more", after_step(lambda s, _: np.ones(len(s.drivers) * 2, bool))),
     ("restoring", "in a restored simulator", after_step(hidden_counter)),
+    ("vec_env", "in a restored VecEnv", after_step(hidden_counter)),
+    ("vec_env", "after a reset", changed("vec_env", never_reset)),
+    ("vec_env", "does not follow", changed("vec_env", never_truncated)),
+    ("vec_env", "from the simulator's", after_step(replaced_observation)),
     ("transitions", "player_features is not finite", changed("transitions", infinite_scales)),
     ("transitions", "player_events has the shape", with_spec(player_events=("fell",))),
 ]

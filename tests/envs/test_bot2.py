@@ -1,4 +1,4 @@
-"""The expected numbers are worked out by hand, from the tables of docs/bot2.md."""
+"""The expected numbers are worked out by hand, from the tables of docs/environments.md."""
 
 import json
 import math
@@ -12,7 +12,7 @@ from gymnasium.utils.env_checker import check_env
 
 from sparring.envs.bot2 import TowerfallEnv, VectorizedTowerfallEnv
 from sparring.envs.bot2.observation import occupancy
-from sparring.envs.bot2.options import Grid
+from sparring.envs.bot2.options import MapEncoding
 from sparring.errors import SparringError
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.maps import Map
@@ -72,9 +72,9 @@ def random_play(env, steps, seed):
 
 def test_a_square_is_solid_if_any_cell_overlaps_it():
     layout = Map("m", (800, 600), (".B..." + "." * 36 + "B", "." * 42, "....B" + "." * 37), ())
-    assert np.flatnonzero(occupancy(layout, Grid()) == 1).tolist() == [0, 22]
+    assert np.flatnonzero(occupancy(layout, MapEncoding()) == 1).tolist() == [0, 22]
     # Squares of 30 by 50: the cells span x 20 to 40 at y 0 to 20, and x 80 to 100 at y 40 to 60.
-    assert occupancy(layout, Grid(4, 2, 120, 100)).tolist() == [1, 1, 1, 1, -1, -1, 1, 1]
+    assert occupancy(layout, MapEncoding(4, 2, 120, 100)).tolist() == [1, 1, 1, 1, -1, -1, 1, 1]
 
 
 @pytest.mark.parametrize(

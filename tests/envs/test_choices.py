@@ -1,5 +1,6 @@
 """Each form of observation, action, reward and ending gives the right values."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -9,16 +10,19 @@ import torch
 from sparring.agents.encodings import flat_observation
 from sparring.core.vec_env import SimulatorConfig
 from sparring.envs.grid import CHANNELS, Grid
-from sparring.envs.observations import Flat, Moment, Tokens
+from sparring.envs.observations import Flat, MatchStates, Tokens
 from sparring.envs.vector import VectorMatches
 from sparring.errors import SparringError
+from sparring.games.interface import GameObservation
 from sparring.games.registry import load_game
 from sparring.games.towerfall.controller import LIFT_DEGREES
 
 
 def moment_of(simulator):
     players, projectiles, _, map_ids = simulator.snapshot
-    return Moment(*(t.numpy() for t in (*simulator.observation, players, projectiles, map_ids)))
+    return MatchStates(
+        *(t.numpy() for t in (*simulator.observation, players, projectiles, map_ids))
+    )
 
 
 def played(actions, **settings):
@@ -50,6 +54,32 @@ def test_flat_and_token_observations_are_what_an_agent_is_given(environment, map
     assert np.array_equal(tokens["edges"][:, 1], turned)
     assert np.array_equal(tokens["tokens"][:, 1], seen.tokens.roll(-1, 1))
     assert np.array_equal(tokens["masks"][:, 1], seen.masks[:, 1])
+    full = Tokens(game.spec, seats, full=True)(moment, [1])["edges"][:, 0]
+    turned = torch.cat((seen.edges[:, :, :seats].roll(-1, 2), seen.edges[:, :, seats:]), dim=2)
+    assert np.array_equal(full, turned.roll(-1, 1))
+
+
+@pytest.mark.parametrize("seats", [1, 2, 4])
+def test_changing_what_a_seat_cannot_see_changes_none_of_its_observations(seats):
+    game, rng = copy.copy(load_game("dogfight")), np.random.default_rng(seats)
+    game.spec = replace(game.spec, public=False)
+    maps = game.maps(game.default_environment(), 0, False)
+    like = GameObservation.zeros(game.spec, 64, seats, torch.device("cpu"))
+    shapes = *(part.shape for part in like), (64, seats, 12), (64, 0, 5)
+    one, other = (
+        MatchStates(*(rng.random(s, np.float32) for s in shapes), np.zeros(64, int)) for _ in "ab"
+    )
+    present = rng.random(like.edges.shape[::2]) < 0.5
+    present[:, 0] = True
+    for moment in (one, other):
+        moment.players[...] *= 1000
+        moment.edges[:, 0, :, 0] = present
+    one, other = (each._replace(masks=np.ones(like.masks.shape, bool)) for each in (one, other))
+    other.edges[:, 0][present] = one.edges[:, 0][present]
+    for name in ("tokens", "players"):
+        getattr(other, name)[present[:, :seats]] = getattr(one, name)[present[:, :seats]]
+    for encoder in (Flat(game.spec), Tokens(game.spec, seats), Grid(game, maps, seats, 16)):
+        np.testing.assert_equal(encoder(one, [0]), encoder(other, [0]))
 
 
 def test_the_grid_puts_each_thing_in_its_cell(game, environment, maps):

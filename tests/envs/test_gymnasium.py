@@ -179,7 +179,10 @@ def test_a_step_or_a_picture_needs_a_reset_first(duel):
 @pytest.mark.parametrize(
     ("settings", "words"),
     [
-        ({"observation": "pixels"}, "observation=pixels is unknown: use one of flat, tokens, grid"),
+        (
+            {"observation": "pixels"},
+            "observation=pixels is unknown: use one of flat, tokens, full, grid",
+        ),
         ({"oponent": "expert"}, "oponent is not a setting"),
         ({"opponent": "nobody"}, "opponent=nobody is no agent"),
         ({"max_kills": 0}, "max_kills=0 is out of range"),

@@ -41,3 +41,10 @@ def test_threads_that_want_one_kernel_compile_it_once(tmp_path, monkeypatch):
         lambda: cubin.machine_code(kernel.name, make_loop, ARGUMENTS, CAPABILITY)
     )
     assert first == second and make_loop.call_count == 1
+
+
+def test_a_compile_leaves_its_thread_without_a_context():
+    pytest.importorskip("numba_cuda")
+    ptx = cubin.compile_ptx(Kernel(multiply_and_add).cuda_loop(), ARGUMENTS, (8, 0))
+    runtime = cubin.import_cuda().cudadrv.devices._runtime
+    assert ".target sm_80" in ptx and runtime._get_attached_context() is None

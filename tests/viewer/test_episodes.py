@@ -59,9 +59,9 @@ def test_each_seat_tells_what_its_own_player_thinks(fixture):
     episode = SimulatedEpisode(
         replace(fixture, teams=(fixture.teams[1], Agent("m", EXTERNAL, mlp))), 0
     )
-    seen, first = episode._observation().map(torch.clone), torch.tensor([True])
+    seen, first = episode._seen.map(torch.clone), torch.tensor([True])
     episode.step()
-    logits, values = mlp.assess(seen.named(), first, ())
+    logits, values = mlp.assess(seen, first, ())
     scripted, neural = episode.thoughts[0]
     assert scripted is None and neural.value == pytest.approx(values[0, 1].item(), abs=1e-5)
     assert np.allclose(neural.logits_L, logits[0, 1].detach(), atol=1e-5)

@@ -16,6 +16,7 @@ from sparring.contract.trial import (
     MOST_MATCHES,
     SEED,
     THREADS,
+    Skipped,
     Trial,
     require,
     require_equal,
@@ -23,7 +24,7 @@ from sparring.contract.trial import (
     visible,
 )
 from sparring.core.devices import CPU
-from sparring.core.vec_env import DEMONSTRATOR, EXTERNAL, SimulatorConfig
+from sparring.core.vec_env import DEMONSTRATOR, EXPERT, EXTERNAL, SimulatorConfig, Step
 from sparring.games.interface import (
     EDGE_PRESENT,
     FINISHED,
@@ -63,9 +64,11 @@ def shapes(trial: Trial) -> None:
         require(tensor.dtype == like.dtype, f"{name} is {tensor.dtype}, not {like.dtype}")
     require((simulator.drivers == EXTERNAL).all(), "the drivers are not EXTERNAL at first")
     teams, documents = game.teams(seats), trial.maps.documents()
-    numbered = len(teams) == seats and max(teams) > 0 and set(teams) == set(range(max(teams) + 1))
-    require(numbered, f"the teams of {seats} seats are {teams}: number two or more, from 0")
+    numbered = len(teams) == seats and set(teams) == set(range(max(teams) + 1))
+    require(numbered, f"the teams of {seats} seats are {teams}: number them from 0")
     require(game.read_maps(documents, "").documents() == documents, "maps change when read back")
+    if EXPERT not in spec.scripted:
+        return
     simulator.drivers.fill_(DEMONSTRATOR)
     simulator.skills.fill_(0.5)
     for _ in range(100):
@@ -77,13 +80,13 @@ def shapes(trial: Trial) -> None:
 
 def determinism(trial: Trial) -> None:
     """a match is the same for any number of threads and in any batch"""
-    batch, part = SimulatorConfig(MOST_MATCHES, SEED), SimulatorConfig(5, SEED, first_match=300)
+    config, part = SimulatorConfig(MOST_MATCHES, SEED), SimulatorConfig(5, SEED, first_match=300)
     with _threads(1):
-        whole = visible(trial.play(batch))
+        whole = visible(trial.play(config))
     rows = {name: tensor[300:305] for name, tensor in whole.items()}
     require_equal(visible(trial.play(part)), rows, "in a smaller batch")
     with _threads(THREADS):
-        require_equal(visible(trial.play(batch)), whole, f"on {THREADS} threads")
+        require_equal(visible(trial.play(config)), whole, f"on {THREADS} threads")
     blind = visible(trial.play(replace(part, observe=False)))
     state = {name: tensor for name, tensor in blind.items() if name.startswith("snapshot")}
     require_equal(state, rows, "when nobody observes")
@@ -94,7 +97,7 @@ def determinism(trial: Trial) -> None:
 def restarts(trial: Trial) -> None:
     """a match ends by its time limit, keeps its last observation and score, and starts anew"""
     _compare_with_longer(trial)
-    simulator, teams_S = trial.start_long(FEW), torch.tensor(trial.game.teams(trial.seats))
+    simulator, teams_S = trial.start_long(FEW), trial.teams_S
     outcome, ages_M = simulator.outcome, torch.zeros(FEW.matches)
     allied_SS = teams_S[:, None] == teams_S
     for step in range(simulator.decisions + 10):
@@ -153,14 +156,14 @@ def masks(trial: Trial) -> None:
     names = [f"observation.{name}" for name in ("tokens", "edges", "masks")]
     names += [f"outcome.{name}" for name in ("rewards", "terms", "ended", "results", "kills")]
     ours, theirs = {name: visible(changed)[name] for name in names}, visible(plain)
-    teams_S = torch.tensor(trial.game.teams(trial.seats))
+    rivals_SS = trial.teams_S[:, None] != trial.teams_S
     for step in range(plain.decisions):
         actions_MSH = trial.actions(step, FEW)
         counted_MSH = effective(trial.spec.heads, plain.observation.masks, actions_MSH)
         # With no rival in play, a mask may also hide a choice that has nothing to aim at.
         in_play_MS = plain.observation.masks.any(dim=2)
-        opposed_MS = (in_play_MS[:, None] & (teams_S[:, None] != teams_S)).any(dim=2)
-        counted_MSH |= (in_play_MS & ~opposed_MS)[..., None]
+        opposed_MS = (in_play_MS[:, None] & rivals_SS).any(dim=2)
+        counted_MSH |= (in_play_MS & ~opposed_MS & rivals_SS.any())[..., None]
         plain.step(actions_MSH)
         changed.step(actions_MSH.where(counted_MSH, (actions_MSH + 1) % trial.sizes_H).int())
         require_equal(ours, theirs, "with the value of a head that is masked")
@@ -187,8 +190,8 @@ def allocation(trial: Trial) -> None:
     """a step makes no tensor, and allocates nothing that grows with the batch"""
     peaks = []
     with _threads(1):
-        for batch in (FEW, MANY):
-            simulator, actions_MSH = trial.start(batch), trial.actions(0, batch)
+        for config in (FEW, MANY):
+            simulator, actions_MSH = trial.start(config), trial.actions(0, config)
             with _NoNewTensors():
                 simulator.step(actions_MSH)
             peaks.append(min(_peak_bytes(simulator) for _ in range(3)))
@@ -209,8 +212,38 @@ def restoring(trial: Trial) -> None:
             simulator.step(trial.actions(step, FEW))
 
 
+def vec_env(trial: Trial) -> None:
+    """its VecEnv flags each ending, and after any steps is reset or restored exactly"""
+    env, copy, fresh = (trial.env(FEW) for _ in range(3))
+    first, ended_M = _stepped(fresh.latest), env.simulator.outcome.ended
+    for step in range(env.decisions + 10):
+        latest = env.step(trial.actions(step, FEW))
+        for flags_MS, cause in ((latest.terminated, FINISHED), (latest.truncated, TIME_LIMIT)):
+            flagged = (flags_MS == (ended_M == cause)[:, None]).all()
+            require(flagged, "terminated or truncated does not follow outcome.ended")
+        require(latest.restarted.equal(ended_M != RUNNING), "restarted does not follow an ending")
+        require_equal(latest.observation, env.simulator.observation.named(), "from the simulator's")
+    for ours, theirs in zip(copy.tensors(), env.tensors(), strict=True):
+        ours.copy_(theirs)
+    ours_after, theirs_after = (_stepped(each.step(trial.actions(0, FEW))) for each in (copy, env))
+    require_equal(ours_after, theirs_after, "in a restored VecEnv")
+    env.reset()
+    require_equal(_stepped(env.latest), first, "after a reset")
+    for step in range(env.decisions + 1):
+        again, anew = (_stepped(each.step(trial.actions(step, FEW))) for each in (env, fresh))
+        require_equal(again, anew, "in the steps after a reset")
+
+
+def _stepped(step: Step) -> dict[str, Tensor]:
+    last = {f"last {name}": part for name, part in step.last_observation.items()}
+    flat = {name: part for name, part in step._asdict().items() if isinstance(part, Tensor)}
+    return step.observation | last | flat
+
+
 def transitions(trial: Trial) -> None:
     """the world model's inputs, targets and next states are finite, and fit the spec"""
+    if not trial.spec.has_transitions:
+        raise Skipped("the game has none")
     simulator, befores, afters, played = trial.start_long(FEW), [], [], []
     for step in range(simulator.decisions + 10):
         before = _copy(simulator.snapshot)
@@ -249,7 +282,7 @@ def transitions(trial: Trial) -> None:
 
 CHECKS: tuple[Callable[[Trial], None], ...] = (
     *(shapes, determinism, restarts, masks),
-    *(observations, allocation, restoring, transitions),
+    *(observations, allocation, restoring, vec_env, transitions),
 )
 
 

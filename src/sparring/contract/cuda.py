@@ -7,17 +7,14 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
-from unittest import mock
 
 import numba
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from sparring.contract.trial import SEED, Trial, require, require_equal, visible
+from sparring.contract.trial import SEED, Skipped, Trial, require, require_equal, visible
 from sparring.core.devices import CPU, Backend
 from sparring.core.source import EnvironmentConfig
 from sparring.core.vec_env import SimulatorConfig
@@ -25,7 +22,7 @@ from sparring.errors import SparringError
 from sparring.games.interface import Snapshot
 from sparring.games.registry import load_game
 from sparring.kernels import cubin
-from sparring.kernels.launch import Kernel
+from sparring.kernels.launch import Kernel, Launches, dry_run
 from sparring.kernels.parameters import kinds, words
 from sparring.kernels.sources import reached
 
@@ -42,6 +39,11 @@ FORBIDDEN = {
 
 def has_cuda_compiler() -> bool:
     return importlib.util.find_spec("numba_cuda") is not None
+
+
+def _need_compiler() -> None:
+    if not has_cuda_compiler():
+        raise Skipped("it needs Sparring's `gpu` extra, but no GPU")
 
 
 def play_hostile(trial: Trial, backend: Backend, decisions: int = 30) -> dict[str, Tensor]:
@@ -69,37 +71,36 @@ def play_checked(trial: Trial) -> dict[str, Tensor]:
 
 
 def require_as_on_cpu(trial: Trial, played: dict[str, Tensor]) -> None:
+    _need_compiler()
     require_equal(play_hostile(trial, CPU), played, "with CUDA's strides")
 
 
 def gpu(trial: Trial, backend: Backend) -> None:
+    if not backend.cuda:
+        raise Skipped("it needs a GPU")
     on_cpu, on_gpu = (play_hostile(trial, each, 190) for each in (CPU, backend))
     require_equal(on_cpu, on_gpu, f"on {backend.device}")
 
 
-def find_kernels(trial: Trial, traces: Path | None) -> list[tuple[Kernel, tuple[Any, ...]]]:
-    """Each kernel that the game binds, with its arguments. None of them runs."""
-    found: dict[Any, tuple[Kernel, tuple[Any, ...]]] = {}
-
-    def record(kernel: Kernel, _: Backend, count: int, *arguments: Any) -> Callable[[], None]:
-        found.setdefault((kernel, kinds(arguments)), (kernel, (count, arguments)))
-        return lambda: None
-
-    with mock.patch.object(Kernel, "bind", record):
+def find_kernels(trial: Trial, traces: Path | None) -> Launches:
+    """Each kernel that the game binds, once for each kind of arguments. None of them runs."""
+    with dry_run() as launches:
         simulator = trial.start(SimulatorConfig(8, SEED, backend=SIMULATED))
         simulator.step()
         snapshot = Snapshot(*(part.contiguous() for part in simulator.snapshot))
         trial.game.observe(snapshot, trial.maps)
-        transitions = trial.game.transitions(trial.maps, CPU.device)
-        transitions.player_features(snapshot.players, snapshot.map_ids)
-        transitions.flights(snapshot, simulator.outcome.actions.contiguous())
+        if trial.spec.has_transitions:
+            transitions = trial.game.transitions(trial.maps, CPU.device)
+            transitions.player_features(snapshot.players, snapshot.map_ids)
+            transitions.flights(snapshot, simulator.outcome.actions.contiguous())
         if traces:
             trial.game.replay(traces, SIMULATED)
-    return list(found.values())
+    return list({(kernel, kinds(given)): (kernel, given) for kernel, given in launches}.values())
 
 
 def compile_kernels(trial: Trial, traces: Path | None = None) -> dict[str, str]:
     """Each kernel's checked PTX, by its rule's name. A replay's kernels need `traces`."""
+    _need_compiler()
     compiled = {}
     for kernel, arguments in find_kernels(trial, traces):
         name = kernel.rule.__name__

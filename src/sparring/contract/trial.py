@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 
 from sparring.core.source import EnvironmentConfig
-from sparring.core.vec_env import DEMONSTRATOR, EXTERNAL, SimulatorConfig
+from sparring.core.vec_env import DEMONSTRATOR, EXPERT, EXTERNAL, SimulatorConfig
 from sparring.errors import SparringError
-from sparring.games.interface import Game, Simulator
+from sparring.games.interface import Game, Simulator, SimulatorEnv
 from sparring.kernels.launch import MATCHES_PER_THREAD
 
 SEED, MAPS = 5, 4
@@ -21,34 +21,41 @@ MOST_MATCHES = THREADS * MATCHES_PER_THREAD + 16
 BRIEF, LONGEST = 30, 500  # decisions
 
 
+class Skipped(Exception):
+    """A check cannot be made, for the reason given."""
+
+
 class Trial:
-    """A match's drivers and actions depend on its number alone, as its chance should."""
+    """A match's drivers and actions depend on its number alone, as its random numbers should."""
 
     def __init__(self, game: Game, environment: EnvironmentConfig) -> None:
         self.game, self.spec, self.seats = game, game.spec, environment.max_ships
         self.environment = replace(environment, generated_maps=MAPS)
         self.maps = game.maps(self.environment, SEED, held_out=False)
         self.sizes_H = torch.tensor([head.size for head in self.spec.heads])
-        others = [DEMONSTRATOR, *range(len(self.spec.scripted))]
-        drivers = torch.tensor([EXTERNAL] * len(others) + others)
+        self.teams_S = torch.tensor(game.teams(self.seats))
+        others = [DEMONSTRATOR] * (EXPERT in self.spec.scripted) + [*range(len(self.spec.scripted))]
+        drivers = torch.tensor([EXTERNAL] * max(len(others), 1) + others)
         self._drivers_MS = drivers[self._draw(-1)[..., 0] % len(drivers)]
 
-    def start(self, batch: SimulatorConfig, decisions: int = BRIEF) -> Simulator:
+    def env(self, config: SimulatorConfig, decisions: int = BRIEF) -> SimulatorEnv:
         """Matches with about this time limit."""
         seconds = max(1, decisions * self.spec.decision_seconds)
-        environment = replace(self.environment, match_seconds=seconds)
-        simulator = self.game.simulator(environment, self.maps, batch)
-        simulator.drivers.copy_(self._drivers_MS[_rows(batch)])
-        simulator.skills.fill_(0.5)
-        return simulator
+        env = self.game.vec_env(replace(self.environment, match_seconds=seconds), self.maps, config)
+        env.drivers.copy_(self._drivers_MS[_rows(config)])
+        env.skills.fill_(0.5)
+        return env
 
-    def start_long(self, batch: SimulatorConfig) -> Simulator:
+    def start(self, config: SimulatorConfig, decisions: int = BRIEF) -> Simulator:
+        return self.env(config, decisions).simulator
+
+    def start_long(self, config: SimulatorConfig) -> Simulator:
         """Long enough, in most games, for players to fall and for matches to be won."""
-        return self.start(batch, min(LONGEST, self.game.match_decisions(self.environment)))
+        return self.start(config, min(LONGEST, self.game.match_decisions(self.environment)))
 
-    def actions(self, step: int, batch: SimulatorConfig, hostile: bool = False) -> Tensor:
+    def actions(self, step: int, config: SimulatorConfig, hostile: bool = False) -> Tensor:
         """MSH. If `hostile`, six in sixteen are out of range, some of them by far."""
-        draws_MSH = self._draw(step)[_rows(batch)]
+        draws_MSH = self._draw(step)[_rows(config)]
         actions_MSH, kind_MSH = draws_MSH % self.sizes_H, draws_MSH >> 16 & 15
         if hostile:
             wrong = (-1, -self.sizes_H - 1, self.sizes_H, 255, -(2**31), 2**31 - 1)
@@ -57,12 +64,12 @@ class Trial:
         return actions_MSH.int()
 
     def play(
-        self, batch: SimulatorConfig, hostile: bool = False, decisions: int = BRIEF
+        self, config: SimulatorConfig, hostile: bool = False, decisions: int = BRIEF
     ) -> Simulator:
         """Through a restart."""
-        simulator = self.start(batch, decisions)
+        simulator = self.start(config, decisions)
         for step in range(simulator.decisions + 10):
-            simulator.step(self.actions(step, batch, hostile))
+            simulator.step(self.actions(step, config, hostile))
         return simulator
 
     def _draw(self, step: int) -> Tensor:
@@ -70,9 +77,9 @@ class Trial:
         return torch.randint(1 << 20, shape, generator=generator.manual_seed(step + 1))
 
 
-def _rows(batch: SimulatorConfig) -> Tensor:
+def _rows(config: SimulatorConfig) -> Tensor:
     """Of the draws, which a batch of more than MOST_MATCHES uses again."""
-    return (batch.first_match + torch.arange(batch.matches)) % MOST_MATCHES
+    return (config.first_match + torch.arange(config.matches)) % MOST_MATCHES
 
 
 def visible(simulator: Simulator) -> dict[str, Tensor]:

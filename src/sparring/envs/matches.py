@@ -5,12 +5,10 @@ A match that ends stands still in what it shows, until it is restarted.
 Shapes: M matches, S seats, P of them that agents play, N = M * P, H action heads.
 """
 
-import functools
 import math
 from collections.abc import Mapping
 from dataclasses import replace
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -20,30 +18,38 @@ from sparring.agents.agent import Agent, load_agent
 from sparring.agents.lineup import Seated
 from sparring.core.files import user_path
 from sparring.core.memory import SUGGESTED_SHARE, host_bytes
-from sparring.core.vec_env import SimulatorConfig
+from sparring.core.vec_env import EXPERT, SimulatorConfig
 from sparring.envs.actions import CONTINUOUS, Actions
 from sparring.envs.copies import Shared, restore, saved
 from sparring.envs.grid import Grid
 from sparring.envs.misuse import ResetNeeded
-from sparring.envs.observations import FLAT, TOKENS, Array, Encoder, Flat, Moment, Seen, Tokens
-from sparring.envs.rewards import Step, reward_weights, users_rewards
-from sparring.envs.settings import RGB_ARRAY, WHOLE, Settings, check_type
-from sparring.errors import SparringError, check_range
+from sparring.envs.observations import (
+    FLAT,
+    FULL,
+    TOKENS,
+    Array,
+    Encoder,
+    Flat,
+    MatchStates,
+    Seen,
+    Tokens,
+)
+from sparring.envs.pictures import Pictures
+from sparring.envs.rewards import RewardStep, reward_weights, users_rewards
+from sparring.envs.settings import RGB_ARRAY, Settings, check_number, check_type
+from sparring.errors import SparringError
 from sparring.games.interface import FINISHED, Game, GameObservation
 from sparring.games.registry import load_game
 from sparring.games.simulator import FREE_AIM, KernelSimulator
 from sparring.training.ppo.config import GAME
 
-if TYPE_CHECKING:
-    from sparring.envs.pictures import Pictures
-
 MAX_MATCHES, MAX_SEED = 1 << 16, (1 << 62) - 1
 STREAM = 1 << 48  # the simulator's seed, which no mode's is. The user's numbers the matches.
 DEATH = "death"  # the reward term that counts them
-REBUILT = ("_simulator", "_neural", "_rng", "_outcome", "_live", "_pictures")  # by a copy
+REBUILT = ("_simulator", "_neural", "_rng", "_outcome", "_live")  # by a copy
 
 
-class Played(NamedTuple):
+class MatchesStep(NamedTuple):
     """New arrays."""
 
     rewards: Array  # (M, P) float32
@@ -58,8 +64,7 @@ class Matches:
     ) -> None:
         """The first seat is an agent's. With `many_agents`, so is each that no setting fills."""
         check_type("game", game, (str,), "a name")
-        check_type("num_envs", count, *WHOLE)
-        check_range("num_envs", count, 1, MAX_MATCHES)
+        check_number("num_envs", count, 1, MAX_MATCHES)
         rules, self.count = load_game(game), int(count)
         self.settings = settings = Settings.read(rules, arguments)
         spec, environment = rules.spec, settings.environment
@@ -73,6 +78,11 @@ class Matches:
         self._shared = Shared(rules, maps, others)
         self.encoder = self._choose_encoder()
         self._check_memory()
+        names = [
+            others[each].label if each else agent_name(n) for n, each in enumerate(self._names)
+        ]
+        self._pictures = Pictures(self._shared, names) if settings.render_mode else None
+        self.has_winner = rules.has_winner(environment.max_ships)
         self._decisions = self.game.match_decisions(environment)
         self.started = False
 
@@ -92,8 +102,8 @@ class Matches:
             restore(self._tensors(), self._rng, arrays)
 
     def _tensors(self) -> list[torch.Tensor]:
-        memories = [part for seated in self._neural for part in seated.state]
-        return self._simulator.tensors() + memories
+        states = [part for seated in self._neural for part in seated.state]
+        return self._simulator.tensors() + states
 
     def metadata(self) -> dict[str, Any]:
         return {"render_modes": [RGB_ARRAY], "render_fps": 1 / self.game.spec.decision_seconds}
@@ -102,8 +112,8 @@ class Matches:
         """Returns the agents that the settings name."""
         settings, spec = self.settings, game.spec
         names = {"opponent": settings.opponent, "teammate": settings.teammate}
-        if not many_agents:
-            weak = "chaser" if "chaser" in spec.scripted else "expert"
+        if not many_agents and settings.environment.max_ships > 1:
+            weak = next((name for name in ("chaser", EXPERT) if name in spec.scripted), "random")
             names["opponent"] = weak if settings.opponent is None else settings.opponent
             if settings.teammate is None:
                 names["teammate"] = names["opponent"]
@@ -121,8 +131,8 @@ class Matches:
         settings, seats = self.settings, len(self._names)
         if settings.observation == FLAT:
             return Flat(self.game.spec)
-        if settings.observation == TOKENS:
-            return Tokens(self.game.spec, seats)
+        if settings.observation in (TOKENS, FULL):
+            return Tokens(self.game.spec, seats, settings.observation == FULL)
         return Grid(self.game, self._shared.maps, seats, settings.grid_size)
 
     def _check_memory(self) -> None:
@@ -150,10 +160,9 @@ class Matches:
         spec, environment = self.game.spec, self.settings.environment
         # The limit is kept here. The kernel would restart a match before it could be shown.
         seconds = environment.match_seconds + 3 * spec.decision_seconds
-        batch = SimulatorConfig(self.count, STREAM, first_match=self._first_match)
-        simulator = self.game.simulator(
-            replace(environment, match_seconds=seconds), self._shared.maps, batch
-        )
+        config = SimulatorConfig(self.count, STREAM, first_match=self._first_match)
+        longer = replace(environment, match_seconds=seconds)
+        simulator = self.game.simulator(longer, self._shared.maps, config)
         if not isinstance(simulator, KernelSimulator):
             raise SparringError(f"{spec.name} has no environment: it needs a KernelSimulator")
         self._simulator, self._neural = simulator, []
@@ -165,14 +174,14 @@ class Matches:
             simulator.drivers.numpy()[:, theirs_S.numpy()] = agent.driver
             if agent.policy is not None:
                 self._neural.append(Seated(agent.policy, theirs_S.repeat(self.count, 1)))
-        self._rng = torch.Generator().manual_seed(batch.first_match)
+        self._rng = torch.Generator().manual_seed(self._first_match)
         self._outcome = {name: part.numpy() for name, part in simulator.outcome._asdict().items()}
         players, projectiles, _, map_ids = simulator.snapshot
         parts = (*simulator.observation, players, projectiles, map_ids)
-        self._live = Moment(*(part.numpy() for part in parts))
+        self._live = MatchStates(*(part.numpy() for part in parts))
 
     def reset(self, seed: int | None, rng: np.random.Generator) -> None:
-        """With no seed, the matches' chance runs on, or else starts from `chance`."""
+        """With no seed, the matches' random numbers run on, or else start from `rng`."""
         if seed is None and self.started:
             self.restart(np.ones(self.count, bool))
         else:
@@ -193,7 +202,7 @@ class Matches:
         if self.ended_M.any():
             raise ResetNeeded(f"an episode has ended: call {reset} before step()")
 
-    def step(self, checked_MP: Array) -> Played:
+    def step(self, checked_MP: Array) -> MatchesStep:
         """Take actions that passed `checked_actions`. A match that had ended restarts instead."""
         simulator, outcome, settings = self._simulator, self._outcome, self.settings
         for seated in self._neural:
@@ -209,7 +218,9 @@ class Matches:
         if self._finished_M.any():  # the kernel has begun the next match, which nobody will play
             for live, last in zip(self._live, simulator.last_observation, strict=False):
                 live[self._finished_M] = last.numpy()[self._finished_M]
-        scores = {"kills": self._own(outcome["kills"]), "result": self._own(outcome["results"])}
+        scores = {"kills": self._own(outcome["kills"])}
+        if self.has_winner:
+            scores["result"] = self._own(outcome["results"])
         if DEATH in self.game.spec.reward_terms:
             self._deaths_MP += self._term(DEATH).astype(np.int32)
             scores["deaths"] = self._deaths_MP.copy()
@@ -225,7 +236,7 @@ class Matches:
                 values[void_M] = 0
             self.restart(void_M.copy())
         self.ended_M = terminated_M | truncated_M
-        return Played(rewards_MP, terminated_M, truncated_M, scores)
+        return MatchesStep(rewards_MP, terminated_M, truncated_M, scores)
 
     def _own(self, values_MS: Array) -> Array:
         return values_MS[:, self.seats]
@@ -246,11 +257,11 @@ class Matches:
             rewards_MP += weight * self._term(name)
         return rewards_MP
 
-    def _describe_step(self, done_M: Array) -> Step:
+    def _describe_step(self, done_M: Array) -> RewardStep:
         spec, agents, players_MSF = self.game.spec, len(self.seats), self._outcome["players"]
         own_FN = self._own(players_MSF).reshape(self.count * agents, -1).T
         all_FNS = np.moveaxis(players_MSF.repeat(agents, axis=0), 2, 0)
-        return Step(
+        return RewardStep(
             reward=self._term(GAME).ravel(),
             terms={name: self._term(name).ravel() for name in spec.reward_terms},
             own=dict(zip(spec.player_fields, own_FN, strict=True)),
@@ -260,7 +271,7 @@ class Matches:
             done=done_M.repeat(agents),
         )
 
-    def moment(self) -> Moment:
+    def moment(self) -> MatchStates:
         """Of a match that the game itself finished, the projectiles are gone."""
         moment = self._live._replace(map_ids=self._map_ids_M)
         if not self._finished_M.any():
@@ -275,26 +286,16 @@ class Matches:
         """(M, P, ...), or as many rows as matches are marked."""
         moment = self.moment()
         if matches_M is not None:
-            moment = Moment(*(part[matches_M] for part in moment))
+            moment = MatchStates(*(part[matches_M] for part in moment))
         return self.encoder(moment, self.seats)
 
     def pictures(self) -> tuple[Array, ...] | None:
-        """Height, width and RGB, for each match."""
-        if self.settings.render_mode is None:
+        if self._pictures is None:
             gymnasium.logger.warn(f"there is nothing to render: set render_mode={RGB_ARRAY!r}")
             return None
         self.require_start("render")
-        return self._pictures(self.moment())
-
-    @functools.cached_property
-    def _pictures(self) -> "Pictures":
-        from sparring.envs.pictures import Pictures  # which imports matplotlib
-
-        names = [
-            agent_name(seat) if name is None else Path(self._shared.agents[name].name).stem
-            for seat, name in enumerate(self._names)
-        ]
-        return Pictures(self.game.view(), self._shared.maps, names)
+        moment = self.moment()
+        return self._pictures(moment.map_ids, moment.players, moment.projectiles)
 
 
 def agent_name(seat: int) -> str:

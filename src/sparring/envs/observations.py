@@ -1,4 +1,4 @@
-"""What the agents' seats see, as new numpy arrays.
+"""What the agents' seats see, as new numpy arrays. Unless a game is public, the unseen is zeros.
 
 It is all numpy, since torch's idle threads spin, and would take a core from the simulator's.
 
@@ -16,15 +16,15 @@ from numpy.typing import NDArray
 from sparring.agents.encodings import flat_features
 from sparring.games.interface import EDGE_DISTANCE, EDGE_PRESENT, GameSpec
 
-FLAT, TOKENS, GRID = KINDS = "flat", "tokens", "grid"
+FLAT, TOKENS, FULL, GRID = KINDS = "flat", "tokens", "full", "grid"
 LARGEST = float(np.finfo(np.float32).max)  # a game promises only that its features are finite
 
 Array = NDArray[Any]
 Seen = Array | dict[str, Array]
 
 
-class Moment(NamedTuple):
-    """Some matches as they stand: an `Observation`, and the public part of a `Snapshot`."""
+class MatchStates(NamedTuple):
+    """Some matches as they stand: a `GameObservation`, and the public part of a `Snapshot`."""
 
     tokens: Array  # (M, S, F)
     edges: Array  # (M, S, J, F)
@@ -54,7 +54,7 @@ class Encoder(ABC):
         """Of one seat."""
 
     @abstractmethod
-    def __call__(self, moment: Moment, seats: Sequence[int]) -> Seen:
+    def __call__(self, moment: MatchStates, seats: Sequence[int]) -> Seen:
         """(M, P, ...)."""
 
 
@@ -63,17 +63,19 @@ class Flat(Encoder):
 
     def __init__(self, spec: GameSpec) -> None:
         self.names = flat_features(spec)
-        self._size = len(self.names)
+        self._size, self._public = len(self.names), spec.public
 
     def space(self) -> Box:
         return features(self._size)
 
-    def __call__(self, moment: Moment, seats: Sequence[int]) -> Array:
+    def __call__(self, moment: MatchStates, seats: Sequence[int]) -> Array:
         tokens_MSF, (matches, count, width) = moment.tokens, moment.tokens.shape
         flat_MPF = np.empty((matches, len(seats), self._size), np.float32)
         for place, seat in enumerate(seats):
             # Slices copy twice as fast as a gather, and in a duel the next seat is the nearest.
             edges_MJF, guess = moment.edges[:, seat], (seat + 1) % count
+            if not self._public:
+                edges_MJF = _if_present(edges_MJF, edges_MJF)
             parts = (
                 tokens_MSF[:, seat],
                 tokens_MSF[:, guess],
@@ -82,25 +84,29 @@ class Flat(Encoder):
                 moment.private[:, seat],
             )
             np.concatenate(parts, axis=1, out=flat_MPF[:, place])
-            if count > 2 or not edges_MJF[:, guess, EDGE_PRESENT].all():
-                nearest = np.arange(matches), _nearest(edges_MJF[:, :count], seat)
+            if count != 2 or not edges_MJF[:, guess, EDGE_PRESENT].all():
+                present_MS = (edges_MJF[:, :count, EDGE_PRESENT] != 0) & (np.arange(count) != seat)
+                distances_MS = np.where(present_MS, edges_MJF[:, :count, EDGE_DISTANCE], np.inf)
+                nearest = np.arange(matches), distances_MS.argmin(axis=1)
                 theirs_MF = np.hstack((tokens_MSF[nearest], edges_MJF[nearest]))
+                if not self._public:
+                    theirs_MF[~present_MS.any(axis=1)] = 0
                 flat_MPF[:, place, width : width + theirs_MF.shape[1]] = theirs_MF
         return flat_MPF
 
 
-def _nearest(edges_MSF: Array, seat: int) -> Array:
-    present_MS = edges_MSF[..., EDGE_PRESENT] != 0
-    present_MS[:, seat] = False
-    nearest_M: Array = np.where(present_MS, edges_MSF[..., EDGE_DISTANCE], np.inf).argmin(axis=1)
-    return nearest_M
+def _if_present(rows_F: Array, edges_F: Array) -> Array:
+    return np.where(edges_F[..., EDGE_PRESENT, None] != 0, rows_F, np.float32(0))
 
 
 class Tokens(Encoder):
-    """All that the world model sees, with the seats turned round so that the own one is first."""
+    """All that a seat sees, with the seats turned round so that the own one is first.
 
-    def __init__(self, spec: GameSpec, seats: int) -> None:
-        self._spec = spec
+    If `full`, it is all that a shared pass of a network reads: what the others see, too.
+    """
+
+    def __init__(self, spec: GameSpec, seats: int, full: bool = False) -> None:
+        self._spec, self._full = spec, full
         self._order_SS = (np.arange(seats)[:, None] + np.arange(seats)) % seats
         others = np.tile(np.arange(seats, seats + spec.seen_projectiles), (seats, 1))
         self._order_SJ = np.hstack((self._order_SS, others))
@@ -109,19 +115,24 @@ class Tokens(Encoder):
         spec, (seats, edges) = self._spec, self._order_SJ.shape
         parts: dict[str, Space[Any]] = {
             "tokens": features(seats, len(spec.token_features)),
-            "edges": features(edges, len(spec.edge_features)),
+            "edges": features(*[seats] * self._full, edges, len(spec.edge_features)),
             "masks": MultiBinary(len(spec.heads)),
         }
         if spec.private_features:
             parts["private"] = features(len(spec.private_features))
         return Dict(parts)
 
-    def __call__(self, moment: Moment, seats: Sequence[int]) -> dict[str, Array]:
+    def __call__(self, moment: MatchStates, seats: Sequence[int]) -> dict[str, Array]:
         seats_P = np.array(seats)
-        seen = {
-            "edges": moment.edges[:, seats_P[:, None], self._order_SJ[seats_P]],
-            "masks": moment.masks[:, seats_P].astype(np.int8),
-            "private": moment.private[:, seats_P],
-            "tokens": moment.tokens[:, self._order_SS[seats_P]],
-        }
+        order_PS, order_PJ = self._order_SS[seats_P], self._order_SJ[seats_P]
+        tokens = moment.tokens[:, order_PS]
+        if self._full:
+            edges = moment.edges[:, order_PS[:, :, None], order_PJ[:, None]]
+        else:
+            edges = moment.edges[:, seats_P[:, None], order_PJ]
+            if not self._spec.public:
+                tokens = _if_present(tokens, edges[:, :, : order_PS.shape[1]])
+                edges = _if_present(edges, edges)
+        masks, private = moment.masks[:, seats_P].astype(np.int8), moment.private[:, seats_P]
+        seen = {"edges": edges, "masks": masks, "private": private, "tokens": tokens}
         return {name: np.ascontiguousarray(part) for name, part in seen.items() if part.size}

@@ -1,26 +1,31 @@
 """Paints matches, each on its own map."""
 
 import functools
+from typing import Any
 
-from sparring.core.source import Maps
-from sparring.envs.observations import Array, Moment
-from sparring.games.view import Renderer
-from sparring.viewer.painter import Painter
+from sparring.envs.copies import Shared
+from sparring.envs.observations import Array
 
 KEPT_BACKDROPS = 32
 
 
 class Pictures:
-    def __init__(self, view: Renderer, maps: Maps, names: list[str]) -> None:
+    def __init__(self, shared: Shared, names: list[str]) -> None:
+        from sparring.viewer.painter import Painter  # which imports matplotlib
+
         @functools.lru_cache(KEPT_BACKDROPS)
         def painter(index: int) -> Painter:
-            return Painter(view.backdrop(maps, index))
+            return Painter(self._view.backdrop(shared.maps, index))
 
-        self._view, self._painter, self._names = view, painter, names
+        self._shared, self._names = shared, names
+        self._view, self._painter = shared.game.view(), painter
 
-    def __call__(self, moment: Moment) -> tuple[Array, ...]:
-        each = zip(moment.map_ids.tolist(), moment.players, moment.projectiles, strict=True)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Pictures, (self._shared, self._names)
+
+    def __call__(self, map_ids: Array, players_M: Array, projectiles_M: Array) -> tuple[Array, ...]:
+        """Height, width and RGB, for each match."""
         return tuple(
-            self._painter(index).paint(self._view.draw(players, projectiles, self._names))
-            for index, players, projectiles in each
+            self._painter(index).paint(self._view.draw(players, flying, self._names))
+            for index, players, flying in zip(map_ids, players_M, projectiles_M, strict=True)
         )

@@ -5,20 +5,19 @@ Shapes: N agents' seats in all matches, S seats of a match.
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any
 
 import numpy as np
 
 from sparring.envs.observations import Array
-from sparring.envs.settings import check_type
-from sparring.errors import SparringError, check_choice, check_range
+from sparring.envs.settings import REAL, check_number
+from sparring.errors import SparringError, check_choice
 from sparring.games.interface import Game
 from sparring.training.ppo.config import GAME, RewardConfig
 
 
 @dataclass(frozen=True)
-class Step:
+class RewardStep:
     """What a reward function is given. Its arrays are the function's to keep."""
 
     reward: Array  # (N,), by the game's own rules
@@ -42,12 +41,11 @@ def reward_weights(game: Game, reward: str | Mapping[str, float]) -> dict[str, f
             raise SparringError(f"the preset {reward} must map terms to numbers") from error
     for name, weight in reward.items():
         check_choice("reward", name, (GAME, *game.spec.reward_terms))
-        check_type(f"reward[{name!r}]", weight, (Real,), "a number")
-        check_range(f"reward[{name!r}]", weight, -1000, 1000)
+        check_number(f"reward[{name!r}]", weight, -1000, 1000, REAL)
     return {name: float(weight) for name, weight in {GAME: 1.0, **reward}.items() if weight}
 
 
-def users_rewards(function: Callable[[Step], Any], step: Step) -> Array:
+def users_rewards(function: Callable[[RewardStep], Any], step: RewardStep) -> Array:
     """(N,) float32."""
     count, returned = len(step.reward), function(step)
     try:

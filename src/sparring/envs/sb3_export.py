@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from gymnasium.spaces import Box
 from stable_baselines3 import A2C, DQN, PPO
-from stable_baselines3.common.torch_layers import MlpExtractor
 from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor, nn
 
@@ -113,21 +112,11 @@ class _Logits(nn.Module):
         if isinstance(model, DQN):
             self.layers.append(model.q_net)
         else:
-            policy = model.policy
-            actor = _Actor(policy.mlp_extractor)
+            policy, actor = model.policy, model.policy.mlp_extractor.policy_net
             self.layers.extend([policy.pi_features_extractor, actor, policy.action_net])
 
     def forward(self, inputs: dict[str, Tensor]) -> dict[str, Tensor]:
         return {"logits": self.layers(inputs["observation"])}
-
-
-class _Actor(nn.Module):
-    def __init__(self, extractor: MlpExtractor) -> None:
-        super().__init__()
-        self.extractor = extractor
-
-    def forward(self, features_BF: Tensor) -> Tensor:
-        return self.extractor.forward_actor(features_BF)
 
 
 class _Normalize(nn.Module):

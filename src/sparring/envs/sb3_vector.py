@@ -44,7 +44,8 @@ class SparringVecEnv(VecEnv):
         for m in dones.nonzero()[0]:
             scores = info["final_info"]
             infos[m] = {name: score[m].item() for name, score in scores.items() if name[0] != "_"}
-            infos[m]["is_success"] = infos[m]["result"] == 1
+            if "result" in scores:
+                infos[m]["is_success"] = infos[m]["result"] == 1
             infos[m]["terminal_observation"] = info["final_obs"][m]
             infos[m]["TimeLimit.truncated"] = truncated[m].item()
         return seen, rewards, dones, infos

@@ -16,7 +16,7 @@ from sparring.games.interface import Game
 
 RGB_ARRAY = "rgb_array"
 TEXT = (str, os.PathLike), "a name or a path"
-WHOLE = (Integral,), "a whole number"
+WHOLE, REAL = ((Integral,), "a whole number"), ((Real,), "a number")
 TYPES: dict[str, tuple[tuple[Any, ...], str]] = {
     **dict.fromkeys(("observation", "action", "render_mode"), ((str,), "a name")),
     **dict.fromkeys(("opponent", "teammate", "out"), TEXT),
@@ -25,7 +25,7 @@ TYPES: dict[str, tuple[tuple[Any, ...], str]] = {
     "world_size": ((list, tuple), "a list"),
     "maps": ((str, os.PathLike, list, tuple), "a path or a list of paths"),
     "reward": ((str, Mapping, Callable), "a preset's name, a mapping of weights or a function"),
-    "match_seconds": ((Real,), "a number"),
+    "match_seconds": REAL,
     "held_out": ((bool, np.bool_), "True or False"),
 }
 
@@ -82,6 +82,13 @@ class Settings:
 def check_type(key: str, value: object, types: tuple[Any, ...], words: str) -> None:
     if not isinstance(value, types) or (isinstance(value, bool) and bool not in types):
         raise SparringError(f"{key} must be {words}, not {value!r:.60}")
+
+
+def check_number(
+    key: str, value: Any, low: float, high: float, kind: tuple[tuple[Any, ...], str] = WHOLE
+) -> None:
+    check_type(key, value, *kind)
+    check_range(key, value, low, high)
 
 
 def _plain(value: Any) -> Any:

@@ -5,14 +5,14 @@ from sparring.kernels.rule import Array, inline_rule
 
 LONGEST_HOLD = 8  # decisions
 HOLD_LEFT, HOLD_VALUE = range(2)
-FOLLOW = -1  # a spell's value while the head follows the expert
+FOLLOW = -1  # the held value while the head follows the expert
 
 
 @inline_rule
 def add_action_noise(
     noise: Array, sizes: tuple[int, ...], skill: float, key: Key, expert: Array, played: Array
 ) -> None:
-    """Each head runs in spells: with chance `skill` it follows the expert, or else it sticks."""
+    """For a while, each head follows the expert, with probability `skill`, or holds any choice."""
     for head in range(len(sizes)):
         if noise[head, HOLD_LEFT] == 0:
             noise[head, HOLD_LEFT] = 1 + below(key, 3 * head, LONGEST_HOLD)

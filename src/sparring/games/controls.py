@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sparring.core.spaces import Head
+from sparring.core.spaces import Continuous, Head
 from sparring.core.vec_env import EXTERNAL
 
 BUTTON = "left button"
@@ -31,7 +31,7 @@ class Controls:
     driver = EXTERNAL  # of the person's seat in a simulator
     aims = False  # with the pointer
 
-    def __init__(self, heads: Sequence[Head]) -> None:
+    def __init__(self, heads: Sequence[Head | Continuous]) -> None:
         switches, pairs = (((key,) for key in SWITCHES), iter(PAIRS))
         self._heads = heads
         self._keys = [next(switches if head.size == 2 else pairs, ()) for head in heads]

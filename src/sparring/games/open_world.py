@@ -44,19 +44,19 @@ class OpenWorldGame(Game):
     def check(self, environment: EnvironmentConfig) -> None:
         environment.check()
         check_range("environment.max_ships", environment.max_ships, self.min_seats, self.max_seats)
-        _size("environment.world_size", environment.world_size)
+        checked_size("environment.world_size", environment.world_size)
         if environment.maps:
             raise SparringError(f"game={self.spec.name} has no maps: leave out environment.maps")
 
     def maps(self, environment: EnvironmentConfig, seed: int, held_out: bool) -> Maps:
-        return OpenWorlds([_size("environment.world_size", environment.world_size)])
+        return OpenWorlds([checked_size("environment.world_size", environment.world_size)])
 
     def read_maps(self, documents: Sequence[str], source: str) -> Maps:
         try:
             sides = [[world["width"], world["height"]] for world in map(json.loads, documents)]
         except (ValueError, LookupError, TypeError) as error:
             raise SparringError(f"{source}: a map is not JSON with a width and a height") from error
-        return OpenWorlds([_size(f"{source}: a map's size", each) for each in sides])
+        return OpenWorlds([checked_size(f"{source}: a map's size", each) for each in sides])
 
 
 def world_sizes(maps: Maps, device: torch.device) -> Tensor:
@@ -64,9 +64,11 @@ def world_sizes(maps: Maps, device: torch.device) -> Tensor:
     return maps.sizes(device)
 
 
-def _size(key: str, sides: list[Any]) -> tuple[int, int]:
+def checked_size(
+    key: str, sides: list[Any], limits: tuple[int, int] = (MIN_SIDE, MAX_SIDE)
+) -> tuple[int, int]:
     if [type(side) for side in sides] != [int, int]:
         raise SparringError(f"{key} must be [width,height], in pixels")
     for side in sides:
-        check_range(key, side, MIN_SIDE, MAX_SIDE)
+        check_range(key, side, *limits)
     return sides[0], sides[1]

@@ -4,7 +4,7 @@ import re
 
 from sparring.core.spaces import Head
 from sparring.errors import SparringError, check_range
-from sparring.games.interface import MOTION, GameSpec
+from sparring.games.spec import MOTION, GameSpec
 
 NAME = r"[a-z0-9][a-z0-9_-]*"  # such names become folders and settings
 MAX_CHOICES = 256  # a data set holds an action in a byte

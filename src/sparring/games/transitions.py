@@ -6,13 +6,13 @@ Shapes: N rows, S seats, A projectile slots, H action heads, Q projectiles in fl
 """
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import torch
 from torch import Tensor
 
 from sparring.core.vec_env import VecEnv
-from sparring.games.interface import SimulatorEnv, Snapshot
+from sparring.games.spec import Snapshot
 
 
 class Changes(NamedTuple):
@@ -44,6 +44,7 @@ class Flights(NamedTuple):
 class Transitions(ABC):
     """For one set of maps, on one device. Nothing here steps the simulator."""
 
+    seconds: float  # of a decision
     periods: Tensor  # (maps, 2): the distances after which each world repeats
     motion_units: Tensor  # (4,): what a motion of 1 adds to x, y, vx and vy
     player_scales: Tensor  # (F,): the usual size of each field of a player
@@ -74,12 +75,14 @@ class Transitions(ABC):
         """The state after these changes. `rng` picks what nobody could predict."""
 
     @abstractmethod
-    def coast(self, players_NSF: Tensor) -> Tensor:
-        """The players after a decision at constant velocity, under the game's gravity."""
-
-    @abstractmethod
     def respawned(self, old_NSF: Tensor, new_NSF: Tensor) -> Tensor:
-        """NS: the players that chance has put somewhere else."""
+        """NS: the players that a random draw has put somewhere else."""
+
+    def coast(self, players_NSF: Tensor) -> Tensor:
+        """The players after a decision at constant velocity. A game with gravity adds that."""
+        moved_NSF = players_NSF.clone()
+        moved_NSF[..., :2] += players_NSF[..., 2:4] * self.seconds
+        return moved_NSF
 
     def moved(self, bodies_F: Tensor, motion_F: Tensor) -> Tensor:
         """Players or projectiles with this motion added, and not wrapped."""
@@ -95,10 +98,16 @@ class Transitions(ABC):
         return change_F
 
 
-def transitions_of(env: VecEnv) -> tuple[Transitions, dict[str, Tensor], dict[str, Tensor]] | None:
-    """If it has any: with the raw state that they take from before a step, and from after it."""
-    if not (isinstance(env, SimulatorEnv) and env.game.spec.has_transitions):
-        return None
-    now, after = env.simulator.snapshot, {"next_players": env.simulator.outcome.players}
-    before = {"players": now.players, "map_ids": now.map_ids}
-    return env.game.transitions(env.maps, now.players.device), before, after
+# With the raw state that the transitions take from before a step, and from after it.
+Targets = tuple[Transitions, dict[str, Tensor], dict[str, Tensor]]
+
+
+@runtime_checkable
+class Predictable(Protocol):
+    """A capability of a VecEnv."""
+
+    def targets(self) -> Targets | None: ...
+
+
+def transitions_of(env: VecEnv) -> Targets | None:
+    return env.targets() if isinstance(env, Predictable) else None

@@ -7,26 +7,24 @@ shapes cover earlier ones. Shapes: S seats, A projectile slots, F fields.
 import math
 import random
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sparring.core.source import Maps, Source
 from sparring.games.controls import Controls
-
-if TYPE_CHECKING:
-    from sparring.core.source import Maps
-    from sparring.games.interface import Game
 
 Point = tuple[float, float]
 Rectangle = tuple[float, float, float, float]  # left, top, width and height
 Fields = NDArray[np.float32]
+Rows = list[list[float]]  # of fields
+Aims = Mapping[int, Point]  # the points at which people aim, by seat
 
 TEAM_COLOURS = ("#4cc9f0", "#ff7b54", "#9bdb4d", "#f7d046", "#c792ea", "#ff8fb1")
 BACKGROUND, WALL, PROJECTILE = "#11151f", "#3a4458", "#f2f4f8"
-JUMP = (
-    24  # pixels beyond what its speed explains: such a body was put there, and did not move there
-)
+# Pixels beyond what its speed explains: such a body was put there, and did not move there.
+JUMP = 24
 
 
 class Box(NamedTuple):
@@ -156,10 +154,10 @@ class Renderer:
     respawns = False  # whether the dead come back
     trail_seconds = 0.5  # of the streak behind a player, where its past is known
 
-    def __init__(self, game: "Game") -> None:
+    def __init__(self, game: Source) -> None:
         self.game = game
 
-    def backdrop(self, maps: "Maps", index: int) -> Backdrop:
+    def backdrop(self, maps: Maps, index: int) -> Backdrop:
         world, walls = maps.scenery(index)
         return Backdrop(world, [Box(*world, BACKGROUND), *(Box(*wall, WALL) for wall in walls)])
 
@@ -169,12 +167,11 @@ class Renderer:
         projectiles_AF: Fields,
         names: list[str],
         frame: Rectangle | None = None,
-        aims: Mapping[int, Point] | None = None,
+        aims: Aims | None = None,
     ) -> list[Shape]:
         """One moment of one match, from rows of a `Snapshot`. `names` has one for each seat.
 
-        With the backdrop's `frame`, what straddles an edge shows on both sides. `aims` are the
-        points at which people aim, by seat.
+        With the backdrop's `frame`, what straddles an edge shows on both sides.
         """
         flying = projectiles_AF[projectiles_AF.any(axis=1)].tolist()
         figures = self.figures(players_SF.tolist(), flying, names, aims or {})
@@ -183,11 +180,7 @@ class Renderer:
         return across_the_wrap(figures, frame)
 
     def figures(
-        self,
-        players: list[list[float]],
-        projectiles: list[list[float]],
-        names: list[str],
-        aims: Mapping[int, Point],
+        self, players: Rows, projectiles: Rows, names: list[str], aims: Aims
     ) -> Iterator[Figure]:
         """What a game overrides. Empty projectile slots are left out."""
         for x, y, *_ in projectiles:
@@ -208,8 +201,11 @@ class Renderer:
 
     def kills(self, old_SF: Fields, projectiles_AF: Fields, new_SF: Fields) -> NDArray[np.int32]:
         """Each seat's kills between two moments, where nothing but the states tells of them."""
-        kills_S = np.zeros(len(old_SF), np.int32)
-        for victim in np.flatnonzero(self.alive(old_SF) & ~self.alive(new_SF)).tolist():
+        kills_S, fallen_S = (
+            np.zeros(len(old_SF), np.int32),
+            self.alive(old_SF) & ~self.alive(new_SF),
+        )
+        for victim in np.flatnonzero(fallen_S & self.game.has_winner(len(old_SF))).tolist():
             kills_S[self.killer(old_SF, projectiles_AF, victim)] += 1
         return kills_S
 

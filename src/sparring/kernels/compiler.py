@@ -6,14 +6,19 @@ see each rule's every use.
 """
 
 from contextlib import suppress
-from typing import Any
+from typing import Any, TypeAlias
 
 import llvmlite.binding as llvm
+import torch
 from numba import types
-from numba.core import codegen, compiler, lowering, typed_passes
+from numba.core import cgutils, codegen, compiler, lowering, typed_passes
 from numba.core.compiler_machinery import register_pass
 from numba.core.errors import TypingError
 from numba.core.registry import CPUDispatcher
+from numba.extending import intrinsic
+
+# For a tensor, its dimensions after the first. For a tuple, those of its items. Or else empty.
+Shapes: TypeAlias = tuple[Any, ...]
 
 # Calls to the C library, which may set errno, and the instructions that give the same values.
 _INSTRUCTIONS = {"sqrtf": "llvm.sqrt.f32", "floorf": "llvm.floor.f32"}
@@ -120,3 +125,36 @@ class Rule(CPUDispatcher):  # type: ignore[misc]
         """There is no machine code, so the description stands in as the key for callers."""
         self.targetctx.insert_user_function(result.fndesc, result.fndesc, [result.library])
         self.overloads[tuple(result.signature.args)] = result._replace(entry_point=result.fndesc)
+
+
+def shapes_of(value: Any) -> Shapes:
+    if isinstance(value, torch.Tensor):
+        return tuple(value.shape[1:])
+    return tuple(map(shapes_of, value)) if isinstance(value, tuple) else ()
+
+
+def fixing(shapes: Shapes) -> Any:
+    """A compiled function that returns a tuple of arguments, with these shapes in the first.
+
+    Offsets then become constants, and short loops unroll.
+    """
+
+    def fix(_: Any, arguments: Any) -> Any:
+        def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+            return _fixed(context, builder, arguments, values[0], (shapes,))
+
+        return arguments(arguments), generate
+
+    return intrinsic(fix)
+
+
+def _fixed(context: Any, builder: Any, kind: Any, value: Any, shapes: Shapes) -> Any:
+    if shapes and isinstance(kind, types.Array):
+        array = context.make_array(kind)(context, builder, value)
+        first = builder.extract_value(array.shape, 0)
+        array.shape = cgutils.pack_array(builder, [first, *map(first.type, shapes)])
+        return array._getvalue()
+    for index, inner in enumerate(shapes):
+        item = _fixed(context, builder, kind[index], builder.extract_value(value, index), inner)
+        value = builder.insert_value(value, item, index)
+    return value

@@ -1,16 +1,15 @@
 """Compiles a kernel to a GPU's machine code, and keeps that on disk. It needs no GPU."""
 
-import functools
 import hashlib
 import importlib.metadata
 import os
 import re
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
-from unittest import mock
 
 from sparring.core.files import replacing
 from sparring.errors import SparringError
@@ -46,21 +45,36 @@ def machine_code(
 
 def compile_ptx(loop: Any, arguments: tuple[Any, ...], capability: Capability) -> str:
     """The kernel keeps the name of `loop`."""
-    cuda = import_cuda()
-    # numba-cuda compiles called functions for the current device, whatever `cc` says.
-    target = SimpleNamespace(compute_capability=capability)
+    import_cuda()
+    from numba.cuda import compiler
+    from numba.cuda.core.compiler_lock import global_compiler_lock
+
     # Unfused, multiplies and adds round as on a CPU, and a match goes the same way on both.
-    nvvm = importlib.import_module("numba.cuda.cudadrv.nvvm")
-    with (
-        # The patches are global, so one thread would undo them in the midst of another's compile.
-        importlib.import_module("numba.cuda.core.compiler_lock").global_compiler_lock,
-        explaining(loop.__globals__["_rule"], "CUDA"),
-        mock.patch.object(cuda.dispatcher, "get_current_device", return_value=target),
-        mock.patch.object(nvvm, "compile_ir", functools.partial(nvvm.compile_ir, fma=False)),
-    ):
-        ptx: str = cuda.compile_ptx(loop, tuple(map(numba_type, arguments)), cc=capability)[0]
-    (mangled,) = re.findall(r"\.entry (\w+)", ptx)
-    return ptx.replace(mangled, loop.__name__)
+    # `cuda.compile_ptx` has no such option, so these are its own steps.
+    options, types = {"opt": 3, "fma": False}, tuple(map(numba_type, arguments))
+    with global_compiler_lock, explaining(loop.__globals__["_rule"], "CUDA"), _target(capability):
+        compiled = compiler.compile_cuda(loop, None, types, nvvm_options=options, cc=capability)
+        kernel = compiled.library.get_function(compiled.fndesc.llvm_func_name)
+        compiler.kernel_fixup(kernel, debug=False)
+        ptx: str = compiled.library.get_asm_str(capability)
+    (entry,) = re.findall(r"\.entry (\w+)", ptx)
+    return ptx.replace(entry, loop.__name__)
+
+
+@contextmanager
+def _target(capability: Capability) -> Iterator[None]:
+    """numba-cuda compiles called functions, its own too, for the context of the calling thread.
+
+    A capability is all that it asks of one, so with this one attached it opens no GPU.
+    """
+    from numba.cuda.cudadrv.devices import _runtime as runtime
+
+    before, device = runtime._get_attached_context(), SimpleNamespace(compute_capability=capability)
+    runtime._set_attached_context(SimpleNamespace(device=device))
+    try:
+        yield
+    finally:
+        runtime._set_attached_context(before)
 
 
 def assemble(ptx: str, capability: Capability) -> bytes:

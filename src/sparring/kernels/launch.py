@@ -2,7 +2,9 @@
 
 import functools
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -11,11 +13,10 @@ from numba.core.registry import CPUDispatcher
 from sparring.core.devices import Backend
 from sparring.kernels import cubin, driver
 from sparring.kernels.cache import kept
-from sparring.kernels.compiler import KernelCompiler
+from sparring.kernels.compiler import KernelCompiler, Shapes, fixing, shapes_of
 from sparring.kernels.faults import explaining
 from sparring.kernels.parameters import kinds
-from sparring.kernels.rule import OPTIONS
-from sparring.kernels.shapes import Shapes, fixing, shapes_of
+from sparring.kernels.rule import COMPILED
 from sparring.kernels.shares import Shares, claim, stays
 from sparring.kernels.sources import rule_digest
 
@@ -26,6 +27,20 @@ MATCHES_PER_CLAIM = 16
 _rule: Any = None
 _fix: Any = None
 cuda: Any = None
+
+Launches = list[tuple["Kernel", tuple[int, tuple[Any, ...]]]]  # each with its count and arguments
+_listed: ContextVar[Launches | None] = ContextVar("listed", default=None)
+
+
+@contextmanager
+def dry_run() -> Iterator[Launches]:
+    """Kernels that are bound in this block are listed, and neither compile nor run."""
+    launches: Launches = []
+    token = _listed.set(launches)
+    try:
+        yield launches
+    finally:
+        _listed.reset(token)
 
 
 def _cpu_loop(table: Any, own: int, arguments: tuple[Any, ...]) -> None:
@@ -77,7 +92,9 @@ class Kernel:
 
         Arguments are tensors, numpy scalars, or named tuples of either.
         """
-        if count == 0:
+        if (launches := _listed.get()) is not None:
+            launches.append((self, (count, arguments)))
+        if count == 0 or launches is not None:
             return lambda: None
         if backend.cuda and backend.device.type == "cpu":
             return self._bind_simulated(count, arguments)
@@ -112,9 +129,8 @@ class Kernel:
         self.run_on_cpu(0, 0, arrays)  # compile now, or the simulator's threads fight for the GIL
 
         def compiled_rule(match: int, *arguments: Any) -> None:
-            self.run_on_cpu(
-                match, match + 1, arguments
-            )  # this loop is Python, which cannot call one
+            """The simulator's loop is Python, which cannot call a rule."""
+            self.run_on_cpu(match, match + 1, arguments)
 
         loop = cuda.jit(self._copy(_cuda_loop, cuda=cuda, _rule=compiled_rule))
         return lambda: loop[-(-count // driver.BLOCK), driver.BLOCK](count, arrays)
@@ -122,8 +138,7 @@ class Kernel:
     @functools.cached_property
     def cpu(self) -> Any:
         function = self._copy(_cpu_loop, _fix=fixing(self._shapes))
-        options = OPTIONS | {"nopython": True, "no_cfunc_wrapper": True}
-        return kept(_CpuLoop(function, targetoptions=options, pipeline_class=KernelCompiler))
+        return kept(_CpuLoop(function, targetoptions=COMPILED, pipeline_class=KernelCompiler))
 
     def cuda_loop(self) -> types.FunctionType:
         return self._copy(_cuda_loop, cuda=cubin.import_cuda())

@@ -1,4 +1,4 @@
-"""Counter-based chance: a draw depends on its key alone, never on threads or batch size."""
+"""Counter-based random numbers: a draw depends on its key alone, never on threads or batch size."""
 
 import math
 from typing import Any, TypeAlias

@@ -1,4 +1,4 @@
-"""The decorator and the types that per-match functions are written with."""
+"""The decorators, types and loops that per-match functions are written with."""
 
 from collections.abc import Callable
 from typing import Any, TypeAlias, TypeVar, cast
@@ -20,12 +20,8 @@ i64 = cast(Callable[[Any], int], np.int64)
 
 # Rules never allocate, so they need no reference counts, which would cost more than they do.
 OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "nogil": True}
-_CALLED_BY_KERNELS = {
-    **OPTIONS,
-    "nopython": True,
-    "no_cpython_wrapper": True,
-    "no_cfunc_wrapper": True,
-}
+COMPILED = OPTIONS | {"nopython": True, "no_cfunc_wrapper": True}
+_CALLED_BY_KERNELS = COMPILED | {"no_cpython_wrapper": True}
 
 
 def rule(function: Function) -> Function:
@@ -42,3 +38,15 @@ def with_cpu_form(on_cpu: Function) -> Callable[[Function], Function]:
     """An inline rule, in whose place a CPU runs `on_cpu`. Both must give the same results."""
     options = _CALLED_BY_KERNELS | {"forceinline": True}
     return lambda function: cast(Function, Rule(function, options, on_cpu))
+
+
+@inline_rule
+def fill(values: Array, value: int) -> None:
+    for index in range(values.shape[0]):
+        values[index] = value
+
+
+@inline_rule
+def clear(rows: Array) -> None:
+    for row in range(rows.shape[0]):
+        fill(rows[row], 0)

@@ -74,9 +74,8 @@ def _atomic(operation: str) -> Any:
 
     def typed(_: Any, row: Any, column: Any, value: Any) -> Any:
         def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-            place = builder.gep(
-                context.make_array(row)(context, builder, values[0]).data, [values[1]]
-            )
+            data = context.make_array(row)(context, builder, values[0]).data
+            place = builder.gep(data, [values[1]])
             if operation == "load":
                 return builder.load_atomic(place, "acquire", 8)
             return builder.atomic_rmw(operation, place, values[2], "acq_rel")

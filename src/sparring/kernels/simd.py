@@ -1,4 +1,4 @@
-"""Lets a rule work on several rows of an array at once, a row to each element of a vector.
+"""Lets a rule work on several rows of an array at once, one in each element of a vector.
 
     for seats in groups(ships):
         x, y = take_row(ships, (seats,), ("x", "y"))
@@ -26,7 +26,7 @@ from sparring.kernels.vectors import (
     INTS,
     MASK,
     WIDTH,
-    Vector,
+    Simd,
     call_llvm,
     common,
     pack,
@@ -57,7 +57,7 @@ def among(group: int, chosen: bool) -> Iterable[int]:
 
 
 def pick(values: float, row: int) -> float:
-    """The value in the element of a row that `among` gave."""
+    """Of a group's values, that of a row that `among` gave."""
     _only_in_rules()
 
 
@@ -75,17 +75,17 @@ def round_down(value: float) -> float:
 
 
 def take(array: Array, index: Index) -> Any:
-    """One element. As below, the array is of float32 or int32, and no index is negative."""
+    """A number from each row. As below, arrays are float32 or int32, and no index is negative."""
     _only_in_rules()
 
 
 def take_row(array: Array, index: Index, columns: tuple[Any, ...]) -> Any:
-    """A tuple of the first elements of the last axis, one for each item of `columns`."""
+    """A tuple of the first columns of each row, one for each item of `columns`."""
     _only_in_rules()
 
 
 def put_row(array: Array, index: Index, values: tuple[float, ...]) -> None:
-    """Set the first elements of the last axis."""
+    """Set the first columns of each row."""
     _only_in_rules()
 
 
@@ -180,13 +180,13 @@ def _bits(builder: Any, mask: Any) -> Any:
 
 
 def _type_pick(_: Any, values: Any, row: Any) -> Any:
-    return (values.dtype if isinstance(values, Vector) else values)(values, types.intp)
+    return (values.dtype if isinstance(values, Simd) else values)(values, types.intp)
 
 
 @_compiles(pick, _type_pick)
 def _pick(_: Any, builder: Any, signature: Any, operands: Any) -> Any:
     values, row = operands
-    if not isinstance(signature.args[0], Vector):
+    if not isinstance(signature.args[0], Simd):
         return values
     return builder.extract_element(values, builder.and_(row, row.type(WIDTH - 1)))
 
@@ -205,8 +205,8 @@ def _anywhere(_: Any, builder: Any, signature: Any, operands: Any) -> Any:
 def _type_where(context: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
     sides = [side if isinstance(side, types.BaseTuple) else [side] for side in (chosen, otherwise)]
     kind = context.unify_types(*sides[0], *sides[1])
-    if condition == MASK and not isinstance(kind, Vector):
-        kind = common(INTS, kind) or common(Vector(types.float32), kind)
+    if condition == MASK and not isinstance(kind, Simd):
+        kind = common(INTS, kind) or common(Simd(types.float32), kind)
     if kind is None:
         return None
     chosen, otherwise = (
@@ -234,7 +234,7 @@ def _round_down(_: Any, builder: Any, __: Any, operands: Any) -> Any:
 
 
 class _Rows:
-    """Emits the loads and stores of the rows that an index names, one for each element.
+    """Emits the loads and stores of the rows that an index names, one for each element of a vector.
 
     Columns move four at a time where they can: a gather or a scatter costs several times as much.
     """
@@ -243,9 +243,8 @@ class _Rows:
         self._context, self._builder, self._kind = context, builder, signature.args[0]
         self._array = context.make_array(self._kind)(context, builder, operands[0])
         self._in_vectors = INTS in signature.args[1].types
-        parts = list(
-            zip(cgutils.unpack_tuple(builder, operands[1]), signature.args[1], strict=True)
-        )
+        index = cgutils.unpack_tuple(builder, operands[1])
+        parts = list(zip(index, signature.args[1], strict=True))
         elements = range(WIDTH if self._in_vectors else 1)
         self._indices = [[self._part(*part, element) for part in parts] for element in elements]
 
@@ -270,10 +269,8 @@ class _Rows:
                 builder.store(shuffle(builder, pair, pair, range(half, half + 4)), place, align=4)
         for column in range(4 * len(fours), len(columns)):
             values = columns[column]
-            for element, place in enumerate(self._places(column)):
-                value = (
-                    builder.extract_element(values, INT(element)) if self._in_vectors else values
-                )
+            for row, place in enumerate(self._places(column)):
+                value = builder.extract_element(values, INT(row)) if self._in_vectors else values
                 builder.store(value, place)
 
     def _fours(self, count: int) -> range:
@@ -298,30 +295,28 @@ class _Rows:
 def _transposed(builder: Any, vectors: Sequence[Any]) -> list[Any]:
     """Each half of these four vectors, as a matrix of its own."""
 
-    def mixed(first: Any, second: Any, *elements: int) -> Any:
-        return shuffle(builder, first, second, [*elements, *(element + 4 for element in elements)])
+    def mixed(first: Any, second: Any, *picks: int) -> Any:
+        return shuffle(builder, first, second, [*picks, *(each + 4 for each in picks)])
 
     a, b, c, d = vectors
     low = mixed(a, b, 0, 8, 1, 9), mixed(c, d, 0, 8, 1, 9)
     high = mixed(a, b, 2, 10, 3, 11), mixed(c, d, 2, 10, 3, 11)
     return [
-        mixed(*half, *elements)
-        for half in (low, high)
-        for elements in ((0, 1, 8, 9), (2, 3, 10, 11))
+        mixed(*half, *picks) for half in (low, high) for picks in ((0, 1, 8, 9), (2, 3, 10, 11))
     ]
 
 
-def _element(array: Any, index: Any) -> Any:
-    return Vector(array.dtype) if INTS in index.types else array.dtype
+def _taken(array: Any, index: Any) -> Any:
+    return Simd(array.dtype) if INTS in index.types else array.dtype
 
 
-@_compiles(take, lambda _, array, index: _element(array, index)(array, index))
+@_compiles(take, lambda _, array, index: _taken(array, index)(array, index))
 def _take(*call: Any) -> Any:
     return _Rows(*call).take()
 
 
 def _type_take_row(_: Any, array: Any, index: Any, columns: Any) -> Any:
-    return types.UniTuple(_element(array, index), len(columns))(array, index, columns)
+    return types.UniTuple(_taken(array, index), len(columns))(array, index, columns)
 
 
 @_compiles(take_row, _type_take_row)
@@ -331,7 +326,7 @@ def _take_row(context: Any, builder: Any, signature: Any, operands: Any) -> Any:
 
 
 def _type_put_row(_: Any, array: Any, index: Any, values: Any) -> Any:
-    return types.none(array, index, types.UniTuple(_element(array, index), len(values)))
+    return types.none(array, index, types.UniTuple(_taken(array, index), len(values)))
 
 
 @_compiles(put_row, _type_put_row)

@@ -38,11 +38,11 @@ def rule_digest(rule: Any, shapes: Any) -> str:
 
 @functools.cache
 def source_digest(folder: Path) -> str:
-    """Names the sources in a game's folder and in this one, the games' interface, and the flags."""
+    """Names the sources in a game's folder and in this one, the games' tensors, and the flags."""
     digest = hashlib.sha256(f"boundscheck={numba.config.BOUNDSCHECK}".encode())
     here = Path(__file__).parent
-    interface = here.parent / "games" / "interface.py"  # has the named tuples that kernels take
-    for path in [*sorted(folder.glob("*.py")), *sorted(here.glob("*.py")), interface]:
+    spec = here.parent / "games" / "spec.py"  # has the named tuples that kernels take
+    for path in [*sorted(folder.glob("*.py")), *sorted(here.glob("*.py")), spec]:
         digest.update(path.read_bytes())
     return digest.hexdigest()[:12]
 

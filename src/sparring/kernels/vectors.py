@@ -20,12 +20,12 @@ WIDTH = 8  # LLVM splits a vector that is wider than the processor's
 INT = ir.IntType(32)
 
 
-class Vector(types.Type):  # type: ignore[misc]
-    """A single number of the same kind converts to one, by standing in every element."""
+class Simd(types.Type):  # type: ignore[misc]
+    """A vector's type. A single number of its kind converts to one, by filling every element."""
 
     def __init__(self, dtype: Any) -> None:
         self.dtype = dtype
-        super().__init__(f"elements of {dtype}")
+        super().__init__(f"vector of {dtype}")
 
     def can_convert_from(self, _: Any, other: Any) -> Any:
         return Conversion.safe if common(self, other) else None
@@ -34,19 +34,19 @@ class Vector(types.Type):  # type: ignore[misc]
         return common(self, other)
 
 
-FLOATS, INTS, MASK = map(Vector, (types.float32, types.int32, types.boolean))
+FLOATS, INTS, MASK = map(Simd, (types.float32, types.int32, types.boolean))
 
 
-def common(*kinds: Any) -> Vector | None:
+def common(*kinds: Any) -> Simd | None:
     """The vector type among these, if all are of its kind. Nothing is widened or rounded."""
-    vector = next((kind for kind in kinds if isinstance(kind, Vector)), None)
+    vector = next((kind for kind in kinds if isinstance(kind, Simd)), None)
     plain = {INTS if isinstance(kind, types.Integer) else types.unliteral(kind) for kind in kinds}
     return vector if vector and plain <= {vector, vector.dtype} else None
 
 
-@register_model(Vector)
+@register_model(Simd)
 class _Model(models.PrimitiveModel):  # type: ignore[misc]
-    def __init__(self, manager: Any, kind: Vector) -> None:
+    def __init__(self, manager: Any, kind: Simd) -> None:
         element = manager.lookup(kind.dtype).get_value_type()
         super().__init__(manager, kind, ir.VectorType(element, WIDTH))
 
@@ -80,15 +80,15 @@ def typed(function: Any, typer: Callable[..., Any]) -> None:
     infer_global(function)(type("Template", (AbstractTemplate,), members))
 
 
-@lower_cast(types.Number, Vector)  # type: ignore[untyped-decorator]
-@lower_cast(types.Boolean, Vector)  # type: ignore[untyped-decorator]
-def _spread(context: Any, builder: Any, kind: Any, vector: Vector, value: Any) -> Any:
+@lower_cast(types.Number, Simd)  # type: ignore[untyped-decorator]
+@lower_cast(types.Boolean, Simd)  # type: ignore[untyped-decorator]
+def _spread(context: Any, builder: Any, kind: Any, vector: Simd, value: Any) -> Any:
     one = pack(builder, [context.cast(builder, value, kind, vector.dtype)])
     return shuffle(builder, one, one, [0] * WIDTH)
 
 
 def _operation(
-    function: Any, arity: int, codes: dict[Vector, Any], result: Vector | None = None
+    function: Any, arity: int, codes: dict[Simd, Any], result: Simd | None = None
 ) -> None:
     """`codes` has what emits it for each type of vector, given a builder and the operands."""
 
@@ -102,10 +102,10 @@ def _operation(
         return codes[signature.args[0]](builder, *operands)
 
     typed(function, typer)
-    lower_builtin(function, *[Vector] * arity)(emit)
+    lower_builtin(function, *[Simd] * arity)(emit)
 
 
-def _comparison(sign: str) -> dict[Vector, Any]:
+def _comparison(sign: str) -> dict[Simd, Any]:
     floats = ir.IRBuilder.fcmp_unordered if sign == "!=" else ir.IRBuilder.fcmp_ordered
     return {
         FLOATS: lambda builder, a, b: floats(builder, sign, a, b),
@@ -158,4 +158,4 @@ def _look_up(_: Any, builder: Any, __: Any, operands: Any) -> Any:
 
 _define_operations()
 typed(operator.getitem, _type_look_up)
-lower_builtin(operator.getitem, types.UniTuple, Vector)(_look_up)
+lower_builtin(operator.getitem, types.UniTuple, Simd)(_look_up)

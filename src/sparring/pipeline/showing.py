@@ -1,5 +1,7 @@
 """What the modes that show or record matches share: the window, the saving and the export."""
 
+import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -13,6 +15,7 @@ from sparring.pipeline.context import Context
 from sparring.replays.replay import Keeper, Replay
 from sparring.replays.storage import new_replay_path, replay_folder, save_replay
 from sparring.viewer.config import HUMAN, VIDEOS
+from sparring.viewer.episodes import Episode
 
 if TYPE_CHECKING:
     from sparring.viewer.window import Window
@@ -38,17 +41,41 @@ def window(context: Context, game: str, overlays: bool = False) -> Iterator["Win
         yield opened
 
 
+def play_in_window(
+    context: Context, new_episode: Callable[[int], Episode], conclude: Callable[[Episode], None]
+) -> None:
+    config = context.config
+    overlays = not config.human_player if config.play.overlays is None else config.play.overlays
+    context.say("opening the window; H in it shows the keys")
+    new_episode(0).warm_up()
+    with window(context, config.game, overlays) as shown:
+        for number in itertools.islice(itertools.count(), config.matches):
+            episode = new_episode(number)
+            replay = episode.replay
+            shown.begin(replay, f"match {number + 1}, in the {replay.source}", episode)
+            try:
+                while replay.results is None and shown.follow():
+                    episode.step(shown.hands())
+                shown.finish()
+            finally:  # at a Ctrl-C too
+                conclude(episode)
+            if not shown.open:
+                break
+        context.report.update(shown.screen.frame_times() if shown.screen else {})
+
+
 @contextmanager
 def spectator(context: Context) -> Iterator[Callable[[VecEnv], Callable[[], None]] | None]:
     """The `watch` of a collection, if collect.render_mode asks for one."""
     if context.config.collect.render_mode != HUMAN:
         yield None
         return
+    context.game.view()  # which refuses a game that cannot be drawn
     check_display(f"collect.render_mode={HUMAN}", "leave it out, or record with mode=play")
-    from sparring.viewer.spectator import Spectator
+    from sparring.viewer.spectator import spectate
 
     with window(context, context.config.game) as opened:
-        yield Spectator(context.game, context.training_maps, opened).watch
+        yield functools.partial(spectate, opened)
 
 
 def save(context: Context, replay: Replay) -> Path:
@@ -62,6 +89,7 @@ def keeper(context: Context) -> Keeper | None:
     """For a series of matches, if replay.save asks for it."""
     if not context.config.replay.save:
         return None
+    context.game.view()  # which refuses a game that cannot be drawn
     check_writable(replay_folder(context.out) / "replay")
     return Keeper(context.config.replay.limit, lambda replay: save(context, replay))
 

@@ -58,10 +58,8 @@ def bursts(
         if not 0 <= share < 1:
             continue
         x, y = players_TSF[before + 1, seat, :2].tolist()
-        radius, colour = (
-            BURST_RADIUS * (1 - 0.8 * (1 - share) ** 3),
-            faded(colours[seat], 1 - share),
-        )
+        radius = BURST_RADIUS * (1 - 0.8 * (1 - share) ** 3)
+        colour = faded(colours[seat], 1 - share)
         spark = [(radius * (0.6 + 0.4 * share), 0), (radius, 0)]
         shapes: list[Shape] = [
             Disc(x, y, 0.6 * radius, faded("#ffffff", 0.8 - 2.5 * share)),

@@ -6,23 +6,20 @@ from torch import Tensor
 
 from sparring.core.source import Maps
 from sparring.core.vec_env import VecEnv
-from sparring.games.interface import RUNNING, Game, Simulator, SimulatorEnv
+from sparring.games.interface import RUNNING, Game, SimulatorEnv
 from sparring.replays.replay import Keeper, Replay
 
 
 class Recorder:
     """Follows one row of a simulator, from now to the end of its match."""
 
-    def __init__(
-        self, game: Game, maps: Maps, simulator: Simulator, row: int, names: Sequence[str]
-    ) -> None:
-        snapshot, outcome = simulator.snapshot, simulator.outcome
-        self._simulator, self._row, self._decisions = simulator, row, 0
-        self.replay = Replay(game, maps.documents()[int(snapshot.map_ids[row])], names)
+    def __init__(self, env: SimulatorEnv, row: int, names: Sequence[str]) -> None:
+        snapshot, outcome = env.simulator.snapshot, env.simulator.outcome
+        self._simulator, self._row, self._decisions = env.simulator, row, 0
+        self.replay = Replay(env.game, env.maps.documents()[int(snapshot.map_ids[row])], names)
+        players_SF, projectiles_AF = snapshot.players[row].cpu(), snapshot.projectiles[row].cpu()
         scores_S = outcome.kills[row] * (outcome.ended[row] == RUNNING)
-        self.replay.add(
-            0, snapshot.players[row].cpu(), snapshot.projectiles[row].cpu(), scores_S.cpu()
-        )
+        self.replay.add(0, players_SF, projectiles_AF, scores_S.cpu())
 
     def note(self) -> None:
         """Call it after each step, until the replay has its results."""
@@ -30,10 +27,8 @@ class Recorder:
         self._decisions += 1
         projectiles_AF = self._simulator.snapshot.projectiles[row].cpu().numpy()
         if outcome.ended[row] != RUNNING:  # the snapshot is of the next match already
-            projectiles_AF, replay.results = (
-                replay.moments[-1].projectiles,
-                outcome.results[row].tolist(),
-            )
+            projectiles_AF = replay.moments[-1].projectiles
+            replay.results = outcome.results[row].tolist()
         seconds = self._decisions * replay.game.spec.decision_seconds
         replay.add(seconds, outcome.players[row].cpu(), projectiles_AF, outcome.kills[row].cpu())
 
@@ -46,7 +41,7 @@ def record_series(
     def watch(env: VecEnv, first: int, is_team1_MS: Tensor) -> Callable[[], None]:
         assert isinstance(env, SimulatorEnv)
         recorders = [
-            Recorder(game, maps, env.simulator, row, [names[not is1] for is1 in is_team1_S])
+            Recorder(env, row, [names[not is1] for is1 in is_team1_S])
             for row, is_team1_S in enumerate(is_team1_MS[: max(keeper.matches - first, 0)].tolist())
         ]
 

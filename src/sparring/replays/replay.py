@@ -5,14 +5,14 @@ Shapes: S seats, A projectile slots, F fields.
 
 import bisect
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sparring.games.interface import Game
-from sparring.games.view import Backdrop, Fields, Point, Shape
+from sparring.games.view import Aims, Backdrop, Fields, Shape
 from sparring.replays.effects import BURST_SECONDS, bursts, trails
 
 MAX_BYTES, MAX_MOMENTS = 128 << 20, 500_000  # of one replay, unpacked
@@ -42,15 +42,15 @@ class Replay:
         self.names = [name[:LONGEST_NAME] for name in names]  # one for each seat
         self.moments: list[Moment] = []
         self.results: list[int] | None = None  # once it has ended: 1 ahead, 0 level, -1 behind
-        self.view = game.view()
+        self.view, self.has_positions = game.view(), game.spec.has_positions
+        self.teams = game.teams(len(names))  # by seat
 
     def add(
         self, seconds: float, players_SF: ArrayLike, projectiles_AF: ArrayLike, scores_S: ArrayLike
     ) -> None:
         """Copy in a later moment, of the same shapes. Past the limits, the oldest one goes."""
-        players, projectiles = (
-            np.asarray(part, np.float32).copy() for part in (players_SF, projectiles_AF)
-        )
+        players = np.asarray(players_SF, np.float32).copy()
+        projectiles = np.asarray(projectiles_AF, np.float32).copy()
         moment = Moment(seconds, players, projectiles, np.asarray(scores_S, np.int32).copy())
         self.moments.append(moment)
         if len(self.moments) > min(MAX_BYTES // moment.size, MAX_MOMENTS):
@@ -69,16 +69,14 @@ class Replay:
         return self.view.backdrop(self.game.read_maps([self.map_document], "the replay"), 0)
 
     def team_scores(self, scores_S: NDArray[np.int32]) -> list[int]:
-        teams = self.game.teams(len(self.names))
-        totals: list[int] = np.bincount(teams, scores_S).astype(int).tolist()
+        totals: list[int] = np.bincount(self.teams, scores_S).astype(int).tolist()
         return totals
 
     def standings(self) -> list[int]:
         """Each seat's result, if the last moment's scores decide it."""
         totals = self.team_scores(self.moments[-1].scores)
-        best = 0 if totals.count(max(totals)) > 1 else 1
-        teams = self.game.teams(len(self.names))
-        return [best if totals[team] == max(totals) else -1 for team in teams]
+        best = int(totals.count(max(totals)) == 1 < len(totals))
+        return [best if totals[team] == max(totals) else -1 for team in self.teams]
 
     def index_at(self, seconds: float) -> int:
         """Of the last moment that is not later, or else the first."""
@@ -88,7 +86,7 @@ class Replay:
         """Any time, with motion filled in between the recorded moments."""
         index = self.index_at(seconds)
         old = self.moments[index]
-        if index + 1 == len(self.moments) or seconds <= old.seconds:
+        if index + 1 == len(self.moments) or seconds <= old.seconds or not self.has_positions:
             return old
         new, view, frame = self.moments[index + 1], self.view, self.backdrop.frame
         apart = new.seconds - old.seconds
@@ -99,18 +97,17 @@ class Replay:
         projectiles_AF = view.between(old.projectiles, new.projectiles, share, apart, frame)
         return Moment(seconds, players_SF, projectiles_AF, old.scores)
 
-    def draw(self, seconds: float, aims: Mapping[int, Point] | None = None) -> list[Shape]:
+    def draw(self, seconds: float, aims: Aims | None = None) -> list[Shape]:
         """What goes over `backdrop` at that time: the view's shapes, with trails and bursts."""
         now, view, frame = self.at(seconds), self.view, self.backdrop.frame
+        shapes = view.draw(now.players, now.projectiles, self.names, frame, aims)
+        if not self.has_positions:
+            return shapes
         first = self.index_at(seconds - max(view.trail_seconds, BURST_SECONDS))
         past = [*self.moments[first : self.index_at(seconds) + 1], now]
         ages_T = np.array([seconds - each.seconds for each in past])
-        players_TSF = np.stack([each.players for each in past])
-        return [
-            *trails(view, ages_T, players_TSF, frame),
-            *view.draw(now.players, now.projectiles, self.names, frame, aims),
-            *bursts(view, ages_T, players_TSF, frame),
-        ]
+        recent = view, ages_T, np.stack([each.players for each in past]), frame
+        return trails(*recent) + shapes + bursts(*recent)
 
 
 class Keeper(NamedTuple):

@@ -115,15 +115,10 @@ def load_replay(path: Path) -> Replay:
     except RecursionError as error:
         raise _damaged(path, "its map is nested too deeply") from error
     replay.results = header.get("results")
-    replay.moments = list(
-        map(
-            Moment,
-            seconds[:, 0].tolist(),
-            players.reshape(count, seats, -1),
-            projectiles.reshape(count, slots, len(fields[1])),
-            scores.astype(np.int32),
-        )
-    )
+    players_TSF = players.reshape(count, seats, len(fields[0]))
+    projectiles_TAF = projectiles.reshape(count, slots, len(fields[1]))
+    parts = seconds[:, 0].tolist(), players_TSF, projectiles_TAF, scores.astype(np.int32)
+    replay.moments = list(map(Moment, *parts))
     return replay
 
 

@@ -15,15 +15,15 @@ from torch import Tensor
 
 from sparring.agents.agent import Agent
 from sparring.agents.lineup import Lineup
+from sparring.core.progress import Progress, Stage
 from sparring.core.source import EnvironmentConfig, Maps
 from sparring.core.vec_env import SimulatorConfig
 from sparring.games.controls import Hands
-from sparring.games.interface import Game, GameObservation, Snapshot
+from sparring.games.interface import Game, Snapshot
 from sparring.games.view import Fields
 from sparring.model.imagination import Imagination
 from sparring.model.networks.world_model import WorldModel
 from sparring.replays.recorder import Recorder
-from sparring.replays.replay import Replay
 from sparring.viewer.forecaster import Forecaster
 
 HUMAN_SEAT, HUMAN_NAME = 0, "you"
@@ -41,7 +41,7 @@ class Thought(NamedTuple):
 
 @dataclass(frozen=True)
 class Fixture:
-    """Who plays what. Team1 is the first team, and a person takes its first seat."""
+    """Who plays what. Team1 is the first or only team, and a person takes its first seat."""
 
     game: Game
     environment: EnvironmentConfig
@@ -53,41 +53,39 @@ class Fixture:
 
 
 class Episode(ABC):
-    replay: Replay
     aims_freely = True  # as far as the controls do
+    mean_return: float | None = None  # of the seats, so far, where rewards are known
 
     def __init__(self, fixture: Fixture, number: int) -> None:
         game, seats = fixture.game, fixture.environment.max_ships
-        self._fixture, self._sides = fixture, [int(team != 0) for team in game.teams(seats)]
+        self._sides = [int(team != 0) for team in game.teams(seats)]
         if fixture.human:  # so that a team1 with no other seat need not think
             self._sides[HUMAN_SEAT] = 1
-        self._lineup = Lineup(
-            game.spec, *fixture.teams, torch.tensor([self._sides]) == 0, fixture.seed + number
-        )
-        batch = SimulatorConfig(1, fixture.seed, first_match=FIRST_MATCH + number)
-        self._simulator = game.simulator(fixture.environment, fixture.maps, batch)
-        self._names = [fixture.teams[side].label for side in self._sides]
-        self.controls = game.view().controls() if fixture.human else None
+        is_team1_MS = torch.tensor([self._sides]) == 0
+        self._lineup = Lineup(game.spec, *fixture.teams, is_team1_MS, fixture.seed + number)
+        config = SimulatorConfig(1, fixture.seed, first_match=FIRST_MATCH + number)
+        self._env = game.vec_env(fixture.environment, fixture.maps, config)
+        names = [fixture.teams[side].label for side in self._sides]
         if fixture.human:
-            self._names[HUMAN_SEAT] = HUMAN_NAME
-        self.seconds = self._simulator.decisions * game.spec.decision_seconds  # at the most
-        self.decisions = 0
+            names[HUMAN_SEAT] = HUMAN_NAME
+        self._recorder = Recorder(self._env, 0, names)
+        self.replay = self._recorder.replay
+        self.controls = self.replay.view.controls() if fixture.human else None
+        self.seconds = self._env.decisions * game.spec.decision_seconds  # at the most
+        self.decisions, self._seen = 0, self._env.reset()
         self.thoughts: dict[int, list[Thought | None]] = {}  # by decision, and then by seat
         self._heard: dict[int, tuple[Tensor, Tensor | None]] = {}  # by side
         for side, agent in enumerate(fixture.teams):
             if agent.policy is not None:
                 agent.policy.listener = functools.partial(self._hear, side)
-        start = self._simulator.snapshot
+        start = self._env.simulator.snapshot
         self.forecaster = fixture.model and Forecaster(fixture.model, game, fixture.maps, start)
 
     def step(self, hands: Hands | None = None) -> None:
         """Play one decision, and add it to `replay`."""
-        actions_MSH = self._lineup.act(
-            self._observation().named(), torch.tensor([self.decisions == 0])
-        )
-        thoughts = [
-            self._thought(seat, each) for seat, each in enumerate(actions_MSH[0].numpy().copy())
-        ]
+        actions_MSH = self._lineup.act(self._seen, torch.tensor([self.decisions == 0]))
+        actions_SH = actions_MSH[0].numpy().copy()
+        thoughts = [self._thought(seat, action_H) for seat, action_H in enumerate(actions_SH)]
         if self.controls and hands:
             asked = self.replay.moments[-1].players, HUMAN_SEAT, hands
             chosen, exact = self.controls.action(*asked), self.controls.exact_aim(*asked)
@@ -101,6 +99,11 @@ class Episode(ABC):
         snapshot = self._play(actions_MSH)
         if self.forecaster and self.replay.results is None:
             self.forecaster.see(self.replay.end, snapshot)
+
+    def play_out(self) -> Stage[None]:
+        while self.replay.results is None:
+            self.step()
+            yield Progress(self.decisions, self._env.decisions)
 
     def warm_up(self) -> None:
         """Spend this match on compiling all that a step needs, so that no window waits for it."""
@@ -119,28 +122,21 @@ class Episode(ABC):
         self._heard[side] = logits_MSL, values_MS
 
     @abstractmethod
-    def _observation(self) -> GameObservation: ...
-
-    @abstractmethod
     def _play(self, actions_MSH: Tensor) -> Snapshot: ...
 
 
 class SimulatedEpisode(Episode):
     def __init__(self, fixture: Fixture, number: int) -> None:
         super().__init__(fixture, number)
-        self._simulator.drivers.copy_(self._lineup.drivers_MS)
+        self._env.drivers.copy_(self._lineup.drivers_MS)
         if self.controls:
-            self._simulator.drivers[0, HUMAN_SEAT] = self.controls.driver
-        self._recorder = Recorder(fixture.game, fixture.maps, self._simulator, 0, self._names)
-        self.replay = self._recorder.replay
-
-    def _observation(self) -> GameObservation:
-        return self._simulator.observation
+            self._env.drivers[0, HUMAN_SEAT] = self.controls.driver
 
     def _play(self, actions_MSH: Tensor) -> Snapshot:
-        self._simulator.step(actions_MSH)
+        rewards_MS = self._env.step(actions_MSH).rewards
+        self.mean_return = (self.mean_return or 0) + float(rewards_MS.mean())
         self._recorder.note()
-        return self._simulator.snapshot
+        return self._env.simulator.snapshot
 
 
 class ImaginedEpisode(Episode):
@@ -151,28 +147,22 @@ class ImaginedEpisode(Episode):
     def __init__(self, fixture: Fixture, number: int) -> None:
         super().__init__(fixture, number)
         assert fixture.model is not None
-        game, maps = fixture.game, fixture.maps
-        self._imagination = Imagination.at(fixture.model, game, maps, self._simulator.snapshot)
-        self.replay = Recorder(game, maps, self._simulator, 0, self._names).replay
+        start = self._env.simulator.snapshot
+        self._imagination = Imagination.at(fixture.model, fixture.game, fixture.maps, start)
         self.replay.source = "world model"
-
-    def _observation(self) -> GameObservation:
-        return self._imagination.observation
 
     def _play(self, actions_MSH: Tensor) -> Snapshot:
         self._imagination.step(actions_MSH)
+        self._seen = self._imagination.observation.named()
         snapshot, replay, old = self._imagination.snapshot, self.replay, self.replay.moments[-1]
         players_SF, view = snapshot.players[0].numpy(), replay.view
         scores_S = old.scores + view.kills(old.players, old.projectiles, players_SF)
         seconds = self.decisions * replay.game.spec.decision_seconds
         replay.add(seconds, players_SF, snapshot.projectiles[0], scores_S)
 
-        teams_S = np.array(replay.game.teams(len(players_SF)))
-        standing = set(teams_S[view.alive(players_SF)].tolist())
-        if len(standing) < 2 and not view.respawns:
-            replay.results = [
-                1 if team in standing else -len(standing) for team in teams_S.tolist()
-            ]
-        elif self.decisions >= self._simulator.decisions:
-            replay.results = replay.standings() if view.respawns else [0] * len(teams_S)
+        standing = set(np.array(replay.teams)[view.alive(players_SF)].tolist())
+        if len(standing) < min(len(set(replay.teams)), 2) and not view.respawns:
+            replay.results = [1 if team in standing else -len(standing) for team in replay.teams]
+        elif self.decisions >= self._env.decisions:
+            replay.results = replay.standings() if view.respawns else [0] * len(replay.teams)
         return snapshot

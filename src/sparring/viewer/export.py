@@ -14,8 +14,8 @@ from sparring.errors import SparringError
 from sparring.replays.replay import Replay
 from sparring.replays.storage import header_of, save_replay
 from sparring.viewer.config import VIDEOS, ReplayConfig
+from sparring.viewer.hud import Scene
 from sparring.viewer.painter import Canvas, Pixels
-from sparring.viewer.scene import Scene
 
 HEIGHT, FPS = {".gif": 400, ".mp4": 720}, {".gif": 25, ".mp4": 60}  # the defaults
 BAR_SHARE, GAP, WIDEST = 0.08, 4, 3  # of the height; pixels between scenes; width over height
@@ -53,18 +53,14 @@ class Film:
         shapes = [each.backdrop.frame[2] / each.backdrop.frame[3] for each in replays]
         widths = [2 * round((height - bar) * min(max(s, 1), WIDEST) / 2) for s in shapes]
         self.canvas = Canvas(sum(widths) + GAP * (len(widths) - 1), height)
-        self._scenes = [
-            (
-                replay,
-                Scene(replay, self.canvas, (sum(widths[:n]) + GAP * n, 0, widths[n], height), bar),
-            )
-            for n, replay in enumerate(replays)
-        ]
+        areas = [(sum(widths[:n]) + GAP * n, 0, width, height) for n, width in enumerate(widths)]
+        pairs = zip(replays, areas, strict=True)
+        self._scenes = [Scene(replay, self.canvas, area, bar) for replay, area in pairs]
 
     def frame(self, seconds: float) -> Pixels:
         """RGBA, good until the next. The time counts from each replay's start."""
-        for replay, scene in self._scenes:
-            scene.paint(replay.start + seconds, replay.draw(replay.start + seconds))
+        for scene in self._scenes:
+            scene.paint(now := scene.replay.start + seconds, scene.replay.draw(now))
         return self.canvas.rgba
 
 
@@ -125,7 +121,7 @@ def _clip(replay: Replay, start: float, seconds: float) -> Replay:
 def _write_json(replay: Replay, path: Path) -> None:
     """One object, with a line to each moment. Empty projectile slots are left out."""
     header = header_of(replay) | {"map": json.loads(replay.map_document)}
-    header["teams"] = replay.game.teams(len(replay.names))
+    header["teams"] = replay.teams
     del header["moments"]
     with replacing(path) as temporary, temporary.open("w", encoding="utf-8") as file:
         file.write(json.dumps(header)[:-1] + ', "moments": [')

@@ -28,11 +28,11 @@ from sparring.model.imagination import Imagination
 from sparring.model.networks.world_model import WorldModel
 
 HORIZON_SECONDS, MOST_STEPS = 1.2, 20
-MOST_UNSEEN = 2  # states; the model's memory goes without older ones that it had no time for
+MOST_UNSEEN = 2  # states; the model never sees older ones that it had no time for
 KEPT = 1000  # forecasts, for rewinding
 
 
-class Forecast(NamedTuple):
+class Paths(NamedTuple):
     start: float
     players_TSF: Fields  # the true state at the start, and then the predicted ones
 
@@ -44,7 +44,7 @@ class Forecaster:
         self._steps = min(max(round(HORIZON_SECONDS / self._period), 1), MOST_STEPS)
         self._now = 0.0
         self._unseen: deque[tuple[float, Snapshot]] = deque(maxlen=MOST_UNSEEN)
-        self.forecasts: deque[Forecast] = deque(maxlen=KEPT)
+        self.forecasts: deque[Paths] = deque(maxlen=KEPT)
         self._work = self._forecast()
 
     def see(self, seconds: float, snapshot: Snapshot) -> None:
@@ -95,6 +95,6 @@ class Forecaster:
                 future.step(future.likeliest_actions())
                 players.append(future.snapshot.players[0].numpy())
                 yield
-            self.forecasts.append(Forecast(start, np.stack(players)))
+            self.forecasts.append(Paths(start, np.stack(players)))
             while self._now == start:
                 yield

@@ -1,10 +1,12 @@
-"""What is written round and over a match, as draw lists in a canvas's own pixels."""
+"""A replay's scene, and what is written round and over it, in a canvas's own pixels."""
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from sparring.games.view import TEAM_COLOURS, Box, Label, Rectangle, Shape, faded
 from sparring.replays.replay import Replay
-from sparring.viewer.painter import text_width
+from sparring.viewer.painter import Camera, Canvas, text_width
 
 CHROME, RAISED, TEXT, DIM, ACCENT = "#0a0c14", "#1b2030", "#eef1f8", "#8089a3", "#ffe27a"
 COLOUR_NAMES = ("blue", "orange", "green", "yellow", "purple", "pink")  # of TEAM_COLOURS
@@ -31,7 +33,7 @@ def shortened(text: str, size: float, width: float) -> str:
 
 
 def team_names(replay: Replay) -> list[str]:
-    return joined_by_team(replay.names, replay.game.teams(len(replay.names)))
+    return joined_by_team(replay.names, replay.teams)
 
 
 def joined_by_team(names: Sequence[str], teams: Sequence[int]) -> list[str]:
@@ -47,9 +49,11 @@ def result_of(replay: Replay) -> tuple[str, str] | None:
     """Its words and their colour. None, for a match that was not played to its end."""
     if replay.results is None:
         return None
+    if max(replay.teams) == 0:  # nobody competes
+        return f"Score: {replay.moments[-1].scores.sum()}", TEXT
     if 1 not in replay.results:
         return "A draw", TEXT
-    names, team = team_names(replay), replay.game.teams(len(replay.names))[replay.results.index(1)]
+    names, team = team_names(replay), replay.teams[replay.results.index(1)]
     words = f"Winner: {names[team]}"
     if names.count(names[team]) > 1:
         which = COLOUR_NAMES[team] if len(names) <= len(COLOUR_NAMES) else f"team {team + 1}"
@@ -76,24 +80,16 @@ def scoreboard(replay: Replay, seconds: float, area: Rectangle) -> list[Shape]:
     cell = (width - 1.5 * height) / len(names)
     shapes.append(Label(left + 0.8 * height, y, time, DIM, small))
     for team, (name, score) in enumerate(zip(names, scores, strict=True)):
-        x, colour = (
-            left + 1.5 * height + (team + 0.5) * cell,
-            TEAM_COLOURS[team % len(TEAM_COLOURS)],
-        )
+        x, size = left + 1.5 * height + (team + 0.5) * cell, height / 4
+        colour, name = TEAM_COLOURS[team % len(TEAM_COLOURS)], shortened(name, size, cell - 4)
         shapes += [
             Label(x, top + 0.36 * height, str(score), TEXT, 0.42 * height),
-            Label(
-                x, top + 0.76 * height, shortened(name, height / 4, cell - 4), colour, height / 4
-            ),
+            Label(x, top + 0.76 * height, name, colour, size),
         ]
     return shapes
 
 
-def verdict(replay: Replay, area: Rectangle) -> list[Shape]:
-    return banner(*result, area) if (result := result_of(replay)) else []
-
-
-def banner(text: str, colour: str, area: Rectangle) -> list[Shape]:
+def _banner(text: str, colour: str, area: Rectangle) -> list[Shape]:
     left, top, width, height = area
     size, y = height / 18, top + height / 2
     return [
@@ -117,3 +113,29 @@ def card(rows: Sequence[tuple[str, str]], area: Rectangle) -> list[Shape]:
             rightward(x + 2 * line + keys, y + number * line, meaning, TEXT, size),
         ]
     return shapes
+
+
+class Scene:
+    """A replay on a canvas: its scoreboard, and under that its arena."""
+
+    def __init__(self, replay: Replay, canvas: Canvas, area: Rectangle, bar: int) -> None:
+        """`bar` is the scoreboard's height. `area` is in whole pixels."""
+        left, top, width, height = map(int, area)
+        self.replay, self._canvas, self._bar = replay, canvas, (left, top, width, bar)
+        self.camera = Camera.fitting(replay.backdrop.frame, (left, top + bar, width, height - bar))
+        canvas.paint([Box(*area, CHROME)])
+        canvas.paint(replay.backdrop.shapes, self.camera)
+        self._pixels = canvas.rgba[top + bar : top + height, left : left + width]
+        self._behind = self._pixels.copy()
+        self._scored: object = None
+
+    def paint(self, seconds: float, shapes: list[Shape]) -> None:
+        """`shapes` are those of that time, in the world."""
+        replay = self.replay
+        np.copyto(self._pixels, self._behind)
+        self._canvas.paint(shapes, self.camera)
+        if (index := replay.index_at(seconds)) != self._scored:
+            self._canvas.paint(scoreboard(replay, replay.moments[index].seconds, self._bar))
+            self._scored = index
+        if seconds >= replay.end and (result := result_of(replay)):
+            self._canvas.paint(_banner(*result, self.camera.area))

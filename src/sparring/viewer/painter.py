@@ -42,6 +42,11 @@ class Camera(NamedTuple):
         left, top = left + (width - scale * frame[2]) / 2, top + (height - scale * frame[3]) / 2
         return cls(frame, round(left), round(top), scale)
 
+    @classmethod
+    def unscaled(cls, area: Rectangle) -> "Camera":
+        """For shapes in the canvas's own pixels, which it cuts off at the area's edge."""
+        return cls(area, area[0], area[1], 1)
+
     @property
     def area(self) -> Rectangle:
         return self.left, self.top, self.frame[2] * self.scale, self.frame[3] * self.scale
@@ -64,7 +69,7 @@ class Canvas:
 
     def paint(self, shapes: Iterable[Shape], camera: Camera | None = None) -> None:
         """With no camera, the shapes are in the canvas's own pixels."""
-        camera = camera or Camera((0, 0, self.width, self.height), 0, 0, 1)
+        camera = camera or Camera.unscaled((0, 0, self.width, self.height))
         (left, top, width, height), scale, pen = camera.area, camera.scale, self._pen
         pen.set_clip_rectangle(Bbox.from_bounds(left, self.height - top - height, width, height))
         # Agg's y is up.

@@ -45,9 +45,8 @@ def panel(
             logits_C = thought.logits_L[first : first + head.size]
             shares_C = np.exp(logits_C - np.logaddexp.reduce(logits_C))
         names = view.choice_names.get(head.name) or [str(n) for n in range(head.size)]
-        shapes += _head(
-            head.name, names, shares_C.tolist(), chosen, colour, (x, y, across, row - 8)
-        )
+        area = x, y, across, row - 8
+        shapes += _head(head.name, names, shares_C.tolist(), chosen, colour, area)
         first, y = first + head.size, y + row
     return shapes
 

@@ -17,7 +17,6 @@ from sparring.viewer.episodes import HUMAN_SEAT, Episode
 from sparring.viewer.painter import Camera, Canvas, text_width
 from sparring.viewer.panel import HISTORY, panel
 from sparring.viewer.playhead import Playhead
-from sparring.viewer.scene import Scene
 from sparring.viewer.screen import CLOSE, Press, Screen, desktop_size
 
 SCORE_HEIGHT, STATUS_HEIGHT, PANEL_WIDTH, ARENA_HEIGHT = 52, 40, 300, 760  # pixels
@@ -109,7 +108,7 @@ class Window:
         width, height = self.screen.size
         self.canvas = Canvas(width, height)
         across, down = width - PANEL_WIDTH * self._has_panel(), height - STATUS_HEIGHT
-        self._scene = Scene(self._replay, self.canvas, (0, 0, across, down), SCORE_HEIGHT)
+        self._scene = hud.Scene(self._replay, self.canvas, (0, 0, across, down), SCORE_HEIGHT)
         self._arena: Rectangle = (0, SCORE_HEIGHT, across, down - SCORE_HEIGHT)
         self._panelled: object = None
         self._status: object = None
@@ -156,9 +155,7 @@ class Window:
         assert self.screen is not None
         playhead, key = self.playhead, press.text.strip().lower()
         key = key if key.isprintable() and key else press.key
-        key = (
-            SAME_KEYS.get(key, key) if self._controls else (SAME_KEYS | WATCHING_KEYS).get(key, key)
-        )
+        key = (SAME_KEYS if self._controls else SAME_KEYS | WATCHING_KEYS).get(key, key)
         if press.repeated and key not in REPEATING:
             return
         if key == BUTTON and self.screen.pointer[1] > self.canvas.height - STATUS_HEIGHT:
@@ -245,7 +242,7 @@ class Window:
             if self._controls:
                 rows = [*self._controls.legend(), *((keys, does) for keys, _, does in KEYS)]
             rows += [*(OVERLAY_KEYS if episode else ()), *LAST_KEYS]
-            self.canvas.paint(hud.card(rows, self._arena), self._within(self._arena))
+            self.canvas.paint(hud.card(rows, self._arena), Camera.unscaled(self._arena))
         elif self._countdown > 0:
             left, top, width, height = self._scene.camera.area
             count = str(math.ceil(self._countdown))
@@ -253,7 +250,7 @@ class Window:
 
     def _markers(self, aims: dict[int, Point]) -> list[Shape]:
         """A ring round the person's player or the panel's, and the line of a person's aim."""
-        if not (self._controls or self._has_panel()):
+        if not (self._replay.has_positions and (self._controls or self._has_panel())):
             return []
         seat = HUMAN_SEAT if self._controls else self._shown_seat()
         player_F = self._replay.at(self.playhead.seconds).players[seat]
@@ -262,9 +259,8 @@ class Window:
         shapes: list[Shape] = [Disc(x, y, radius, faded(hud.TEXT, 0.35), 1.5)]
         if aims and self._replay.view.alive(player_F):
             to_x, to_y = aims[seat]
-            dots = placed(
-                [(d, 0) for d in range(55, 140, 16)], x, y, math.atan2(to_y - y, to_x - x)
-            )
+            angle = math.atan2(to_y - y, to_x - x)
+            dots = placed([(d, 0) for d in range(55, 140, 16)], x, y, angle)
             shapes += [Disc(*dot, 1.8, faded(hud.TEXT, 0.6)) for dot in dots]
             shapes += [
                 Line([(to_x - dx, to_y - dy), (to_x + dx, to_y + dy)], hud.TEXT, 1.5)
@@ -282,7 +278,7 @@ class Window:
             colour = replay.view.colours(len(replay.names))[seat]
             area = (self._arena[2], 0, PANEL_WIDTH, self.canvas.height - STATUS_HEIGHT)
             shapes = panel(replay.view, replay.names[seat], colour, thoughts, area)
-            self.canvas.paint(shapes, self._within(area))
+            self.canvas.paint(shapes, Camera.unscaled(area))
             self._panelled = last, seat
 
     def _paint_status(self) -> None:
@@ -290,9 +286,8 @@ class Window:
         top, span = self.canvas.height - STATUS_HEIGHT, max(self._length() - replay.start, 1e-3)
         now = min(playhead.seconds, replay.end)
         words = [f"{hud.clock(now)} / {hud.clock(self._length())}"]
-        words += ["paused"] * playhead.paused + [f"speed {playhead.speed:g}"] * (
-            playhead.speed != 1
-        )
+        words += ["paused"] * playhead.paused
+        words += [f"speed {playhead.speed:g}"] * (playhead.speed != 1)
         hint = self._caption
         if self._controls:
             hint = "    ".join(f"{keys}: {meaning}" for keys, meaning in self._controls.legend())
@@ -300,26 +295,16 @@ class Window:
         hint, state = self._notice if noticed else hint, "    ".join(words)
         if (state, hint) != self._status:
             x, y = 36 + text_width(state, 13), top + 23
-            self.canvas.paint(
-                [
-                    Box(0, top, width, STATUS_HEIGHT, hud.CHROME),
-                    hud.rightward(12, y, state, hud.TEXT, 13),
-                    hud.rightward(
-                        x,
-                        y,
-                        hud.shortened(hint, 12, width - x - 84),
-                        hud.ACCENT if noticed else hud.DIM,
-                        12,
-                    ),
-                    hud.leftward(width - 12, y, "H: help", hud.ACCENT, 13),
-                ]
-            )
+            fitting = hud.shortened(hint, 12, width - x - 84)
+            shapes: list[Shape] = [
+                Box(0, top, width, STATUS_HEIGHT, hud.CHROME),
+                hud.rightward(12, y, state, hud.TEXT, 13),
+                hud.rightward(x, y, fitting, hud.ACCENT if noticed else hud.DIM, 12),
+                hud.leftward(width - 12, y, "H: help", hud.ACCENT, 13),
+            ]
+            self.canvas.paint(shapes)
             self._status = state, hint
         bars = ((replay.start + span, hud.RAISED), (replay.end, hud.DIM), (now, hud.ACCENT))
         self.canvas.paint(
             Box(0, top, width * (end - replay.start) / span, 5, colour) for end, colour in bars
         )
-
-    @staticmethod
-    def _within(area: Rectangle) -> Camera:
-        return Camera(area, area[0], area[1], 1)

@@ -190,6 +190,7 @@ SUMO = KitGame(
     tick_seconds=TICK_SECONDS,
     decision_ticks=DECISION_TICKS,
     max_seats=8,
+    public=True,  # no wrestler hides anything from another
     world_size=(800, 800),
     match_seconds=30,
 )

@@ -1,4 +1,4 @@
-"""The environments of go-towerfall's `bot2`, on the simulator. See docs/bot2.md."""
+"""The environments of go-towerfall's `bot2`, on the simulator. See docs/environments.md."""
 
 from sparring.envs.bot2.environments import TowerfallEnv, VectorizedTowerfallEnv
 

@@ -3,9 +3,8 @@
 Shapes: M matches, F features.
 """
 
-import functools
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium
 import numpy as np
@@ -15,18 +14,14 @@ from gymnasium.vector.utils import batch_space
 
 from sparring.envs.bot2.episodes import Episodes, Info
 from sparring.envs.bot2.inputs import ACTIONS
-from sparring.envs.bot2.maps import choose_maps
-from sparring.envs.bot2.options import check_whole, read_options
-from sparring.envs.bot2.rooms import Rooms, Venue
+from sparring.envs.bot2.options import read_options
+from sparring.envs.bot2.rooms import RoomPlan, Rooms
 from sparring.envs.matches import MAX_MATCHES, MAX_SEED
 from sparring.envs.misuse import ResetNeeded, checked_actions, checked_seed
-from sparring.envs.observations import Array, Moment
-from sparring.envs.settings import RGB_ARRAY
-from sparring.games.interface import GameObservation
+from sparring.envs.observations import Array
+from sparring.envs.pictures import Pictures
+from sparring.envs.settings import RGB_ARRAY, check_number
 from sparring.games.towerfall.state import TICK
-
-if TYPE_CHECKING:
-    from sparring.envs.pictures import Pictures
 
 MAX_NUMBERS = 1 << 25  # in a batch of observations
 CHOICES = Discrete(ACTIONS)
@@ -38,26 +33,22 @@ class _Session:
 
     def __init__(self, matches: int, arguments: Mapping[str, Any], numbered: bool) -> None:
         self.options = options = read_options(arguments)
-        self.venue, self._numbered = Venue(options), numbered
-        check_whole("num_envs", matches, 1, min(MAX_MATCHES, MAX_NUMBERS // self.venue.features))
+        self._plan, self._numbered = RoomPlan(options), numbered
+        check_number("num_envs", matches, 1, min(MAX_MATCHES, MAX_NUMBERS // self._plan.features))
         self.matches, self.started = int(matches), False
         rate = round(1 / float(TICK)) / options.ticks_per_step
         self.metadata: Info = {"render_modes": [RGB_ARRAY], "render_fps": rate}
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "_painter"}
-
-    def observation_space(self) -> Box:
-        return Box(-1, 1, (self.venue.features,), np.float32)
+        self.observation_space = Box(-1, 1, (self._plan.features,), np.float32)
+        self._pictures = options.render_mode and Pictures(self._plan.shared, self._plan.names)
 
     def pool(self, reset_options: Mapping[str, Any] | None) -> list[int]:
         if reset_options and "map_type" in reset_options:
-            return choose_maps(self.venue.atlas, self.options, reset_options["map_type"])
-        return self.venue.pool
+            return self._plan.choose_maps(reset_options["map_type"])
+        return self._plan.pool
 
     def reset(self, pool: list[int], rng: np.random.Generator) -> None:
-        self.rooms = Rooms(self.venue, self.matches, pool, int(rng.integers(MAX_SEED)))
-        self.episodes = Episodes(self.options, self.matches, self.venue.names, self._numbered)
+        self.rooms = Rooms(self._plan, self.matches, pool, int(rng.integers(MAX_SEED)))
+        self.episodes = Episodes(self.options, self.matches, self._plan.names, self._numbered)
         self.started = True
 
     def step(self, actions: Any, shape: tuple[int, ...]) -> tuple[Array, Array, Array, list[Info]]:
@@ -66,17 +57,11 @@ class _Session:
         return self.episodes.score(self.rooms.world.kills)
 
     def pictures(self) -> tuple[Array, ...] | None:
-        if self.options.render_mode is None:
+        if not self._pictures:
             return None
         self._require_start("render")
-        world, unseen = self.rooms.world, [np.empty(0)] * len(GameObservation._fields)
-        return self._painter(Moment._make((*unseen, world.players, world.arrows, world.map_ids)))
-
-    @functools.cached_property
-    def _painter(self) -> "Pictures":
-        from sparring.envs.pictures import Pictures
-
-        return Pictures(self.venue.shared.game.view(), self.venue.atlas, self.venue.names)
+        world = self.rooms.world
+        return self._pictures(world.map_ids, world.players, world.arrows)
 
     def _require_start(self, call: str) -> None:
         if not self.started:
@@ -84,14 +69,14 @@ class _Session:
 
 
 class TowerfallEnv(gymnasium.Env[Array, Any]):
-    """One match. It takes the arguments of docs/bot2.md, by name."""
+    """One match. It takes the arguments of docs/environments.md, by name."""
 
     metadata: Info = {"render_modes": [RGB_ARRAY]}  # noqa: RUF012  (Gymnasium reads it early)
 
     def __init__(self, **arguments: Any) -> None:
         self._session = session = _Session(1, arguments, numbered=False)
         self.metadata, self.render_mode = session.metadata, session.options.render_mode
-        self.observation_space, self.action_space = session.observation_space(), Discrete(ACTIONS)
+        self.observation_space, self.action_space = session.observation_space, Discrete(ACTIONS)
         self._ended = False
 
     def reset(self, *, seed: int | None = None, options: Info | None = None) -> tuple[Array, Info]:
@@ -121,7 +106,7 @@ class VectorizedTowerfallEnv(VectorEnv[Array, Any, Array]):
         self._session = session = _Session(num_envs, arguments, numbered=True)
         self.num_envs, self.render_mode = session.matches, session.options.render_mode
         self.metadata = session.metadata | {"autoreset_mode": AutoresetMode.SAME_STEP}
-        self.single_observation_space = session.observation_space()
+        self.single_observation_space = session.observation_space
         self.single_action_space = Discrete(ACTIONS)
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)

@@ -1,4 +1,4 @@
-"""The kernels that start a match, and that fill in a tick's events and chance."""
+"""The kernels that start a match, and that fill in a tick's events and random draws."""
 
 import math
 from typing import NamedTuple
@@ -6,7 +6,6 @@ from typing import NamedTuple
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Tables
 from sparring.games.towerfall.controller import CLICK_DISTANCE
-from sparring.games.towerfall.match import ARROWS_FIRST_CHANCE, SHORTEST_TICK, TICK_SPREAD
 from sparring.games.towerfall.rules import respawn
 from sparring.games.towerfall.state import World
 from sparring.games.towerfall.ticker import Timing
@@ -28,7 +27,7 @@ AIM_STEP = f32(math.tau / AIMS)
 UP = 12  # the aim that the server gives a player whenever it spawns
 
 
-class Hands(NamedTuple):
+class Intents(NamedTuple):
     """What the players are about to do. A tick uses up `actions` and `events`."""
 
     actions: Array  # (M,) int32, the learner's
@@ -56,38 +55,44 @@ def start_match(m: int, world: World, tables: Tables, marks: Array, pool: Array,
 
 
 @inline_rule
-def _write_action(m: int, player: Array, hands: Hands, at_origin: bool, event: Array) -> None:
-    action = hands.actions[m]
-    hands.actions[m] = NO_OP
+def _write_action(m: int, player: Array, intents: Intents, at_origin: bool, event: Array) -> None:
+    action = intents.actions[m]
+    intents.actions[m] = NO_OP
     if 0 <= action < FIRST_AIM:
         event[s.MOVE if action < FIRST_VERTICAL else s.VERTICAL] = KEY_EVENTS[action]
     elif FIRST_AIM <= action < DRAW and player[s.DEAD] == ZERO:
-        hands.aims[m] = action - FIRST_AIM
+        intents.aims[m] = action - FIRST_AIM
     elif action == DRAW:
         event[s.BOW] = s.DRAW
     elif action == RELEASE:
         event[s.BOW] = s.RELEASE
         if not at_origin:
-            angle = f32(hands.aims[m]) * AIM_STEP
+            angle = f32(intents.aims[m]) * AIM_STEP
             event[s.TARGET_X] = player[s.X] + CLICK_DISTANCE * cos(angle)
             event[s.TARGET_Y] = player[s.Y] + CLICK_DISTANCE * sin(angle)
 
 
 @rule
 def prepare_tick(
-    m: int, world: World, tables: Tables, timing: Timing, hands: Hands, at_origin: bool, seed: int
+    m: int,
+    world: World,
+    tables: Tables,
+    timing: Timing,
+    intents: Intents,
+    at_origin: bool,
+    seed: int,
 ) -> None:
     key, spawns = _next_key(m, world, seed), tables.spawn_counts[world.map_ids[m]]
-    dt = timing.dt[m] = SHORTEST_TICK + TICK_SPREAD * (uniform(key, 0) + uniform(key, 1))
-    timing.arrows_first[m] = uniform(key, 2) < ARROWS_FIRST_CHANCE
+    dt = timing.dt[m] = s.SHORTEST_TICK + s.TICK_SPREAD * (uniform(key, 0) + uniform(key, 1))
+    timing.arrows_first[m] = uniform(key, 2) < s.ARROWS_FIRST_CHANCE
     for seat in range(world.players.shape[1]):
-        event, decided = world.inputs[m, seat], hands.events[m, seat]
+        event, decided = world.inputs[m, seat], intents.events[m, seat]
         for column in range(s.PHASE):
             event[column] = ZERO if seat == LEARNER else decided[column]
             decided[column] = ZERO
         event[s.PHASE] = dt * uniform(key, 3 + 2 * seat)
         event[s.SPAWN] = f32(below(key, 4 + 2 * seat, spawns))
-    _write_action(m, world.players[m, LEARNER], hands, at_origin, world.inputs[m, LEARNER])
+    _write_action(m, world.players[m, LEARNER], intents, at_origin, world.inputs[m, LEARNER])
 
 
 START, PREPARE = Kernel(start_match), Kernel(prepare_tick)

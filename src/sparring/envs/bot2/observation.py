@@ -1,13 +1,13 @@
 """bot2's observation: the learner, the other players, the nearest arrows and the map.
 
-docs/bot2.md lists the numbers. Offsets and distances do not look through the wrap.
+docs/environments.md lists the numbers. Offsets and distances do not look through the wrap.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sparring.envs.bot2.inputs import AIMS, LEARNER, OPPONENT, UP
-from sparring.envs.bot2.options import Grid
+from sparring.envs.bot2.options import MapEncoding
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.maps import Map
 from sparring.games.towerfall.senses import distance_between
@@ -116,7 +116,7 @@ def observe_learner(
 OBSERVE_LEARNER = Kernel(observe_learner)
 
 
-def occupancy(layout: Map, grid: Grid) -> NDArray[np.float32]:
+def occupancy(layout: Map, grid: MapEncoding) -> NDArray[np.float32]:
     """Row by row: 1 for a square of the grid that any solid cell overlaps, or else -1."""
     solid = layout.solid()
     rows = _overlaps(len(solid), grid.grid_height, grid.room_height_px)

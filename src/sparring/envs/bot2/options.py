@@ -3,11 +3,10 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from numbers import Real
 from typing import Any, TypeVar
 
-from sparring.envs.settings import RGB_ARRAY, TEXT, WHOLE, check_type
-from sparring.errors import SparringError, check_choice, check_range
+from sparring.envs.settings import REAL, RGB_ARRAY, TEXT, check_number, check_type
+from sparring.errors import SparringError, check_choice
 
 Config = TypeVar("Config")
 PathLike = str | os.PathLike[str]
@@ -16,16 +15,6 @@ TRUTH = (bool,), "True or False"
 
 # These reach the server, or name things on it. Its tick rate does not change the game's speed.
 SERVER_ARGUMENTS = ("http_url", "ws_url", "room_name", "room_name_prefix", "tick_rate_multiplier")
-
-
-def check_whole(key: str, value: Any, low: int, high: int) -> None:
-    check_type(key, value, *WHOLE)
-    check_range(key, value, low, high)
-
-
-def _check_number(key: str, value: Any, low: float, high: float) -> None:
-    check_type(key, value, (Real,), "a number")
-    check_range(key, value, low, high)
 
 
 def read_config(kind: type[Config], given: Any, key: str) -> Config:
@@ -45,14 +34,14 @@ def read_config(kind: type[Config], given: Any, key: str) -> Config:
 
 
 @dataclass
-class Rewards:
+class RewardWeights:
     kill_reward: float = 1.0
     death_penalty: float = -1.0
     timestep_penalty: float = -0.001
 
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
-            _check_number(f"reward_config.{name}", value, -1e9, 1e9)
+            check_number(f"reward_config.{name}", value, -1e9, 1e9, REAL)
 
 
 @dataclass
@@ -69,21 +58,21 @@ class Endings:
     def __post_init__(self) -> None:
         for name, value in vars(self).items():
             if value is not None and name != "use_game_over_signal":
-                check_whole(f"termination_config.{name}", value, 1, MAX_COUNT)
+                check_number(f"termination_config.{name}", value, 1, MAX_COUNT)
 
 
 @dataclass
-class Grid:
+class MapEncoding:
     grid_width: int = 20
     grid_height: int = 15
     room_width_px: float = 800.0
     room_height_px: float = 600.0
 
     def __post_init__(self) -> None:
-        check_whole("map_encoding.grid_width", self.grid_width, 1, 200)
-        check_whole("map_encoding.grid_height", self.grid_height, 1, 200)
-        _check_number("map_encoding.room_width_px", self.room_width_px, 1, 100_000)
-        _check_number("map_encoding.room_height_px", self.room_height_px, 1, 100_000)
+        check_number("map_encoding.grid_width", self.grid_width, 1, 200)
+        check_number("map_encoding.grid_height", self.grid_height, 1, 200)
+        check_number("map_encoding.room_width_px", self.room_width_px, 1, 100_000, REAL)
+        check_number("map_encoding.room_height_px", self.room_height_px, 1, 100_000, REAL)
 
 
 @dataclass
@@ -91,13 +80,13 @@ class Sight:
     max_other_players: int = 3
     max_tracked_arrows: int = 8
     include_map: bool = True
-    map_encoding: Grid = field(default_factory=Grid)
+    map_encoding: MapEncoding = field(default_factory=MapEncoding)
 
     def __post_init__(self) -> None:
-        check_whole("observation_config.max_other_players", self.max_other_players, 0, 64)
-        check_whole("observation_config.max_tracked_arrows", self.max_tracked_arrows, 0, 256)
+        check_number("observation_config.max_other_players", self.max_other_players, 0, 64)
+        check_number("observation_config.max_tracked_arrows", self.max_tracked_arrows, 0, 256)
         check_type("observation_config.include_map", self.include_map, *TRUTH)
-        self.map_encoding = read_config(Grid, self.map_encoding, "map_encoding")
+        self.map_encoding = read_config(MapEncoding, self.map_encoding, "map_encoding")
 
 
 @dataclass
@@ -119,8 +108,8 @@ class Options:
     out: PathLike = "."
 
     def __post_init__(self) -> None:
-        check_whole("generated_maps", self.generated_maps, 1, 1024)
-        check_whole("ticks_per_step", self.ticks_per_step, 1, 50)
+        check_number("generated_maps", self.generated_maps, 1, 1024)
+        check_number("ticks_per_step", self.ticks_per_step, 1, 50)
         if self.render_mode is not None:
             check_choice("render_mode", self.render_mode, [RGB_ARRAY])
         check_type("opponent_type", self.opponent_type, *TEXT)
@@ -132,10 +121,10 @@ class Options:
             check_type("each of maps", path, *TEXT)
         self.map_paths = [os.fspath(path) for path in paths]
         self.sight = read_config(Sight, self.observation_config, "observation_config")
-        self.rewards = read_config(Rewards, self.reward_config, "reward_config")
+        self.rewards = read_config(RewardWeights, self.reward_config, "reward_config")
         endings = self.termination_config
         if endings is None:
-            check_whole("max_episode_steps", self.max_episode_steps, 1, MAX_COUNT)
+            check_number("max_episode_steps", self.max_episode_steps, 1, MAX_COUNT)
             endings = {"max_timesteps": self.max_episode_steps}
         self.endings = read_config(Endings, endings, "termination_config")
 

@@ -47,7 +47,7 @@ class BoostAndBroadside(ForeignLayout):
     def jumps(self, ticks: Arrays) -> NDArray[np.bool_]:
         """Its collector leaves out the tick before the last row of a match that it cuts off.
 
-        And when it is busy, a lane's next match overwrites the first rows of the one that ended.
+        And when it is busy, a copy's next match overwrites the first rows of the one that ended.
         """
         moves_RS2 = ticks["velocity"][1:].astype(np.float32) * s.DT
         misses_RS2 = np.diff(ticks["position"], axis=0) - moves_RS2

@@ -1,7 +1,8 @@
-"""The scripted expert, and the spells in which a pilot of less skill does not follow it."""
+"""The scripted expert, and the action noise by which a pilot of less skill departs from it."""
 
 import math
 
+from sparring.games.action_noise import FOLLOW, HOLD_LEFT, HOLD_VALUE
 from sparring.games.dogfight import state as s
 from sparring.games.dogfight.rules import Torus, distance_squared, near
 from sparring.games.dogfight.state import VX, VY, X, Y
@@ -23,8 +24,6 @@ RANGE, TOO_CLOSE, TARGET_RADIUS, TOO_SLOW = f32(600), f32(40), f32(20), f32(30)
 # Angles are compared by their tangents, which takes no trigonometry.
 STRAIGHT_WITHIN, GENTLE_WITHIN = (f32(math.tan(math.radians(angle))) for angle in (10, 15))
 
-HOLD_LEFT, HOLD_VALUE = range(2)
-FOLLOW = -1  # a spell's value while the head follows the expert
 LONGEST_HOLD = f32(64)  # ticks
 
 

@@ -15,8 +15,10 @@ from sparring.games.dogfight.simulator import DogfightSimulator
 from sparring.games.dogfight.spec import SPEC
 from sparring.games.dogfight.transitions import DogfightTransitions
 from sparring.games.dogfight.view import DogfightRenderer
-from sparring.games.interface import GameObservation, Simulator, Snapshot, TraceReport
+from sparring.games.interface import GameObservation, Simulator, Snapshot
 from sparring.games.open_world import OpenWorldGame, world_sizes
+from sparring.games.simulator import observed
+from sparring.games.traces import TraceReport
 from sparring.games.transitions import Transitions
 from sparring.games.view import Renderer
 
@@ -34,20 +36,16 @@ class Dogfight(OpenWorldGame):
         return [int(seat >= seats // 2) for seat in range(seats)]
 
     def simulator(
-        self, environment: EnvironmentConfig, maps: Maps, batch: SimulatorConfig
+        self, environment: EnvironmentConfig, maps: Maps, config: SimulatorConfig
     ) -> Simulator:
-        sizes, decisions = (
-            world_sizes(maps, batch.backend.device),
-            self.match_decisions(environment),
-        )
-        return DogfightSimulator(environment.max_ships, sizes, batch, decisions)
+        sizes = world_sizes(maps, config.backend.device)
+        decisions = self.match_decisions(environment)
+        return DogfightSimulator(environment.max_ships, sizes, config, decisions)
 
     def observe(self, snapshot: Snapshot, maps: Maps, edges: bool = True) -> GameObservation:
-        (rows, seats, _), device = snapshot.players.shape, snapshot.players.device
-        observation = GameObservation.zeros(SPEC, rows, seats, device, edges)
-        kernel = OBSERVE.fitted_to(snapshot) if seats == state.USUAL_SHIPS else OBSERVE
-        kernel.bind(Backend.on(device), rows, snapshot, world_sizes(maps, device), observation)()
-        return observation
+        usual = snapshot.players.shape[1] == state.USUAL_SHIPS
+        kernel = OBSERVE.fitted_to(snapshot) if usual else OBSERVE
+        return observed(kernel, SPEC, snapshot, world_sizes(maps, snapshot.players.device), edges)
 
     def observe_tokens(self, snapshot: Snapshot, maps: Maps) -> tuple[Tensor, Tensor]:
         seen = self.observe(snapshot, maps, edges=False)

@@ -1,12 +1,12 @@
-"""One tick of one match, a function to each step. The rules themselves draw no chance.
+"""One tick of one match, a function to each step. The rules themselves draw no random numbers.
 
-`seats` is a group of seats in vectors, and a `ship` that is taken from them holds all of theirs.
+`seats` is a group of seats (kernels/simd.py), and a `ship` taken from it holds vectors of theirs.
 """
 
 from typing import NamedTuple
 
 from sparring.games.dogfight import state as s
-from sparring.games.dogfight.state import VX, VY, World, X, Y
+from sparring.games.dogfight.state import VX, VY, Airspace, X, Y
 from sparring.games.interface import Outcome
 from sparring.kernels.rule import Array, inline_rule
 from sparring.kernels.scalar import HALF, ONE, ZERO, clamp, length, wrap
@@ -87,7 +87,7 @@ def _work_gun(ship: Array, power: float, fire: int) -> tuple[float, float, float
 
 
 @inline_rule
-def _launch_bullet(m: int, world: World, seat: int, outcome: Outcome) -> None:
+def _launch_bullet(m: int, world: Airspace, seat: int, outcome: Outcome) -> None:
     ship, bullets = world.ships[m, seat], world.bullets[m]
     outcome.terms[m, seat, s.SHOT] += ONE
     first, free = seat * s.BULLETS_PER_SHIP, 0
@@ -101,7 +101,7 @@ def _launch_bullet(m: int, world: World, seat: int, outcome: Outcome) -> None:
 
 
 @inline_rule
-def _hit(m: int, world: World, owner: int, victim: int, outcome: Outcome) -> None:
+def _hit(m: int, world: Airspace, owner: int, victim: int, outcome: Outcome) -> None:
     """Health falls only once every bullet has moved, since all hits are simultaneous."""
     ships, damage = world.ships[m], world.damage[m]
     lethal = damage[victim] < ships[victim, s.HEALTH] <= damage[victim] + s.DAMAGE
@@ -127,7 +127,7 @@ def _touches(torus: Torus, bullet: Array, ship: Array) -> bool:
 
 @inline_rule
 def _strike(
-    m: int, world: World, bullet: Array, owner: int, torus: Torus, outcome: Outcome
+    m: int, world: Airspace, bullet: Array, owner: int, torus: Torus, outcome: Outcome
 ) -> bool:
     """Returns whether the bullet hit anything."""
     ships, struck = world.ships[m], False
@@ -140,7 +140,7 @@ def _strike(
 
 
 @inline_rule
-def _move_bullets(m: int, world: World, seats: int, torus: Torus, outcome: Outcome) -> None:
+def _move_bullets(m: int, world: Airspace, seats: int, torus: Torus, outcome: Outcome) -> None:
     """Those that these seats have fired."""
     ship = take_row(world.ships[m], (seats,), s.SHIP_FIELDS)
     # If the group holds every ship, one comparison shows that most bullets touch none.
@@ -163,7 +163,7 @@ def _move_bullets(m: int, world: World, seats: int, torus: Torus, outcome: Outco
 
 
 @inline_rule
-def _judge(m: int, world: World, outcome: Outcome) -> bool:
+def _judge(m: int, world: Airspace, outcome: Outcome) -> bool:
     """Take the damage. Returns whether the match is done."""
     ships, first, second = world.ships[m], False, False
     for seats in groups(ships):
@@ -193,7 +193,7 @@ def clear_score(m: int, outcome: Outcome) -> None:
 
 
 @inline_rule
-def tick(m: int, world: World, torus: Torus, outcome: Outcome) -> bool:
+def tick(m: int, world: Airspace, torus: Torus, outcome: Outcome) -> bool:
     """Adds to the rewards, terms and kills of `outcome`. Returns whether the match is done."""
     ships = world.ships[m]
     for seats in groups(ships):

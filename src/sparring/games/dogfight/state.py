@@ -62,18 +62,18 @@ REWARD_TERMS = ("hit", "friendly_hit", "hurt", "kill", "death", "shot", "surviva
 HIT, FRIENDLY_HIT, HURT, KILL, DEATH, SHOT, SURVIVAL, AIM = range(len(REWARD_TERMS))
 
 
-class World(NamedTuple):
+class Airspace(NamedTuple):
     """Everything that the rules read and write, for M matches of S ships."""
 
     ships: Array  # (M, S, SHIP_FIELDS)
     bullets: Array  # (M, S * BULLETS_PER_SHIP, BULLET_FIELDS)
     inputs: Array  # (M, S, 3) int32: this tick's throttle, steer and fire, each within its range
-    noise: Array  # (M, S, 2): what chance adds to the velocity of each ship's next bullet
+    noise: Array  # (M, S, 2): what the spread adds to the velocity of each ship's next bullet
     loaded: Array  # (M, S) int32: none of a ship's slots from this one on holds a bullet
     damage: Array  # (M, S) scratch
 
     @classmethod
-    def zeros(cls, backend: Backend, matches: int, seats: int) -> "World":
+    def zeros(cls, backend: Backend, matches: int, seats: int) -> "Airspace":
         return cls(
             backend.zeros(matches, seats, len(SHIP_FIELDS)),
             backend.zeros(matches, seats * BULLETS_PER_SHIP, len(BULLET_FIELDS)),

@@ -32,7 +32,7 @@ SHIP_SCALES = (300, 300, 150, 150, 1, 1, 10, 50, 50, 1, 6, 1)
 
 class DogfightTransitions(Transitions):
     def __init__(self, sizes: Tensor) -> None:
-        self.periods = sizes
+        self.periods, self.seconds = sizes, s.DECISION_SECONDS
         self.player_scales = sizes.new_tensor(SHIP_SCALES)
         self.motion_units = sizes.new_tensor((PIXELS, PIXELS, SPEED, SPEED))
         self._aims = torch.complex(sizes.new_tensor(s.OFFSET_COS), sizes.new_tensor(s.OFFSET_SIN))
@@ -62,8 +62,7 @@ class DogfightTransitions(Transitions):
         bullets_NAF = torch.cat((snapshot.projectiles, shots_NSF), dim=1)
         rows_Q, slots_Q = bullets_NAF[..., s.TICKS_LEFT].nonzero(as_tuple=True)
         bullets_QF, ships_QSF = bullets_NAF[rows_Q, slots_Q], snapshot.players[rows_Q, :, : s.POWER]
-        launching_Q = slots_Q >= slots
-        owners_Q = torch.where(launching_Q, slots_Q - slots, slots_Q // s.BULLETS_PER_SHIP)
+        launching_Q, owners_Q = slots_Q >= slots, _owners(slots_Q, slots)
 
         # Each ship as the bullet sees it, along their relative course.
         maps_Q = snapshot.map_ids[rows_Q]
@@ -88,13 +87,9 @@ class DogfightTransitions(Transitions):
     def flight_changes(self, flights: Flights, before: Snapshot, after: Snapshot) -> Changes:
         # A bullet is known by its owner and its age: its slot may change hands in one decision.
         slots, due_Q = before.projectiles.shape[1], flights.states[:, s.TICKS_LEFT] - TICKS
-        launching_Q = flights.slots >= slots
-        owners_Q = torch.where(
-            launching_Q, flights.slots - slots, flights.slots // s.BULLETS_PER_SHIP
-        )
-        theirs_QAF = after.projectiles.unflatten(1, (-1, s.BULLETS_PER_SHIP))[
-            flights.rows, owners_Q
-        ]
+        launching_Q, owners_Q = flights.slots >= slots, _owners(flights.slots, slots)
+        owned_NSAF = after.projectiles.unflatten(1, (-1, s.BULLETS_PER_SHIP))
+        theirs_QAF = owned_NSAF[flights.rows, owners_Q]
         found_Q, places_Q = (theirs_QAF[..., s.TICKS_LEFT] == due_Q[:, None]).max(dim=1)
         new_QF = theirs_QAF.take_along_dim(places_Q[:, None, None], 1)[:, 0]
         motion_QF = self._motion(flights.states, new_QF, before.map_ids[flights.rows])
@@ -142,11 +137,6 @@ class DogfightTransitions(Transitions):
         bullets_NAF = _loaded(all_NAF[:, :slots], all_NAF[:, slots:])
         return Snapshot(new_NSF, bullets_NAF, snapshot.private, snapshot.map_ids)
 
-    def coast(self, players_NSF: Tensor) -> Tensor:
-        moved_NSF = players_NSF.clone()
-        moved_NSF[..., :2] += players_NSF[..., s.VX : s.VY + 1] * s.DECISION_SECONDS
-        return moved_NSF
-
     def respawned(self, old_NSF: Tensor, new_NSF: Tensor) -> Tensor:
         return torch.zeros_like(old_NSF[..., 0], dtype=torch.bool)
 
@@ -175,6 +165,10 @@ class DogfightTransitions(Transitions):
         left_NS1 = (float(s.BULLET_TICKS) + 1 + wait_NS)[..., None]
         parts = torch.view_as_real(place_NS), torch.view_as_real(shot_NS), left_NS1
         return torch.cat(parts, dim=-1) * self._may_fire(ships_NSF, actions_NSH)[..., None]
+
+
+def _owners(slots_Q: Tensor, slots: int) -> Tensor:
+    return torch.where(slots_Q >= slots, slots_Q - slots, slots_Q // s.BULLETS_PER_SHIP)
 
 
 def _vector(bodies_F: Tensor, column: int) -> Tensor:

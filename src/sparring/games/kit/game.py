@@ -10,34 +10,19 @@ from pathlib import Path
 import torch
 from numba.extending import is_jitted
 
-from sparring.core.devices import Backend
 from sparring.core.source import EnvironmentConfig, Maps
 from sparring.core.spaces import Head
-from sparring.core.vec_env import EXTERNAL, SimulatorConfig
+from sparring.core.vec_env import SimulatorConfig
 from sparring.errors import SparringError, check_range
-from sparring.games.interface import (
-    MOTION,
-    GameObservation,
-    GameSpec,
-    Simulator,
-    Snapshot,
-)
-from sparring.games.kit.match import (
-    CLOCK,
-    Match,
-    Rules,
-    Score,
-    Table,
-    Venue,
-    View,
-    idle,
-    make_kernels,
-)
+from sparring.games.interface import GameObservation, GameSpec, Simulator, Snapshot
+from sparring.games.kit.match import CLOCK, KitTable, Match, Score, Venue, View, idle, make_kernels
 from sparring.games.kit.transitions import NEAREST, KitTransitions
 from sparring.games.kit.view import Draw, KitRenderer
 from sparring.games.open_world import OpenWorldGame, world_sizes
-from sparring.games.simulator import KernelSimulator
+from sparring.games.simulator import KernelSimulator, observed
+from sparring.games.spec import MOTION
 from sparring.games.transitions import Transitions
+from sparring.games.view import Renderer
 from sparring.kernels.rng import Key
 from sparring.kernels.rule import Array, f32
 
@@ -116,7 +101,7 @@ class KitGame(OpenWorldGame):
             reward_terms=self.reward_terms,
         )
         self._step, self._observe = make_kernels(
-            Rules(self.start, self.play, self.look, self.expert or idle),
+            (self.start, self.play, self.look, self.expert or idle),
             tuple(head.size for head in self.heads),
             tuple(f32(self.levels[name]) for name in levels),
             self.decision_ticks,
@@ -164,9 +149,9 @@ class KitGame(OpenWorldGame):
         return [seat * min(self.team_count or seats, seats) // seats for seat in range(seats)]
 
     def simulator(
-        self, environment: EnvironmentConfig, maps: Maps, batch: SimulatorConfig
+        self, environment: EnvironmentConfig, maps: Maps, config: SimulatorConfig
     ) -> Simulator:
-        backend, matches, seats = batch.backend, batch.matches, environment.max_ships
+        backend, matches, seats = config.backend, config.matches, environment.max_ships
 
         def whole(*shape: int) -> torch.Tensor:
             return backend.zeros(matches, *shape, dtype=torch.int32)
@@ -177,31 +162,16 @@ class KitGame(OpenWorldGame):
             backend.zeros(matches, seats, len(self.private_fields)),
             whole(),
         )
-        simulator = KernelSimulator(self.spec, snapshot, batch, self.match_decisions(environment))
-        simulator.drivers = whole(seats).fill_(EXTERNAL)
-        simulator.skills = backend.zeros(matches, seats).fill_(1)
-        table = Table(
-            snapshot,
-            simulator.drivers,
-            simulator.skills,
-            whole(seats, len(self.heads), 2),
-            whole(CLOCK + 1),
-            whole(seats),
-            simulator.outcome,
-            simulator.observation,
-            simulator.last_observation,
-        )
-        simulator.start(
-            self._step, table, self._venue(maps, seats, backend.device), simulator.setup
-        )
+        simulator = KernelSimulator(self.spec, snapshot, config, self.match_decisions(environment))
+        counters, totals = whole(CLOCK + 1), whole(seats)
+        table = KitTable(snapshot, *simulator.seats, counters, totals, *simulator.written)
+        venue = self._venue(maps, seats, backend.device)
+        simulator.start(self._step, table, venue, simulator.setup)
         return simulator
 
     def observe(self, snapshot: Snapshot, maps: Maps) -> GameObservation:
-        (rows, seats, _), device = snapshot.players.shape, snapshot.players.device
-        seen = GameObservation.zeros(self.spec, rows, seats, device)
-        venue = self._venue(maps, seats, device)
-        self._observe.bind(Backend.on(device), rows, snapshot, venue, seen)()
-        return seen
+        venue = self._venue(maps, snapshot.players.shape[1], snapshot.players.device)
+        return observed(self._observe, self.spec, snapshot, venue)
 
     def transitions(self, maps: Maps, device: torch.device) -> Transitions:
         if not self.spec.has_transitions:
@@ -209,8 +179,8 @@ class KitGame(OpenWorldGame):
         fields = self.player_fields, self.player_flags, self.projectile_fields
         return KitTransitions(world_sizes(maps, device), self.spec.decision_seconds, *fields)
 
-    def view(self) -> KitRenderer:
-        return KitRenderer(self, self.draw, self.world_size)
+    def view(self) -> Renderer:
+        return KitRenderer(self, self.draw, self.world_size) if self.draw else super().view()
 
     def folder(self) -> Path:
         return Path(inspect.getfile(inspect.unwrap(self.play))).parent

@@ -5,7 +5,7 @@ R reward terms, F fields or features.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from sparring.core.vec_env import DEMONSTRATOR
 from sparring.games.action_noise import add_action_noise
@@ -21,7 +21,7 @@ from sparring.games.interface import (
 from sparring.games.simulator import Setup
 from sparring.kernels.launch import Kernel
 from sparring.kernels.rng import Key, below, decision_key, fork
-from sparring.kernels.rule import Array, inline_rule
+from sparring.kernels.rule import Array, clear, fill, inline_rule
 from sparring.kernels.scalar import ONE
 
 DECISION, CLOCK = range(2)  # a match's counters; CLOCK runs on through restarts
@@ -56,19 +56,12 @@ class View(NamedTuple):
     masks: Array  # (H,) bool
 
 
-class Rules(NamedTuple):
-    start: Callable[[Match, Key], None]
-    play: Callable[[Match, Array, Score, Key], bool]
-    look: Callable[[Match, int, View], None]
-    expert: Callable[[Match, int, Array, Key], None]
-
-
 class Venue(NamedTuple):
     sizes: Array  # (maps, 2)
     teams: Array  # (S,) int32
 
 
-class Table(NamedTuple):
+class KitTable(NamedTuple):
     """All that a step writes."""
 
     snapshot: Snapshot
@@ -88,18 +81,6 @@ def idle(match: Match, seat: int, action: Array, key: Key) -> None:
 
 
 @inline_rule
-def _fill(values: Array, value: int) -> None:
-    for index in range(values.shape[0]):
-        values[index] = value
-
-
-@inline_rule
-def _clear(rows: Array) -> None:
-    for row in range(rows.shape[0]):
-        _fill(rows[row], 0)
-
-
-@inline_rule
 def _clamp(action: Array, sizes: tuple[int, ...]) -> None:
     for head in range(len(sizes)):
         action[head] = min(max(action[head], 0), sizes[head] - 1)
@@ -115,11 +96,11 @@ def _match(m: int, snapshot: Snapshot, venue: Venue) -> Match:
 @inline_rule
 def _close_score(m: int, match: Match, totals: Array, outcome: Outcome) -> None:
     seats, fields = match.players.shape
-    _fill(totals, 0)
+    fill(totals, 0)
     for seat in range(seats):
         totals[match.teams[seat]] += outcome.kills[m, seat]
     for seat in range(seats):
-        ours, result = match.teams[seat], 1
+        ours, result = match.teams[seat], min(match.teams[seats - 1], 1)  # a lone team is level
         for other in range(seats):
             theirs = match.teams[other]
             if theirs != ours and totals[theirs] >= totals[ours]:
@@ -130,7 +111,10 @@ def _close_score(m: int, match: Match, totals: Array, outcome: Outcome) -> None:
 
 
 def make_kernels(
-    rules: Rules, sizes: tuple[int, ...], skills: tuple[float, ...], ticks: int
+    rules: tuple[Callable[..., Any], ...],
+    sizes: tuple[int, ...],
+    skills: tuple[float, ...],
+    ticks: int,
 ) -> tuple[Kernel, Kernel]:
     """The step and the observation. `sizes` are the heads', and `skills` the scripted levels'.
 
@@ -145,21 +129,21 @@ def make_kernels(
         for seat in range(match.players.shape[0]):
             edges: Array = out.edges[m, seat]
             view = View(out.tokens[m, seat], edges, out.private[m, seat], out.masks[m, seat])
-            _fill(view.token, 0)
-            _clear(edges)
-            _fill(view.private, 0)
-            _fill(view.masks, 1)
+            fill(view.token, 0)
+            clear(edges)
+            fill(view.private, 0)
+            fill(view.masks, 1)
             edges[seat, EDGE_PRESENT] = ONE
             look(match, seat, view)
 
     @inline_rule
-    def choose(m: int, match: Match, table: Table, key: Key) -> None:
+    def choose(m: int, match: Match, table: KitTable, key: Key) -> None:
         for seat in range(match.players.shape[0]):
             driver = table.drivers[m, seat]
             played: Array = table.outcome.actions[m, seat]
             if driver == DEMONSTRATOR or 0 <= driver < len(skills):
                 best: Array = table.outcome.expert_actions[m, seat]
-                _fill(best, 0)
+                fill(best, 0)
                 expert(match, seat, best, fork(fork(key, EXPERT), seat))
                 _clamp(best, sizes)
                 skill = table.skills[m, seat] if driver == DEMONSTRATOR else skills[driver]
@@ -168,14 +152,14 @@ def make_kernels(
             _clamp(played, sizes)
 
     @inline_rule
-    def decide(m: int, match: Match, table: Table, key: Key) -> bool:
+    def decide(m: int, match: Match, table: KitTable, key: Key) -> bool:
         """Play one decision, or as much of it as the match lasts. Returns whether it is over."""
         outcome = table.outcome
         score = Score(outcome.rewards[m], outcome.kills[m], outcome.terms[m])
-        _fill(score.rewards, 0)
-        _clear(score.terms)
+        fill(score.rewards, 0)
+        clear(score.terms)
         if outcome.ended[m] != RUNNING:
-            _fill(score.points, 0)
+            fill(score.points, 0)
         choose(m, match, table, key)
         over = False
         for number in range(ticks):
@@ -186,7 +170,7 @@ def make_kernels(
         return over
 
     @inline_rule
-    def step_match(m: int, table: Table, venue: Venue, setup: Setup) -> None:
+    def step_match(m: int, table: KitTable, venue: Venue, setup: Setup) -> None:
         """The first call only starts the match. That keeps all of this in one compiled kernel."""
         match, counters = _match(m, table.snapshot, venue), table.counters[m]
         key = decision_key(setup.seed, setup.first_match + m, counters[CLOCK])
@@ -203,9 +187,9 @@ def make_kernels(
         if ended != RUNNING or first:
             cut_short = first and setup.stagger
             counters[DECISION] = below(key, FIRST_TICK, setup.decisions) if cut_short else 0
-            _clear(match.players)
-            _clear(match.projectiles)
-            _clear(match.private)
+            clear(match.players)
+            clear(match.projectiles)
+            clear(match.private)
             start(match, fork(key, START))
         counters[CLOCK] += 1
         if setup.observe:

@@ -29,7 +29,7 @@ class KitTransitions(Transitions):
         flags: tuple[str, ...],
         projectile_fields: Mapping[str, float],
     ) -> None:
-        self.periods, self._seconds, names = sizes, seconds, list(player_fields)
+        self.periods, self.seconds, names = sizes, seconds, list(player_fields)
         self.player_scales = sizes.new_tensor(list(player_fields.values()))
         self._projectile_scales = sizes.new_tensor(list(projectile_fields.values()))
         # Tensors, since a list as an index is copied to the device, which no CUDA graph can hold.
@@ -96,11 +96,6 @@ class KitTransitions(Transitions):
             new_NAF[flights.rows, flights.slots] = flown_QF * ~projectiles.events
         return Snapshot(new_NSF, new_NAF, snapshot.private, snapshot.map_ids)
 
-    def coast(self, players_NSF: Tensor) -> Tensor:
-        moved_NSF = players_NSF.clone()
-        moved_NSF[..., :2] += players_NSF[..., 2:4] * self._seconds
-        return moved_NSF
-
     def respawned(self, old_NSF: Tensor, new_NSF: Tensor) -> Tensor:
         """On whichever of the maps they may be."""
         beyond_NS12 = (new_NSF - self.coast(old_NSF))[..., None, :2]
@@ -108,7 +103,7 @@ class KitTransitions(Transitions):
         return _jumped(beyond_NSW2 / self.motion_units[:2]).all(dim=-1)
 
     def _units(self, scales_F: Tensor) -> Tensor:
-        return UNIT * torch.cat((scales_F[2:4] * self._seconds, scales_F[2:]))
+        return UNIT * torch.cat((scales_F[2:4] * self.seconds, scales_F[2:]))
 
 
 def _jumped(motion_F: Tensor) -> Tensor:

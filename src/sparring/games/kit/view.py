@@ -1,6 +1,6 @@
-"""Draws a kit game with its own `draw`, if it has one."""
+"""Draws a kit game with its own `draw`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,19 +8,17 @@ from sparring.errors import SparringError
 from sparring.games.interface import Game
 from sparring.games.kit.match import Match
 from sparring.games.registry import describe_failure
-from sparring.games.view import Fields, Label, Point, Rectangle, Renderer, Shape
+from sparring.games.view import Aims, Fields, Label, Rectangle, Renderer, Shape
 
 Draw = Callable[[Match], list[Shape]]
 NAME_HEIGHT = 44  # pixels above a player
 
 
 class KitRenderer(Renderer):
-    def __init__(self, game: Game, draw: Draw | None, size: tuple[int, int]) -> None:
+    def __init__(self, game: Game, draw: Draw, size: tuple[int, int]) -> None:
         """`size` is the world's, where no frame is given."""
         super().__init__(game)
-        if draw is None and not game.spec.has_positions:
-            raise SparringError(f"game={game.spec.name} has no x and y to draw: give it a `draw`")
-        self._draw, self._size = draw, size
+        self._draw, self._size, self._named = draw, size, game.spec.has_positions
 
     def draw(
         self,
@@ -28,10 +26,8 @@ class KitRenderer(Renderer):
         projectiles_AF: Fields,
         names: list[str],
         frame: Rectangle | None = None,
-        aims: Mapping[int, Point] | None = None,
+        aims: Aims | None = None,
     ) -> list[Shape]:
-        if self._draw is None:
-            return super().draw(players_SF, projectiles_AF, names, frame)
         teams_S, size = np.array(self.game.teams(len(names))), frame[2:] if frame else self._size
         match = Match(players_SF.copy(), projectiles_AF.copy(), players_SF[:, :0], teams_S, *size)
         try:
@@ -41,7 +37,7 @@ class KitRenderer(Renderer):
         except Exception as error:  # a plug-in's own code may raise anything
             cause = describe_failure(error, self._draw.__module__)
             raise SparringError(f"game={self.game.spec.name}: draw failed: {cause}") from error
-        if not self.game.spec.has_positions:
+        if not self._named:
             return shapes
         named = zip(players_SF.tolist(), names, self.colours(len(names)), strict=True)
         return shapes + [

@@ -1,48 +1,23 @@
-"""The scripted archer behind the four levels, from `beginner` to `expert`.
+"""The scripted players: `random`, the Go project's own `chaser`, and the archer's four levels.
 
-It reads the public state and its own memory, as a policy does. These rules and the `expert` row
-of LEVELS are the yardstick that results are quoted against: a stronger player gets a new name.
+The archer reads only the state that a policy does. Its rules and the `expert` row of LEVELS are
+the yardstick that results are quoted against: a stronger player gets a new name.
 """
 
+from sparring.games.towerfall import controller as c
+from sparring.games.towerfall import senses
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Tables
-from sparring.games.towerfall.baselines import toward
-from sparring.games.towerfall.controller import (
-    DIVE,
-    HOLD,
-    JUMP,
-    LEFT,
-    LET_GO,
-    LEVEL,
-    RIGHT,
-    STAY,
-    TARGETS,
-    Wish,
-)
+from sparring.games.towerfall.controller import Wish
 from sparring.games.towerfall.geometry import Terrain, across, advance, shaft_of, solid_at
 from sparring.games.towerfall.marks import marked_from
-from sparring.games.towerfall.senses import (
-    FORECAST_STEP,
-    NOBODY,
-    SHOT_STEPS,
-    Route,
-    Shot,
-    distance_between,
-    enemy_by_rank,
-    fetch_routes,
-    glide,
-    is_threat,
-    nearest_pickup,
-    pickups_among,
-    route_to,
-    solve_shot,
-    standing,
-    threats_among,
-)
+from sparring.games.towerfall.senses import FORECAST_STEP, NOBODY, SHOT_STEPS, Route, Shot
 from sparring.games.towerfall.state import VX, VY, X, Y
-from sparring.kernels.rng import Key, uniform
+from sparring.kernels.rng import Key, below, uniform
 from sparring.kernels.rule import Array, f32, inline_rule, rule
-from sparring.kernels.scalar import HALF, HUGE, ONE, TWO, ZERO, clamp, length
+from sparring.kernels.scalar import HALF, HUGE, ONE, TAU, TWO, ZERO, atan2, clamp, length
+
+ASSUMED_ARROW_SPEED, SIDE_MARGIN = f32(632), f32(50)  # the chaser's
 
 (
     AIM_ERROR,  # radians, at most
@@ -69,14 +44,54 @@ SAFE_GAP = f32(34)  # from a player's centre to a shaft: its radius, and room fo
 
 
 @inline_rule
+def random_wish(key: Key) -> Wish:
+    return Wish(below(key, 0, 3), below(key, 1, 3), below(key, 2, 2), 0, TAU * uniform(key, 3))
+
+
+@inline_rule
+def toward(dx: float, dead_zone: float) -> int:
+    return c.RIGHT if dx > dead_zone else c.LEFT if dx < -dead_zone else c.STAY
+
+
+@rule
+def chaser_wish(players: Array, seat: int, width: float, since_shot: float) -> Wish:
+    me, enemy = players[seat], senses.enemy_by_rank(players, seat, 0)
+    if enemy == NOBODY:
+        return Wish(toward(HALF * width - me[X], f32(50)), c.LEVEL, int(me[s.DRAWING]), 0, ZERO)
+    target = players[enemy]
+    dx, dy = target[X] - me[X], target[Y] - me[Y]
+    distance = length(dx, dy)
+
+    move = toward(dx, f32(20))
+    if move == c.LEFT and me[X] < SIDE_MARGIN:
+        move = c.RIGHT
+    elif move == c.RIGHT and me[X] > width - SIDE_MARGIN:
+        move = c.LEFT
+    climb = dy < f32(-40) and me[s.JUMPS] < s.MAX_JUMPS
+    stuck = me[VX] == ZERO and abs(dx) > f32(50)
+
+    if me[s.DRAWING] != ZERO:
+        power = clamp(f32(0.2) + f32(0.8 / 500) * (distance - f32(100)), f32(0.2), ONE)
+        hold = me[s.CHARGE] < power * s.FULL_CHARGE
+    else:
+        hold = me[s.ARROWS] > ZERO and f32(50) <= distance <= f32(500) and since_shot >= HALF
+
+    seconds = distance / ASSUMED_ARROW_SPEED
+    aim_x, aim_y = dx + target[VX] * seconds, dy + target[VY] * seconds
+    seconds = length(aim_x, aim_y) / ASSUMED_ARROW_SPEED
+    angle = atan2(aim_y - HALF * s.GRAVITY * seconds * seconds, aim_x)
+    return Wish(move, c.JUMP if climb or stuck else c.LEVEL, c.HOLD if hold else c.LET_GO, 0, angle)
+
+
+@inline_rule
 def _best_shot(terrain: Terrain, players: Array, seat: int, steps: int) -> tuple[int, int, Shot]:
     """The rank and seat of the enemy that a clear shot reaches soonest, or else of the nearest."""
     best_rank, best_enemy, best, last = 0, NOBODY, Shot(False, False, ZERO, HUGE), NOBODY
-    for rank in range(min(TARGETS, players.shape[0] - 1)):
-        enemy = enemy_by_rank(players, seat, rank)
+    for rank in range(min(c.TARGETS, players.shape[0] - 1)):
+        enemy = senses.enemy_by_rank(players, seat, rank)
         if enemy == last:
             break
-        shot, last = solve_shot(terrain, players[seat], players[enemy], steps), enemy
+        shot, last = senses.solve_shot(terrain, players[seat], players[enemy], steps), enemy
         if rank == 0 or (shot.clear and (shot.seconds < best.seconds or not best.clear)):
             best_rank, best_enemy, best = rank, enemy, shot
     return best_rank, best_enemy, best
@@ -86,19 +101,19 @@ def _best_shot(terrain: Terrain, players: Array, seat: int, steps: int) -> tuple
 def _follow(terrain: Terrain, me: Array, route: Route, blocked: bool) -> tuple[int, int]:
     """The keys that lead toward a waypoint."""
     move = toward(route.dx, f32(12))
-    grounded = standing(terrain, me)
+    grounded = senses.standing(terrain, me)
     if me[s.JUMPS] >= s.MAX_JUMPS:
-        return move, LEVEL
+        return move, c.LEVEL
     if route.dy < f32(-35) or (blocked and route.dy < f32(35)):
         # A jump sets the speed and does not add to it, so the second one waits for the apex.
-        return move, JUMP if me[VY] > f32(-60) else LEVEL
-    if grounded and move == STAY and route.dy > f32(25):
+        return move, c.JUMP if me[VY] > f32(-60) else c.LEVEL
+    if grounded and move == c.STAY and route.dy > f32(25):
         # Caught on the lip of the drop: step toward the open side.
         lip_on_left = solid_at(terrain, me[X] - s.RADIUS, me[Y] + s.RADIUS + TWO)
-        return RIGHT if lip_on_left else LEFT, LEVEL
+        return c.RIGHT if lip_on_left else c.LEFT, c.LEVEL
     if not grounded and route.dy > f32(50) and me[VY] < ZERO:
-        return move, DIVE
-    return move, LEVEL
+        return move, c.DIVE
+    return move, c.LEVEL
 
 
 @inline_rule
@@ -114,7 +129,7 @@ def _is_stuck(private: Array, route: Route, key: Key) -> bool:
         private[s.CLOSEST], private[s.STALLED] = route.distance, min(private[s.STALLED], ZERO)
     elif private[s.STALLED] > PATIENCE:
         private[s.CLOSEST], private[s.STALLED] = route.distance, -NO_DETOUR_SECONDS
-        private[s.WANDER] = f32(LEFT if uniform(key, 4) < HALF else RIGHT)
+        private[s.WANDER] = f32(c.LEFT if uniform(key, 4) < HALF else c.RIGHT)
     return bool(private[s.STALLED] < WANDER_SECONDS - NO_DETOUR_SECONDS)
 
 
@@ -132,17 +147,17 @@ def _gap(
     (move, vertical), least, slot = keys, SAFE_GAP, marked_from(threats, 0)
     while slot < arrows.shape[0]:
         arrow, slot = arrows[slot], marked_from(threats, slot + 1)
-        if not is_threat(arrow, seat):
+        if not senses.is_threat(arrow, seat):
             continue
         x, y, vx, vy = me[X], me[Y], me[VX], me[VY]
         ax, ay, avx, avy = arrow[X], arrow[Y], arrow[VX], arrow[VY]
         dx, dy = across(terrain, ax - x, ay - y)
         for step in range(DODGE_STEPS):
             if step == 1:  # the keys take about one step to arrive
-                vx = -s.RUN_SPEED if move == LEFT else s.RUN_SPEED if move == RIGHT else ZERO
-                if vertical != LEVEL:
-                    vy = -s.JUMP_SPEED if vertical == JUMP else s.JUMP_SPEED
-            x, y, vx, vy = glide(terrain, x, y, vx, vy)
+                vx = -s.RUN_SPEED if move == c.LEFT else s.RUN_SPEED if move == c.RIGHT else ZERO
+                if vertical != c.LEVEL:
+                    vy = -s.JUMP_SPEED if vertical == c.JUMP else s.JUMP_SPEED
+            x, y, vx, vy = senses.glide(terrain, x, y, vx, vy)
             ax, ay, avx, avy = advance(ax, ay, avx, avy, FORECAST_STEP)
             ay += HALF * s.GRAVITY * s.TICK * FORECAST_STEP
             tip_x, tip_y = shaft_of(avx, avy)
@@ -167,7 +182,7 @@ def _dodge(
 ) -> tuple[int, int]:
     """The smallest change of keys that is safe, or else the keys that come closest to it."""
     best_move, best_vertical, widest = move, vertical, -ONE
-    threats = threats_among(arrows, seat)
+    threats = senses.threats_among(arrows, seat)
     for other_vertical in range(3 if me[s.JUMPS] < s.MAX_JUMPS else 1):
         for other_move in range(3):
             keys = (move + other_move) % 3, (vertical + other_vertical) % 3
@@ -190,11 +205,13 @@ def _choose_route(
     level: Array,
     detours: bool,
 ) -> Route:
-    me, nearest = players[seat], enemy_by_rank(players, seat, 0)
+    me, nearest = players[seat], senses.enemy_by_rank(players, seat, 0)
     missing = s.QUIVER - me[s.ARROWS]
     slot, pickup = NOBODY, Route(ZERO, ZERO, HUGE)
     if missing > ZERO:
-        slot, pickup = nearest_pickup(tables, index, terrain, me, arrows, pickups_among(arrows))
+        slot, pickup = senses.nearest_pickup(
+            tables, index, terrain, me, arrows, senses.pickups_among(arrows)
+        )
     if nearest == NOBODY:
         return pickup
     enemy = players[nearest]
@@ -202,11 +219,11 @@ def _choose_route(
     flee = Route(s.RADIUS if me[X] > enemy[X] else -s.RADIUS, ZERO, ZERO)
     if me[s.ARROWS] == ZERO:
         return pickup if slot != NOBODY else flee
-    if outdrawn and distance_between(me, enemy) < level[CAUTION]:
+    if outdrawn and senses.distance_between(me, enemy) < level[CAUTION]:
         return flee
     if detours and pickup.distance < missing * level[DETOUR]:
         return pickup
-    return route_to(tables, index, terrain, me, enemy)
+    return senses.route_to(tables, index, terrain, me, enemy)
 
 
 @rule
@@ -225,11 +242,11 @@ def archer_wish(
     """Without `aims_always`, the target and the angle mean something only if it shoots."""
     me = players[seat]
     if me[s.DEAD] != ZERO:
-        return Wish(STAY, LEVEL, HOLD, 0, ZERO)
-    fetch_routes(tables, index, me)
+        return Wish(c.STAY, c.LEVEL, c.HOLD, 0, ZERO)
+    senses.fetch_routes(tables, index, me)
 
     # A drawn bow costs nothing, so it is always drawn, and loosed only for a shot that is quick.
-    bow, rank, angle = HOLD, 0, ZERO
+    bow, rank, angle = c.HOLD, 0, ZERO
     if me[s.DRAWING] != ZERO:
         longest = level[LONGEST_SHOT] + (me[s.ARROWS] - ONE) * level[PER_SPARE_ARROW]
         steps = min(int(max(longest, level[SURE_SHOT]) / FORECAST_STEP) + 2, SHOT_STEPS)
@@ -239,15 +256,15 @@ def archer_wish(
             if players[enemy, s.DRAWING] == ZERO:
                 longest = level[SURE_SHOT]
             if shot.seconds <= longest and uniform(key, 2) < level[TRIGGER]:
-                bow = LET_GO
+                bow = c.LET_GO
 
     detours = private[s.STALLED] >= ZERO
     route = _choose_route(tables, index, terrain, players, arrows, seat, level, detours)
-    move, vertical = _follow(terrain, me, route, int(private[s.MOVE]) != STAY and me[VX] == ZERO)
+    move, vertical = _follow(terrain, me, route, int(private[s.MOVE]) != c.STAY and me[VX] == ZERO)
     if _is_stuck(private, route, key):
         move = int(private[s.WANDER])
         if me[VX] == ZERO and private[s.MOVE] == private[s.WANDER]:
-            vertical = JUMP if uniform(key, 5) < f32(0.7) else DIVE
+            vertical = c.JUMP if uniform(key, 5) < f32(0.7) else c.DIVE
     if uniform(key, 3) < level[ALERTNESS]:
         move, vertical = _dodge(terrain, me, arrows, seat, move, vertical)
     return Wish(move, vertical, bow, rank, angle)

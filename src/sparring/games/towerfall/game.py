@@ -11,7 +11,9 @@ from sparring.core.devices import Backend
 from sparring.core.source import EnvironmentConfig, Maps
 from sparring.core.vec_env import SimulatorConfig
 from sparring.errors import SparringError, check_range
-from sparring.games.interface import Game, GameObservation, Simulator, Snapshot, TraceReport
+from sparring.games.interface import Game, GameObservation, Simulator, Snapshot
+from sparring.games.open_world import checked_size
+from sparring.games.simulator import observed
 from sparring.games.towerfall import state, traces
 from sparring.games.towerfall.atlas import MAX_ATLAS_CELLS, Atlas, Tables
 from sparring.games.towerfall.generator import generate_maps
@@ -21,10 +23,11 @@ from sparring.games.towerfall.simulator import TowerfallSimulator
 from sparring.games.towerfall.spec import SPEC
 from sparring.games.towerfall.transitions import TowerfallTransitions
 from sparring.games.towerfall.view import TowerfallRenderer
+from sparring.games.traces import TraceReport
 from sparring.games.transitions import Transitions
 from sparring.games.view import Renderer
 
-MIN_GENERATED_SIZE = 400
+SIDES = 400, MAX_SIZE  # of generated maps, in pixels
 
 # Finding routes takes seconds, and a run meets its training maps again in its data set.
 _atlas = functools.lru_cache(maxsize=2)(Atlas)
@@ -41,20 +44,13 @@ class Towerfall(Game):
         check_range("environment.max_ships", environment.max_ships, 2, state.MAX_PLAYERS)
         latest = state.TICKS_PER_DECISION - 1
         check_range("environment.max_delay_ticks", environment.max_delay_ticks, 0, latest)
-        if [type(side) for side in environment.world_size] != [int, int]:
-            raise SparringError("environment.world_size must be [width,height], in pixels")
-        for side in environment.world_size:
-            check_range("environment.world_size", side, MIN_GENERATED_SIZE, MAX_SIZE)
-        width, height = environment.world_size
+        width, height = checked_size("environment.world_size", environment.world_size, SIDES)
         most = MAX_ATLAS_CELLS // ((width // 20 + 5) * (height // 20 + 5))
         if not environment.maps and environment.generated_maps > most:
             raise SparringError(
                 f"environment.world_size={environment.world_size} leaves room for {most} maps: "
                 f"set environment.generated_maps={most} or fewer"
             )
-
-    def teams(self, seats: int) -> list[int]:
-        return list(range(seats))
 
     def maps(self, environment: EnvironmentConfig, seed: int, held_out: bool) -> Maps:
         if environment.maps:
@@ -73,16 +69,13 @@ class Towerfall(Game):
             raise SparringError(f"{source}: a map is not JSON ({error.msg})") from error
 
     def simulator(
-        self, environment: EnvironmentConfig, maps: Maps, batch: SimulatorConfig
+        self, environment: EnvironmentConfig, maps: Maps, config: SimulatorConfig
     ) -> Simulator:
         assert isinstance(maps, Atlas)
-        return TowerfallSimulator(environment, maps, batch, self.match_decisions(environment))
+        return TowerfallSimulator(environment, maps, config, self.match_decisions(environment))
 
     def observe(self, snapshot: Snapshot, maps: Maps) -> GameObservation:
-        (rows, seats, _), device = snapshot.players.shape, snapshot.players.device
-        observation = GameObservation.zeros(SPEC, rows, seats, device)
-        OBSERVE.bind(Backend.on(device), rows, snapshot, _tables(maps, device), observation)()
-        return observation
+        return observed(OBSERVE, SPEC, snapshot, _tables(maps, snapshot.players.device))
 
     def transitions(self, maps: Maps, device: torch.device) -> Transitions:
         return TowerfallTransitions(_tables(maps, device))

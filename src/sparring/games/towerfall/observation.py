@@ -2,28 +2,13 @@
 
 from sparring.games.interface import GameObservation, Snapshot
 from sparring.games.towerfall import controller as c
+from sparring.games.towerfall import senses, survey
 from sparring.games.towerfall import state as s
-from sparring.games.towerfall import survey
 from sparring.games.towerfall.atlas import Tables, terrain_of
 from sparring.games.towerfall.geometry import PAD, Terrain, across
 from sparring.games.towerfall.marks import marked_from
 from sparring.games.towerfall.rules import launch_speed
-from sparring.games.towerfall.senses import (
-    NOBODY,
-    SHOT_STEPS,
-    Route,
-    closest_approach,
-    enemy_by_rank,
-    fetch_routes,
-    is_threat,
-    nearest_pickup,
-    pickups_among,
-    route_to,
-    solve_shot,
-    standing,
-    table_cell,
-    threats_among,
-)
+from sparring.games.towerfall.senses import NOBODY, SHOT_STEPS, Route, enemy_by_rank
 from sparring.games.towerfall.state import VX, VY, X, Y
 from sparring.kernels.instructions import prefetch
 from sparring.kernels.launch import Kernel
@@ -82,13 +67,13 @@ def _write_body(token: Array, terrain: Terrain, player: Array) -> None:
     token[8] = min(launch_speed(player[s.CHARGE]) / s.MAX_SPEED, ONE)
     token[9], token[10] = HALF * player[s.ARROWS], flag(player[s.ARROWS] > ZERO)
     token[11], token[12] = HALF * player[s.JUMPS], flag(player[s.JUMPS] < s.MAX_JUMPS)
-    token[13] = flag(standing(terrain, player))
+    token[13] = flag(senses.standing(terrain, player))
 
 
 @inline_rule
 def _write_walls(token: Array, tables: Tables, index: int, player: Array) -> None:
     """How far the centre sees in eight directions, and how far the body can move in four."""
-    row, column = table_cell(tables, index, player[X], player[Y])
+    row, column = senses.table_cell(tables, index, player[X], player[Y])
     sight = tables.sight[index]
     for direction in range(8):
         cells = f32(sight[row, column, direction])
@@ -96,7 +81,7 @@ def _write_walls(token: Array, tables: Tables, index: int, player: Array) -> Non
     inside_x = player[X] - f32(column - PAD) * s.CELL
     inside_y = player[Y] - f32(row - PAD) * s.CELL
     # The body also spans the closer of the neighbouring rows, and of the neighbouring columns.
-    row2, column2 = table_cell(
+    row2, column2 = senses.table_cell(
         tables,
         index,
         player[X] + where(inside_x > HALF * s.CELL, s.CELL, -s.CELL),
@@ -121,7 +106,7 @@ def _write_goal(token: Array, at: int, dx: float, dy: float, route: Route) -> No
 
 @inline_rule
 def _write_shot(token: Array, terrain: Terrain, players: Array, seat: int, enemy: int) -> None:
-    shot = solve_shot(terrain, players[seat], players[enemy], SHOT_STEPS)
+    shot = senses.solve_shot(terrain, players[seat], players[enemy], SHOT_STEPS)
     token[SHOT_AT], token[SHOT_AT + 1] = flag(shot.possible), flag(shot.clear)
     token[SHOT_AT + 2] = TWO * shot.seconds
     token[SHOT_AT + 3] = max(TWO - f32(4) * shot.seconds, ZERO) if shot.clear else ZERO
@@ -137,8 +122,8 @@ def _write_edge(edge: Array, terrain: Terrain, player: Array, other: Array, fall
     """`fall` is how much faster than the player the other thing accelerates downward."""
     dx, dy = across(terrain, other[X] - player[X], other[Y] - player[Y])
     vx, vy = other[VX] - player[VX], other[VY] - player[VY]
-    distance, seconds = length(dx, dy), closest_approach(dx, dy, vx, vy)
-    seconds = closest_approach(dx, dy, vx, vy + HALF * fall * seconds)
+    distance, seconds = length(dx, dy), senses.closest_approach(dx, dy, vx, vy)
+    seconds = senses.closest_approach(dx, dy, vx, vy + HALF * fall * seconds)
     miss_x, miss_y = dx + vx * seconds, dy + (vy + HALF * fall * seconds) * seconds
     edge[0], edge[1], edge[2], edge[3] = ONE, distance / FAR, dx / FAR, dy / FAR
     edge[4], edge[5] = squash(dx, NEAR), squash(dy, NEAR)
@@ -162,11 +147,11 @@ def _write_edges(
         else:
             _write_edge(edges[other], terrain, player, players[other], ZERO)
             edges[other, ENEMY], edges[other, NEAREST_ENEMY] = ONE, flag(other == nearest)
-    passed, threats = -ONE, threats_among(arrows, seat)
+    passed, threats = -ONE, senses.threats_among(arrows, seat)
     for place in range(seats, seats + SEEN_ARROWS):
         best, least, slot = NOBODY, HUGE, marked_from(threats, 0)
         while passed < HUGE and slot < arrows.shape[0]:
-            if is_threat(arrows[slot], seat):
+            if senses.is_threat(arrows[slot], seat):
                 dx, dy = across(terrain, arrows[slot, X] - player[X], arrows[slot, Y] - player[Y])
                 if passed < length(dx, dy) < least:
                     best, least = slot, length(dx, dy)
@@ -175,7 +160,7 @@ def _write_edges(
         if best == NOBODY:
             _clear(edges[place], 0, len(EDGE_FEATURES))
         else:
-            fall = s.GRAVITY * flag(standing(terrain, player))
+            fall = s.GRAVITY * flag(senses.standing(terrain, player))
             _write_edge(edges[place], terrain, player, arrows[best], fall)
             edges[place, FLYING] = ONE
 
@@ -190,8 +175,8 @@ def _write_private(features: Array, private: Array, player: Array) -> None:
 
 @inline_rule
 def _fetch_surveyed(tables: Tables, index: int, player: Array) -> None:
-    fetch_routes(tables, index, player)
-    row, column = table_cell(tables, index, player[X], player[Y])
+    senses.fetch_routes(tables, index, player)
+    row, column = senses.table_cell(tables, index, player[X], player[Y])
     for beside in range(-1, 2):
         prefetch(tables.sight[index, min(max(row + beside, 0), tables.sight.shape[1] - 1), column])
 
@@ -202,7 +187,7 @@ def observe(m: int, snapshot: Snapshot, slots: int, tables: Tables, out: GameObs
     players: Array = snapshot.players[m]
     arrows: Array = snapshot.projectiles[m, :slots]
     index = int(snapshot.map_ids[m])
-    terrain, living, pickups = terrain_of(tables, index), 0, pickups_among(arrows)
+    terrain, living, pickups = terrain_of(tables, index), 0, senses.pickups_among(arrows)
     prefetch(tables.regions[index])
     for seat in range(players.shape[0]):
         living += 1 if players[seat, s.DEAD] == ZERO else 0
@@ -220,10 +205,10 @@ def observe(m: int, snapshot: Snapshot, slots: int, tables: Tables, out: GameObs
         _write_walls(token, tables, index, player)
         if alive and enemy != NOBODY:
             dx, dy = players[enemy, X] - player[X], players[enemy, Y] - player[Y]
-            route = route_to(tables, index, terrain, player, players[enemy])
+            route = senses.route_to(tables, index, terrain, player, players[enemy])
             _write_goal(token, ENEMY_AT, dx, dy, route)
         if alive:
-            slot, route = nearest_pickup(tables, index, terrain, player, arrows, pickups)
+            slot, route = senses.nearest_pickup(tables, index, terrain, player, arrows, pickups)
             if slot != NOBODY:
                 dx, dy = across(terrain, arrows[slot, X] - player[X], arrows[slot, Y] - player[Y])
                 _write_goal(token, PICKUP_AT, dx, dy, route)

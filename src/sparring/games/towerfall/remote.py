@@ -2,10 +2,12 @@
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from sparring.core.devices import CPU
 from sparring.games.interface import GameObservation, Outcome, Snapshot
+from sparring.games.simulator import new_seats
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Atlas, Tables
 from sparring.games.towerfall.maps import Map
@@ -37,53 +39,69 @@ def decide_match(
 DECIDE = Kernel(decide_match)
 
 
-class Remote:
-    """One row for each room. Fill `snapshot.players` and `.projectiles`, then observe and decide.
+class Decider:
+    """The simulator's own encoder, scripted players and controller, without its physics."""
 
-    This is the simulator's own encoder, scripted players and controller, without its physics.
-    """
+    def __init__(self, snapshot: Snapshot, tables: Tables, seed: int) -> None:
+        rows, seats, _ = snapshot.players.shape
+        self.snapshot = snapshot
+        self.seats = Seats.around(CPU, *new_seats(CPU, rows, seats, len(SPEC.heads)))
+        self.drivers: Tensor = self.seats.drivers
+        self._seen = GameObservation.zeros(SPEC, rows, seats, CPU.device)
+        self.outcome = Outcome.zeros(SPEC, rows, seats, CPU)
+        self._seed, self._clocks_M = np.int64(seed), CPU.zeros(rows, dtype=torch.int32)
+        self._bind(tables)
+
+    def forget(self, rows: int | NDArray[np.bool_]) -> None:
+        """Give these rows the private state of a new match."""
+        private_MSF = self.snapshot.private.numpy()
+        private_MSF[rows] = 0
+        private_MSF[rows, :, s.SINCE_SHOT] = s.RESPAWN_SECONDS
+
+    def observe(self) -> GameObservation:
+        """Overwrites the last observation."""
+        self._observe()
+        return self._seen
+
+    def decide(self, actions_MSH: Tensor | None = None) -> Tensor:
+        """Each seat's events, MOVE to TARGET_Y. Only EXTERNAL seats play the actions.
+
+        Call it once for each decision period, since scripted players count time in decisions.
+        """
+        if actions_MSH is not None:
+            self.outcome.actions.copy_(actions_MSH)
+        self._decide()
+        events_MSF: Tensor = self.seats.events
+        return events_MSF
+
+    def tensors(self) -> list[Tensor]:
+        """All that it changes."""
+        return [self.snapshot.private, *self.seats, *self.outcome, self._clocks_M]
+
+    def _bind(self, tables: Tables) -> None:
+        shared = CPU, len(self.drivers), self.snapshot, tables
+        self._observe = OBSERVE.bind(*shared, self._seen)
+        self._decide = DECIDE.bind(*shared, self.seats, self.outcome, self._seed, self._clocks_M)
+
+
+class Remote(Decider):
+    """A row for each room. Fill `snapshot.players` and `.projectiles`, then observe and decide."""
 
     def __init__(self, rows: int, seats: int, seed: int) -> None:
-        self.snapshot = Snapshot(
+        snapshot = Snapshot(
             CPU.zeros(rows, seats, len(s.PLAYER_FIELDS)),
             CPU.zeros(rows, s.arrow_slots(seats), len(s.ARROW_FIELDS)),
             CPU.zeros(rows, seats, len(s.PRIVATE_FIELDS)),
             CPU.zeros(rows, dtype=torch.int32),
         )
-        self._seats = Seats.new(CPU, rows, seats)
-        self.drivers: Tensor = self._seats.drivers
-        self._observation = GameObservation.zeros(SPEC, rows, seats, CPU.device)
-        self._outcome = Outcome.zeros(SPEC, rows, seats, CPU)
-        self._chance = np.int64(seed), CPU.zeros(rows, dtype=torch.int32)
         self._maps = [NO_MAP]
-        self._bind()
+        super().__init__(snapshot, Atlas(self._maps).tables(CPU.device), seed)
 
     def begin(self, row: int, layout: Map) -> None:
         """Start a new match in a row. No spawn point of `layout` is read."""
-        for tensor in self.snapshot:
-            tensor[row] = 0
-        self.snapshot.private[row, :, s.SINCE_SHOT] = float(s.RESPAWN_SECONDS)
+        self.snapshot.players[row] = self.snapshot.projectiles[row] = 0
+        self.forget(row)
         if layout not in self._maps:
             self._maps.append(layout)
-            self._bind()
+            self._bind(Atlas(self._maps).tables(CPU.device))
         self.snapshot.map_ids[row] = self._maps.index(layout)
-
-    def observe(self) -> GameObservation:
-        """Overwrites the last observation."""
-        self._observe()
-        return self._observation
-
-    def decide(self, actions_MSH: Tensor) -> Tensor:
-        """Each seat's events, MOVE to TARGET_Y. Only EXTERNAL seats play `actions_MSH`.
-
-        Call it once for each decision period, since scripted players count time in decisions.
-        """
-        self._outcome.actions.copy_(actions_MSH)
-        self._decide()
-        events_MSF: Tensor = self._seats.events
-        return events_MSF
-
-    def _bind(self) -> None:
-        rows, shared = len(self.drivers), (self.snapshot, Atlas(self._maps).tables(CPU.device))
-        self._observe = OBSERVE.bind(CPU, rows, *shared, self._observation)
-        self._decide = DECIDE.bind(CPU, rows, *shared, self._seats, self._outcome, *self._chance)

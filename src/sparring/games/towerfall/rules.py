@@ -1,24 +1,11 @@
-"""One tick of the game, in the order of docs/game_design.md. The server's quirks are kept."""
+"""One tick of the game, in the order of docs/games.md. The server's quirks are kept."""
 
 import math
 
+from sparring.games.towerfall import geometry
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Tables, terrain_of
-from sparring.games.towerfall.geometry import (
-    SLACK,
-    Terrain,
-    advance,
-    cell_of,
-    cells_in_reach,
-    contact_angle,
-    contact_points,
-    first_corner,
-    near_cells,
-    plainly_below,
-    shaft_meets_player,
-    shaft_meets_wall,
-    wrap,
-)
+from sparring.games.towerfall.geometry import SLACK, Terrain, advance, cell_of, wrap
 from sparring.games.towerfall.marks import ALL, mark, marked_from
 from sparring.games.towerfall.state import VX, VY, World, X, Y
 from sparring.kernels.rule import Array, f32, inline_rule
@@ -118,7 +105,7 @@ def move_arrows(m: int, world: World, terrain: Terrain, dt: float, awake: int) -
                 seconds -= world.inputs[m, int(arrow[s.OWNER]), s.PHASE]
                 arrow[s.KIND] = s.FLYING
             x, y, vx, vy = advance(arrow[X], arrow[Y], arrow[VX], arrow[VY], seconds)
-            if shaft_meets_wall(terrain, x, y, vx, vy):
+            if geometry.shaft_meets_wall(terrain, x, y, vx, vy):
                 arrow[s.KIND], vx, vy = s.GROUNDED, ZERO, ZERO
             set_motion(arrow, wrap(x, terrain.width), wrap(y, terrain.height), vx, vy)
     return marked
@@ -130,11 +117,11 @@ def meet_walls(
 ) -> tuple[bool, bool, bool]:
     """For a player that would move from `old` to (x, y): x blocked, y blocked, on the ground."""
     row, column = cell_of(y), cell_of(x)
-    cells = near_cells(terrain, row, column)
-    cells &= cells_in_reach(x - f32(column) * s.CELL, y - f32(row) * s.CELL)
+    cells = geometry.near_cells(terrain, row, column)
+    cells &= geometry.cells_in_reach(x - f32(column) * s.CELL, y - f32(row) * s.CELL)
     blocked_x = blocked_y = on_ground = False
     while cells:
-        left, top = first_corner(cells, row, column)
+        left, top = geometry.first_corner(cells, row, column)
         left, top, cells = left - x, top - y, cells & cells - 1
         gap = length(max(left, -s.CELL - left, ZERO), max(top, -s.CELL - top, ZERO))
         if gap > s.RADIUS:
@@ -142,11 +129,11 @@ def meet_walls(
         so_far_x = where(blocked_x, old[X] - x, ZERO)
         so_far_y = where(blocked_y, old[Y] - y, ZERO)
         angle = HALF_PI
-        if gap > s.RADIUS - SLACK or not plainly_below(top, so_far_x, so_far_y):
-            count = contact_points(points, left, top)
+        if gap > s.RADIUS - SLACK or not geometry.plainly_below(top, so_far_x, so_far_y):
+            count = geometry.contact_points(points, left, top)
             if count == 0:
                 continue
-            angle = contact_angle(points, count, so_far_x, so_far_y)
+            angle = geometry.contact_angle(points, count, so_far_x, so_far_y)
         below = abs(angle - HALF_PI) < CONTACT_CONE
         above = abs(angle + HALF_PI) < CONTACT_CONE
         on_right, on_left = abs(angle) < CONTACT_CONE, (angle > PI - CONTACT_CONE) & (angle < PI)
@@ -183,7 +170,7 @@ def meet_arrows(
                 arrow[s.SPENT] = max(arrow[s.SPENT], ONE)
         elif arrow[s.KIND] == s.DROPPED or owner == seat:
             continue
-        elif shaft_meets_player(dx, dy, arrow[VX], arrow[VY]):
+        elif geometry.shaft_meets_player(dx, dy, arrow[VX], arrow[VY]):
             hit = True
             world.kills[m, owner, seat] += 1
             arrow[s.SPENT] = max(arrow[s.SPENT], ONE)

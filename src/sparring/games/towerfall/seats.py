@@ -5,15 +5,14 @@ from typing import NamedTuple
 import torch
 
 from sparring.core.devices import Backend
-from sparring.core.vec_env import DEMONSTRATOR, EXTERNAL
+from sparring.core.vec_env import DEMONSTRATOR
 from sparring.games.action_noise import add_action_noise
 from sparring.games.interface import Outcome, Snapshot
 from sparring.games.simulator import FREE_AIM
 from sparring.games.towerfall import controller as c
 from sparring.games.towerfall import state as s
-from sparring.games.towerfall.archer import LEVELS, archer_wish
+from sparring.games.towerfall.archer import LEVELS, archer_wish, chaser_wish, random_wish
 from sparring.games.towerfall.atlas import Tables, terrain_of
-from sparring.games.towerfall.baselines import chaser_wish, random_wish
 from sparring.kernels.rng import Key, fork
 from sparring.kernels.rule import Array, inline_rule
 from sparring.kernels.scalar import ZERO
@@ -32,25 +31,14 @@ class Seats(NamedTuple):
     levels: Array  # LEVELS, as a table
 
     @classmethod
-    def new(cls, backend: Backend, matches: int, seats: int) -> "Seats":
-        return cls(
-            backend.zeros(matches, seats, dtype=torch.int32).fill_(EXTERNAL),
-            backend.zeros(matches, seats).fill_(1),
-            backend.zeros(matches, seats, len(c.HEADS), 2, dtype=torch.int32),
-            backend.zeros(matches, seats, s.TARGET_Y + 1),
-            torch.tensor(list(LEVELS.values()), device=backend.device),
-        )
+    def around(cls, backend: Backend, drivers: Array, skills: Array, noise: Array) -> "Seats":
+        levels = torch.tensor(list(LEVELS.values()), device=backend.device)
+        return cls(drivers, skills, noise, backend.zeros(*drivers.shape, s.TARGET_Y + 1), levels)
 
 
 @inline_rule
 def decide(
-    m: int,
-    snapshot: Snapshot,
-    slots: int,
-    tables: Tables,
-    seats: Seats,
-    outcome: Outcome,
-    key: Key,
+    m: int, snapshot: Snapshot, slots: int, tables: Tables, seats: Seats, outcome: Outcome, key: Key
 ) -> None:
     """Fill `seats.events`. EXTERNAL seats play `outcome.actions`; demonstrators write theirs.
 

@@ -6,17 +6,10 @@ Observations and scripted players share these rules, so neither knows more than 
 import math
 from typing import NamedTuple
 
+from sparring.games.towerfall import geometry
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.atlas import Tables
-from sparring.games.towerfall.geometry import (
-    PAD,
-    Terrain,
-    across,
-    advance,
-    cell_of,
-    shaft_of,
-    solid_at,
-)
+from sparring.games.towerfall.geometry import PAD, Terrain, advance, cell_of, solid_at
 from sparring.games.towerfall.marks import mark, marked_from
 from sparring.games.towerfall.rules import launch_speed
 from sparring.games.towerfall.state import VX, VY, X, Y
@@ -126,7 +119,7 @@ def _arc_is_clear(
     early = (s.SHAFT + s.RADIUS) / max(length(vx, vy), ONE)
     for _ in range(int((seconds - early) / s.TICK) + 1):
         x, y, vx, vy = advance(x, y, vx, vy, s.TICK)
-        dx, dy = shaft_of(vx, vy)
+        dx, dy = geometry.shaft_of(vx, vy)
         if solid_at(terrain, x + dx, y + dy) or solid_at(terrain, x + HALF * dx, y + HALF * dy):
             return False
     return True
@@ -182,7 +175,7 @@ def route_to(tables: Tables, index: int, terrain: Terrain, player: Array, goal: 
     goal_row, goal_column = table_cell(tables, index, goal[X], goal[Y])
     landmark = tables.regions[index, goal_row, goal_column]
     entry = tables.routes[index, row, column, landmark]
-    dx, dy = across(terrain, goal[X] - player[X], goal[Y] - player[Y])
+    dx, dy = geometry.across(terrain, goal[X] - player[X], goal[Y] - player[Y])
     direct, by_route = length(dx, dy), f32(entry[2]) * TWO * s.CELL
     lost = entry[2] == NO_ROUTE
     in_sight = (direct < DIRECT_REACH) & (by_route < TWO * DIRECT_REACH)

@@ -1,7 +1,7 @@
 """Towerfall's sizes and names."""
 
 from sparring.games.interface import GameSpec
-from sparring.games.towerfall import forecast, observation, state, surroundings, transitions
+from sparring.games.towerfall import observation, state, surroundings, transitions
 from sparring.games.towerfall.controller import HEADS
 from sparring.games.towerfall.score import REWARD_TERMS
 from sparring.games.towerfall.seats import SCRIPTED
@@ -22,10 +22,10 @@ SPEC = GameSpec(
     private_features=observation.PRIVATE_FEATURES,
     seen_projectiles=observation.SEEN_ARROWS,
     player_features=surroundings.PLAYER_FEATURES,
-    player_motion=forecast.MOTION,
-    player_events=forecast.PLAYER_EVENTS,
+    player_motion=transitions.MOTION,
+    player_events=transitions.PLAYER_EVENTS,
     projectile_features=transitions.ARROW_FEATURES,
-    projectile_motion=forecast.MOTION,
-    projectile_events=forecast.ARROW_EVENTS,
+    projectile_motion=transitions.MOTION,
+    projectile_events=transitions.ARROW_EVENTS,
     reward_terms=REWARD_TERMS,
 )

@@ -27,6 +27,10 @@ TICKS_PER_DECISION = 4
 DECISION_SECONDS = 0.08
 MAX_PLAYERS = 16
 
+# The server's ticks, as measured: 5th to 95th percentile 18.4 to 21.0 ms, and a random order.
+SHORTEST_TICK, TICK_SPREAD = f32(0.0179), f32(0.0019)
+ARROWS_FIRST_CHANCE = f32(0.25)
+
 PLAYER_FIELDS = (
     *("x", "y", "vx", "vy"),
     *("dead", "respawn_in", "drawing", "charge", "jumps", "arrows"),
@@ -39,7 +43,7 @@ KIND, OWNER, SPENT = range(4, 7)
 EMPTY, FLYING, GROUNDED, LOOSED, DROPPED = map(f32, range(5))
 MARKED = f32(2)  # in SPENT: goes at the end of this tick
 
-# One player's events in a tick. SPAWN is chance: the point that it gets if it respawns.
+# One player's events in a tick. SPAWN is drawn at random: the point that it gets if it respawns.
 MOVE, VERTICAL, BOW, TARGET_X, TARGET_Y, PHASE, SPAWN = range(7)
 NO_EVENT = f32(0)
 PRESS_A, PRESS_D, RELEASE_A, RELEASE_D = map(f32, range(1, 5))

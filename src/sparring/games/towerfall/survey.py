@@ -140,9 +140,8 @@ def survey_map(index: int, survey: Survey) -> None:
         for row in range(rows):
             for column in range(columns):
                 cell = row * columns + column
-                _record_route(
-                    scratch, neighbours, cell, survey.routes[index, row, column, landmark]
-                )
+                route = survey.routes[index, row, column, landmark]
+                _record_route(scratch, neighbours, cell, route)
                 if scratch[COST, cell] < scratch[BEST, cell]:
                     scratch[BEST, cell] = scratch[COST, cell]
                     survey.regions[index, row, column] = landmark

@@ -1,4 +1,4 @@
-"""Plays single ticks with supplied inputs and chance, for replays and for the embedded server."""
+"""Plays single ticks with given inputs and random draws, for replays and the embedded server."""
 
 from typing import NamedTuple
 

@@ -1,16 +1,16 @@
-"""How dogfight looks. It has a folder of its own, so that edits recompile no kernel."""
+"""How dogfight looks and is flown. In a folder of its own, so that edits recompile no kernel."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
 
 from sparring.core.source import Maps
-from sparring.games.controls import Controls
+from sparring.games.controls import Controls, Hands
 from sparring.games.dogfight import state as s
-from sparring.games.dogfight.view.controls import CHOICE_NAMES, DogfightControls
 from sparring.games.view import (
+    Aims,
     Backdrop,
     Box,
     Disc,
@@ -18,9 +18,9 @@ from sparring.games.view import (
     Figure,
     Label,
     Line,
-    Point,
     Polygon,
     Renderer,
+    Rows,
     Shape,
     faded,
     mixed,
@@ -33,6 +33,38 @@ TRACER, FLAME, HEALTHY, HURT, POWER = "#ffeeb0", "#ffc857", "#7ee081", "#ff5c6c"
 HULL = ((20, 0), (3, 6), (-11, 15), (-8, 5), (-11, 0), (-8, -5), (-11, -15), (3, -6))
 SPINE = ((20, 0), (-2, 4), (-9, 0), (-2, -4))
 TRACER_SECONDS, BAR = 0.025, 32
+
+CHOICE_NAMES = {
+    "power": ("coast", "boost", "reverse"),
+    "turn": ("↑", "←", "→", "←←", "→→", "↓", "↓↓"),
+    "shoot": ("hold", "fire"),
+}
+# By left and right: gently, and sharply. Both ways at once is the air brake.
+STEERING = {
+    (True, False): (s.LEFT, s.SHARP_LEFT),
+    (False, True): (s.RIGHT, s.SHARP_RIGHT),
+    (True, True): (s.SHARP_RIGHT + 1, s.SHARP_RIGHT + 2),
+    (False, False): (s.STRAIGHT, s.STRAIGHT),
+}
+
+
+class DogfightControls(Controls):
+    def legend(self) -> list[tuple[str, str]]:
+        return [
+            ("← →", "turn"),
+            ("↑ ↓", "boost, reverse"),
+            ("Space", "shoot"),
+            ("Shift", "sharply"),
+            ("← + →", "air brake"),
+        ]
+
+    def action(self, players_SF: Fields, seat: int, hands: Hands) -> list[int]:
+        def held(*keys: str) -> bool:
+            return not hands.held.isdisjoint(keys)
+
+        throttle = s.BOOST if held("up", "w") else s.REVERSE if held("down", "s") else s.COAST
+        steer = STEERING[held("left", "a"), held("right", "d")][held("left shift", "right shift")]
+        return [throttle, steer, int(held("space"))]
 
 
 class DogfightRenderer(Renderer):
@@ -51,11 +83,7 @@ class DogfightRenderer(Renderer):
         return Backdrop(world, [Box(*world, SPACE), *clouds, *stars(world, 160)])
 
     def figures(
-        self,
-        players: list[list[float]],
-        projectiles: list[list[float]],
-        names: list[str],
-        aims: Mapping[int, Point],
+        self, players: Rows, projectiles: Rows, names: list[str], aims: Aims
     ) -> Iterator[Figure]:
         for x, y, vx, vy, _ in projectiles:
             tail = (x - vx * TRACER_SECONDS, y - vy * TRACER_SECONDS)

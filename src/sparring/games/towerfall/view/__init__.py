@@ -1,7 +1,7 @@
 """How towerfall looks. It has a folder of its own, so that edits recompile no kernel."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,11 +9,11 @@ from numpy.typing import NDArray
 from sparring.core.source import Maps
 from sparring.games.controls import Controls
 from sparring.games.towerfall import state as s
-from sparring.games.towerfall.forecast import LONGEST_STRIKE
+from sparring.games.towerfall.transitions import LONGEST_STRIKE
 from sparring.games.towerfall.view.controls import CHOICE_NAMES, TowerfallControls
 from sparring.games.towerfall.view.figures import aim_of, archer, arrow, grave
 from sparring.games.towerfall.view.scenery import masonry, night
-from sparring.games.view import PROJECTILE, Backdrop, Fields, Figure, Point, Renderer
+from sparring.games.view import PROJECTILE, Aims, Backdrop, Fields, Figure, Renderer, Rows
 
 
 class TowerfallRenderer(Renderer):
@@ -27,11 +27,7 @@ class TowerfallRenderer(Renderer):
         return Backdrop(world, [*night(world), *masonry(walls)])
 
     def figures(
-        self,
-        players: list[list[float]],
-        projectiles: list[list[float]],
-        names: list[str],
-        aims: Mapping[int, Point],
+        self, players: Rows, projectiles: Rows, names: list[str], aims: Aims
     ) -> Iterator[Figure]:
         colours = self.colours(len(players))
         for player, colour, name in zip(players, colours, names, strict=True):

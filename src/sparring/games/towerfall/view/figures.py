@@ -11,6 +11,7 @@ from sparring.games.view import (
     Line,
     Point,
     Polygon,
+    Rows,
     Shape,
     arc,
     faded,
@@ -26,7 +27,7 @@ FEATHERS = placed([(6, 0), (1, -4), (-4, -4), (-1, 0), (-4, 4), (1, 4)], -SHAFT,
 STREAK_SECONDS = 0.11
 
 
-def aim_of(player: list[float], players: list[list[float]], point: Point | None) -> float:
+def aim_of(player: list[float], players: Rows, point: Point | None) -> float:
     """The state holds no aim, so without a point an archer faces its nearest enemy."""
     x, y = player[:2]
     enemies = [(row[s.X], row[s.Y]) for row in players if row is not player and not row[s.DEAD]]
