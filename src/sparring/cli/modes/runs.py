@@ -2,8 +2,7 @@
 
 from sparring.pipeline.context import Context
 from sparring.runs.listing import Listing
-from sparring.runs.run_state import group_folders, run_folders
-from sparring.runs.stopping import run_to_stop, stop
+from sparring.runs.run_state import group_folders, run_folders, run_to_stop, stop
 
 
 def run(context: Context) -> None:
