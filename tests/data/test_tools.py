@@ -1,10 +1,12 @@
 import re
 import shutil
+from dataclasses import replace
 
 import h5py
 import numpy as np
 import pytest
 
+from sparring.agents.agent import Agent
 from sparring.analysis import loading
 from sparring.analysis.columns import Columns
 from sparring.cli.main import run
@@ -12,9 +14,11 @@ from sparring.cli.tools.inspect_data import inspect_data
 from sparring.cli.tools.verify_data_loading import verify_data_loading
 from sparring.core.progress import finish
 from sparring.core.source import EnvFactory
-from sparring.core.vec_env import SimulatorConfig
+from sparring.core.vec_env import EXTERNAL, SimulatorConfig
 from sparring.data import feed
 from sparring.data.layout import data_path
+from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.policy import ModelConfig
 from sparring.training.collect.collection import SkillConfig, collect
 
 TOOLS = pytest.mark.parametrize("tool", [inspect_data, verify_data_loading])
@@ -120,6 +124,50 @@ def test_the_real_feed_passes(latest, played, capsys):
     assert run([str(played), "--lanes", "7", "--segment", "9", "."], verify_data_loading) == 0
     out = capsys.readouterr().out
     assert "600 rows" in out and out.count("\nok ") == 5 and "rows/s" in out and "MiB" in out
+
+
+@pytest.fixture(scope="module")
+def quiz(tmp_path_factory, toy_envs, envs_of, provenance):
+    """A data set of a game that no name loads, with every kind of part and a continuous head."""
+    path, envs = tmp_path_factory.mktemp("quiz") / "data.h5", envs_of(toy_envs.Quiz)
+    agent = Agent("bot", EXTERNAL, Mlp(envs.spec, ModelConfig(16, 1)))
+    stamp, skill = replace(provenance, game=envs.spec.name, rules_version=1), SkillConfig(1, 1)
+    finish(collect(envs, SimulatorConfig(4, 3), 160, skill, 0.9, path, stamp, agent=agent))
+    return path
+
+
+def test_an_outside_games_data_set_is_described_and_its_damage_found(quiz, tmp_path, capsys):
+    assert run([str(quiz)], inspect_data) == 0
+    out = capsys.readouterr().out
+    assert "episodes of 8 to 8 rows" in out and out.endswith("damage\n  none\n")
+    with h5py.File(shutil.copy(quiz, tmp_path), "r+") as file:
+        for pattern, x in (
+            (r"observation_vector\.1 (.*)", file["observation_vector"][..., 1]),
+            (r"\n  observation_picture +(\d.*)", file["observation_picture"][()]),
+            (r"a number from 0 to 4\n +played(.*)", file["actions"][..., 5]),
+        ):
+            shown = np.array(re.search(pattern, out)[1].split(), float)
+            assert np.allclose(shown, [x.min(), x.mean(), x.std(), x.max()], rtol=1e-3)
+        file["observation_integer"][5], file["actions"][3, 0, :2] = 3, (np.nan, -1)
+    assert run([str(tmp_path / quiz.name)], inspect_data) == 1
+    assert set(re.findall(r"`(\w+)`", capsys.readouterr().err)) == {
+        "observation_integer",
+        "actions",
+    }
+
+
+def test_an_outside_games_feed_is_checked(quiz, capsys, monkeypatch):
+    assert run([str(quiz), "--lanes", "3", "--segment", "5"], verify_data_loading) == 0
+    assert capsys.readouterr().out.count("\nok ") == 4
+    sound = feed.lane_segments
+
+    def dimmed(*arguments):
+        for rows in sound(*arguments):
+            yield rows | {"observation_picture": rows["observation_picture"] // 2}
+
+    monkeypatch.setattr(feed, "lane_segments", dimmed)
+    assert run([str(quiz)], verify_data_loading) == 1
+    assert f"FAILED  {loading.ONCE}" in capsys.readouterr().out
 
 
 def drop_a_row(rows):

@@ -57,14 +57,15 @@ def describe(path: Path) -> Iterator[str]:
 
 def _layout(archive: Archive) -> Iterator[str]:
     yield "\nlayout"
+    width = 2 + max([16, *map(len, archive.names())])
     for name in archive.names():
         try:
             array = archive.array(name)
         except Damage:
-            yield f"  {name:<17} not an array of rows"
+            yield f"  {name:<{width}}not an array of rows"
         else:
             kind = "text" if array.dtype.kind in "OS" else str(array.dtype)
-            yield f"  {name:<17} {kind:<9}{array.shape}"
+            yield f"  {name:<{width}}{kind:<9}{array.shape}"
     yield "\nattributes"
     for name, value in archive.attributes().items():
         text = " ".join(" ".join(map(str, np.ravel(value))).split())

@@ -27,7 +27,7 @@ from sparring.data.layout import Rows, training_fields
 from sparring.data.opening import open_data_set
 from sparring.games.interface import Game, Snapshot
 
-BLOCK_ROWS = 4096
+BLOCK_ROWS, BLOCK_BYTES = 4096, 32 << 20  # at most
 TOKEN_TOLERANCE = 1e-4  # a GPU that collected the file may round differently
 
 ONCE = "each row arrives once, on its own map"
@@ -157,8 +157,10 @@ def _add_rows(
     read: Callable[[int, int], Rows], lengths: NDArray[np.int64], maps: Maps, sums: _Sums
 ) -> None:
     stops, last = np.cumsum(lengths, dtype=np.int64), np.zeros(1, np.uint64)
-    for start in range(0, int(stops[-1]), BLOCK_ROWS):
-        rows_N = _hashes(read(start, min(start + BLOCK_ROWS, int(stops[-1]))), maps, sums.fields)
+    row_bytes = sum(field.nbytes for field in read(0, 1).values())
+    block = max(1, min(BLOCK_ROWS, BLOCK_BYTES // row_bytes))
+    for start in range(0, int(stops[-1]), block):
+        rows_N = _hashes(read(start, min(start + block, int(stops[-1]))), maps, sums.fields)
         numbers_N = start + np.arange(len(rows_N))
         first_N = (numbers_N == 0) | (stops[np.searchsorted(stops, numbers_N)] == numbers_N)
         sums.add(rows_N, np.concatenate((last, rows_N[:-1])), first_N)

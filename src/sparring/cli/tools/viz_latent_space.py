@@ -71,16 +71,20 @@ def viz_latent_space(arguments: Sequence[str]) -> None:
 
 def _game(flags: argparse.Namespace) -> "Source":
     from sparring.config.compose import default_game
+    from sparring.data.latest import latest_data_set
     from sparring.data.opening import game_of
     from sparring.data.sources import find_data_sets
-    from sparring.games.registry import load_game
+    from sparring.games.registry import game_names
+    from sparring.sources.registry import load_source
 
     if flags.game:
-        return load_game(flags.game)
+        # A game that a Python function made is known only from its files.
+        own = flags.game.lower() not in game_names() and latest_data_set(flags.out, flags.game)
+        return game_of(own) if own else load_source(flags.game)
     try:
         source = flags.data or find_data_sets([], flags.out)[0]
     except SparringError:  # --list-features needs no data set, and all else says so later
-        return load_game(default_game())
+        return load_source(default_game())
     return game_of(source)
 
 
