@@ -10,12 +10,12 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from sparring.bench import phases, report
+from sparring.bench import report, sampling
 from sparring.bench.benchmark import plan
 from sparring.bench.case import Case, Result, Series
 from sparring.bench.hardware import CAN_PIN, usable_cores
 from sparring.bench.limit import operations, products, quickest
-from sparring.bench.memory import Peak
+from sparring.bench.sampling import Peak
 from sparring.bench.timing import measure
 from sparring.cli.main import run
 from sparring.cli.modes.bench import workload
@@ -147,7 +147,7 @@ def test_a_sample_is_shared_among_the_threads_that_work_in_it():
         sample(5)
         both.wait()
 
-    sampler = phases.Phases({play: "play", step: "step", write: "write", wait: phases.WAITING})
+    sampler = sampling.Phases({play: "play", step: "step", write: "write", wait: sampling.WAITING})
     with ThreadPoolExecutor(1) as pool:
         play(pool)
         pool.submit(int).result()
@@ -180,7 +180,7 @@ def test_a_phase_that_takes_all_the_time_has_all_the_samples():
 
 def test_a_peak_is_of_its_own_work_and_not_of_what_came_before():
     for size in (96 * MIB, 24 * MIB):
-        with Peak(CPU) as peak:
+        with Peak(CPU).watching() as peak:
             held = torch.ones(size, dtype=torch.uint8)
         assert size - 4 * MIB < peak.bytes < size + 16 * MIB
         del held
@@ -188,7 +188,7 @@ def test_a_peak_is_of_its_own_work_and_not_of_what_came_before():
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="needs glibc's count")
 def test_steady_work_is_counted_closer_than_pages_could():
-    with Peak(CPU, steady=True) as peak:
+    with Peak(CPU, steady=True).watching() as peak:
         held = torch.empty(3 * MIB, dtype=torch.uint8)
     assert peak.bytes == pytest.approx(held.nbytes, rel=0.1)
 

@@ -5,9 +5,8 @@ import pytest
 from sparring.cli import main
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.maps import read_map_files
-from sparring.live.towerfall.drift.rules import judge
-from sparring.live.towerfall.drift.ticks import replay
-from sparring.live.towerfall.drift.tracks import Tracks
+from sparring.live.towerfall.drift.probes import Tracks
+from sparring.live.towerfall.drift.rules import judge, replay
 from sparring.live.towerfall.server.maps import MAPS
 
 

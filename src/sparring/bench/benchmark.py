@@ -8,7 +8,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from sparring.bench import data, limit, networks, report, simulation
+from sparring.bench import limit, report, simulation, stages
 from sparring.bench.case import Case, Series, Workload
 from sparring.bench.hardware import describe_machine, usable_cores
 from sparring.bench.timing import measure, rehearse
@@ -79,10 +79,10 @@ def plan(games: list[Workload], folder: Path, say: Say) -> list[Series]:
     of_a_game: dict[str, Callable[[Workload], Iterator[Series]]] = {
         "simulator": simulation.simulator,
         "gymnasium": simulation.gymnasium,
-        "collection": functools.partial(data.collection, folder),
-        "pretraining": functools.partial(data.pretraining, folder),
-        "ppo": networks.ppo,
-        "inference": networks.inference,
+        "collection": functools.partial(stages.collection, folder),
+        "pretraining": functools.partial(stages.pretraining, folder),
+        "ppo": stages.ppo,
+        "inference": stages.inference,
         "start": simulation.start,
     }
     parts = settings.parts or BENCH_PARTS

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 
 import torch
 
-from sparring.bench.phases import Targets
+from sparring.bench.sampling import Targets
 from sparring.config.schema import BenchSettings, RlSettings
 from sparring.core.provenance import Provenance
 from sparring.core.source import EnvFactory

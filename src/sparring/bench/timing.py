@@ -9,8 +9,7 @@ import torch
 
 from sparring.bench.case import Case, Result, Series
 from sparring.bench.hardware import CAN_PIN, pinned
-from sparring.bench.memory import Peak
-from sparring.bench.phases import OTHER, Phases
+from sparring.bench.sampling import OTHER, SAMPLE_SECONDS, Peak, Phases, every
 from sparring.config.schema import BenchSettings
 from sparring.core.progress import Progress, Stage
 from sparring.pipeline.machine import memory_bytes
@@ -47,7 +46,9 @@ def measure(
         in_time = int(done * share / max(time.perf_counter() - started, 1e-3))
         return Progress(done, min(max(in_time, done, 1), len(series.cases) * settings.repeats))
 
-    with phases.sampling(), ExitStack() as stack:
+    with ExitStack() as stack:
+        if phases.names:
+            stack.enter_context(every(SAMPLE_SECONDS, phases.sample))
         yield progress(0)
         for case in series.cases:
             optional = case is not series.cases[0] and not case.key
@@ -91,7 +92,7 @@ class _Runner:
 
     def first_repeat(self, least_seconds: float) -> float:
         series = self._series
-        with Peak(series.device, series.new_process, series.steady) as peak:
+        with Peak(series.device, series.new_process, series.steady).watching() as peak:
             seconds = self.repeat(least_seconds)
         self._result.peak_bytes, self._result.peak_gpu_bytes = peak.bytes, peak.gpu_bytes
         return seconds

@@ -33,7 +33,7 @@ class Refused(Voided):
         self.status = status
 
 
-class Match(ABC):
+class LiveMatch(ABC):
     """In a room of its own on a server. Any method but `leave` may raise Voided."""
 
     # Once it is open:
@@ -85,7 +85,7 @@ class Client(ABC):
         """As `Wire.reach`. It is called before any match."""
 
     @abstractmethod
-    def match(self, number: int, ours: list[bool]) -> Match:
+    def match(self, number: int, ours: list[bool]) -> LiveMatch:
         """`ours` says, for each seat, whether we play it or the server's bot does."""
 
 

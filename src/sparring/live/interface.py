@@ -4,7 +4,6 @@ It is registered under the entry point group `sparring.live`, by the game's name
 """
 
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,14 +11,19 @@ from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import torch
+
 from sparring.agents.agent import Agent
 from sparring.core.processes import Child
 from sparring.core.progress import Stage
 from sparring.core.source import EnvironmentConfig
+from sparring.core.vec_env import EXTERNAL
 from sparring.errors import SparringError, TemporaryError, check_range
 from sparring.evaluation.results import MatchResult
 from sparring.games.interface import Game
 from sparring.games.registry import load_game
+from sparring.live.client import Client, PlainRemote, Remote
+from sparring.live.series import Series, reach
 from sparring.replays.replay import Keeper
 
 if TYPE_CHECKING:  # every command imports this module, and few need aiohttp
@@ -127,21 +131,24 @@ class Drift:
     maps: dict[str, str]  # the text of a map file, by the server's name for the map
 
 
-class Wire(ABC):
-    """Only a client is needed: see `ClockedWire`. What has a default here is optional."""
+class Wire:
+    """A subclass need only name its `client`. All else is optional."""
 
+    client: type[Client]
     # Our own server, as a child process. It takes a free loopback port, and replies with its URL.
     server_module: str | None = None
-    scripted: tuple[str, ...] = ()  # the scripted players that its client can play
+    scripted: tuple[str, ...] = ()  # the scripted players that its `remote` can play
 
     def __init__(self, game: Game) -> None:
         self.game = game
 
-    @abstractmethod
+    def remote(self, rows: int, seats: int, seed: int) -> Remote:
+        return PlainRemote(self.game, rows, seats)
+
     def reach(self, url: str) -> str:
         """The kind of server at `url`. Raises SparringError, within seconds, if there is none."""
+        return reach(self.client(url))
 
-    @abstractmethod
     def play(
         self,
         url: str,
@@ -157,6 +164,22 @@ class Wire(ABC):
         No result is of a match whose decisions were late. Progress counts seconds of play, over
         all matches.
         """
+        self.game.check(environment)
+        LiveConfig(url, rooms).check()
+        check_range("matches", matches, 1, 10**9)
+        for agent in teams:
+            self.check_agent(agent)
+        seated, client = (teams[0], teams[1] or Agent(SERVER_BOT, EXTERNAL)), self.client(url)
+        series = Series(self.game, self.remote, client, environment, seated, matches, seed, keeper)
+        threads = torch.get_num_threads()
+        # A batch this small gains nothing from a second thread, and would wait for a busy core.
+        torch.set_num_threads(1)
+        try:
+            results = yield from series.play(rooms)
+        finally:
+            torch.set_num_threads(threads)
+        late = series.late_decisions, series.voided_late, series.kept_up
+        return LiveReport(series.server, results, series.dropped, *late)
 
     def check_agent(self, agent: Agent | None) -> None:
         if agent and agent.policy is None and agent.name not in self.scripted:

@@ -19,13 +19,12 @@ from sparring.agents.lineup import Lineup
 from sparring.core.vec_env import EXTERNAL
 from sparring.games.interface import Game
 from sparring.games.view import Fields
-from sparring.live.client import Match, Remote, Voided
-from sparring.live.interface import SERVER_BOT
+from sparring.live.client import LiveMatch, Remote, Voided
 from sparring.replays.replay import Replay
 
 MOST_LATE = 0.02  # of a match's decisions, rounded up
 
-Teams = tuple[Agent, Agent | None]  # None is the server's own bot
+Teams = tuple[Agent, Agent]  # one with no policy and no script is the server's own bot
 
 
 class Late(Exception):
@@ -36,7 +35,7 @@ class Late(Exception):
 class Flight:
     """A match in play."""
 
-    match: Match
+    match: LiveMatch
     began: float
     seconds: float
     over: asyncio.Future[None]
@@ -62,8 +61,9 @@ class Pilot:
         self._remote, self._period, self.numbers = remote, game.spec.decision_seconds, numbers
         is_team1_MS = game.team1_seats(remote.drivers.shape[1], torch.tensor(numbers))
         self.team1_seats: list[int] = is_team1_MS.int().argmax(dim=1).tolist()
-        self.ours: list[list[bool]] = (is_team1_MS | (teams[1] is not None)).tolist()
-        team1, team2 = _on_cpu(teams[0]), _on_cpu(teams[1] or Agent(SERVER_BOT, EXTERNAL))
+        team1, team2 = map(_on_cpu, teams)
+        plays_both = team2.policy is not None or team2.driver != EXTERNAL
+        self.ours: list[list[bool]] = (is_team1_MS | plays_both).tolist()
         self.names = [[(team1 if is1 else team2).label for is1 in row] for row in is_team1_MS]
         self._lineup = Lineup(game.spec, team1, team2, is_team1_MS, seed)
         remote.drivers.copy_(self._lineup.drivers_MS)
@@ -73,7 +73,7 @@ class Pilot:
         self.flights: dict[int, Flight] = {}
         self._decide()
 
-    async def fly(self, row: int, match: Match, seconds: float, replay: Replay | None) -> float:
+    async def fly(self, row: int, match: LiveMatch, seconds: float, replay: Replay | None) -> float:
         """Play an open match in a row. Returns the share of its decisions that were late."""
         self._remote.begin(row, match.layout)
         self._first_M[row] = True

@@ -9,59 +9,21 @@ import functools
 import itertools
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-
-import torch
 
 from sparring.core.progress import Progress, Stage, finish
 from sparring.core.source import EnvironmentConfig
-from sparring.errors import SparringError, check_range
+from sparring.errors import SparringError
 from sparring.evaluation.results import MatchResult
-from sparring.live.client import Client, PlainRemote, Remote, Voided, retried
+from sparring.games.interface import Game
+from sparring.live.client import Client, Remote, Voided, retried
 from sparring.live.event_loop import in_background
-from sparring.live.interface import LiveConfig, LiveReport, Wire
 from sparring.live.pilot import MOST_LATE, Late, Pilot, Teams
 from sparring.live.room_limit import RoomLimit
 from sparring.replays.replay import Keeper, Replay
 
 STAGGER_SECONDS = 0.03  # between rooms, whose first states would otherwise all come at once
-
-
-class ClockedWire(Wire):
-    """Of a server that plays in real time. A subclass need only name its `client`."""
-
-    client: type[Client]
-
-    def remote(self, rows: int, seats: int, seed: int) -> Remote:
-        return PlainRemote(self.game, rows, seats)
-
-    def reach(self, url: str) -> str:
-        return reach(self.client(url))
-
-    def play(
-        self,
-        url: str,
-        environment: EnvironmentConfig,
-        teams: Teams,
-        matches: int,
-        rooms: int,
-        seed: int,
-        keeper: Keeper | None = None,
-    ) -> Stage[LiveReport]:
-        self.game.check(environment)
-        LiveConfig(url, rooms).check()
-        check_range("matches", matches, 1, 10**9)
-        for agent in teams:
-            self.check_agent(agent)
-        series = Series(self, self.client(url), environment, teams, matches, seed, keeper)
-        threads = torch.get_num_threads()
-        # A batch this small gains nothing from a second thread, and would wait for a busy core.
-        torch.set_num_threads(1)
-        try:
-            return (yield from series.play(rooms))
-        finally:
-            torch.set_num_threads(threads)
 
 
 def reach(client: Client) -> str:
@@ -74,7 +36,8 @@ def reach(client: Client) -> str:
 
 @dataclass
 class Series:
-    wire: ClockedWire
+    game: Game
+    remote: Callable[[int, int, int], Remote]  # given the rows, the seats and a seed
     client: Client
     environment: EnvironmentConfig
     teams: Teams
@@ -83,17 +46,17 @@ class Series:
     keeper: Keeper | None
 
     def __post_init__(self) -> None:
-        self._server = reach(self.client)
+        self.server = reach(self.client)
         self._results: dict[int, MatchResult] = {}  # by number
-        self._late_shares, self._dropped, self._shown = 0.0, 0, 0
+        self.late_decisions = 0.0  # the share, in the matches that count
+        self.dropped = self.voided_late = self.kept_up = self._shown = 0
         self._replays: list[Replay] = []
         self._leaving: list[asyncio.Task[None]] = []
 
-    def play(self, most_rooms: int) -> Stage[LiveReport]:
+    def play(self, most_rooms: int) -> Stage[list[MatchResult]]:
         """A late match is played again under its own number, so on the same map and side."""
         limit, numbers = RoomLimit(min(most_rooms, self.matches)), iter(range(self.matches))
         late: list[int] = []
-        voided_late = kept_up = 0
         while left := self.matches - len(self._results):
             rooms = limit.next_wave(left)
             queued = itertools.chain(late, numbers)
@@ -102,10 +65,10 @@ class Series:
             yield from self._wave(wanted)
             if not (void := [number for number in wanted if number not in self._results]):
                 limit.on_time()
-                kept_up = max(kept_up, rooms)
+                self.kept_up = max(self.kept_up, rooms)
                 continue
             limit.late(rooms, time.perf_counter() - began)
-            late, voided_late = void + late, voided_late + len(void)
+            late, self.voided_late = void + late, self.voided_late + len(void)
             if limit.hopeless:
                 raise SparringError(
                     f"this machine or the server at {self.client.url} cannot keep up with even one "
@@ -117,15 +80,13 @@ class Series:
                 note=f"decisions were late with {_rooms(rooms)}, so the matches in play are void: "
                 f"playing them again in {_rooms(following)}"
             )
-        results = [self._results[number] for number in range(self.matches)]
-        share = self._late_shares / self.matches
-        return LiveReport(self._server, results, self._dropped, share, voided_late, kept_up)
+        return [self._results[number] for number in range(self.matches)]
 
     def _wave(self, numbers: list[int]) -> Stage[None]:
         # A pilot of its own, since a decision costs as much for an empty row as for a match.
         seed = self.seed + len(self._results)
-        remote = self.wire.remote(len(numbers), self.environment.max_ships, seed)
-        pilot = Pilot(self.wire.game, remote, self.teams, numbers, seed)
+        remote = self.remote(len(numbers), self.environment.max_ships, seed)
+        pilot = Pilot(self.game, remote, self.teams, numbers, seed)
         try:
             yield from in_background(lambda: self._play_rows(pilot), lambda: self._progress(pilot))
         finally:
@@ -156,23 +117,23 @@ class Series:
                 self._leaving.clear()
 
     async def _play_match(self, pilot: Pilot, row: int) -> None:
-        game, number, replay = self.wire.game, pilot.numbers[row], None
+        game, number, replay = self.game, pilot.numbers[row], None
         match = self.client.match(number, pilot.ours[row])
         try:
             await match.open()
             before = await match.scores()  # the first bot to join does not wait for the last
             if self.keeper and number < self.keeper.matches:
-                replay = Replay(game, match.map_document(), pilot.names[row], self._server)
+                replay = Replay(game, match.map_document(), pilot.names[row], self.server)
             try:
                 late = await pilot.fly(row, match, self.environment.match_seconds, replay)
                 after = await match.scores()
             except Voided:
-                self._dropped += 1
+                self.dropped += 1
                 raise
             scores = {key: count - before.get(key, 0) for key, count in after.items()}
             teams = game.teams(len(match.ids))
             self._results[number] = result_of(scores, match.ids, teams, pilot.team1_seats[row])
-            self._late_shares += late
+            self.late_decisions += late / self.matches
             if replay and replay.moments:  # its last moment gets the server's own count
                 replay.moments[-1].scores[:] = [scores[key] for key in match.ids]
                 replay.results = replay.standings()

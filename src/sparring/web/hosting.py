@@ -18,7 +18,6 @@ from sparring.live.guard import Guard
 from sparring.live.interface import Hosting, Lobby, has_wire, load_wire
 from sparring.live.listening import serving
 from sparring.live.requests import new_app
-from sparring.live.series import ClockedWire
 from sparring.web.site import FILES, add_site
 
 OTHER_SERVICE_VARIABLE = "BOT_SERVICE_URL"  # as for the real server
@@ -36,12 +35,11 @@ async def _host(hosting: Hosting, say: Say) -> None:
     """Ends only by failing, or by being cancelled."""
     game, guard = hosting.game, Guard(hosting.secret, hosting.origins)
     wire = load_wire(game) if hosting.url or has_wire(game) else None
-    client = wire.client if isinstance(wire, ClockedWire) else None
-    has_bots = client is not None and issubclass(client, BotClient) and hosting.bot_port is not None
+    has_bots = wire and issubclass(wire.client, BotClient) and hosting.bot_port is not None
     if hosting.url:
-        if not (client and has_bots):
+        if not (wire and has_bots):
             raise SparringError(f"game={game} has no bot service: leave live.url out, for the site")
-        await BotService().keep(replace(hosting, url=client(hosting.url).url), say)
+        await BotService().keep(replace(hosting, url=wire.client(hosting.url).url), say)
     bots = BotService(os.environ.get(OTHER_SERVICE_VARIABLE))
     if has_bots:
         bots = BotService(secret=hosting.secret, starting=True)

@@ -48,19 +48,16 @@ def add_site(app: web.Application, guard: Guard, hosting: Hosting, *folders: Pat
 
         return guard.private(ask)
 
-    app.add_routes(
-        [
-            web.get("/", _file(files["index.html"])),
-            *(web.get(f"/page/static/{name}", _file(path)) for name, path in files.items()),
-            web.get("/page/agents", asking("agents")),
-            web.get("/page/replays", asking("replays")),
-            web.get("/page/runs", asking("runs")),
-            web.get("/page/runs/{name:[^/]+}", asking("run")),
-            web.post("/page/shows", asking("open")),
-            web.get("/page/shows/{id}/{second:[0-9]{1,7}}", asking("frames")),
-            web.delete("/page/shows/{id}", asking("close")),
-        ]
-    )
+    app.router.add_get("/", _file(files["index.html"]))
+    for name, path in files.items():
+        app.router.add_get(f"/page/static/{name}", _file(path))
+    app.router.add_get("/page/agents", asking("agents"))
+    app.router.add_get("/page/replays", asking("replays"))
+    app.router.add_get("/page/runs", asking("runs"))
+    app.router.add_get("/page/runs/{name:[^/]+}", asking("run"))
+    app.router.add_post("/page/shows", asking("open"))
+    app.router.add_get("/page/shows/{id}/{second:[0-9]{1,7}}", asking("frames"))
+    app.router.add_delete("/page/shows/{id}", asking("close"))
     app.on_shutdown.append(studio.close)
 
 

@@ -12,8 +12,10 @@ from pathlib import Path
 
 import torch
 
+from sparring.agents.agent import CHAMPION, Agent
 from sparring.core.extras import require_extra
 from sparring.core.processes import child_messages, reply
+from sparring.core.vec_env import EXTERNAL
 from sparring.errors import SparringError
 from sparring.live import event_loop
 from sparring.live.bots.catalog import Catalog
@@ -22,10 +24,9 @@ from sparring.live.bots.party import BotClient
 from sparring.live.bots.routes import Routes
 from sparring.live.bots.service import Service
 from sparring.live.guard import Guard
-from sparring.live.interface import Hosting, load_wire
+from sparring.live.interface import SERVER_BOT, Hosting, load_wire
 from sparring.live.listening import serving
 from sparring.live.pilot import Pilot
-from sparring.live.series import ClockedWire
 from sparring.model.fused import vectors
 
 
@@ -33,12 +34,14 @@ from sparring.model.fused import vectors
 async def bot_service(hosting: Hosting, say: Callable[[str], None]) -> AsyncIterator[str]:
     """Gives its URL. The game's server need not be up yet. At the end, the bots leave."""
     wire = load_wire(hosting.game)
-    assert isinstance(wire, ClockedWire) and issubclass(wire.client, BotClient)
+    assert issubclass(wire.client, BotClient)
     assert hosting.url is not None and hosting.bot_port is not None
     torch.set_num_threads(1)  # a second would gain nothing, and would wait for a busy core
     models = Catalog(wire, Path(hosting.out), onnx=not vectors.SUPPORTED and _has_onnx(say))
-    for agent in map(models.agent, models.shipped):  # which is held, and so stays loaded
-        Pilot(wire.game, wire.remote(1, 2, 0), (agent, agent), [0], 0)  # compiles, so no bot waits
+    # It compiles, so that no bot waits for that. The champion is held, and so stays loaded.
+    agent = models.agent(CHAMPION) if models.shipped else Agent(SERVER_BOT, EXTERNAL)
+    remote = wire.remote(1, wire.game.default_environment().max_ships, 0)
+    Pilot(wire.game, remote, (agent, agent), [0], 0)
     async with wire.client(hosting.url) as client:
         service = Service(client, Pacer(wire, hosting.seed))
         app = Routes(service, models, Guard(hosting.secret)).app()

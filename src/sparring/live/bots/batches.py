@@ -16,7 +16,7 @@ from sparring.core.vec_env import EXTERNAL
 from sparring.games.interface import GameObservation
 from sparring.live.bots.party import Bot, Party
 from sparring.live.client import Remote
-from sparring.live.series import ClockedWire
+from sparring.live.interface import Wire
 from sparring.model.networks.policy import Actor
 
 PLAYERS_IN_A_BATCH = 96
@@ -26,7 +26,7 @@ Move = tuple[Bot, list[float], list[float]]  # with its player's state, and its 
 
 
 class Batches:
-    def __init__(self, wire: ClockedWire, seed: int) -> None:
+    def __init__(self, wire: Wire, seed: int) -> None:
         self._wire, self._seed, self._rng = wire, seed, torch.Generator().manual_seed(seed)
         self._tables: dict[int, Table] = {}
 

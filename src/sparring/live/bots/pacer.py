@@ -14,7 +14,7 @@ from sparring.live.bots.batches import Batches, Move
 from sparring.live.bots.latencies import Latencies
 from sparring.live.bots.party import Party
 from sparring.live.client import Voided
-from sparring.live.series import ClockedWire
+from sparring.live.interface import Wire
 
 # A pass of a model costs much the same for one room as for many, but all wait for the last to
 # be sent. So rooms fill one beat of the period, and then the next.
@@ -31,7 +31,7 @@ class Turn:
 
 
 class Pacer:
-    def __init__(self, wire: ClockedWire, seed: int) -> None:
+    def __init__(self, wire: Wire, seed: int) -> None:
         self.latencies, self.decisions, self.missed = Latencies(), 0, 0
         self._batches = Batches(wire, seed)
         self._period, self._beats = wire.game.spec.decision_seconds, wire.game.spec.decision_ticks

@@ -24,17 +24,13 @@ class Routes:
     def app(self) -> web.Application:
         app = new_app()
         app.middlewares.append(self._admit)
-        app.add_routes(
-            [
-                web.get("/health", self.health),
-                web.get("/bots", self.bots),
-                web.get("/bots/models", self.models),
-                web.post("/bots/spawn", self.spawn),
-                web.get("/bots/{id}", self.bot),
-                web.patch("/bots/{id}", self.change),
-                web.delete("/bots/{id}", self.remove),
-            ]
-        )
+        app.router.add_get("/health", self.health)
+        app.router.add_get("/bots", self.bots)
+        app.router.add_get("/bots/models", self.models)
+        app.router.add_post("/bots/spawn", self.spawn)
+        app.router.add_get("/bots/{id}", self.bot)
+        app.router.add_patch("/bots/{id}", self.change)
+        app.router.add_delete("/bots/{id}", self.remove)
         return app
 
     async def health(self, _: web.Request) -> web.Response:

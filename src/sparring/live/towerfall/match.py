@@ -15,7 +15,7 @@ from sparring.errors import SparringError
 from sparring.games.towerfall import state as s
 from sparring.games.towerfall.maps import MAX_SIZE, MIN_SIZE, Map
 from sparring.games.view import Fields
-from sparring.live.client import Match, Refused, Voided, in_time
+from sparring.live.client import LiveMatch, Refused, Voided, in_time
 from sparring.live.interface import SERVER_BOT
 from sparring.live.towerfall.api import REQUEST_SECONDS, Api
 from sparring.live.towerfall.keyboard import Keyboard, message
@@ -145,7 +145,7 @@ class Seat:
                 await asyncio.wait_for(self._socket.close(), LEAVE_SECONDS / 4)
 
 
-class TowerfallMatch(Match):
+class TowerfallMatch(LiveMatch):
     """Each has a new room: `reset` would leave arrows in play that no state lists."""
 
     layout: Map

@@ -11,8 +11,8 @@ from sparring.live.bot_proxy import BotService
 from sparring.live.bots.party import BotClient, Party
 from sparring.live.event_loop import in_background
 from sparring.live.guard import Guard
-from sparring.live.interface import Drift, Hosting, Lobby
-from sparring.live.series import ClockedWire, reach
+from sparring.live.interface import Drift, Hosting, Lobby, Wire
+from sparring.live.series import reach
 from sparring.live.towerfall.api import REACH_SECONDS, Api
 from sparring.live.towerfall.bots.lookout import Lookout
 from sparring.live.towerfall.drift.check import DriftCheck
@@ -40,7 +40,7 @@ class TowerfallClient(Api, BotClient):
         return Lookout(seat.view_size(), on_state)
 
 
-class TowerfallWire(ClockedWire):
+class TowerfallWire(Wire):
     client, scripted = TowerfallClient, SPEC.scripted
     server_module = "sparring.live.towerfall.server"
 

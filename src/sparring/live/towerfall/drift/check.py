@@ -10,10 +10,8 @@ from sparring.games.towerfall.maps import parse_map
 from sparring.live.client import retried
 from sparring.live.interface import Drift, RuleCheck
 from sparring.live.towerfall.api import Api
-from sparring.live.towerfall.drift.probes import Probes
-from sparring.live.towerfall.drift.rules import judge
-from sparring.live.towerfall.drift.ticks import replay
-from sparring.live.towerfall.drift.tracks import Tracks
+from sparring.live.towerfall.drift.probes import Probes, Tracks
+from sparring.live.towerfall.drift.rules import judge, replay
 from sparring.live.towerfall.match import TowerfallMatch
 
 ROOMS, MOST_ROUNDS = 3, 4

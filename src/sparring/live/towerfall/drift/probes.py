@@ -2,19 +2,20 @@
 
 import asyncio
 import math
-from collections import Counter
-from collections.abc import Callable
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from itertools import pairwise
 from urllib.parse import quote
 
 from sparring.games.towerfall import state as s
-from sparring.games.towerfall.maps import MAX_SPAWNS
+from sparring.games.towerfall.maps import MAX_SPAWNS, Map
+from sparring.games.towerfall.remote import NO_MAP
 from sparring.live.client import Voided
 from sparring.live.towerfall.api import Api
-from sparring.live.towerfall.drift.tracks import Tracks
 from sparring.live.towerfall.keyboard import DRAW, MOVES, VERTICALS, message
 from sparring.live.towerfall.match import TowerfallMatch
-from sparring.live.towerfall.mirror import Player
+from sparring.live.towerfall.mirror import Arrow, Mirror, Player
 
 SILENCE_SECONDS = 8.0  # on our own clock
 ANSWER_SECONDS = 1.0  # for a key to show
@@ -23,6 +24,53 @@ FAR = 20_000.0
 WEAK_DRAW, STRONG_DRAW = 0.25, 1.2  # seconds; the latter passes the top speed
 RESTING_SPEED = 12.0  # gravity adds 8 px/s in a tick, before the floor takes it back
 DRAWS_FOR_EACH_SPAWN = 20  # a point is then missed about once in 10^7 times
+
+
+class Tracks(Mirror):
+    """Keeps every state that a room's players and arrows pass through."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.map: Map = NO_MAP
+        self.of_players: dict[str, list[Player]] = defaultdict(list)
+        self.of_arrows: dict[str, list[Arrow]] = defaultdict(list)
+        self.keyed: list[tuple[float, float]] = []  # the stamps between which a key took effect
+        self.last_seen: dict[str, float] = {}  # the newest stamp while each arrow was in play
+        self.full_states = 0
+        self.news = asyncio.Event()
+
+    def read(self, text: str, now: float) -> None:
+        cells = self.cells
+        super().read(text, now)
+        self.full_states += self.cells is not cells
+        for key, player in self.players.items():
+            if not (walk := self.of_players[key]) or player.stamp > walk[-1].stamp:
+                walk.append(player)
+        for key, arrow in self.arrows.items():
+            self.last_seen[key] = self.newest
+            if not (flight := self.of_arrows[key]) or arrow.stamp > flight[-1].stamp:
+                flight.append(arrow)
+        self.news.set()
+
+    def player_steps(self) -> Iterator[tuple[Player, Player]]:
+        """Each state of a living player, with its next."""
+        for walk in self.of_players.values():
+            yield from ((old, new) for old, new in pairwise(walk) if not (old.dead or new.dead))
+
+    def unkeyed_steps(self) -> Iterator[tuple[Player, Player]]:
+        for old, new in self.player_steps():
+            if not any(new.stamp > start and old.stamp < end for start, end in self.keyed):
+                yield old, new
+
+    def arrow_steps(self) -> Iterator[tuple[Arrow, Arrow]]:
+        """Each state of a flying arrow, with its next."""
+        for flight in self.of_arrows.values():
+            yield from ((old, new) for old, new in pairwise(flight) if not old.grounded)
+
+    def free_steps(self) -> Iterator[tuple[Player | Arrow, Player | Arrow]]:
+        """Those of every body that nothing but the physics moved."""
+        yield from self.unkeyed_steps()
+        yield from self.arrow_steps()
 
 
 class Probes:

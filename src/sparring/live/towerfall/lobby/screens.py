@@ -207,11 +207,7 @@ def add_lobby(app: web.Application, arena: Arena, guard: Guard, out: Path) -> No
             saved.append({"name": path.stem, "seconds": take.end - take.start, "names": take.names})
         return web.json_response({"replays": saved})
 
-    app.add_routes(
-        [
-            web.get("/page/rooms", guard.private(rooms)),
-            web.get("/page/rooms/{room}/screen", screens.serve),
-            web.post("/page/rooms/{room}/replay", guard.private(save)),
-        ]
-    )
+    app.router.add_get("/page/rooms", guard.private(rooms))
+    app.router.add_get("/page/rooms/{room}/screen", screens.serve)
+    app.router.add_post("/page/rooms/{room}/replay", guard.private(save))
     app.cleanup_ctx.append(screens.running)

@@ -32,10 +32,10 @@ class Connection:
         rate = Rate()
         try:
             async for frame in self._socket:
-                place = self._place
-                if rate.count() > (
-                    place[0].most_messages if place else limits.MAX_MESSAGES_PER_SECOND
-                ):
+                most = (
+                    self._place[0].most_messages if self._place else limits.MAX_MESSAGES_PER_SECOND
+                )
+                if rate.count() > most:
                     await self._socket.close(code=WSCloseCode.POLICY_VIOLATION, drain=False)
                 elif frame.type is WSMsgType.PING:
                     await self._socket.pong(frame.data)

@@ -1,28 +1,41 @@
-"""The cases of PPO and of inference, for the small world model and for the MLP."""
+"""The cases of collection, pretraining, PPO and inference. Data sets go in a temporary `folder`."""
 
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
 from sparring.bench.case import Case, Laps, Series, Workload, sweep, tenfold
 from sparring.bench.hardware import fewer_threads
 from sparring.bench.limit import operations
-from sparring.bench.phases import OTHER, Targets
+from sparring.bench.sampling import OTHER, WAITING, Targets
 from sparring.bench.simulation import fitting, simulator_bytes
 from sparring.config.schema import SIZES
+from sparring.core.progress import finish
+from sparring.core.vec_env import EXPERT
+from sparring.data.corpus import Corpus
+from sparring.data.feed import Feed
+from sparring.data.writer import DataWriter
+from sparring.games.interface import SimulatorEnv
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig, Policy
 from sparring.model.networks.world_model import WorldModel
-from sparring.pipeline.machine import ppo_bytes, seat_bytes
+from sparring.pipeline.machine import ppo_bytes, pretraining_bytes, seat_bytes
+from sparring.training.collect.collection import collect
 from sparring.training.optimizer import Optimizer
 from sparring.training.ppo import trainer as training
 from sparring.training.ppo.config import SELF, PpoConfig
 from sparring.training.ppo.loss import STATE_LOSS_THINNING
 from sparring.training.ppo.rollout import RolloutWorker
+from sparring.training.pretrain.schedule import WARMUP_CONSTANT
+from sparring.training.pretrain.trainer import Lanes, pretrain
 
+COLLECTED_SEATS = {"cpu": 64, "cuda": 256}  # in all matches of the smaller case
+TRAINED_SEATS, FEWEST_TRAINED_MATCHES = 32, 4
+UPDATES_AN_EPOCH = 200
 SMALL = SIZES["small"]
 GPU_PPO_SEATS = 1 << 16  # in all matches: enough to fill a large GPU
 INFERENCE_SEATS = {"cpu": 1024, "cuda": 1 << 16}
@@ -30,6 +43,85 @@ FEW_MATCHES = (1, 32)
 SETTLING_DECISIONS = 32  # after which the experts' observations have projectiles in them
 
 Network = Callable[[], Policy]
+
+
+def collection(folder: Path, work: Workload) -> Iterator[Series]:
+    """A lap is a whole collection, of the rows that its matches have at the time limit."""
+    game, path = work.simulated("collection", expert=True), folder / "collected.h5"
+
+    def laps(matches: int) -> Laps:
+        while True:
+            yield _collect(work, matches, path)
+            path.unlink(missing_ok=True)  # another case may have had its turn since
+            yield 0
+
+    phases: Targets = {
+        SimulatorEnv.step: "simulator",
+        type(game).observe_tokens: "observing",
+        DataWriter.append: "writing",
+        DataWriter.finish: "writing",
+    }
+    tenth = work.matches_of(COLLECTED_SEATS[work.device.type])
+    needed = functools.partial(simulator_bytes, work)
+    usual = Case(EXPERT, laps, 10 * tenth, key="collect_rows_per_s", needed=needed)
+    cases = sweep(work, work.device, usual, work.settings.matches, [tenth], fewer_threads())
+    job = work.game, "collection", "collection", "rows/s", work.device, cases
+    yield Series(*job, weight=14, own_threads=True, phases=phases)
+
+
+def pretraining(folder: Path, work: Workload) -> Iterator[Series]:
+    """A lap is the updates between two reports."""
+    game = work.simulated("pretraining", expert=True)
+    settings, seats = work.pretraining, work.envs.seats
+    phases: Targets = {
+        Corpus.read: "reading",
+        type(game).observe: "observing",
+        Lanes.loss: "forward",
+        Optimizer.gradients: "backward",
+        Optimizer.step: "optimiser",
+        Feed.__next__: WAITING,
+    }
+    model = WorldModel(game.spec, SMALL)
+    usual = Case(
+        model.kind,
+        functools.partial(_pretraining_laps, work, folder / f"{game.spec.name}.h5"),
+        settings.lanes,
+        settings={"segment": settings.segment},
+        key="pretrain_rows_per_s",
+        operations=seats * operations(model, seats, 0, 1, bool(settings.state_weight)),
+        needed=functools.partial(pretraining_bytes, game.spec, seats, SMALL, settings.segment),
+    )
+    given, more = work.settings.lanes, [2 * settings.lanes]
+    cases = sweep(work, work.device, usual, given, more, fewer_threads())
+    job = work.game, "pretraining", "pretraining", "rows/s", work.device, cases
+    yield Series(*job, weight=14, batch_name="lanes", own_threads=True, phases=phases)
+
+
+def _collect(work: Workload, matches: int, path: Path) -> int:
+    job = work.envs, work.batch("collect", matches), matches * work.envs.decisions
+    with closing(collect(*job, work.skill, work.rl.gamma, path, work.provenance)) as stage:
+        return finish(stage).rows
+
+
+def _pretraining_laps(work: Workload, path: Path, lanes: int) -> Laps:
+    game, settings = work.envs.source, work.pretraining
+    steady = replace(settings.scheduler, type=WARMUP_CONSTANT)
+    settings = replace(settings, lanes=lanes, epochs=10**6, scheduler=steady)
+    if not path.exists():  # in the rehearsal
+        _collect(work, max(FEWEST_TRAINED_MATCHES, work.matches_of(TRAINED_SEATS)), path)
+    with Corpus([path], game) as once:
+        copies = -(-UPDATES_AN_EPOCH * lanes * settings.segment // once.rows)
+    model = WorldModel(game.spec, SMALL).to(work.device)
+    with (
+        Corpus([path] * copies, game) as corpus,
+        closing(pretrain(model, game, corpus, settings, work.provenance.seed)) as stage,
+    ):
+        # An epoch's first lap starts the feed, and its last validates. Neither is timed.
+        before = None
+        for progress in stage:
+            ends = "epoch" in progress.metrics
+            yield 0 if before is None or ends else progress.done - before
+            before = None if ends else progress.done
 
 
 def ppo(work: Workload) -> Iterator[Series]:
