@@ -6,7 +6,7 @@ defaults:
   - game_defaults
 
 mode: train
-game: towerfall
+game: towerfall  # an installed game, gym:ID or pettingzoo:MODULE
 seed: 0
 device: auto  # cpu, cuda or cuda:N; auto takes CUDA where it works
 out: .  # where data/, runs/ and models/ go
@@ -18,9 +18,9 @@ smoke_test: false  # true keeps this run's results from displacing `latest` and 
 
 # evaluate, validate and play
 team1: most_recent_rl  # the champion for play, and for export until something is trained
-team2: expert
+team2: expert  # here and below, a game with no expert has its strongest scripted player, or random
 agents: null  # for evaluate: a list plays a round robin, in place of the two teams
-matches: null  # 1,000 in the simulator; live.rooms on a live server; no end in a window
+matches: null  # 1,000 in the simulator, or 100 episodes; live.rooms on a live server; no end in a window
 human_player: false  # for play: you take the first seat of team1
 
 # verify
@@ -42,6 +42,7 @@ collect:
   massive:
     rows: 600000
     matches: 2048  # stepped at once, at most: see docs/data.md
+  agent: null  # a bot that demonstrates, in place of the expert
   skill:
     expert_share: 0.3
     lowest: 0.6
@@ -79,11 +80,12 @@ eval_wm:
 
 train:
   # Stages that are set true run. If none is, all run but those set false.
+  # With nobody to demonstrate, and no world_model.data, PPO runs alone, from scratch.
   run_collect: null
   run_world_model: null
   run_rl: null
   rl:
-    policy_type: world_model  # or mlp
+    policy_type: world_model  # or mlp, or a registered network
     start: null  # weights, or `scratch`; by default most_recent_bc, and scratch for the MLP
     mlp_width: 128
     mlp_layers: 2

@@ -7,13 +7,14 @@ import torch
 
 from sparring.agents.most_recent import most_recent
 from sparring.agents.onnx_agent import load_onnx
+from sparring.agents.random_actor import RandomActor
 from sparring.agents.registry import ID, Registry
 from sparring.agents.standings import best_of
 from sparring.core.files import user_path
 from sparring.core.spaces import EnvSpec
 from sparring.core.vec_env import EXPERT, EXTERNAL
 from sparring.errors import SparringError
-from sparring.games.registry import load_game
+from sparring.games.registry import game_names, load_game
 from sparring.model.networks.policy import Actor
 from sparring.model.weights import ONNX_FILE, is_onnx, load_policy
 
@@ -24,7 +25,7 @@ NEWEST = {
     "most_recent_rl": FINE_TUNED,
 }
 MADE_BY = {PRETRAINED: "mode=train_wm", FINE_TUNED: "mode=train"}
-BEST, CHAMPION = "best", "champion"
+BEST, CHAMPION, RANDOM = "best", "champion", "random"
 
 
 @dataclass(frozen=True)
@@ -58,9 +59,13 @@ def champion_path(spec: EnvSpec) -> Path:
     return load_game(spec.name).folder() / f"{CHAMPION}.safetensors"
 
 
-def has_trained(spec: EnvSpec, out: Path) -> bool:
-    """Whether any stage or league has left weights. An export's copy lies a folder deeper."""
-    return any((out / "models" / spec.name).glob("*/*.safetensors"))
+def has_champion(spec: EnvSpec) -> bool:
+    return spec.name in game_names() and champion_path(spec).is_file()
+
+
+def has_trained(spec: EnvSpec, out: Path, stage: str = "*") -> bool:
+    """Whether a stage or a league has left weights. An export's copy lies a folder deeper."""
+    return any((out / "models" / spec.name).glob(f"{stage}/*.safetensors"))
 
 
 def load_agent(
@@ -71,6 +76,8 @@ def load_agent(
         EXPERT if name.lower() == "scripted" else name.lower()
     ):
         return scripted
+    if name.lower() == RANDOM:
+        return Agent(RANDOM, EXTERNAL, RandomActor(spec).to(device))
     path = find_weights(name, spec, out, key)
     policy = (load_onnx if is_onnx(path) else load_policy)(path, spec, device)
     return Agent(name_of(path, spec, out), EXTERNAL, policy, path)
@@ -80,7 +87,7 @@ def name_of(path: Path, spec: EnvSpec, out: Path) -> str:
     """What results call these weights: an id, `champion`, or else the path."""
     if ID.fullmatch(path.stem) and path.resolve().parent == Registry(out, spec).folder.resolve():
         return path.stem
-    if path.stem == CHAMPION and path.resolve() == champion_path(spec).resolve():
+    if path.stem == CHAMPION and has_champion(spec) and path.resolve() == champion_path(spec).resolve():
         return CHAMPION
     return str(path)
 
@@ -96,7 +103,8 @@ def find_weights(name: str, spec: EnvSpec, out: Path, key: str) -> Path:
         raise SparringError(f"{key}={name}: its weights, {found}, are gone")
     if (path / ONNX_FILE).is_file():
         return path / ONNX_FILE
-    known = ", ".join((*spec.scripted, "scripted", *NEWEST, BEST, CHAMPION))
+    aliases = ["scripted"] * (EXPERT in spec.scripted)
+    known = ", ".join(dict.fromkeys((*spec.scripted, *aliases, RANDOM, *NEWEST, BEST, CHAMPION)))
     raise SparringError(
         f"{key}={name} is no agent and no file: use a weights file, an ONNX file, a folder with "
         f"{ONNX_FILE} in it, an id from mode=models, or one of {known}"
@@ -120,9 +128,8 @@ def _by_name(name: str, spec: EnvSpec, out: Path) -> Path | None:
             f"there is no promoted generation in {registry.folder}; make one with mode=train"
         )
     if name == CHAMPION:
-        if (path := champion_path(spec)).is_file():
-            return path
-        raise SparringError(
-            f"{spec.name} ships no champion, which would be {path}; train a bot with mode=train"
-        )
+        if has_champion(spec):
+            return champion_path(spec)
+        place = f", which would be {champion_path(spec)}" if spec.name in game_names() else ""
+        raise SparringError(f"{spec.name} ships no champion{place}; train a bot with mode=train")
     return None

@@ -10,14 +10,13 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from sparring.config import values
 from sparring.config.schema import Config
-from sparring.config.spelling import Argument, Written
-from sparring.errors import SparringError
+from sparring.config.spelling import Argument, Value, Written
+from sparring.errors import Choice, SparringError
 
 Settings = dict[str, Any]  # nested, as OmegaConf merges them
+Override = str | tuple[str, Any]  # key=value, or a key and a Python value
 Key = tuple[str, ...]  # the name of an opponent may hold dots
 
-# These take new keys.
-OPEN_KEYS = r"train\.rl\.((tuned\.\w+\.)?opponents|rewards\.(presets|weights))"
 SCALARS = {int: values.whole_number, float: values.number, bool: values.boolean}
 THOUSANDS = r"0[0-9]{2}"
 MISSING = "???"  # OmegaConf would skip it, and keep the default
@@ -27,18 +26,24 @@ class Reader:
     def __init__(self, defaults: Settings) -> None:
         """`defaults` has every setting."""
         self._defaults, self.known = defaults, list(keys(defaults))
+        self._open = tuple(_open_mappings(Config, defaults))
 
-    def override(self, argument: str) -> tuple[list[str], Settings]:
-        """The keys that key=value gives, and its change."""
+    def override(self, override: Override) -> tuple[list[str], Settings]:
+        """The keys that it gives, and its change."""
+        name, value = self.parted(override) if isinstance(override, str) else override
+        written = Argument(value) if isinstance(override, str) else Value(value)
+        key, kind = self._find((), Config, name, "")
+        change = _nested(self._read(key, kind, written))
+        return [each for each in keys(change) if each.startswith(".".join(key))], change
+
+    def parted(self, argument: str) -> tuple[str, str]:
+        """The key and the value of key=value."""
         name, equals, value = argument.lstrip("+").partition("=")
         if not equals:
             raise SparringError(f"{argument!r} is not key=value, as in mode=evaluate")
-        key, kind = self._find((), Config, name, "")
-        if kind is float and re.fullmatch(OPEN_KEYS, ".".join(key[:-1])):  # a path may hold a =
-            more, _, value = f"={value}".rpartition("=")
-            key = (*key[:-1], key[-1] + more)
-        change = _nested(self._read(key, kind, Argument(value)))
-        return [each for each in keys(change) if each.startswith(".".join(key))], change
+        if name.startswith(self._open) and self._find((), Config, name, "")[1] is float:
+            name, _, value = argument.lstrip("+").rpartition("=")  # a path may hold a =
+        return name, value
 
     def file(self, root: Written, also: Mapping[str, Any]) -> Settings:
         """`also` has the types of the keys that the file may hold beside the settings."""
@@ -58,7 +63,7 @@ class Reader:
     def _find(self, key: Key, kind: Any, name: str, place: str) -> tuple[Key, Any]:
         """The key and type of what `name`, which may be dotted, means within `key`."""
         whole = ".".join((*key, name))
-        if whole not in self.known and not re.match(rf"({OPEN_KEYS})\.", whole):
+        if whole not in self.known and not whole.startswith(self._open):
             close = difflib.get_close_matches(whole, self.known, n=1)
             close += [each for each in self.known if each.endswith(f".{whole}")]
             hint = f"did you mean {close[-1]}?" if close else "--cfg job lists them"
@@ -100,6 +105,7 @@ class Reader:
                 kind = bool if word.isalpha() and word in values.TRUE + values.FALSE else kind
         choices = get_args(kind) if isinstance(kind, UnionType) else (kind,)
         [kind] = (each for each in choices if each is not NoneType)
+        kind, any_case = str if kind == Choice else kind, kind == Choice
         if written.is_null():
             if NoneType not in choices:
                 raise ValueError("needs a value" + ": for text, use quotes" * (kind is str))
@@ -111,7 +117,7 @@ class Reader:
             if kind is not str and any(re.fullmatch(THOUSANDS, each.text()) for each in items[1:]):
                 raise ValueError("is ambiguous, since commas part its numbers: write 1,024 as 1024")
             return [self._value(key, kind, item) for item in items]
-        text = written.text()
+        text = written.text().strip().lower() if any_case else written.text()
         if kind is not str:
             try:
                 return SCALARS[kind](written.digits())
@@ -130,7 +136,17 @@ def keys(node: Any, prefix: str = "") -> Iterator[str]:
 
 @functools.cache
 def _fields(section: type) -> dict[str, Any]:
-    return get_type_hints(section)
+    return get_type_hints(section, include_extras=True)
+
+
+def _open_mappings(kind: Any, node: Any, prefix: str = "") -> Iterator[str]:
+    """What their keys begin with. A mapping takes new keys, unless it holds whole sections."""
+    if get_origin(kind) is dict and not is_dataclass(get_args(kind)[1]):
+        yield prefix
+    elif isinstance(node, dict):
+        for name, value in node.items():
+            inner = get_args(kind)[1] if get_origin(kind) is dict else _fields(kind)[name]
+            yield from _open_mappings(inner, value, f"{prefix}{name}.")
 
 
 def _nested(found: list[tuple[Key, Any, str]]) -> Settings:

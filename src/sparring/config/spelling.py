@@ -1,14 +1,17 @@
-"""The two ways to write settings, in YAML and as key=value, with each value still as it was typed.
+"""The ways to write settings, as key=value, in Python and in YAML, each value still as it was given.
 
-Neither guesses a value's type from its looks. `changes.py` asks for the shape that the schema has.
+None guesses a value's type from its looks. `changes.py` asks for the shape that the schema has.
 """
 
+import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from numbers import Number
 from pathlib import Path
 from typing import Any, Protocol
 
+import numpy as np
 import yaml
 
 from sparring.core.files import read_text
@@ -86,7 +89,7 @@ class Argument:
     def entries(self, of_numbers: bool) -> Iterator[tuple[str, Written]]:
         if not self.is_mapping():
             raise ValueError("holds settings of its own: give one of them, or {key:value,...}")
-        for entry in filter(None, _split(self.typed.strip()[1:-1])):
+        for entry in filter(None, split(self.typed.strip()[1:-1])):
             # A name may be a path, with a drive's colon in it. A number has none.
             name = r".+" if of_numbers else r"[^:]+"
             if not (match := re.fullmatch(rf"({QUOTED}|{name})\s*:\s*(.*)", entry)):
@@ -94,7 +97,7 @@ class Argument:
             yield Argument(match[1].strip()).text(), Argument(match[2])
 
 
-def _split(text: str) -> Iterator[str]:
+def split(text: str) -> Iterator[str]:
     """At the commas outside of quotes and brackets."""
     depth = start = 0
     for match in re.finditer(rf"(?<![^\s,:\[{{])(?:{QUOTED})|[\[\]{{}},]", text):
@@ -103,6 +106,44 @@ def _split(text: str) -> Iterator[str]:
             yield text[start : match.start()].strip()
             start = match.end()
     yield text[start:].strip()
+
+
+@dataclass(frozen=True)
+class Value:
+    """A Python value. Text is read as on a command line, but is never a list or a mapping."""
+
+    value: Any
+    place: str = ""
+    from_file: bool = False  # where text, too, may be a reference
+
+    def is_null(self) -> bool:
+        return self.value is None
+
+    def is_reference(self, for_text: bool) -> bool:
+        allowed = self.from_file or not for_text
+        return allowed and isinstance(self.value, str) and "${" in self.value
+
+    def is_list(self) -> bool:
+        return isinstance(self.value, Sequence) and not isinstance(self.value, str | bytes)
+
+    def is_mapping(self) -> bool:
+        return isinstance(self.value, Mapping)
+
+    def text(self) -> str:
+        if not isinstance(self.value, str | os.PathLike | Number | np.generic):
+            raise ValueError(f"takes text, a path or a number, not a {type(self.value).__name__}")
+        return str(self.value)
+
+    digits = text
+
+    def items(self) -> list[Written]:
+        return [replace(self, value=each) for each in self.value] if self.is_list() else [self]
+
+    def entries(self, of_numbers: bool) -> Iterator[tuple[str, Written]]:
+        if not (self.is_mapping() or (self.from_file and self.is_null())):
+            raise ValueError("must hold settings, as key: value")
+        for name, value in (self.value or {}).items():
+            yield str(name), replace(self, value=value)
 
 
 @dataclass(frozen=True)

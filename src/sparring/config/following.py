@@ -1,0 +1,98 @@
+"""The defaults that follow from the game, and from other settings."""
+
+from collections.abc import Collection
+
+from omegaconf import DictConfig, OmegaConf
+
+from sparring.agents.agent import CHAMPION, PRETRAINED, RANDOM, has_champion, has_trained
+from sparring.config.stages import SCRATCH, TrainSettings
+from sparring.core.files import user_path
+from sparring.core.source import Source
+from sparring.core.spaces import EnvSpec
+from sparring.core.vec_env import EXPERT
+from sparring.errors import SparringError, check_choice
+from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.world_model import WorldModel
+from sparring.model.weights import POLICIES
+from sparring.training.ppo.config import SELF
+from sparring.viewer.config import WORLD_MODEL
+
+MIX_KEY = "train.rl.opponents"
+
+
+def follow(
+    merged: DictConfig,
+    source: Source,
+    typed: Collection[str],
+    given: Collection[str],
+    games_own: Collection[str],
+) -> None:
+    """`typed` are the keys of the overrides, and `given` those and the keys of the user's file."""
+    spec, rl, seats = source.spec, merged.train.rl, merged.environment.max_ships
+    rival = EXPERT if EXPERT in spec.scripted else (RANDOM, *spec.scripted)[-1]
+    if rival != EXPERT:
+        _replace_the_expert(merged, spec, rival, {*given, *games_own})
+        if not merged.collect.agent:
+            _skip_demonstrations(merged, spec)
+    if not source.has_winner(max(1, seats or source.default_environment().max_ships)):
+        _play_alone(merged, source.name, typed, given)
+    if merged.mode == "play":  # which needs no training: a team is what the game ships
+        shipped = CHAMPION if has_champion(spec) else rival
+        if "team1" not in given:
+            merged.team1 = shipped
+        if "team2" not in given and (merged.human_player or merged.play.physics == WORLD_MODEL):
+            merged.team2 = shipped
+    elif merged.mode == "export" and "team1" not in given and has_champion(spec):
+        if not has_trained(spec, user_path(merged.out)):
+            merged.team1 = CHAMPION
+    check_choice("train.rl.policy_type", rl.policy_type, POLICIES)
+    if rl.recipe == "auto":
+        rl.recipe = _recipe(rl, typed)
+    check_choice("train.rl.recipe", rl.recipe, ("auto", *rl.tuned))
+
+
+def _replace_the_expert(merged: DictConfig, spec: EnvSpec, rival: str, said: Collection[str]) -> None:
+    """Wherever only Sparring's own defaults name it. PPO meets every scripted level instead."""
+    for key in ("team2", "train.validation.opponent", "ablation.opponent"):
+        if key not in said:
+            OmegaConf.update(merged, key, rival)
+    if "train.evaluation.opponents" not in said:
+        merged.train.evaluation.opponents = [rival]
+    for name, recipe in merged.train.rl.tuned.items():
+        if f"train.rl.tuned.{name}.opponents.{EXPERT}" not in said:
+            share = recipe.opponents.pop(EXPERT)
+            levels = {level: share / len(spec.scripted) for level in spec.scripted}
+            if f"train.rl.tuned.{name}.opponents" not in said:
+                recipe.opponents.update(levels)
+
+
+def _skip_demonstrations(merged: DictConfig, spec: EnvSpec) -> None:
+    """With nobody to give any, no stage that needs them runs unless it is asked for."""
+    train, pretrained = merged.train, has_trained(spec, user_path(merged.out), PRETRAINED)
+    if train.run_collect is None and all(TrainSettings.stages(train)[::2]):
+        train.run_collect, pretrained = False, False
+        if not merged.world_model.data:
+            train.run_world_model = False
+    if not (TrainSettings.stages(train)[1] or pretrained or train.rl.start):
+        train.rl.start = SCRATCH if merged.mode == "train" else None
+
+
+def _play_alone(
+    merged: DictConfig, game: str, typed: Collection[str], given: Collection[str]
+) -> None:
+    if merged.mode == "evaluate" and "team2" in typed:
+        raise SparringError(
+            f"team2={merged.team2} has no seat, since nobody competes in game={game}: "
+            "leave it out, or compare bots with agents=[A,B]"
+        )
+    for name, recipe in merged.train.rl.tuned.items():
+        if f"train.rl.tuned.{name}.opponents" not in given:
+            recipe.opponents = {SELF: 1.0}
+
+
+def _recipe(rl: DictConfig, typed: Collection[str]) -> str:
+    """Whoever tunes the world model's recipe means to use it, from any start."""
+    if rl.policy_type == Mlp.kind:
+        return Mlp.kind
+    tuned = any(key.startswith(f"train.rl.tuned.{WorldModel.kind}.") for key in typed)
+    return SCRATCH if rl.start == SCRATCH and not tuned else WorldModel.kind
