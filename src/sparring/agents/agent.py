@@ -87,7 +87,11 @@ def name_of(path: Path, spec: EnvSpec, out: Path) -> str:
     """What results call these weights: an id, `champion`, or else the path."""
     if ID.fullmatch(path.stem) and path.resolve().parent == Registry(out, spec).folder.resolve():
         return path.stem
-    if path.stem == CHAMPION and has_champion(spec) and path.resolve() == champion_path(spec).resolve():
+    if (
+        path.stem == CHAMPION
+        and has_champion(spec)
+        and path.resolve() == champion_path(spec).resolve()
+    ):
         return CHAMPION
     return str(path)
 

@@ -11,14 +11,9 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from importlib.metadata import version
-from pathlib import Path
-from typing import TYPE_CHECKING
 
 from sparring.errors import SparringError
 from sparring.pipeline.display import Display
-
-if TYPE_CHECKING:
-    from sparring.pipeline.context import Context
 
 GUIDE = """\
 modes:
@@ -45,6 +40,8 @@ modes:
 examples:
   %(prog)s --config-name config_test
   %(prog)s resume=true
+  %(prog)s game=gym:CartPole-v1
+  %(prog)s -m seed=0,1,2 train.rl.policy_type=world_model,mlp
   %(prog)s mode=evaluate team1=most_recent_rl team2=expert matches=1000
 """
 CRASHED = 70  # EX_SOFTWARE of sysexits.h. Python's own 1 is the status of errors that will last.
@@ -100,6 +97,12 @@ def _run_mode(arguments: Sequence[str]) -> None:
     parser.add_argument(
         "--config-name", "-cn", default="config", help="config, config_test, config_gpu or a file"
     )
+    parser.add_argument(
+        "--multirun",
+        "-m",
+        action="store_true",
+        help="a run for each value of key=A,B or key=range(0,3)",
+    )
     parser.add_argument("--cfg", "-c", choices=["job"], help="print the checked config and stop")
     parser.add_argument("--version", action="version", version=f"sparring {version('sparring')}")
     try:
@@ -111,41 +114,29 @@ def _run_mode(arguments: Sequence[str]) -> None:
 
     # Imported late, so that --help does not wait for torch.
     with _importing():
-        from sparring.config.compose import load_config, to_yaml
-        from sparring.core.files import check_writable, user_path
-        from sparring.pipeline.context import Context
-        from sparring.pipeline.launch import launched
+        from sparring.config.compose import load_job, to_yaml
+        from sparring.pipeline.context import running
+        from sparring.pipeline.machine import tune_process
 
-        config = load_config(flags.config_name, flags.overrides)
+        if flags.multirun:
+            from sparring.config.sweep import load_jobs
+            from sparring.pipeline.sweep import run_sweep
+
+            jobs = load_jobs(flags.config_name, flags.overrides)
+        else:
+            jobs = {"": load_job(flags.config_name, flags.overrides)}
     if flags.cfg:
-        print(to_yaml(config), end="")
+        print("---\n".join(to_yaml(job.config) for job in jobs.values()), end="")
         return
-    report_path = user_path(config.report) if config.report else None
-    if report_path:
-        check_writable(report_path)
-    with launched(config) as (ranks, device):
-        _run_in(Context(config, ranks, device, (flags.config_name, flags.overrides)), report_path)
-
-
-def _run_in(context: "Context", report_path: Path | None) -> None:
-    import torch
-
-    from sparring.core.files import write_json
-
-    config = context.config
-    try:
-        with context:
-            if not context.journal.finished:
-                importlib.import_module(f"sparring.cli.modes.{config.mode}").run(context)
-    except (MemoryError, torch.OutOfMemoryError) as error:
-        raise SparringError(
-            f"mode={config.mode} ran out of memory on {context.device}: lower train.rl.matches, "
-            "collect.massive.matches or world_model.lanes"
-        ) from error
-    finally:
-        # A mode fills the report once it has a result, which may be a failing one.
-        if report_path and context.report:
-            write_json(report_path, context.report)
+    first = next(iter(jobs.values()))
+    mode = importlib.import_module(f"sparring.cli.modes.{first.config.mode}")
+    tune_process()
+    if flags.multirun:
+        run_sweep(jobs, mode.run)
+        return
+    with running(first) as context:
+        if not context.journal.finished:
+            mode.run(context)
 
 
 @contextmanager

@@ -17,7 +17,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 import sparring
 from sparring.config.changes import Override, Reader, Settings, keys
-from sparring.config.following import MIX_KEY, follow
+from sparring.config.following import follow
 from sparring.config.schema import LISTING_MODES, Config
 from sparring.config.spelling import Value, read_yaml, write_yaml
 from sparring.core.files import user_path
@@ -25,7 +25,9 @@ from sparring.core.source import Source
 from sparring.errors import SparringError
 from sparring.model.weights import read_header
 from sparring.runs.run_state import CONFIG, STATUS
-from sparring.sources.registry import AbsentSource, load_source
+from sparring.runs.settings import OPPONENTS
+from sparring.sources.registry import load_source
+from sparring.sources.stored import StoredSource
 
 
 class Job(NamedTuple):
@@ -62,14 +64,18 @@ def load_job(name: str, overrides: Sequence[Override], source: Source | None = N
         primary = "from_file" if from_file else name
         store.store(name="from_file", node=changes)
         if source is None:
-            top = {key: value for each in (_defaults(), changes, *typed) for key, value in each.items()}
+            top = {
+                key: value for each in (_defaults(), changes, *typed) for key, value in each.items()
+            }
             if "${" in top["game"]:  # only then, since composing takes Hydra's time
                 top["game"] = _changed(compose(primary), typed).game
             source = _find_source(top["game"], top["mode"], user_path(top["out"]))
         own = _game_defaults(source)
         store.store(name="game_defaults", node=own)
         merged = compose(primary)
-        whole_mix_given = bool(OmegaConf.select(merged, MIX_KEY) and changes) or MIX_KEY in given
+        whole_mix_given = (
+            bool(OmegaConf.select(merged, OPPONENTS) and changes) or OPPONENTS in given
+        )
         merged = _changed(merged, [*typed, {"game": source.name}])
         follow(merged, source, given, [*given, *keys(changes)], list(keys(own)))
         config = _resolved(merged)
@@ -118,7 +124,7 @@ def _find_source(name: str, mode: str, out: Path) -> Source:
         trained = (out / "models" / name).glob("*/*.safetensors")
         if mode not in LISTING_MODES or not (weights := max(trained, default=None)):
             raise
-        return AbsentSource(name, int(read_header(weights).get("rules_version", 1)))
+        return StoredSource(name, "", int(read_header(weights).get("rules_version", 1)))
 
 
 def _changed(merged: DictConfig, changes: list[Settings]) -> DictConfig:

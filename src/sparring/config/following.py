@@ -5,19 +5,18 @@ from collections.abc import Collection
 from omegaconf import DictConfig, OmegaConf
 
 from sparring.agents.agent import CHAMPION, PRETRAINED, RANDOM, has_champion, has_trained
-from sparring.config.stages import SCRATCH, TrainSettings
+from sparring.config.stages import SCRATCH
 from sparring.core.files import user_path
 from sparring.core.source import Source
 from sparring.core.spaces import EnvSpec
 from sparring.core.vec_env import EXPERT
 from sparring.errors import SparringError, check_choice
 from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.registry import find_network
 from sparring.model.networks.world_model import WorldModel
-from sparring.model.weights import POLICIES
+from sparring.runs.settings import STAGE_FLAGS, stages
 from sparring.training.ppo.config import SELF
 from sparring.viewer.config import WORLD_MODEL
-
-MIX_KEY = "train.rl.opponents"
 
 
 def follow(
@@ -32,7 +31,7 @@ def follow(
     rival = EXPERT if EXPERT in spec.scripted else (RANDOM, *spec.scripted)[-1]
     if rival != EXPERT:
         _replace_the_expert(merged, spec, rival, {*given, *games_own})
-        if not merged.collect.agent:
+        if merged.mode == "train" and not merged.collect.agent:
             _skip_demonstrations(merged, spec)
     if not source.has_winner(max(1, seats or source.default_environment().max_ships)):
         _play_alone(merged, source.name, typed, given)
@@ -45,13 +44,15 @@ def follow(
     elif merged.mode == "export" and "team1" not in given and has_champion(spec):
         if not has_trained(spec, user_path(merged.out)):
             merged.team1 = CHAMPION
-    check_choice("train.rl.policy_type", rl.policy_type, POLICIES)
+    find_network(rl.policy_type)
     if rl.recipe == "auto":
         rl.recipe = _recipe(rl, typed)
     check_choice("train.rl.recipe", rl.recipe, ("auto", *rl.tuned))
 
 
-def _replace_the_expert(merged: DictConfig, spec: EnvSpec, rival: str, said: Collection[str]) -> None:
+def _replace_the_expert(
+    merged: DictConfig, spec: EnvSpec, rival: str, said: Collection[str]
+) -> None:
     """Wherever only Sparring's own defaults name it. PPO meets every scripted level instead."""
     for key in ("team2", "train.validation.opponent", "ablation.opponent"):
         if key not in said:
@@ -68,13 +69,14 @@ def _replace_the_expert(merged: DictConfig, spec: EnvSpec, rival: str, said: Col
 
 def _skip_demonstrations(merged: DictConfig, spec: EnvSpec) -> None:
     """With nobody to give any, no stage that needs them runs unless it is asked for."""
-    train, pretrained = merged.train, has_trained(spec, user_path(merged.out), PRETRAINED)
-    if train.run_collect is None and all(TrainSettings.stages(train)[::2]):
-        train.run_collect, pretrained = False, False
-        if not merged.world_model.data:
-            train.run_world_model = False
-    if not (TrainSettings.stages(train)[1] or pretrained or train.rl.start):
-        train.rl.start = SCRATCH if merged.mode == "train" else None
+    train, flags = merged.train, {key: OmegaConf.select(merged, key) for key in STAGE_FLAGS}
+    collecting, pretraining, tuning = stages(flags)
+    pretrained = pretraining or has_trained(spec, user_path(merged.out), PRETRAINED)
+    if collecting and tuning and train.run_collect is None:
+        train.run_collect, pretrained = False, pretraining and bool(merged.world_model.data)
+        train.run_world_model = None if pretrained else False
+    if not (pretrained or train.rl.start):
+        train.rl.start = SCRATCH
 
 
 def _play_alone(

@@ -10,9 +10,7 @@ from sparring.config.modes import BenchSettings as BenchSettings
 from sparring.config.stages import SIZES as SIZES
 from sparring.config.stages import RlSettings as RlSettings
 from sparring.core.source import Source
-from sparring.core.spaces import EnvSpec
 from sparring.errors import Choice, SparringError, check_choice, check_range
-from sparring.games.interface import GameSpec
 from sparring.live.interface import LiveConfig, ServeConfig
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
@@ -116,8 +114,6 @@ class Config:
                 f"resume={text} does not apply to mode={self.mode}, which takes no checkpoints: "
                 f"only {', '.join(RESUMABLE_MODES)} do"
             )
-        if self.world_model.shared_pass is None and not self.resume:  # that run has its own
-            self.world_model.shared_pass = is_public(game.spec)
 
     def _check_labels(self) -> None:
         for key, text in (("name", self.name), ("group", self.group)):
@@ -126,7 +122,9 @@ class Config:
             if not (text.strip() and len(text) <= MAX_LABEL and text.isprintable()):
                 raise SparringError(f"{key} must be 1 to {MAX_LABEL} characters that print")
             if key == "name" and text.strip().lower() in NOT_NAMES:
-                raise SparringError(f"name={text} is a word that resume or mode=runs takes: change it")
+                raise SparringError(
+                    f"name={text} is a word that resume or mode=runs takes: change it"
+                )
 
     def _check_modes(self) -> None:
         if self.replay.save and self.agents:
@@ -142,7 +140,3 @@ class Config:
             if value and self.mode not in suited:
                 needed = " or ".join(f"mode={mode}" for mode in suited)
                 raise SparringError(f"{key} needs {needed}")
-
-
-def is_public(spec: EnvSpec) -> bool:
-    return isinstance(spec, GameSpec) and spec.public

@@ -49,7 +49,9 @@ def _overrides(argument: str) -> list[str]:
             steps = OverridesParser.create().parse_override(f"key={text}").sweep_string_iterator()
             values = list(itertools.islice(steps, MAX_JOBS + 1))
         except (HydraException, ValueError) as error:
-            raise SparringError(f"{argument} is not range(start,stop) or range(start,stop,step)") from error
+            raise SparringError(
+                f"{argument} is not range(start,stop) or range(start,stop,step)"
+            ) from error
     else:
         values = list(split(re.sub(r"^\s*choice\((.*)\)\s*$", r"\1", text)))
     if not values or (len(values) > 1 and not all(values)):

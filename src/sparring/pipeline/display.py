@@ -1,13 +1,14 @@
-"""Shows stages and compiles as they go: as bars on a terminal, and as plain lines anywhere else."""
+"""Shows stages and compiles as they go: as bars in a terminal or a notebook, or as plain lines."""
 
 import functools
+import html
 import itertools
 import sys
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager, suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from sparring.core.progress import Progress
 from sparring.kernels.compiling import watched
@@ -16,7 +17,8 @@ if TYPE_CHECKING:
     from rich import progress as bars
 
 PLAIN_INTERVAL = 10.0  # seconds between lines
-SHOWN_METRICS = ("action_loss", "reward_vs_expert")
+SHOWN_METRICS = ("action_loss", "reward_vs_expert", "episode_return")
+CELL_INTERVAL = 0.25  # seconds between updates of a notebook's bar
 LOOK_SECONDS = 0.25  # between looks for compiles. One that two looks do not find is not shown.
 
 _printing = threading.RLock()
@@ -34,7 +36,13 @@ class Display:
     def stage(self, name: str, unit: str) -> Iterator[Callable[[Progress], None]]:
         """Gives the function that shows one report."""
         started, meter = time.perf_counter(), Meter(unit)
-        with self._bar(name, meter) if sys.stdout.isatty() else self._lines(name, meter) as show:
+        view = _bar if sys.stdout.isatty() else _cell if _notebook() else self._lines
+        with view(name, meter) as refresh:
+
+            def show(progress: Progress) -> None:
+                meter.update(progress)
+                refresh()
+
             yield show
         self.say(f"{name}: finished in {clock(time.perf_counter() - started)}, {meter.amount()}")
 
@@ -79,28 +87,64 @@ class Display:
                 yield
 
     @contextmanager
-    def _bar(self, name: str, meter: "Meter") -> Iterator[Callable[[Progress], None]]:
-        with _row(name, "starting") as update:
+    def _lines(self, name: str, meter: "Meter") -> Iterator[Callable[[], None]]:
+        self.say(f"{name}: starting")
+        yield _at_intervals(PLAIN_INTERVAL, meter, lambda: self.say(f"{name}: {meter}"))
 
-            def show(progress: Progress) -> None:
-                meter.update(progress)
-                update(completed=progress.done, total=progress.total, status=str(meter))
 
-            yield show
+class NoDisplay(Display):
+    def say(self, text: str) -> None:
+        """Says nothing."""
 
     @contextmanager
-    def _lines(self, name: str, meter: "Meter") -> Iterator[Callable[[Progress], None]]:
-        self.say(f"{name}: starting")
-        last = time.perf_counter()
+    def stage(self, name: str, unit: str) -> Iterator[Callable[[Progress], None]]:
+        yield lambda _: None
 
-        def show(progress: Progress) -> None:
-            nonlocal last
-            meter.update(progress)
-            if time.perf_counter() - last >= PLAIN_INTERVAL and meter.rate:
-                last = time.perf_counter()
-                self.say(f"{name}: {meter}")
+    @contextmanager
+    def compiles(self) -> Iterator[None]:
+        yield
 
-        yield show
+
+@contextmanager
+def _bar(name: str, meter: "Meter") -> Iterator[Callable[[], None]]:
+    with _row(name, "starting") as update:
+        yield lambda: update(
+            completed=meter.latest.done, total=meter.latest.total, status=str(meter)
+        )
+
+
+@contextmanager
+def _cell(name: str, meter: "Meter") -> Iterator[Callable[[], None]]:
+    """An output that is updated in place, which needs no widgets."""
+
+    def output() -> dict[str, str]:
+        text, share = f"{name}: {meter}", meter.latest.done / meter.latest.total
+        bar = f'<progress value="{share:.3f}"></progress> <code>{html.escape(text)}</code>'
+        return {"text/plain": text, "text/html": bar}
+
+    handle = _notebook().display.display(output(), raw=True, display_id=True)
+    try:
+        yield _at_intervals(CELL_INTERVAL, meter, lambda: handle.update(output(), raw=True))
+    finally:
+        handle.update(output(), raw=True)
+
+
+def _notebook() -> Any:
+    """IPython, if this is its kernel."""
+    ipython = sys.modules.get("IPython")
+    return ipython if ipython and hasattr(ipython.get_ipython(), "kernel") else None
+
+
+def _at_intervals(seconds: float, meter: "Meter", show: Callable[[], None]) -> Callable[[], None]:
+    last = time.perf_counter()
+
+    def refresh() -> None:
+        nonlocal last
+        if time.perf_counter() - last >= seconds and meter.rate:
+            last = time.perf_counter()
+            show()
+
+    return refresh
 
 
 @functools.cache

@@ -164,6 +164,7 @@ class Journal:
         if self._checkpoints is None:
             self._save()
             _sweep(abandoned(self._out))
+        _ = self.log  # so that trouble with a tracker's account is told before the work
         self._working, self._under_way = stage, self._holds(stage)
         self._saved_at = time.perf_counter()
         with self._signals.caught():
@@ -251,7 +252,7 @@ class Journal:
     def _locate_products(self) -> Path:
         """Point the resumed report at the run's files. Gives the last that it made."""
         result = self.folder
-        products = products_of(self._out, self._config.game, self.name, self._products)
+        products = products_of(self._out, self.provenance.game, self.name, self._products)
         for key, path in products.items():
             if self.report.pop(key, None):
                 result = path

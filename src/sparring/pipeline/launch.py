@@ -16,10 +16,11 @@ import torch.distributed as dist
 from sparring.config.schema import RESUMABLE_MODES, Config
 from sparring.core.extras import require_extra
 from sparring.core.processes import Child, child_messages, reply
+from sparring.core.source import Source
 from sparring.errors import SparringError, TemporaryError
-from sparring.games.registry import load_game
 from sparring.pipeline.machine import choose_device, tune_process
 from sparring.pipeline.self_check import checked_backend
+from sparring.sources.registry import has_name
 from sparring.training.distributed.config import LOOPBACK, MAX_RANKS, RAY
 from sparring.training.distributed.group import (
     JOIN,
@@ -39,7 +40,7 @@ OPEN_STORE = (
 
 
 @contextmanager
-def launched(config: Config) -> Iterator[tuple[Ranks, str]]:
+def launched(config: Config, game: Source) -> Iterator[tuple[Ranks, str]]:
     """The ranks, and the name of the leader's device. A follower never gets into the block."""
     by_torchrun = "TORCHELASTIC_RUN_ID" in os.environ and int(os.environ["WORLD_SIZE"]) > 1
     by_ray = config.cluster.engine == RAY
@@ -57,14 +58,25 @@ def launched(config: Config) -> Iterator[tuple[Ranks, str]]:
         raise SparringError(f"collect.render_mode={HUMAN} shows a collection of one process only")
     if config.device.startswith("cuda:"):
         raise SparringError(f"device={config.device} is one GPU: several ranks need device=cuda")
-    with (_torchrun if by_torchrun else _ray if by_ray else _local)(config) as found:
-        yield found
+    if not has_name(game):
+        raise SparringError(
+            f"several ranks each load the game by its name, and {game.name} was given as a function "
+            "or an object: install it, or give it as gym:MODULE:ID or pettingzoo:MODULE"
+        )
+    shares, threads = _shares(config, game), torch.get_num_threads()
+    try:
+        with (_torchrun if by_torchrun else _ray if by_ray else _local)(config, shares) as found:
+            yield found
+    finally:  # the process may go on to other work
+        torch.set_num_threads(threads)
+        if dist.is_initialized():
+            dist.destroy_process_group()
 
 
 @contextmanager
-def _local(config: Config) -> Iterator[tuple[Ranks, str]]:
+def _local(config: Config, shares: dict[str, int]) -> Iterator[tuple[Ranks, str]]:
     assert config.cluster.workers is not None
-    _check_size(config, size := config.cluster.workers)
+    _check_size(shares, size := config.cluster.workers)
     device, _ = choose_device(config.device)
     if device.type == "cpu":
         torch.set_num_threads(1)  # as each of the others has
@@ -83,8 +95,8 @@ def _local(config: Config) -> Iterator[tuple[Ranks, str]]:
 
 
 @contextmanager
-def _torchrun(config: Config) -> Iterator[tuple[Ranks, str]]:
-    _check_size(config, int(os.environ["WORLD_SIZE"]))
+def _torchrun(config: Config, shares: dict[str, int]) -> Iterator[tuple[Ranks, str]]:
+    _check_size(shares, int(os.environ["WORLD_SIZE"]))
     device, _ = choose_device(config.device, int(os.environ["LOCAL_RANK"]))
     one_machine = os.environ["LOCAL_WORLD_SIZE"] == os.environ["WORLD_SIZE"]
     try:
@@ -112,14 +124,14 @@ def _leading(
 
 
 @contextmanager
-def _ray(config: Config) -> Iterator[tuple[Ranks, str]]:
+def _ray(config: Config, shares: dict[str, int]) -> Iterator[tuple[Ranks, str]]:
     require_extra(RAY, "cluster=ray")
     from sparring.training.distributed.on_ray import connected
 
-    _check_size(config, config.cluster.workers or 2)
+    _check_size(shares, config.cluster.workers or 2)
     on_gpu = choose_device(config.device)[0].type == "cuda"
     with connected(config.cluster, on_gpu) as cluster:
-        size = cluster.ranks(min(_shares(config).values(), default=MAX_RANKS))
+        size = cluster.ranks(min(shares.values(), default=MAX_RANKS))
         name = f"cuda:{cluster.reserve_gpu()}" if on_gpu else "cpu"
         if not on_gpu:
             torch.set_num_threads(1)  # as each of the others has
@@ -146,19 +158,19 @@ def _follow(store: dist.Store, rank: int, size: int, name: str, one_machine: boo
         serve(ranks, functools.partial(checked_backend, device=device))
 
 
-def _shares(config: Config) -> dict[str, int]:
+def _shares(config: Config, game: Source) -> dict[str, int]:
     """How many parts each of the run's stages can be split into, by the key that decides it."""
     (_, pretraining, tuning), rl, found = config.stages(), config.train.rl, {}
     if pretraining:
         found["world_model.lanes"] = config.world_model.lanes
     if tuning:
-        kinds = len(config.tuning_seats(load_game(config.game)))
+        kinds = len(config.tuning_seats(game))
         found["train.rl.matches"] = rl.matches // (rl.minibatches * kinds)
     return {key: most for key, most in found.items() if key not in config.gpu.sized}
 
 
-def _check_size(config: Config, size: int) -> None:
-    for key, most in _shares(config).items():
+def _check_size(shares: dict[str, int], size: int) -> None:
+    for key, most in shares.items():
         if size > most:
             raise SparringError(f"{key} is enough for {most} ranks, not for {size}: raise it")
 

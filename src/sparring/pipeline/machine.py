@@ -3,6 +3,7 @@
 import bisect
 import ctypes
 import gc
+import math
 import platform
 import re
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from sparring.core.memory import SUGGESTED_SHARE, host_bytes
+from sparring.core.spaces import EntitySet, EnvSpec, Image
 from sparring.data.layout import row_bytes
 from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
@@ -22,6 +24,7 @@ from sparring.training.ppo.config import PpoConfig
 from sparring.training.transfer import BLOCK_STEPS
 
 _GPU_FIXED_BYTES = 256 << 20  # maps, and the libraries' workspaces
+_FLOATS_A_PIXEL = 16  # of an image's encoder, whose first layers hold the most
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 
 
@@ -47,6 +50,7 @@ def choose_device(name: str, index: int = 0) -> tuple[torch.device, str]:
 
 
 def tune_process() -> None:
+    """For good, so only for a process that is Sparring's own."""
     gc.freeze()  # every collection would otherwise walk all that torch and numba have imported
     # glibc would hand freed tensors back to the system, only to fault them in again.
     if platform.libc_ver()[0] == "glibc":
@@ -56,16 +60,23 @@ def tune_process() -> None:
         libc.mallopt(_M_ARENA_MAX, 1)  # other threads' arenas ignore the trim threshold
 
 
-def seat_bytes(spec: GameSpec, seats: int, model: ModelConfig | None = None) -> int:
+def seat_bytes(spec: EnvSpec, seats: int, model: ModelConfig | None = None) -> int:
     """About what one seat's decision takes: its observation and, to train on it, activations."""
-    edges = seats + spec.seen_projectiles
-    floats = len(spec.token_features) + edges * len(spec.edge_features)
-    if model is not None:
-        floats += edges * 3 * model.edge_width + model.blocks * model.width * (24 + seats)
-    return 4 * floats
+    if isinstance(spec, GameSpec):
+        entities, pixels = seats + spec.seen_projectiles, 0
+        held = 4 * (len(spec.token_features) + entities * len(spec.edge_features))
+    else:
+        parts = spec.parts.values()
+        entities = sum(part.rows for part in parts if isinstance(part, EntitySet))
+        pixels = sum(part.height * part.width for part in parts if isinstance(part, Image))
+        held = sum(math.prod(part.shape) * part.dtype.itemsize for part in parts)
+    if model is None:
+        return held
+    floats = entities * 3 * model.edge_width + model.blocks * model.width * (24 + seats)
+    return held + 4 * (floats + pixels * _FLOATS_A_PIXEL)
 
 
-def collection_bytes(spec: GameSpec, waves: Waves, device: torch.device, copies: int) -> int:
+def collection_bytes(spec: EnvSpec, waves: Waves, device: torch.device, copies: int) -> int:
     """A GPU holds the simulator, and the host the matches under way. A CPU holds both."""
     # A match has two observations, and state that is smaller than two more.
     each = 4 * waves.seats * seat_bytes(spec, waves.seats)
@@ -76,14 +87,14 @@ def collection_bytes(spec: GameSpec, waves: Waves, device: torch.device, copies:
 
 
 def pretraining_bytes(
-    spec: GameSpec, seats: int, model: ModelConfig, segment: int, lanes: int
+    spec: EnvSpec, seats: int, model: ModelConfig, segment: int, lanes: int
 ) -> int:
     heads = 4 * 12 * model.width  # those of the next state, for a seat and a projectile
     return _weight_bytes(model) + lanes * segment * seats * (seat_bytes(spec, seats, model) + heads)
 
 
 def ppo_bytes(
-    spec: GameSpec, seats: int, model: ModelConfig, ppo: PpoConfig, device: torch.device
+    spec: EnvSpec, seats: int, model: ModelConfig, ppo: PpoConfig, device: torch.device
 ) -> int:
     learning = seat_bytes(spec, seats, model) // ppo.minibatches
     # The pretrained policy reads a whole rollout, but keeps less than one block's activations.

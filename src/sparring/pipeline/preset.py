@@ -1,37 +1,30 @@
-"""Settles what the `gpu` settings leave open: the scan's precision, and sizes that fit memory.
+"""Settles what the config leaves open: the scan's precision, and sizes that fit memory.
 
 The run saves the outcome as plain settings, and takes them back when it resumes, on any card.
 """
 
 import copy
 import functools
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
 
 from sparring.agents.agent import find_weights
-from sparring.config.schema import (
-    COLLECTED,
-    LANES,
-    MATCHES,
-    MINIBATCHES,
-    RESUMABLE_MODES,
-    Config,
-)
+from sparring.config.schema import RESUMABLE_MODES, Config
+from sparring.config.stages import COLLECTED, LANES, MATCHES, MINIBATCHES
 from sparring.core.files import user_path
-from sparring.core.source import EnvFactory
+from sparring.core.source import EnvFactory, Source
 from sparring.core.vec_env import SimulatorConfig
 from sparring.data.corpus import Corpus
 from sparring.data.sources import find_data_sets
-from sparring.games.interface import Game
 from sparring.model.layers.triton_scan import PRECISIONS
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.weights import load_policy
 from sparring.pipeline import machine
 from sparring.pipeline.resume import run_to_resume
 from sparring.runs.run_state import saved_config
+from sparring.runs.settings import flattened
 from sparring.training.collect.collection import plan_waves
 from sparring.training.ppo.config import MOST_MATCHES
 from sparring.training.pretrain.trainer import MOST_LANES
@@ -42,19 +35,22 @@ SPLITS = (1, 2, 4)  # times the minibatches that the config has
 
 
 def settled(
-    config: Config, game: Game, device: torch.device, ranks: int
+    config: Config, game: Source, device: torch.device, ranks: int
 ) -> tuple[Config, str | None]:
     """The config with nothing left open, and a line on the sizes, if any were."""
     on_gpu, keys = device.type == "cuda", _open_keys(config)
-    if not (on_gpu or config.gpu.sized):
+    if not (on_gpu or config.gpu.sized or config.resume):
         return config, None
     folder = run_to_resume(config, user_path(config.out)) if config.resume else None
-    saved = saved_config(folder) if folder else {}
+    saved = flattened(saved_config(folder)) if folder else {}
     config = copy.deepcopy(config)
+    if saved and config.world_model.shared_pass is None:  # a run with no such key shared it
+        config.world_model.shared_pass = saved.get("world_model.shared_pass", True)
     if on_gpu and config.gpu.precision == "auto":
-        resumed = str(_setting(saved, "gpu.precision"))
+        resumed = str(saved.get("gpu.precision"))
         config.gpu.precision = resumed if resumed in PRECISIONS else "bfloat16"
-    sizes, line = {key: _setting(saved, key) for key in keys}, None
+    sizes: dict[str, Any]
+    sizes, line = {key: saved.get(key) for key in keys}, None
     if folder and all(type(size) is int and size > 0 for size in sizes.values()):
         reason = f"as when {folder.name} began"
     else:
@@ -83,15 +79,8 @@ def _open_keys(config: Config) -> list[str]:
     return [key for key in used if used[key] and key in wanted]
 
 
-def _setting(saved: Mapping[str, Any], key: str) -> Any:
-    node: Any = saved
-    for name in key.split("."):
-        node = node.get(name) if isinstance(node, dict) else None
-    return node
-
-
 def _sizes(
-    config: Config, game: Game, device: torch.device, ranks: int, room: int
+    config: Config, game: Source, device: torch.device, ranks: int, room: int
 ) -> dict[str, int]:
     """`room` is in bytes, for each rank."""
     keys, sizes = _open_keys(config), {}
@@ -104,20 +93,20 @@ def _sizes(
     return sizes
 
 
-def _collected(config: Config, game: Game, device: torch.device, room: int) -> int:
+def _collected(config: Config, game: Source, device: torch.device, room: int) -> int:
     environment = replace(config.environment.resolve(game), generated_maps=1)
     maps, rows = game.maps(environment, config.seed, held_out=False), _rows(config)
     waves = plan_waves(EnvFactory(game, environment, maps), SimulatorConfig(1, config.seed))
-    most = waves.copies(MOST_MATCHES, rows, device.type == "cuda")
+    most = waves.copies(min(MOST_MATCHES, game.most_copies), rows, device.type == "cuda")
     needed = functools.partial(machine.collection_bytes, game.spec, waves, device)
     return next((n for n in _halvings(most, 1) if needed(n) <= room), 1)
 
 
-def _lanes(config: Config, game: Game, device: torch.device, ranks: int, room: int) -> int:
+def _lanes(config: Config, game: Source, device: torch.device, ranks: int, room: int) -> int:
     settings, seats = config.world_model, config.environment.resolve(game).max_ships
     rows, model = _rows(config), settings.model(device.type == "cuda")
     if settings.data or not config.stages()[0]:
-        paths = find_data_sets(settings.sources(), user_path(config.out), config.game)
+        paths = find_data_sets(settings.sources(), user_path(config.out), game.spec.name)
         with Corpus(paths, game) as corpus:
             rows, seats = corpus.rows, corpus.seats
     most = min(MOST_LANES, settings.epochs * rows // (FEWEST_UPDATES * settings.segment))
@@ -126,14 +115,18 @@ def _lanes(config: Config, game: Game, device: torch.device, ranks: int, room: i
 
 
 def _tuning(
-    config: Config, game: Game, device: torch.device, ranks: int, room: int
+    config: Config, game: Source, device: torch.device, ranks: int, room: int
 ) -> tuple[int, int]:
     """The most matches that fit, and for them the fewest minibatches."""
     rl, sizes = config.train.rl.ppo_as_started(), config.tuning_seats(game)
     model, seats, parts = _starting_size(config, game, device), max(sizes), ranks * len(sizes)
     counts, splits = [rl.matches], [rl.minibatches]
     if MATCHES in config.gpu.sized:
-        most = min(MOST_MATCHES, rl.steps // (FEWEST_ROLLOUTS * rl.segment * seats))
+        most = min(
+            MOST_MATCHES,
+            game.most_copies * ranks,
+            rl.steps // (FEWEST_ROLLOUTS * rl.segment * seats),
+        )
         counts = _halvings(most, parts * rl.minibatches)
     if MINIBATCHES in config.gpu.sized:
         splits = [rl.minibatches * times for times in SPLITS]
@@ -149,7 +142,7 @@ def _rows(config: Config) -> int:
     return config.collect.rows or config.collect.massive.rows
 
 
-def _starting_size(config: Config, game: Game, device: torch.device) -> ModelConfig:
+def _starting_size(config: Config, game: Source, device: torch.device) -> ModelConfig:
     rl = config.train.rl
     if rl.from_scratch or (config.stages()[1] and not rl.start):
         return config.policy_size(device.type == "cuda")

@@ -8,7 +8,7 @@ from typing import Any
 from sparring.agents.agent import Agent, name_of
 from sparring.agents.ratings import Tally
 from sparring.agents.registry import PROMOTED, ROLLED_BACK, Challenge, Generation, Registry
-from sparring.agents.standings import best_of, outcome_of
+from sparring.agents.standings import best_of
 from sparring.core.progress import Stage, finish
 from sparring.core.provenance import config_of
 from sparring.core.vec_env import EXTERNAL
@@ -16,7 +16,8 @@ from sparring.errors import SparringError
 from sparring.evaluation.verdicts import Referee
 from sparring.model.networks.policy import Policy
 from sparring.model.weights import OtherFeatures, load_policy, read_header, trained_steps
-from sparring.pipeline.context import Context
+from sparring.pipeline.run import Run
+from sparring.pipeline.setup import Setup
 
 START = "train.rl.start"
 
@@ -25,32 +26,36 @@ Start = Callable[[], tuple[Policy, Path | None]]  # the untrained policy, and th
 
 
 def register_run(
-    context: Context, start: Start, bot: Agent, weights: Path, results: Sequence[Tally]
+    run: Run,
+    setup: Setup,
+    start: Start,
+    bot: Agent,
+    results: Sequence[Tally],
+    returns: dict[str, Any] | None,
 ) -> Generation:
-    """Gives the run's result. A league has registered its own."""
-    spec, out = context.game.spec, context.out
-    generations = Registry(out, spec).generations()
-    if context.config.league.generations and (outcome := outcome_of(context.run_name, generations)):
-        return outcome
-    starts = context.journal.began_with(START)
+    """The result of a run that had no league."""
+    spec, out, starts = setup.source.spec, setup.out, run.journal.began_with(START)
     parent = name_of(starts[0], spec, out) if starts else None
-    steps = trained_steps(weights) + sum(each.steps for each in generations if each.id == parent)
-    assert isinstance(bot.policy, Policy)
+    before = sum(each.steps for each in Registry(out, spec).generations() if each.id == parent)
+    assert isinstance(bot.policy, Policy) and bot.weights
     return register(
-        context,
+        run,
+        setup,
         start,
         bot.policy,
         number=0,
         parent=parent,
-        steps=steps,
+        steps=before + trained_steps(bot.weights),
         verdict=PROMOTED,
         results=results,
-        play=functools.partial(context.follow, "judge", "matches"),
+        returns=returns,
+        play=functools.partial(run.follow, "judge", "matches"),
     )
 
 
 def register(
-    context: Context,
+    run: Run,
+    setup: Setup,
     start: Start,
     policy: Policy,
     *,
@@ -59,31 +64,33 @@ def register(
     steps: int,
     verdict: str,
     results: Sequence[Tally],
+    returns: dict[str, Any] | None = None,
     play: Runner = finish,
 ) -> Generation:
     """A promoted generation challenges the best. A run's first fails it, if training ruined it."""
-    registry, bot = Registry(context.out, context.game.spec), Agent("", EXTERNAL, policy)
-    referee = Referee(context.held_out_envs, context.batch("league", 1))
-    untested, score = number == 0 and verdict == PROMOTED, ""
-    if untested and not registry.find(context.run_name, number):
+    registry, bot = Registry(setup.out, setup.source.spec), Agent("", EXTERNAL, policy)
+    referee = Referee(setup.held_out_envs, setup.batch("league", 1))
+    name, untested, score = run.journal.name, number == 0 and verdict == PROMOTED, ""
+    if untested and not registry.find(name, number):
         before, path = start()
         config = config_of(read_header(path)) if path else {}
         if ruin := play(referee.ruin(bot, Agent(START, EXTERNAL, before), config)):
             verdict, score = ROLLED_BACK, f", {ruin} against its start"
-    challenge = functools.partial(_challenge, context, registry, referee, bot, play)
+    challenge = functools.partial(_challenge, name, setup, registry, referee, bot, play)
     generation = registry.add(
         policy,
-        context.provenance,
-        run=context.run_name,
+        run.journal.provenance,
+        run=name,
         number=number,
         parent=parent,
         steps=steps,
         verdict=verdict,
         results=results,
         challenge=challenge if verdict == PROMOTED else None,
+        returns=returns,
     )
     if untested and generation.verdict == ROLLED_BACK:
-        context.report.update(generation=generation.id)
+        run.report.update(generation=generation.id)
         raise SparringError(
             f"training made the bot far worse than it began{score}, so {generation.id} is rolled "
             "back: try a lower train.rl.learning_rate, or more train.rl.matches"
@@ -92,15 +99,16 @@ def register(
 
 
 def _challenge(
-    context: Context, registry: Registry, referee: Referee, bot: Agent, play: Runner
+    name: str, setup: Setup, registry: Registry, referee: Referee, bot: Agent, play: Runner
 ) -> Challenge:
+    """`name` is that of the bot's run."""
     if (best := best_of(registry)) is None:
         return Challenge(True, "there was no best")
-    if best.run == context.run_name:
+    if best.run == name:
         return Challenge(True, f"its league promoted it over {best.id}")
     path = registry.path(best.id)
     try:
-        policy = load_policy(path, context.game.spec, context.device)
+        policy = load_policy(path, setup.source.spec, setup.device)
     except OtherFeatures:
         return Challenge(True, f"{best.id} cannot play the game as it is now")
     except SparringError as error:

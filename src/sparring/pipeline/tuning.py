@@ -2,85 +2,134 @@
 
 import copy
 import functools
-from dataclasses import replace
+from contextlib import closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from sparring.agents.agent import Agent
+from sparring.agents.agent import FINE_TUNED, Agent, find_weights, model_path
 from sparring.agents.registry import Registry
 from sparring.config.schema import Config
-from sparring.core.progress import Stage, State
+from sparring.config.stages import RlSettings
+from sparring.core.progress import Stage
+from sparring.core.source import EnvFactory, Maps
+from sparring.core.vec_env import Restorable
 from sparring.errors import SparringError
 from sparring.model.networks.policy import ModelConfig, Policy
-from sparring.pipeline.context import Context
+from sparring.model.networks.registry import new_policy
+from sparring.model.weights import load_policy
 from sparring.pipeline.machine import Demand, check_fits, ppo_bytes
-from sparring.pipeline.registering import register
+from sparring.pipeline.registering import START, register
+from sparring.pipeline.run import Run
+from sparring.pipeline.setup import Setup
+from sparring.runs.settings import OPPONENTS
 from sparring.training.distributed.ppo import LeadingTrainer
+from sparring.training.keeper import keep_weights
 from sparring.training.league.league import League
+from sparring.training.league.pool import LeagueConfig
 from sparring.training.ppo.config import SELF
 from sparring.training.ppo.trainer import Round, Trainer
 
 
-def check_tuning(context: Context, config: Config, size: ModelConfig | None = None) -> None:
-    """Refuse, before the first stage, opponents or sizes of match that PPO could not have.
+@dataclass(frozen=True)
+class Tuning:
+    rl: RlSettings
+    league: LeagueConfig
+    size: ModelConfig  # of a policy that starts from scratch
+    seats: list[int]  # of each size of match
+    publish_every: int  # steps, at most, between writes of the weights
 
-    `size` is that of the weights that it starts from, if they exist already.
-    """
-    game, device, seats = context.game, context.device, config.tuning_seats(context.game)
-    if config.league.generations:
-        game.check(replace(context.environment, max_ships=max(seats)))
+    @classmethod
+    def of(cls, config: Config, setup: Setup) -> "Tuning":
+        size, train = config.policy_size(setup.device.type == "cuda"), config.train
+        seats = config.tuning_seats(setup.source)
+        return cls(train.rl, config.league, size, seats, train.validation.every_steps)
+
+
+def check_tuning(run: Run, setup: Setup, job: Tuning) -> None:
+    """Refuse, before the first stage, opponents or sizes of match that PPO could not have."""
+    game, device, ppo = setup.source, setup.device, job.rl.ppo_as_started()
+    if job.league.generations:
+        game.check(replace(setup.environment, max_ships=max(job.seats)))
     else:
-        _named_opponents(context, config)
-    size, ppo = size or config.policy_size(device.type == "cuda"), config.train.rl.ppo_as_started()
+        envs = EnvFactory(game, setup.environment, Maps())
+        Round.plain(envs, ppo, _named_opponents(run, setup, job))
 
     def needed(matches: int) -> int:
-        share = replace(ppo, matches=-(-matches // context.memories))
-        return ppo_bytes(game.spec, max(seats), size, share, device)
+        share = replace(ppo, matches=-(-matches // setup.memories))
+        return ppo_bytes(game.spec, max(job.seats), job.size, share, device)
 
     others = "train.rl.segment, environment.max_ships or the model's size"
-    least = context.ranks.size * len(seats) * ppo.minibatches
+    least = setup.ranks.size * len(job.seats) * ppo.minibatches
     check_fits(Demand("train.rl.matches", ppo.matches, needed, device, others, least))
 
 
-def tuning_stage(
-    context: Context, policy: Policy, start: Path | None, resumed: State | None
+def starting_policy(
+    run: Run, setup: Setup, job: Tuning, pretrained: Path | None
+) -> tuple[Policy, Path | None]:
+    """The policy, and the weights that it comes from."""
+    rl, spec = job.rl, setup.source.spec
+    if rl.from_scratch:
+        return new_policy(rl.policy_type, spec, job.size).to(setup.device), None
+    start = rl.start or str(pretrained or "most_recent_bc")
+    [path] = run.journal.pinned(START, lambda: [find_weights(start, spec, setup.out, START)])
+    policy = load_policy(path, spec, setup.device)
+    if policy.kind != rl.policy_type:
+        raise SparringError(
+            f"{path} needs train.rl.policy_type={policy.kind}, not {rl.policy_type}"
+        )
+    return policy, path
+
+
+def tuned_weights(run: Run, setup: Setup) -> Path:
+    return model_path(setup.out, setup.source.spec.name, FINE_TUNED, run.journal.name)
+
+
+def ppo_stage(
+    run: Run, setup: Setup, job: Tuning, policy: Policy, start: Path | None
 ) -> Stage[None]:
-    """`start` is the file that the policy came from."""
-    config, game, envs = context.config, context.game, context.training_envs
-    ppo, batch = config.train.rl.ppo(), context.batch("ppo", config.train.rl.matches)
-    kind = LeadingTrainer if context.ranks.others else Trainer
-    trainer = kind(policy, batch, ppo, start is not None, context.ranks)
-    if not config.league.generations:
-        frozen = _named_opponents(context, config)
-        return trainer.train(Round.plain(envs, ppo, frozen), resumed)
-    registry = Registry(context.out, game.spec)
-    known = {registry.path(each.id).resolve(): each for each in registry.generations()}
-    untrained = copy.deepcopy(policy), start
-    league = League(
-        trainer,
-        # Choosing among candidates is training too, so the held-out maps stay out of it.
-        envs,
-        context.batch("league", 1),
-        config.league,
-        functools.partial(register, context, lambda: untrained),
-        known.get(start.resolve(), str(start)) if start else None,
-    )
-    return league.run(ppo.steps, resumed)
+    """It trains `policy` in place, and writes `tuned_weights`. `start` is the policy's file."""
+    run.pin_maps(setup)
+    envs, resumed, ppo = setup.training_envs, run.journal.resumed("ppo"), job.rl.ppo()
+    if resumed:
+        with closing(envs(setup.batch("ppo", 1))) as env:
+            if not isinstance(env, Restorable):
+                run.say(
+                    f"{envs.source.name} cannot be restored, so its episodes begin anew: "
+                    "the result will differ from an unbroken run's"
+                )
+    kind = LeadingTrainer if setup.ranks.others else Trainer
+    trainer = kind(policy, setup.batch("ppo", ppo.matches), ppo, start is not None, setup.ranks)
+    if job.league.generations:
+        registry = Registry(setup.out, envs.spec)
+        known = {registry.path(each.id).resolve(): each for each in registry.generations()}
+        untrained = copy.deepcopy(policy), start
+        league = League(
+            trainer,
+            # Choosing among candidates is training too, so the held-out maps stay out of it.
+            envs,
+            setup.batch("league", 1),
+            job.league,
+            functools.partial(register, run, setup, lambda: untrained),
+            known.get(start.resolve(), str(start)) if start else None,
+        )
+        stage = league.run(ppo.steps, resumed)
+    else:
+        stage = trainer.train(Round.plain(envs, ppo, _named_opponents(run, setup, job)), resumed)
+    weights, provenance = tuned_weights(run, setup), run.journal.provenance
+    return keep_weights(stage, policy, weights, provenance, job.publish_every, resumed)
 
 
-def _named_opponents(context: Context, config: Config) -> dict[str, Agent]:
+def _named_opponents(run: Run, setup: Setup, job: Tuning) -> dict[str, Agent]:
     """Each under the name that it was given, which its metrics then have."""
-    key, agents = "train.rl.opponents", {}
-    for name in config.train.rl.opponents:
+    plain, agents = setup.device.type == "cpu" and not setup.ranks.others, {}
+    for name in job.rl.opponents:
         if name != SELF:
-            agent = context.agent(name, key)
-            plain = context.device.type == "cpu" and not context.ranks.others
+            agent = run.pinned_agent(setup, name, OPPONENTS, f"{OPPONENTS}.{name}")
             if not (plain or isinstance(agent.policy, Policy | None)):
                 raise SparringError(
-                    f"{key}: {name} is ONNX, which cannot join a GPU's graphs or go to other "
-                    "ranks: give its safetensors weights, or use one process with device=cpu"
+                    f"{OPPONENTS}: {name} is {'ONNX' if agent.weights else 'no network'}, which "
+                    "cannot join a GPU's graphs or go to other ranks: give safetensors weights, "
+                    "or use one process with device=cpu"
                 )
-            if agent.weights:  # `best`, for one, may be another by the time of a resume
-                [path] = context.journal.pinned(f"{key}.{name}", [agent.weights].copy)
-                agent = agent if path == agent.weights else context.agent(str(path), key)
             agents[name] = replace(agent, name=name)
     return agents

@@ -4,32 +4,15 @@ import functools
 import importlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, NoReturn
+from typing import Any
 
 from sparring.core.extras import require_extra
-from sparring.core.source import EnvironmentConfig, Source
-from sparring.core.spaces import EnvSpec
+from sparring.core.source import Source
 from sparring.errors import SparringError
 from sparring.games.interface import Game
 from sparring.games.registry import describe_failure, game_names, load_game
 from sparring.games.spec_check import check_spec
 from sparring.sources.environment import EnvironmentSource
-
-
-class AbsentSource(Source):
-    """A game that is known only from its files."""
-
-    def __init__(self, name: str, rules_version: int) -> None:
-        self.spec = EnvSpec(name=name, parts={}, heads=(), rules_version=rules_version)
-
-    def default_environment(self) -> EnvironmentConfig:
-        return EnvironmentConfig(1, [], 1)
-
-    def check(self, environment: EnvironmentConfig) -> None:
-        """Its limits are not known."""
-
-    def vec_env(self, *_: object, **__: object) -> NoReturn:
-        raise SparringError(f"game={self.name} is not installed: give it to sparring.evaluate")
 
 
 def _gym(target: str) -> Any:

@@ -1,8 +1,5 @@
-"""mode=collect_massive: a large data set of expert play."""
+"""mode=collect_massive: a large data set of demonstrations."""
 
-from sparring.cli.modes import collect
-from sparring.pipeline.context import Context
+from sparring.cli.modes.train import run
 
-
-def run(context: Context) -> None:
-    collect.run(context, context.config.collect.massive)
+__all__ = ["run"]

@@ -1,0 +1,90 @@
+"""Matches in real time on a live server: a series, or rounds beside training."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict
+from typing import Any
+
+from sparring.agents.agent import Agent
+from sparring.core.progress import Progress
+from sparring.core.source import Source
+from sparring.evaluation.results import summarize
+from sparring.live.interface import SERVER_BOT, LiveReport, has_wire, load_wire
+from sparring.live.validator import Validation, Validator
+from sparring.pipeline.run import Run
+from sparring.pipeline.setup import Setup
+from sparring.replays.replay import Keeper
+from sparring.sources.registry import has_name
+
+
+def has_server(source: Source) -> bool:
+    return has_wire(source.name) and has_name(source)
+
+
+def live_opponent(setup: Setup, name: str, key: str) -> Agent | None:
+    return None if name.lower() == SERVER_BOT else setup.agent(name, key)
+
+
+@contextmanager
+def server(game: str, given: str | None) -> Iterator[str]:
+    """The URL of a server that answers: the given one, or else an embedded one."""
+    wire = load_wire(game)
+    with nullcontext(given) if given else wire.embedded_server() as url:
+        wire.reach(url)
+        yield url
+
+
+def play_live(
+    run: Run,
+    setup: Setup,
+    url: str,
+    teams: tuple[Agent, Agent | None],
+    matches: int,
+    rooms: int,
+    keeper: Keeper | None = None,
+) -> LiveReport:
+    wire, seed = load_wire(setup.source.name), setup.seed_for("live")
+    stage = wire.play(url, setup.environment, teams, matches, rooms, seed, keeper)
+    return run.follow("live", "match-seconds", stage)
+
+
+@contextmanager
+def validating(run: Run, job: Validation, every_steps: int) -> Iterator[Callable[[Progress], None]]:
+    """Gives the function that is to watch PPO's progress."""
+
+    def watch(progress: Progress) -> None:
+        for step, report in validator.poll(progress.done):
+            if isinstance(report, str):
+                run.say(f"live play at step {step:,} failed, and training goes on: {report}")
+                continue
+            run.say(f"live at step {step:,}, against {job.opponent} on {report.server}:")
+            run.say(f"  {describe(report)}")
+            log_result(run, step, report)
+
+    with Validator(job, every_steps) as validator:
+        yield watch
+
+
+def log_result(run: Run, step: int, report: LiveReport) -> None:
+    fields = report_fields(report).items()
+    numbers = {name: value for name, value in fields if isinstance(value, int | float)}
+    run.journal.log.write("live", step, numbers)
+
+
+def describe(report: LiveReport) -> str:
+    text = str(summarize(report.results))
+    if report.voided:
+        text += f"; {report.voided} voided by a dropped connection"
+    if report.voided_late:
+        text += f"; {report.voided_late} voided as late, and played up to {report.rooms} at a time"
+    return text
+
+
+def report_fields(report: LiveReport) -> dict[str, Any]:
+    return asdict(summarize(report.results)) | {
+        "server": report.server,
+        "voided": report.voided,
+        "voided_late": report.voided_late,
+        "rooms": report.rooms,
+        "late_decisions": report.late_decisions,
+    }

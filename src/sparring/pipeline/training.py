@@ -1,0 +1,219 @@
+"""A training run: collect, pretrain, run PPO while playing live, and sum up."""
+
+import copy
+import functools
+from contextlib import ExitStack
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from sparring.agents.agent import Agent
+from sparring.agents.ratings import Tally
+from sparring.agents.registry import Generation, Registry
+from sparring.agents.standings import best_of, outcome_of
+from sparring.config.stages import EvaluationSettings
+from sparring.core.files import write_json
+from sparring.data.sources import find_data_sets
+from sparring.errors import SparringError
+from sparring.evaluation.results import Summary
+from sparring.live.interface import load_wire
+from sparring.live.validator import Validation
+from sparring.model.networks.registry import new_policy
+from sparring.model.weights import trained_steps
+from sparring.pipeline import live_play, showing
+from sparring.pipeline.collecting import AGENT, Collection, collect_data
+from sparring.pipeline.context import Context
+from sparring.pipeline.judging import describe_maps, evaluate
+from sparring.pipeline.pretraining import check_pretraining_fits, pretrain_model
+from sparring.pipeline.registering import Start, register_run
+from sparring.pipeline.run import Run
+from sparring.pipeline.setup import Setup
+from sparring.pipeline.tuning import Tuning, check_tuning, ppo_stage, starting_policy, tuned_weights
+from sparring.training.collect.collection import check_demonstrator
+from sparring.viewer.config import HUMAN
+
+RIVALS, LIVE_RIVAL = "train.evaluation.opponents", "train.validation.opponent"
+
+
+class Made(NamedTuple):
+    """By each stage that ran."""
+
+    data: Path | None
+    pretrained: Path | None
+    generation: Generation | None
+
+
+def train(context: Context) -> Made:
+    """The stages of any resumable mode."""
+    config, run, once = context.config, context.run, context.journal.once
+    collecting, pretraining, tuning = config.stages()
+    check_ahead(context)
+    context.announce()
+    _explain(context)
+    data = pretrained = None
+    if collecting:
+        data = once("collect", lambda: _collect(context))
+    if pretraining:
+        job = config.world_model, config.train.rl.pretrained_type, data
+        pretrained = once("pretrain", lambda: pretrain_model(run, context, *job))
+    if config.mode == "train":
+        run.report.update(real_steps=run.report.get("rows", 0) * context.environment.max_ships)
+    return Made(data, pretrained, _tune(context, pretrained) if tuning else None)
+
+
+def check_ahead(context: Context) -> None:
+    """Whatever would stop a later stage should stop the run before its first."""
+    config, spec, is_done = context.config, context.source.spec, context.journal.is_done
+    (collecting, pretraining, tuning), settings = config.stages(), config.world_model
+    if collecting and not is_done("collect"):
+        name = config.collect.agent
+        check_demonstrator(spec, context.agent(name, AGENT) if name else None)
+        if config.collect.render_mode == HUMAN:
+            context.simulated(f"collect.render_mode={HUMAN}")
+    if tuning:
+        _check_tuning(context, pretraining)
+    if pretraining and not is_done("pretrain"):
+        if settings.scheduler.is_range_test and config.mode == "train":
+            raise SparringError(
+                f"world_model.scheduler.type={settings.scheduler.type} makes no model to "
+                "train further: run it with mode=train_wm"
+            )
+        if collecting and not settings.data:
+            check_pretraining_fits(context, settings, context.environment.max_ships)
+        else:
+            find_data_sets(settings.sources(), context.out, spec.name)
+        with torch.random.fork_rng(devices=()):  # a user's network is checked as it is built
+            size = settings.model(context.device.type == "cuda")
+            new_policy(config.train.rl.pretrained_type, spec, size)
+
+
+def _check_tuning(context: Context, pretraining: bool) -> None:
+    config, train, job = context.config, context.config.train, Tuning.of(context.config, context)
+    for name in train.evaluation.opponents:
+        context.agent(name, RIVALS)
+    if train.validation.every_steps and config.live.url:
+        load_wire(config.game).reach(config.live.url)
+    if _plays_live(context):
+        live_play.live_opponent(context, train.validation.opponent, LIVE_RIVAL)
+    if (train.rl.start or not pretraining) and not context.journal.is_done("ppo"):
+        job = replace(job, size=starting_policy(context.run, context, job, None)[0].config)
+    check_tuning(context.run, context, job)
+
+
+def _explain(context: Context) -> None:
+    """What a user may not expect of these settings."""
+    config, say = context.config, context.say
+    (collecting, pretraining, tuning), rl = config.stages(), config.train.rl
+    if tuning and pretraining and (rl.start or rl.from_scratch):
+        say("PPO will not start from this run's world model: train.run_rl=true runs it alone")
+    elif tuning and rl.from_scratch:
+        say("PPO starts from scratch")
+    if collecting and pretraining and config.world_model.data:
+        say("pretraining will read world_model.data: train.run_collect=false skips collection")
+    if tuning and context.has_winner and not live_play.has_server(context.source):
+        say(f"{config.game} has no live server, so the bot is validated in the simulator")
+
+
+def _plays_live(context: Context) -> bool:
+    wanted = context.config.train.validation.every_steps and context.has_winner
+    return bool(wanted) and live_play.has_server(context.source)
+
+
+def _collect(context: Context) -> Path:
+    with showing.spectator(context) as watch:
+        return collect_data(context.run, context, Collection.of(context.config), watch)
+
+
+def _tune(context: Context, pretrained: Path | None) -> Generation:
+    config, run, job = context.config, context.run, Tuning.of(context.config, context)
+    weights, live, url = tuned_weights(run, context), config.train.validation, None
+    # Read once, so that the bot is judged against what it began as, whatever becomes of the file.
+    start = functools.cache(lambda: starting_policy(run, context, job, pretrained))
+
+    def work() -> None:
+        policy, path = start()
+        stage = ppo_stage(run, context, job, copy.deepcopy(policy), path)
+        if url is None:
+            run.follow("ppo", "steps", stage)
+            return
+        played = config.game, url, context.environment, str(weights), live.opponent
+        validation = Validation(*played, config.out, live.rooms, config.seed)
+        with live_play.validating(run, validation, live.every_steps) as watch:
+            run.follow("ppo", "steps", stage, watch)
+
+    with ExitStack() as stack:
+        if _plays_live(context):
+            url = stack.enter_context(live_play.server(config.game, config.live.url))
+        try:
+            context.journal.once("ppo", work)
+        finally:  # a run that is stopped leaves its last good weights
+            if weights.exists():
+                steps = run.report["real_steps"] + trained_steps(weights)
+                run.report.update(weights=str(weights.absolute()), real_steps=steps)
+        return _sum_up(context, start, weights, url)
+
+
+def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> Generation:
+    """The closing summary is given even if the live server is lost."""
+    config, run, registry = context.config, context.run, Registry(context.out, context.source.spec)
+    lines, closing = list[str](), list[str]()
+    run.report.pop("live", None)  # of a finished run that is judged anew
+    try:
+        bot, returns = context.agent(str(weights), "weights"), None
+        if not context.has_winner:
+            alone = evaluate(run, context, (bot, bot), config.train.evaluation.matches)
+            lines += [f"on {describe_maps(context)}:", f"  {alone}"]
+            run.report.update(returns := asdict(alone))
+        tallies = _meet_rivals(run, context, config.train.evaluation, bot, lines)
+        league = config.league.generations and outcome_of(context.run_name, registry.generations())
+        generation = league or register_run(run, context, start, bot, tallies, returns)
+        run.report.update(generation=generation.id)
+        closing = [
+            f"generation: {generation.id}",
+            _standing(context.run_name, registry, generation),
+        ]
+        if url is not None:
+            name, rooms = config.train.validation.opponent, config.live.rooms
+            teams = bot, live_play.live_opponent(context, name, LIVE_RIVAL)
+            report = live_play.play_live(run, context, url, teams, rooms, rooms)
+            run.report.update(live=live_play.report_fields(report))
+            live_play.log_result(run, config.train.rl.steps, report)
+            lines += [
+                f"against {name}, live on {report.server}:",
+                f"  {live_play.describe(report)}",
+            ]
+    finally:
+        closing += [f"weights: {weights}", f"metrics: {context.log.folder}"]
+        run.say("\n".join(["", *lines, *closing]))
+        write_json(context.log.folder / "summary.json", run.report)
+    return generation
+
+
+def _meet_rivals(
+    run: Run, setup: Setup, settings: EvaluationSettings, bot: Agent, lines: list[str]
+) -> list[Tally]:
+    """Adds to `lines`. Where nobody competes, each rival plays the bot's episodes, as a baseline."""
+    results, tallies = {}, []
+    for name in settings.opponents:
+        rival = setup.agent(name, RIVALS)
+        result = evaluate(run, setup, (bot if setup.has_winner else rival, rival), settings.matches)
+        results[name] = asdict(result)
+        if isinstance(result, Summary):
+            tallies.append(result.tally("", rival.name))
+            lines += [f"against {name}, simulated on {describe_maps(setup)}:", f"  {result}"]
+        else:
+            lines += [f"{name}, in its place:", f"  {result}"]
+    run.report["simulated" if setup.has_winner else "baselines"] = results
+    return tallies
+
+
+def _standing(run: str, registry: Registry, generation: Generation) -> str:
+    if generation.run != run:
+        return "  it is the run's start, which no generation of the league beat"
+    best, challenge = best_of(registry), generation.challenge
+    if best != generation:
+        lost = f": {challenge.reason}" if challenge and not challenge.won else ""
+        return f"  it is not the best{lost}"
+    return f"  it is the best: {challenge.reason}" if challenge else "  it is the best"
