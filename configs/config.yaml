@@ -24,12 +24,12 @@ matches: null  # 1,000 in the simulator, or 100 episodes; live.rooms on a live s
 human_player: false  # for play: you take the first seat of team1
 
 # verify
-traces: null
+traces: null  # a file of recorded matches
 
 environment:  # null takes the game's own default
-  max_ships: null
-  world_size: null
-  match_seconds: null
+  max_ships: null  # players in a match
+  world_size: null  # [width, height] of generated maps
+  match_seconds: null  # 1 to 3,600; in a game with no clock, decisions
   maps: []  # map files or folders; none means generated maps
   generated_maps: 256
   max_delay_ticks: 3  # each seat's inputs are late by 0 to this many ticks
@@ -41,11 +41,11 @@ collect:
     matches: 64
   massive:
     rows: 600000
-    matches: 2048  # stepped at once, at most: see docs/data.md
+    matches: 2048  # stepped at once, at most, and on a CPU no more than 256
   agent: null  # a bot that demonstrates, in place of the expert
   skill:
-    expert_share: 0.3
-    lowest: 0.6
+    expert_share: 0.3  # of matches, in which every player has full skill
+    lowest: 0.6  # elsewhere, skills are uniform from this to 1
   render_mode: none  # human shows one of the matches in a window, and keeps to its pace
 
 world_model:
@@ -61,7 +61,7 @@ world_model:
   learning_rate: 0.005
   warmup_updates: 50
   scheduler:
-    type: warmup_constant  # or linear_range_test or exponential_range_test, which sweep the rate
+    type: warmup_constant  # or sweep the rate: exponential_range_test first, then linear_range_test
     start_lr: 1.0e-6  # of a range test
     end_lr: null  # 0.5 for the linear test and 1 for the exponential one
   averaged_updates: 50  # the saved weights are a running mean over about this many
@@ -121,8 +121,8 @@ train:
         entropy_weight: 0.01
         state_weight: 0.0
         opponents: {self: 0.3, expert: 0.45}
-    steps: ${.tuned.${.recipe}.steps}
-    matches: 512
+    steps: ${.tuned.${.recipe}.steps}  # decisions of learning seats
+    matches: 512  # stepped at once, over all ranks
     segment: 32
     minibatches: ${.tuned.${.recipe}.minibatches}
     epochs: ${.tuned.${.recipe}.epochs}
@@ -134,11 +134,11 @@ train:
     value_weight: ${.tuned.${.recipe}.value_weight}
     entropy_weight: ${.tuned.${.recipe}.entropy_weight}
     state_weight: ${.tuned.${.recipe}.state_weight}
-    value_warmup: 0.02
-    anchor_weight: 0.01
-    anchor_share: 0.2
+    value_warmup: 0.02  # share of the steps in which only the critic learns
+    anchor_weight: 0.01  # of the KL term to the starting policy
+    anchor_share: 0.2  # of the steps, over which it fades
     opponents: {}  # shares of the matches. One key changes the tuned mix; a mapping replaces it.
-    rewards:  # the game's own, as `game`, plus its weighted terms: see docs/league.md
+    rewards:  # the game's own, as `game`, plus its weighted terms: see docs/training.md#rewards
       preset: sparse
       presets: {sparse: {}}  # a game adds its own
       weights: {}  # changes to the preset
@@ -157,12 +157,12 @@ league:  # generations that share train.rl.steps, with these opponents in place 
   generations: 0  # 0 is plain PPO
   pool_size: 8  # the newest promoted generations that are kept as opponents
   at_once: 3  # of the scripted levels, and of the generations, that one generation meets
-  selection: hardest  # or random or in_turn
+  selection: hardest  # by (1 - win rate)^2; or random or in_turn
   shares: {self: 0.4, scripted: 0.35, generations: 0.25}  # of the matches
   curriculum: null  # scripted levels, easy to hard; null is all of them
   advance_at: 0.6  # the win rate against the hardest level so far at which the next joins
   enemies: null  # [fewest, most] in a training match; null is as environment.max_ships has it
-  matches: 400  # of a candidate against the best, and against the last level
+  matches: 400  # of a candidate against the best, and against the last level; others get a quarter
 
 ablation:
   arms: [scratch, imitation, dynamics, mlp]
@@ -187,11 +187,11 @@ play:
   physics: simulator  # or world_model
   model: null  # for that and for predicted paths; by default a team's own, or else the champion's
   overlays: null  # whether they show at first; by default, unless a person plays
-  speed: 1.0
+  speed: 1.0  # 0.1 to 8
 
 replay:
   save: false  # in play, evaluate and validate: write the matches to replays/
-  limit: 24  # of the matches of evaluate or validate, only so many are saved
+  limit: 24  # of the matches of evaluate or validate, only so many are saved; up to 256
   file: null  # for mode=replay: a file or a list; by default the newest under `out`
   export: null  # a .gif, .mp4, .json or .replay file to write, with no window
   start: 0  # seconds
@@ -207,20 +207,20 @@ live:
 serve:  # with live.url, only the bot service runs, for that server
   host: 127.0.0.1
   port: 4000  # 0 is any that is free
-  bot_port: 8080  # null starts no bot service
+  bot_port: 8080  # null starts no bot service, and uses BOT_SERVICE_URL if it is set
   origins: []  # other web pages that may play and add bots, such as http://localhost:3000
   secret: null  # needed off loopback; never printed or saved. Prefer SPARRING_SECRET.
 
 checkpoints:
   every_seconds: 30  # 0 is at every chance; when they are taken does not change the result
-  keep: 3
+  keep: 3  # with 1, a damaged one has none to fall back to
 
-gpu:  # see docs/gpu.md
+gpu:  # see docs/training.md#on-a-gpu
   precision: auto  # of Mamba2's scan: bfloat16 or float32; auto is bfloat16
   sized: []  # the sizes that are chosen to fit memory, unless they are given: see config_gpu.yaml
   memory_share: 0.5  # of the free memory, which those may take
 
-cluster:  # see docs/cluster.md
+cluster:  # see docs/training.md
   engine: local  # or ray; cluster=ray says the same
   address: null  # HOST:PORT of a Ray cluster that this machine is in; null starts one here
   workers: null  # ranks to start; null is one process, or on Ray every GPU or core
@@ -232,7 +232,7 @@ runs:
 clean:  # mode=clean shows what takes the space under `out`
   delete: []  # of leftovers, old_data, latest_data and checkpoints
 
-bench:  # see docs/performance.md
+bench:  # see docs/results.md
   games: null  # a list; by default `game` alone
   parts: null  # of limit, simulator, gymnasium, collection, pretraining, ppo, inference and start
   matches: null  # these three are lists, in place of each part's own

@@ -1,4 +1,4 @@
-# A longer run, in batches that are sized to the GPU's free memory: see docs/gpu.md.
+# A longer run, in batches that are sized to the GPU's free memory: see docs/training.md#on-a-gpu.
 defaults:
   - config
   - _self_

@@ -15,7 +15,6 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-import sparring
 from sparring.config.changes import Override, Reader, Settings, keys
 from sparring.config.following import follow
 from sparring.config.schema import LISTING_MODES, Config
@@ -39,7 +38,7 @@ class Job(NamedTuple):
 
 
 def config_folder() -> Path:
-    package = Path(sparring.__file__).parent
+    package = Path(__file__).parents[1]
     in_wheel = package / "configs"
     return in_wheel if in_wheel.is_dir() else package.parents[1] / "configs"
 

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import torch
 
-import sparring
 from sparring.agents.agent import Agent
 from sparring.config.schema import Config
 from sparring.core.devices import CPU
@@ -126,5 +125,5 @@ def _fingerprint(setup: Setup, job: Collection, agent: Agent | None) -> str | No
         "devices": [setup.device.type, setup.ranks.size],
         "smoke_test": job.smoke_test,
     }
-    folders = [game.folder(), *(Path(sparring.__file__).parent / n for n in COLLECTING_PACKAGES)]
+    folders = [game.folder(), *(Path(__file__).parents[1] / n for n in COLLECTING_PACKAGES)]
     return fingerprint_of(settings, (p for each in folders for p in sorted(each.glob("*.py"))))

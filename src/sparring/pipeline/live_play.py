@@ -9,7 +9,7 @@ from sparring.agents.agent import Agent
 from sparring.core.progress import Progress
 from sparring.core.source import Source
 from sparring.evaluation.results import summarize
-from sparring.live.interface import SERVER_BOT, LiveReport, has_wire, load_wire
+from sparring.live.interface import SERVER_BOT, LiveReport, has_server, load_wire
 from sparring.live.validator import Validation, Validator
 from sparring.pipeline.run import Run
 from sparring.pipeline.setup import Setup
@@ -17,8 +17,8 @@ from sparring.replays.replay import Keeper
 from sparring.sources.registry import has_name
 
 
-def has_server(source: Source) -> bool:
-    return has_wire(source.name) and has_name(source)
+def can_play_live(source: Source, url: str | None) -> bool:
+    return has_name(source) and has_server(source.name, url)
 
 
 def live_opponent(setup: Setup, name: str, key: str) -> Agent | None:

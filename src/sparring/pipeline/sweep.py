@@ -18,6 +18,7 @@ from sparring.pipeline.training import check_ahead
 from sparring.runs.checkpoints import Checkpoints
 from sparring.runs.comparison import Comparison, Run
 from sparring.runs.run_state import new_run_name, run_folders, saved_config
+from sparring.training.ranks import Ranks
 
 
 def run_sweep(jobs: Mapping[str, Job], work: Callable[[Context], None]) -> None:
@@ -92,7 +93,7 @@ def _carried_on(configs: list[Config]) -> tuple[str | None, list[str | bool]]:
 
 def _check(job: Job) -> None:
     config = job.config
-    context = Context(config, source=job.source)
+    context = Context(config, Ranks(0, config.cluster.workers or 1), source=job.source)
     if config.mode == "evaluate":
         entrants(context)
     if config.mode not in RESUMABLE_MODES:

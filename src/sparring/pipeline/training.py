@@ -55,11 +55,11 @@ def train(context: Context) -> Made:
     data = pretrained = None
     if collecting:
         data = once("collect", lambda: _collect(context))
+    if config.mode == "train":  # in seats' decisions, as train.rl.steps is
+        run.report.update(real_steps=run.report.get("rows", 0) * context.environment.max_ships)
     if pretraining:
         job = config.world_model, config.train.rl.pretrained_type, data
         pretrained = once("pretrain", lambda: pretrain_model(run, context, *job))
-    if config.mode == "train":
-        run.report.update(real_steps=run.report.get("rows", 0) * context.environment.max_ships)
     return Made(data, pretrained, _tune(context, pretrained) if tuning else None)
 
 
@@ -96,7 +96,8 @@ def _check_tuning(context: Context, pretraining: bool) -> None:
     if train.validation.every_steps and config.live.url:
         load_wire(config.game).reach(config.live.url)
     if _plays_live(context):
-        live_play.live_opponent(context, train.validation.opponent, LIVE_RIVAL)
+        rival = live_play.live_opponent(context, train.validation.opponent, LIVE_RIVAL)
+        load_wire(config.game).check_agent(rival)
     if (train.rl.start or not pretraining) and not context.journal.is_done("ppo"):
         job = replace(job, size=starting_policy(context.run, context, job, None)[0].config)
     check_tuning(context.run, context, job)
@@ -112,13 +113,17 @@ def _explain(context: Context) -> None:
         say("PPO starts from scratch")
     if collecting and pretraining and config.world_model.data:
         say("pretraining will read world_model.data: train.run_collect=false skips collection")
-    if tuning and context.has_winner and not live_play.has_server(context.source):
+    if (
+        tuning
+        and context.has_winner
+        and not live_play.can_play_live(context.source, context.config.live.url)
+    ):
         say(f"{config.game} has no live server, so the bot is validated in the simulator")
 
 
 def _plays_live(context: Context) -> bool:
     wanted = context.config.train.validation.every_steps and context.has_winner
-    return bool(wanted) and live_play.has_server(context.source)
+    return bool(wanted) and live_play.can_play_live(context.source, context.config.live.url)
 
 
 def _collect(context: Context) -> Path:

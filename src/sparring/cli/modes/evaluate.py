@@ -5,13 +5,13 @@ from sparring.evaluation.results import Summary
 from sparring.pipeline import judging
 from sparring.pipeline.context import Context
 from sparring.pipeline.judging import describe_maps as describe_maps
-from sparring.pipeline.live_play import has_server
+from sparring.pipeline.live_play import can_play_live
 
 
 def run(context: Context) -> None:
     judging.judge(context)
     config = context.config
-    if has_server(context.source) and not config.agents:
+    if can_play_live(context.source, config.live.url) and not config.agents:
         context.suggest("mode=validate", f"team1={config.team1}", f"team2={config.team2}")
 
 
