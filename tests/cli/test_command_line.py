@@ -36,6 +36,17 @@ def files(folder):
     [
         ("mode=fly", "mode=fly is unknown: use one of train, collect"),
         ("game=chess", "game=chess is unknown: use one of dogfight, towerfall"),
+        ("game=gym:Nothing-v0", "game=gym:Nothing-v0 failed to load: NameNotFound"),
+        ("game=pettingzoo:json", "no attribute 'parallel_env'"),
+        ("game=gym:CartPole-v1 mode=play", "mode=play needs a game that Sparring simulates"),
+        ("game=gym:CartPole-v1 mode=validate", "has no live server"),
+        ("game=gym:CartPole-v1 mode=collect", "give a bot as collect.agent"),
+        ("game=gym:CartPole-v1 mode=evaluate team2=random", "nobody competes"),
+        ("game=gym:CartPole-v1 league.generations=2", "league.generations needs rivals"),
+        ("game=gym:CartPole-v1 train.rl.opponents.random=1", "nobody competes"),
+        ("-m seed=0,1 train.rl.opponents={self:1},{wizard:1}", "{wizard:1}: train.rl.opponents"),
+        ("-m seed=0,1 train.rl.start=most_recent_rl", "other weights after each job"),
+        ("-m seed=0,1 resume=a", "a sweep takes resume=true"),
         ("train.rl.step=5", "did you mean train.rl.steps?"),
         ("+colour=red", "colour is not a setting"),
         ("evaluate", "not key=value"),
@@ -103,6 +114,8 @@ def files(folder):
     ],
 )
 def test_bad_input_gets_one_line_and_leaves_nothing(capsys, tmp_path, arguments, named):
+    if arguments.startswith(("game=gym:", "game=pettingzoo:")):
+        pytest.importorskip("pettingzoo")
     assert named in refusal(capsys, *arguments.split())
     assert files(tmp_path) == []
 

@@ -8,21 +8,22 @@ import torch
 import yaml
 
 from sparring.cli.main import run
-from sparring.cli.modes import collect, train_wm
 from sparring.config.compose import load_config, to_yaml
-from sparring.config.schema import SIZES
+from sparring.config.stages import SIZES
 from sparring.core import memory
 from sparring.errors import SparringError
-from sparring.pipeline import machine, tuning
+from sparring.pipeline import collecting, machine, pretraining, tuning
 from sparring.pipeline.context import Context
 from sparring.pipeline.preset import settled
 from sparring.pipeline.resume import differences
 
 CPU, GIB = torch.device("cpu"), 1 << 30
 CHECKS = {
-    "train.rl.matches": lambda c: tuning.check_tuning(c, c.config),
-    "world_model.lanes": lambda c: train_wm.check_pretraining_fits(c, 2),
-    "collect.massive.matches": lambda c: collect._check_fits(c, c.config.collect.massive, 10**7),
+    "train.rl.matches": lambda c: tuning.check_tuning(c.run, c, tuning.Tuning.of(c.config, c)),
+    "world_model.lanes": lambda c: pretraining.check_pretraining_fits(c, c.config.world_model, 2),
+    "collect.massive.matches": lambda c: collecting.check_collection_fits(
+        c, replace(collecting.Collection.of(c.config), rows=10**7)
+    ),
 }
 
 

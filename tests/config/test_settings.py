@@ -3,7 +3,9 @@
 import functools
 import random
 from dataclasses import asdict
+from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 
@@ -16,6 +18,11 @@ TEXTS = [
     *("2026_01_05", "010", "1.10", "no", "12:30", "2026-01-05", "1e6", "0x1F", "True", ".inf"),
     *("lr=3/bot.safetensors", "a,b", "x[1]", "my runs", "é, [x]=1", "C:\\new\\bots\\", "it's"),
 ]
+CHOICES = (
+    *("mode", "device", "play.physics", "gpu.precision", "cluster.engine", "logging.wandb_mode"),
+    *("world_model.size", "world_model.scheduler.type", "world_model.optimizer"),
+    *("train.rl.policy_type", "train.rl.recipe", "train.rl.rewards.preset", "league.selection"),
+)
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +54,8 @@ def test_every_key_of_text_keeps_what_was_typed(defaults, reader, from_file):
     for text in TEXTS:
         in_file = from_file("".join(f"{key}: {text}\n" for key in named))
         for key in named:
-            assert at(reader.override(f"{key}={text}")[1], key) == at(in_file, key) == text
+            found = [at(reader.override(each)[1], key) for each in (f"{key}={text}", (key, text))]
+            assert [*found, at(in_file, key)] == [text.lower() if key in CHOICES else text] * 3
 
 
 def test_every_whole_number_may_have_an_exponent_or_underscores(defaults, reader, from_file):
@@ -175,3 +183,31 @@ def test_any_text_survives_a_file_and_any_argument_is_read_or_refused(reader, fr
                 assert key in reader.override(f"{key}={text}")[0]
             except SparringError as error:
                 assert key in str(error)
+
+
+def test_python_values_flat_or_nested_mean_what_the_command_line_does():
+    typed = ["out=a", "seed=3", "train.rl.steps=1e5", "agents=[a,b]", "train.rl.opponents={self:2}"]
+    flat = {"out": Path("a"), "seed": np.int64(3), "agents": ("a", "b"), "matches": None}
+    nested = {"train": {"rl": {"steps": 1e5}, "rl.opponents": {"self": 2}}}
+    assert load_config("config", [*(flat | nested).items()]) == load_config("config", typed)
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "said"),
+    [
+        ("seed", True, "seed=True is not a whole number"),
+        ("seed", 1.5, "seed=1.5 is not a whole number"),
+        ("out", ["a"], "out takes text, a path or a number, not a list"),
+        ("train", {"rl": {"step": 1}}, "did you mean train.rl.steps?"),
+        ("train", 3, "train must hold settings"),
+        ("league.shares.friends", 1, "league.shares=friends is unknown"),
+        ("ablation.steps.lstm", 1, "ablation.steps=lstm is unknown"),
+        ("name", "a\nb", "name must be 1 to 200 characters"),
+        ("group", "x" * 201, "group must be 1 to 200 characters"),
+        ("name", "Latest", "name=Latest is a word that resume"),
+    ],
+)
+def test_refusals_of_python_values(key, value, said):
+    with pytest.raises(SparringError) as caught:
+        load_config("config", [(key, value)])
+    assert said in str(caught.value)

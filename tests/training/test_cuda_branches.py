@@ -262,7 +262,7 @@ def test_a_league_under_the_preset_resumes_exactly_with_other_free_memory(
     league = ["league.generations=2", "league.matches=8", "league.curriculum=[random]"]
     monkeypatch.setattr("sparring.pipeline.preset.FEWEST_ROLLOUTS", 3)
     monkeypatch.setattr("sparring.pipeline.context.checked_backend", lambda _, d, __: Backend.on(d))
-    monkeypatch.setattr("sparring.pipeline.context.tune_process", gc.unfreeze)
+    monkeypatch.setattr("sparring.pipeline.machine.tune_process", gc.unfreeze)
     alive, start = weakref.WeakSet(), RolloutWorker.__init__
 
     def started(worker, *given):

@@ -41,9 +41,9 @@ def follow(
             merged.team1 = shipped
         if "team2" not in given and (merged.human_player or merged.play.physics == WORLD_MODEL):
             merged.team2 = shipped
-    elif merged.mode == "export" and "team1" not in given and has_champion(spec):
-        if not has_trained(spec, user_path(merged.out)):
-            merged.team1 = CHAMPION
+    elif merged.mode == "export" and has_champion(spec):
+        has_own = "team1" in given or has_trained(spec, user_path(merged.out))
+        merged.team1 = merged.team1 if has_own else CHAMPION
     find_network(rl.policy_type)
     if rl.recipe == "auto":
         rl.recipe = _recipe(rl, typed)

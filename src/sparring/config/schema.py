@@ -93,7 +93,7 @@ class Config:
         check_choice("mode", self.mode, MODES)
         check_range("seed", self.seed, 0, 2**32 - 1)
         if self.matches is not None:
-            check_range("matches", self.matches, 1, MAX_MATCHES)
+            check_range("matches", self.matches, 1, stages.MAX_MATCHES)
         environment = self.environment.resolve(game)
         game.check(environment)
         self.environment = stages.EnvironmentSettings(**vars(environment))

@@ -1,4 +1,4 @@
-"""The ways to write settings, as key=value, in Python and in YAML, each value still as it was given.
+"""The ways to write settings, as key=value, in Python and in YAML, each value as it was given.
 
 None guesses a value's type from its looks. `changes.py` asks for the shape that the schema has.
 """

@@ -60,7 +60,7 @@ def launched(config: Config, game: Source) -> Iterator[tuple[Ranks, str]]:
         raise SparringError(f"device={config.device} is one GPU: several ranks need device=cuda")
     if not has_name(game):
         raise SparringError(
-            f"several ranks each load the game by its name, and {game.name} was given as a function "
+            f"several ranks each load the game by name, and {game.name} was given as a function "
             "or an object: install it, or give it as gym:MODULE:ID or pettingzoo:MODULE"
         )
     shares, threads = _shares(config, game), torch.get_num_threads()

@@ -71,7 +71,7 @@ def run_sweep(jobs: Mapping[str, Job], work: Callable[[Context], None]) -> None:
 
 
 def _carried_on(configs: list[Config]) -> tuple[str | None, list[str | bool]]:
-    """The sweep's group, and each job's `resume`. With no group given, it is the newest that fits."""
+    """The sweep's group, and each job's `resume`. By default it is the newest that fits."""
     first, group = configs[0], configs[0].group
     if isinstance(first.resume, str):
         raise SparringError(f"resume={first.resume} is one run: a sweep takes resume=true")
@@ -107,7 +107,7 @@ def _check(job: Job) -> None:
     for name in map(str, names):
         if name.lower() in moving or (tuning and name.lower() == BEST):
             raise SparringError(
-                f"{name} would mean other weights after each job: give a file, or an id from mode=models"
+                f"{name} would mean other weights after each job: give a file or an id"
             )
     if not config.resume:
         check_ahead(context)

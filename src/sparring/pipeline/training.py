@@ -199,7 +199,7 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
 def _meet_rivals(
     run: Run, setup: Setup, settings: EvaluationSettings, bot: Agent, lines: list[str]
 ) -> list[Tally]:
-    """Adds to `lines`. Where nobody competes, each rival plays the bot's episodes, as a baseline."""
+    """Adds to `lines`. Where nobody competes, each rival plays alone, as a baseline."""
     results, tallies = {}, []
     for name in settings.opponents:
         rival = setup.agent(name, RIVALS)
