@@ -197,7 +197,7 @@ def test_a_whole_mapping_of_opponents_replaces_the_default_one(tmp_path):
 )
 def test_stages_set_true_run_or_else_all_but_those_set_false(flags, stages):
     overrides = [f"train.run_{flag}" for flag in flags.split()]
-    assert load_config("config", overrides).train.stages() == stages
+    assert load_config("config", overrides).stages() == stages
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="describes a machine with no GPU")

@@ -18,7 +18,7 @@ from sparring.pipeline.display import Display
 GUIDE = """\
 modes:
   mode=train            collect, pretrain, run PPO and play live (the default)
-  mode=collect          write a small data set of expert play
+  mode=collect          write a small data set of the expert's play, or of collect.agent's
   mode=collect_massive  write a large one
   mode=train_wm         pretrain the world model on the latest data set
   mode=eval_wm          roll the world model forward, and write an HTML report
@@ -115,6 +115,7 @@ def _run_mode(arguments: Sequence[str]) -> None:
     # Imported late, so that --help does not wait for torch.
     with _importing():
         from sparring.config.compose import load_job, to_yaml
+        from sparring.config.schema import RESUMABLE_MODES
         from sparring.pipeline.context import running
         from sparring.pipeline.machine import tune_process
 
@@ -129,7 +130,8 @@ def _run_mode(arguments: Sequence[str]) -> None:
         print("---\n".join(to_yaml(job.config) for job in jobs.values()), end="")
         return
     first = next(iter(jobs.values()))
-    mode = importlib.import_module(f"sparring.cli.modes.{first.config.mode}")
+    name = "train" if first.config.mode in RESUMABLE_MODES else first.config.mode
+    mode = importlib.import_module(f"sparring.cli.modes.{name}")
     tune_process()
     if flags.multirun:
         run_sweep(jobs, mode.run)

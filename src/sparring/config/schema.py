@@ -14,6 +14,7 @@ from sparring.errors import Choice, SparringError, check_choice, check_range
 from sparring.live.interface import LiveConfig, ServeConfig
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
+from sparring.runs import settings
 from sparring.runs.checkpoints import CheckpointConfig
 from sparring.runs.storage import CleanConfig
 from sparring.runs.trackers import LoggingConfig
@@ -70,11 +71,10 @@ class Config:
     clean: CleanConfig
     bench: modes.BenchSettings
 
-    def stages(self) -> tuple[bool, bool, bool]:
-        """Whether a resumable mode collects, pretrains and runs PPO."""
-        if self.mode == "train":
-            return self.train.stages()
-        return self.mode != "train_wm", self.mode == "train_wm", False
+    def stages(self) -> tuple[bool, ...]:
+        """Whether the mode collects, pretrains and runs PPO."""
+        flags = {f"train.{name}": value for name, value in vars(self.train).items()}
+        return settings.stages({"mode": self.mode, **flags})
 
     def policy_size(self, on_gpu: bool) -> ModelConfig:
         """Of PPO's policy, unless that starts from another run's weights."""

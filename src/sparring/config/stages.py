@@ -178,14 +178,8 @@ class TrainSettings:
     evaluation: EvaluationSettings
     validation: ValidationSettings
 
-    def stages(self) -> tuple[bool, bool, bool]:
-        """Whether to collect, to pretrain and to run PPO."""
-        flags = (self.run_collect, self.run_world_model, self.run_rl)
-        first, second, third = (bool(flag) if any(flags) else flag is None for flag in flags)
-        return first, second, third
-
     def check(self, spec: EnvSpec) -> None:
-        if not any(self.stages()):
+        if self.run_collect is self.run_world_model is self.run_rl is False:
             raise SparringError("train.run_collect, .run_world_model and .run_rl are all false")
         self.rl.ppo().check(spec)
         check_range("train.rl.mlp_width", self.rl.mlp_width, 16, 2048)

@@ -82,7 +82,7 @@ class Context(Setup):
         source, ranks = self.source, self.ranks
         device, self._device_words = choose_device(name)
         self.config, self._sizes_words = settled(config, source, device, ranks.size)
-        tunes = config.mode in ("ablation", "bench") or config.stages()[2]
+        tunes = config.mode == "bench" or config.stages()[2]
         rl = self.config.train.rl if tunes else None
         # Ranks on the CPUs of one machine share its memory.
         alone = device.type == "cuda" or config.cluster.address

@@ -1,15 +1,10 @@
 """mode=verify: check the simulator against recordings of the real game, or against its server."""
 
-import json
-import re
-from dataclasses import asdict
-from pathlib import Path
-
 from sparring.core.devices import Backend
-from sparring.core.files import check_writable, user_path, write_json
+from sparring.core.files import user_path
 from sparring.errors import SparringError
-from sparring.live.interface import RuleCheck, load_wire
 from sparring.pipeline.context import Context
+from sparring.pipeline.verifying import probe_server, replay_traces
 
 
 def run(context: Context) -> None:
@@ -17,87 +12,16 @@ def run(context: Context) -> None:
     if live.save_maps and (traces or not live.url):
         raise SparringError("live.save_maps copies a server's maps: give live.url, and no traces")
     if traces:
-        _replay(context, traces)
+        context.announce()
+        replay_traces(context.run, context.game, traces, Backend.on(context.device))
     elif live.url:
-        _probe(context, live.url, user_path(live.save_maps) if live.save_maps else None)
+        folder = user_path(live.save_maps) if live.save_maps else None
+        try:
+            probe_server(context.run, context.config.game, live.url, folder)
+        finally:  # the maps are of use even if the rules differ
+            if paths := context.report.get("maps"):
+                context.suggest(f"environment.maps=[{','.join(paths)}]")
     else:
         raise SparringError(
             "mode=verify needs traces=FILE, a file of recorded matches, or live.url=HOST:PORT"
         )
-
-
-def _replay(context: Context, traces: str) -> None:
-    replay = context.game.replay(user_path(traces), Backend.on(context.device))
-    context.announce()
-    for difference in replay.differences:
-        context.say(difference)
-    context.report.update(asdict(replay))
-    _check_share(context, traces, replay.ticks_matched, replay.ticks, replay.required_share)
-
-
-def _probe(context: Context, url: str, folder: Path | None) -> None:
-    wire = load_wire(context.config.game)
-    if folder:
-        check_writable(folder / "map.json")
-    drift = context.follow("probes", "rooms", wire.drift(url, with_maps=folder is not None))
-    context.say(f"{url}, {drift.server}:")
-    context.say(f"{'rule':<15}{'server':>9}{'simulator':>11}  {'':<22}{'samples':>8}")
-    for check in drift.rules:
-        found = "-" if check.server is None else f"{check.server:z.2f}"
-        row = f"{check.rule:<15}{found:>9}{check.simulator:>11.2f}  {check.unit:<22}"
-        context.say(f"{row}{check.samples:>8}  {_verdict(check)}")
-    failed = [c for c in drift.rules if not c.agrees and (c.samples or not c.needs_a_map)]
-    differences = [_difference(check) for check in failed]
-    context.report.update(
-        server=drift.server,
-        ticks=drift.ticks,
-        ticks_matched=drift.ticks_matched,
-        required_share=drift.required_share,
-        rules=[asdict(check) | {"verdict": _verdict(check)} for check in drift.rules],
-        differences=differences,
-    )
-    if folder:
-        _save_maps(context, folder, drift.maps)
-    required = 0 if failed else drift.required_share  # a rule says more than a share does
-    _check_share(context, url, drift.ticks_matched, drift.ticks, required)
-    if failed:
-        raise SparringError(f"{url} differs from the simulator: {'; '.join(differences)}")
-
-
-def _check_share(context: Context, source: str, matched: int, ticks: int, required: float) -> None:
-    share = matched / max(ticks, 1)
-    context.say(f"{matched:,} of {ticks:,} ticks matched ({share:.4%})")
-    if share < required:
-        raise SparringError(f"{source}: {share:.3%} of ticks matched, under {required:.1%}")
-
-
-def _verdict(check: RuleCheck) -> str:
-    return "same" if check.agrees else "differs" if check.samples else "not seen"
-
-
-def _difference(check: RuleCheck) -> str:
-    if check.server is None:
-        return f"{check.rule} was never seen"
-    return f"{check.rule} is {check.server:.4g} {check.unit}, not {check.simulator:.4g}"
-
-
-def _save_maps(context: Context, folder: Path, maps: dict[str, str]) -> None:
-    paths = []
-    for name, text in maps.items():
-        stem = re.sub(r"[^\w-]", "_", name)[:64] or "map"  # the server chose the name
-        path, copies = folder / f"{stem}.json", 1
-        while path.exists() and not _holds(path, text):  # it may have been edited
-            copies += 1
-            path = folder / f"{stem}_{copies}.json"
-        write_json(path, json.loads(text))
-        paths.append(str(path))
-    context.report.update(maps=paths)
-    context.say(f"saved {len(paths)} maps in {folder}")
-    context.suggest(f"environment.maps=[{','.join(paths)}]")
-
-
-def _holds(path: Path, text: str) -> bool:
-    try:
-        return bool(json.loads(path.read_bytes()) == json.loads(text))
-    except ValueError:
-        return False

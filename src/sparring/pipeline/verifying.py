@@ -1,0 +1,88 @@
+"""Checks the simulator against recordings of the real game, or against its server."""
+
+import json
+import re
+from dataclasses import asdict
+from pathlib import Path
+
+from sparring.core.devices import Backend
+from sparring.core.files import check_writable, user_path, write_json
+from sparring.errors import SparringError
+from sparring.games.interface import Game
+from sparring.live.interface import RuleCheck, load_wire
+from sparring.pipeline.run import Run
+
+
+def replay_traces(run: Run, game: Game, traces: str, backend: Backend) -> None:
+    replay = game.replay(user_path(traces), backend)
+    for difference in replay.differences:
+        run.say(difference)
+    run.report.update(asdict(replay))
+    _check_share(run, traces, replay.ticks_matched, replay.ticks, replay.required_share)
+
+
+def probe_server(run: Run, game: str, url: str, folder: Path | None) -> None:
+    wire = load_wire(game)
+    if folder:
+        check_writable(folder / "map.json")
+    drift = run.follow("probes", "rooms", wire.drift(url, with_maps=folder is not None))
+    run.say(f"{url}, {drift.server}:")
+    run.say(f"{'rule':<15}{'server':>9}{'simulator':>11}  {'':<22}{'samples':>8}")
+    for check in drift.rules:
+        found = "-" if check.server is None else f"{check.server:z.2f}"
+        row = f"{check.rule:<15}{found:>9}{check.simulator:>11.2f}  {check.unit:<22}"
+        run.say(f"{row}{check.samples:>8}  {_verdict(check)}")
+    failed = [c for c in drift.rules if not c.agrees and (c.samples or not c.needs_a_map)]
+    differences = [_difference(check) for check in failed]
+    run.report.update(
+        server=drift.server,
+        ticks=drift.ticks,
+        ticks_matched=drift.ticks_matched,
+        required_share=drift.required_share,
+        rules=[asdict(check) | {"verdict": _verdict(check)} for check in drift.rules],
+        differences=differences,
+    )
+    if folder:
+        _save_maps(run, folder, drift.maps)
+    required = 0 if failed else drift.required_share  # a rule says more than a share does
+    _check_share(run, url, drift.ticks_matched, drift.ticks, required)
+    if failed:
+        raise SparringError(f"{url} differs from the simulator: {'; '.join(differences)}")
+
+
+def _check_share(run: Run, source: str, matched: int, ticks: int, required: float) -> None:
+    share = matched / max(ticks, 1)
+    run.say(f"{matched:,} of {ticks:,} ticks matched ({share:.4%})")
+    if share < required:
+        raise SparringError(f"{source}: {share:.3%} of ticks matched, under {required:.1%}")
+
+
+def _verdict(check: RuleCheck) -> str:
+    return "same" if check.agrees else "differs" if check.samples else "not seen"
+
+
+def _difference(check: RuleCheck) -> str:
+    if check.server is None:
+        return f"{check.rule} was never seen"
+    return f"{check.rule} is {check.server:.4g} {check.unit}, not {check.simulator:.4g}"
+
+
+def _save_maps(run: Run, folder: Path, maps: dict[str, str]) -> None:
+    paths = []
+    for name, text in maps.items():
+        stem = re.sub(r"[^\w-]", "_", name)[:64] or "map"  # the server chose the name
+        path, copies = folder / f"{stem}.json", 1
+        while path.exists() and not _holds(path, text):  # it may have been edited
+            copies += 1
+            path = folder / f"{stem}_{copies}.json"
+        write_json(path, json.loads(text))
+        paths.append(str(path))
+    run.report.update(maps=paths)
+    run.say(f"saved {len(paths)} maps in {folder}")
+
+
+def _holds(path: Path, text: str) -> bool:
+    try:
+        return bool(json.loads(path.read_bytes()) == json.loads(text))
+    except ValueError:
+        return False
