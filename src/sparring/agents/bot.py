@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from sparring.agents.agent import find_weights
 from sparring.agents.onnx_agent import FlatNetwork, load_onnx
@@ -45,9 +44,8 @@ class Bot:
     def __init__(self, actor: Actor, sample: bool, seed: int | None) -> None:
         spec, self._actor, self.sample = actor.spec, actor, sample
         self._view = _SeatView(actor) if isinstance(spec, GameSpec) else _SpaceView(spec)
-        self._rng, self._logits = torch.Generator(), list[Tensor]()
+        self._rng = torch.Generator()
         self._rng.seed()
-        actor.listener = lambda logits_1SL, _: self._logits.append(logits_1SL)
         self.reset(seed)
 
     def reset(self, seed: int | None = None) -> None:
@@ -71,23 +69,21 @@ class Bot:
         seen_1 = Observation((name, torch.tensor(part)[None]) for name, part in parts.items())
         if first := agent not in self._states:
             self._states[agent] = self._actor.initial_state(*seen_1.batch_shape)
-        state = self._states[agent]
-        action_H = self._actor.choose(seen_1, torch.tensor([first]), state, self._rng)[0, seat]
-        logits_SL = self._logits.pop()[0]
-        if not self.sample:
-            action_H = ActionDistribution(logits_SL, self._actor.spec.heads).likeliest()[seat]
-        return self._view.decode(action_H.numpy())
+        decision = seen_1, torch.tensor([first]), self._states[agent]
+        if self.sample:
+            actions_SH = self._actor.choose(*decision, self._rng)[0]
+        else:
+            logits_1SL, _ = self._actor.assess(*decision)
+            actions_SH = ActionDistribution(logits_1SL[0], self._actor.spec.heads).likeliest()
+        return self._view.decode(actions_SH[seat].numpy())
 
 
 class _SpaceView:
     """Of a Gymnasium or PettingZoo environment."""
 
     def __init__(self, spec: EnvSpec) -> None:
-        self._codec, self._by_agent = (
-            Codec(spec.name, spec.spaces),
-            json.loads(spec.spaces)["by_agent"],
-        )
-        self.decode = self._codec.decode
+        self._codec = Codec(spec.name, spec.spaces)
+        self.decode, self._by_agent = self._codec.decode, json.loads(spec.spaces)["by_agent"]
 
     def is_by_agent(self, observation: Any) -> bool:
         if self._by_agent and not isinstance(observation, Mapping):
@@ -171,10 +167,8 @@ def _spec_of(path: Path) -> EnvSpec:
     refuse_pickle(path, "weights")
     header = Session(path).metadata if is_onnx(path) else read_header(path)
     try:
-        game, spaces = (
-            header["game"],
-            json.loads(header.get("inputs_and_outputs", "{}")).get("spaces"),
-        )
+        game, signature = header["game"], json.loads(header.get("inputs_and_outputs", "{}"))
+        spaces = signature.get("spaces")
     except (LookupError, ValueError, AttributeError) as error:
         raise SparringError(f"{path} is damaged, or does not say which game it plays") from error
     if spaces:

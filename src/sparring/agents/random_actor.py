@@ -4,9 +4,9 @@ Shapes: M matches, S seats, H action heads, L logits of all heads.
 """
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from sparring.core.spaces import LEGAL, Continuous, EnvSpec, Observation
+from sparring.core.spaces import LEGAL, Continuous, Observation
 from sparring.model.distribution import only_legal
 from sparring.model.networks.policy import Actor, RecurrentState
 
@@ -14,24 +14,22 @@ from sparring.model.networks.policy import Actor, RecurrentState
 class RandomActor(Actor):
     """Even among the legal choices, and between a continuous head's bounds."""
 
-    def __init__(self, spec: EnvSpec) -> None:
-        super().__init__(spec)
-        self._logits_L = nn.Buffer(torch.zeros(spec.logits))
-
-    def initial_state(self, matches: int, seats: int) -> RecurrentState:
-        return ()
+    def assess(
+        self, observation_M: Observation, first_M: Tensor, state: RecurrentState
+    ) -> tuple[Tensor, None]:
+        even_MSL = torch.zeros(*observation_M.batch_shape, self.spec.logits, device=self.device)
+        return only_legal(
+            even_MSL, observation_M[LEGAL]
+        ) if self.spec.legal_masks else even_MSL, None
 
     def choose(
         self,
         observation_M: Observation,
         first_M: Tensor,
-        memory: RecurrentState,
+        state: RecurrentState,
         rng: torch.Generator,
     ) -> Tensor:
-        logits_MSL = self._logits_L.repeat(*observation_M.batch_shape, 1)
-        if self.spec.legal_masks:
-            logits_MSL = only_legal(logits_MSL, observation_M[LEGAL])
-        actions_MSH = self._sample(logits_MSL, None, rng)
+        actions_MSH = super().choose(observation_M, first_M, state, rng)
         for index, head in enumerate(self.spec.heads):
             if isinstance(head, Continuous):
                 actions_MSH[..., index].uniform_(head.low, head.high, generator=rng)
