@@ -9,7 +9,8 @@ import torch
 from safetensors.torch import load_file
 
 from sparring.cli.main import run
-from sparring.model.weights import read_header
+from sparring.games.registry import load_game
+from sparring.model.weights import load_policy
 
 STORED = Path(__file__).parent / "fixtures" / "released-0.1.0-kit"
 
@@ -26,5 +27,5 @@ def test_a_stopped_run_resumes_to_the_unbroken_weights_and_a_new_one_shares_noth
     [config] = out.glob("runs/*/config.yaml")
     resumed, unbroken = weights("resume=true"), STORED / "unbroken.safetensors"
     torch.testing.assert_close(load_file(resumed), load_file(unbroken), atol=2e-3, rtol=0)
-    models = (json.loads(read_header(each)["model"]) for each in (resumed, weights()))
-    assert [model["shared_pass"] for model in models] == [True, False]
+    policies = (load_policy(each, load_game("dodgeball").spec) for each in (resumed, weights()))
+    assert [policy.config.shared_pass for policy in policies] == [True, False]

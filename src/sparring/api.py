@@ -51,7 +51,7 @@ def train(
         raise SparringError(f"callback must be a function, not a {type(callback).__name__}")
     fixed = {"mode": "train"}
     context = _carry_out(training.train, game, fixed, settings, config, progress, callback)
-    fields = {"weights": None, "real_steps": 0, "stopped": False} | context.report
+    fields: dict[str, Any] = {"weights": None, "real_steps": 0, "stopped": False, **context.report}
     paths = {key: Path(fields[key]) for key in ("weights", "path") if fields.get(key)}
     return Result(**fields | paths | {"run": context.journal.folder.absolute()})
 

@@ -94,7 +94,7 @@ class WorldModelSettings(PretrainingConfig):
     def model(self, on_gpu: bool) -> ModelConfig:
         check_choice("world_model.size", self.size, ("auto", *SIZES))
         preset = SIZES[("large" if on_gpu else "small") if self.size == "auto" else self.size]
-        given = {"width": self.width, "blocks": self.blocks, "shared_pass": self.shared_pass}
+        given = {key: getattr(self, key) for key in ("width", "blocks", "shared_pass")}
         model = replace(preset, **{key: value for key, value in given.items() if value is not None})
         model.check("world_model")
         return model

@@ -17,7 +17,6 @@ from sparring.data.layout import data_path
 from sparring.data.reuse import find_identical, fingerprint_of, reuse, write_receipt
 from sparring.errors import SparringError
 from sparring.games.interface import Game
-from sparring.games.simulator import KernelSimulator
 from sparring.pipeline.machine import Demand, check_fits, collection_bytes
 from sparring.pipeline.run import Run
 from sparring.pipeline.setup import Setup
@@ -112,7 +111,6 @@ def _fingerprint(setup: Setup, job: Collection, agent: Agent | None) -> str | No
     if not isinstance(game, Game) or (agent and agent.policy):
         return None
     simulator = game.simulator(setup.environment, maps, setup.batch("collect", 1))
-    assert isinstance(simulator, KernelSimulator)
     settings = {
         "game": repr(game.spec),
         "rules": simulator.rules_digest,

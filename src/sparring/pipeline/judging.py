@@ -59,10 +59,8 @@ def evaluate(
     run: Run, setup: Setup, teams: tuple[Agent, Agent], matches: int, keeper: Keeper | None = None
 ) -> Summary | Returns:
     """Where nobody competes, the first plays alone."""
-    envs, batch, watch = setup.held_out_envs, setup.batch("evaluate", matches), None
-    if keeper:
-        labels = teams[0].label, teams[1].label
-        watch = record_series(setup.simulated("replay.save"), envs.maps, labels, keeper)
+    envs, batch = setup.held_out_envs, setup.batch("evaluate", matches)
+    watch = record_series((teams[0].label, teams[1].label), keeper) if keeper else None
     if envs.has_winner:
         return summarize(run.follow("evaluate", "matches", play_matches(envs, teams, batch, watch)))
     return Returns.of(

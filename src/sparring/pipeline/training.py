@@ -15,6 +15,7 @@ from sparring.agents.registry import Generation, Registry
 from sparring.agents.standings import best_of, outcome_of
 from sparring.config.stages import EvaluationSettings
 from sparring.core.files import write_json
+from sparring.core.vec_env import EXPERT
 from sparring.data.sources import find_data_sets
 from sparring.errors import SparringError
 from sparring.evaluation.results import Summary
@@ -109,8 +110,8 @@ def _explain(context: Context) -> None:
     (collecting, pretraining, tuning), rl = config.stages(), config.train.rl
     if tuning and pretraining and (rl.start or rl.from_scratch):
         say("PPO will not start from this run's world model: train.run_rl=true runs it alone")
-    elif tuning and rl.from_scratch:
-        say("PPO starts from scratch")
+    elif tuning and rl.from_scratch and EXPERT not in context.source.spec.scripted:
+        say(f"{config.game} has no {EXPERT} to imitate, so PPO learns from scratch")
     if collecting and pretraining and config.world_model.data:
         say("pretraining will read world_model.data: train.run_collect=false skips collection")
     if (

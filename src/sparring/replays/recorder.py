@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 
 from torch import Tensor
 
-from sparring.core.source import Maps
 from sparring.core.vec_env import VecEnv
-from sparring.games.interface import RUNNING, Game, SimulatorEnv
+from sparring.games.interface import RUNNING, SimulatorEnv
 from sparring.replays.replay import Keeper, Replay
 
 
@@ -34,7 +33,7 @@ class Recorder:
 
 
 def record_series(
-    game: Game, maps: Maps, names: tuple[str, str], keeper: Keeper
+    names: tuple[str, str], keeper: Keeper
 ) -> Callable[[VecEnv, int, Tensor], Callable[[], None]]:
     """The `watch` of `play_matches` that hands its first matches to a keeper."""
 
