@@ -83,7 +83,7 @@ class Reader:
     def _read(self, key: Key, kind: Any, written: Written) -> list[tuple[Key, Any, str]]:
         """The key, value and place of each setting in `written`."""
         if key == ("cluster",) and not written.is_mapping() and not written.is_null():
-            return self._read(("cluster", "engine"), str, written)
+            return self._read(("cluster", "engine"), Choice, written)
         try:
             if not is_dataclass(kind) and get_origin(kind) is not dict:
                 return [(key, self._value(key, kind, written), written.place)]
