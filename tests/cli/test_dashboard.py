@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import sparring
 from sparring.agents.ratings import Tally
 from sparring.agents.registry import KEPT, ROLLED_BACK
 from sparring.analysis.dashboard_figures import live_and_simulated
@@ -186,6 +187,24 @@ def test_a_group_is_drawn_as_means_in_bands_with_its_seeds_on_request(sweep, das
     tab.check("#seeds")
     tab.wait_for_function(f"({drawn})().length === 10")
     assert ["clip=2, seed 1", 21, 21] in tab.evaluate(drawn)
+
+
+@pytest.mark.slow
+def test_runs_of_a_function_are_listed_and_drawn_without_it(toy_envs, dashboard, tmp_path):
+    small = {"train.rl.steps": 300, "train.rl.matches": 4, "train.evaluation.matches": 8}
+    small |= {"train.rl.policy_type": "mlp", "group": "g", "out": str(tmp_path)}
+    for seed in range(2):
+        sparring.train(toy_envs.Quiz, small | {"seed": seed}, progress=False)
+    returns = [
+        json.loads(p.read_text())["mean_return"] for p in tmp_path.glob("runs/*/summary.json")
+    ]
+    assert "dashboard.runs=2" in dashboard()  # which names a way out
+    drawn, page = dashboard("group=g"), (tmp_path / "runs/dashboard.html").read_text("utf-8")
+    assert "return of an episode" in page and "ppo_gen_001" in page and drawn["problems"] == []
+    for report in (drawn, dashboard("mode=runs"), dashboard("mode=models", "game=quiz")):
+        [seeds] = report["over_seeds"]
+        assert seeds["results"]["mean_return"]["mean"] == pytest.approx(sum(returns) / 2)
+    assert dashboard("mode=models", "game=quiz", "models.show=best")["returns"]["episodes"] == 8
 
 
 def test_a_leagues_closing_results_stand_at_the_step_of_its_last_promotion(make_run):

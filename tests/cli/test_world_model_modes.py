@@ -89,6 +89,14 @@ def test_an_mlp_has_no_rollouts(game, provenance, tmp_path, capsys):
     assert "is an MLP" in capsys.readouterr().err
 
 
+@pytest.mark.slow
+def test_a_game_with_no_transitions_has_no_rollouts(plugin_folder, monkeypatch, tmp_path, capsys):
+    monkeypatch.syspath_prepend(plugin_folder)
+    assert run(["mode=eval_wm", "game=recall", f"out={tmp_path}"]) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert "needs transitions" in line and not list(tmp_path.iterdir())
+
+
 def test_a_range_test_can_be_read_and_never_becomes_the_newest_model(pretrained, data_file, capsys):
     folder, weights, _ = pretrained
     sweep = ("type=exponential_range_test", "start_lr=1e-4", "end_lr=10")

@@ -2,7 +2,7 @@
 
 from sparring.analysis.dashboard_page import Dashboard
 from sparring.analysis.dashboard_runs import choose_runs, spec_of
-from sparring.config.schema import MAX_RUNS
+from sparring.config.modes import MAX_RUNS
 from sparring.core.files import check_writable, user_path, write_text
 from sparring.core.plain_text import plain
 from sparring.pipeline.context import Context

@@ -2,22 +2,21 @@
 
 from sparring.agents.agent import find_weights
 from sparring.analysis.rollout_page import distances, roll_out_windows, rollout_page
-from sparring.cli.modes.evaluate import describe_maps
 from sparring.core.devices import CPU
 from sparring.core.files import check_writable, user_path, write_json, write_text
 from sparring.core.plain_text import table
 from sparring.errors import SparringError
 from sparring.evaluation.closed_loop import MODEL, WHOLE, score
-from sparring.games.interface import Game
 from sparring.model.networks.world_model import WorldModel
 from sparring.model.weights import load_policy
 from sparring.pipeline.context import Context
+from sparring.pipeline.judging import describe_maps
 from sparring.pipeline.machine import Demand, check_fits
 
 
 def run(context: Context) -> None:
-    settings, game, spec = context.config.eval_wm, context.game, context.game.spec
-    if not (isinstance(game, Game) and game.spec.has_transitions):
+    settings, spec = context.config.eval_wm, context.game.spec
+    if not spec.has_transitions:
         raise SparringError(
             f"mode=eval_wm needs transitions to roll forward, and game={context.config.game} has "
             "none: judge its bot with mode=evaluate"

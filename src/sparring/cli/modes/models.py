@@ -8,7 +8,7 @@ from sparring.pipeline.context import Context
 
 
 def run(context: Context) -> None:
-    config, spec = context.config, context.game.spec
+    config, spec = context.config, context.source.spec
     catalogue, strongest = Catalogue(context.out, spec), spec.scripted[-1:]
     if config.models.show:
         generation = catalogue.find(config.models.show, "models.show")
