@@ -48,7 +48,7 @@ def test_flat_and_token_observations_are_what_an_agent_is_given(environment, map
     seen, moment = simulator.observation, moment_of(simulator)
     assert not seen.masks.any(dim=2).all()  # somebody is out of play
     flat = Flat(game.spec)(moment, range(seats))
-    assert torch.equal(torch.from_numpy(flat), flat_observation(seen))
+    assert torch.equal(torch.from_numpy(flat), flat_observation(seen, public=True))
     tokens = Tokens(game.spec, seats)(moment, [0, 1])
     turned = torch.cat((seen.edges[:, 1, :seats].roll(-1, 1), seen.edges[:, 1, seats:]), dim=1)
     assert np.array_equal(tokens["edges"][:, 1], turned)
@@ -78,6 +78,8 @@ def test_changing_what_a_seat_cannot_see_changes_none_of_its_observations(seats)
     other.edges[:, 0][present] = one.edges[:, 0][present]
     for name in ("tokens", "players"):
         getattr(other, name)[present[:, :seats]] = getattr(one, name)[present[:, :seats]]
+    seen = GameObservation(*map(torch.from_numpy, one[:4]))
+    assert np.array_equal(Flat(game.spec)(one, [0])[:, 0], flat_observation(seen)[:, 0])
     for encoder in (Flat(game.spec), Tokens(game.spec, seats), Grid(game, maps, seats, 16)):
         np.testing.assert_equal(encoder(one, [0]), encoder(other, [0]))
 

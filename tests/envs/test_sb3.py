@@ -81,7 +81,7 @@ def test_the_exported_agent_chooses_as_the_model_does(tmp_path, duel, algorithm,
     seen, rng = GameObservation.zeros(spec, 100, 2, torch.device("cpu")), torch.Generator()
     for part in seen[:2]:
         part.normal_(generator=rng)
-    inputs = env.normalize_obs(flat_observation(seen).flatten(0, 1).numpy())
+    inputs = env.normalize_obs(flat_observation(seen, public=True).flatten(0, 1).numpy())
     expected = torch.from_numpy(model.predict(inputs, deterministic=True)[0])
     expected = expected if algorithm is PPO else combinations(spec)[expected]
     policy = load_agent(str(path), spec, tmp_path).policy

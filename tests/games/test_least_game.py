@@ -1,6 +1,7 @@
 """Kit games with one seat or one team, no expert and no positions, wherever a game is used."""
 
 import json
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
@@ -22,6 +23,9 @@ from sparring.games.registry import load_game
 from sparring.games.transitions import transitions_of
 from sparring.replays.storage import load_replay
 from sparring.viewer.hud import result_of
+from sparring.viewer.screen import find_display
+from sparring.viewer.spectator import spectate
+from sparring.viewer.window import Window
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("plugins")]
 DECISIONS = 21
@@ -38,6 +42,7 @@ def test_the_answer_alone_is_rewarded_and_nobody_wins():
     env = game.vec_env(environment, game.maps(environment, 0, False), SimulatorConfig(64, 0))
     assert game.spec.scripted == ("random",) and not game.has_winner(1)
     assert transitions_of(env) is None
+    assert replace(game, levels={"expert": 1}).spec.scripted == ("random",)
     cues = (env.reset()["private"] > 0).int()
     assert 16 < cues.sum() < 48
     for decision in range(1, DECISIONS + 1):
@@ -145,3 +150,20 @@ def test_a_person_plays_it_in_the_window(tmp_path, monkeypatch):
     asked = "game=chorus", "team1=random", "team2=random", "human_player=true", "matches=2"
     report = command(tmp_path, "mode=play", *asked, "play.overlays=true")
     assert report["episodes"] == 2 and 0 <= report["mean_return"] <= 1
+
+
+def test_a_collection_by_a_bot_can_be_watched(monkeypatch):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    monkeypatch.setattr("sparring.viewer.screen.Screen.wait", lambda _: 0.1)
+    game, shown = load_game("chorus"), []
+    environment = game.default_environment()
+    env = game.vec_env(environment, game.maps(environment, 0, False), SimulatorConfig(2, 0))
+    find_display()
+    with closing(Window("", None, speed=8)) as window:
+        after_step = spectate(window, env)
+        for _ in range(DECISIONS + 1):
+            env.step(None)
+            after_step()
+            shown.append(window.playhead.replay)
+    assert shown[0] is shown[-2] and shown[0].results == [0, 0] and shown[0].names == ["bot"] * 2
+    assert shown[-1].results is None

@@ -13,7 +13,7 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from sparring.core.source import Maps, Scenery
-from sparring.envs.observations import Array, Encoder, MatchStates
+from sparring.envs.observations import Array, MatchStates, Observer
 from sparring.games.interface import EDGE_PRESENT, Game
 
 CHANNELS = ("walls", "own", "teammates", "enemies", "projectiles", "right", "left", "down", "up")
@@ -22,7 +22,7 @@ FULL = 255
 HALF_SPEED = 300  # pixels a second, at which a channel of motion is half full
 
 
-class Grid(Encoder):
+class Grid(Observer):
     def __init__(self, game: Game, maps: Maps, seats: int, size: int) -> None:
         game.require_positions("observation=grid")
         self._public = game.spec.public

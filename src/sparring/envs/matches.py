@@ -28,9 +28,9 @@ from sparring.envs.observations import (
     FULL,
     TOKENS,
     Array,
-    Encoder,
     Flat,
     MatchStates,
+    Observer,
     Seen,
     Tokens,
 )
@@ -76,7 +76,7 @@ class Matches:
         others = self._seat_players(rules, many_agents)
         maps = rules.maps(environment, settings.map_seed, settings.held_out)
         self._shared = Shared(rules, maps, others)
-        self.encoder = self._choose_encoder()
+        self.observer = self._choose_observer()
         self._check_memory()
         names = [
             others[each].label if each else agent_name(n) for n, each in enumerate(self._names)
@@ -127,7 +127,7 @@ class Matches:
         self.seats = [seat for seat, name in enumerate(self._names) if name is None]
         return others
 
-    def _choose_encoder(self) -> Encoder:
+    def _choose_observer(self) -> Observer:
         settings, seats = self.settings, len(self._names)
         if settings.observation == FLAT:
             return Flat(self.game.spec)
@@ -139,7 +139,7 @@ class Matches:
         """A match holds two observations, and state that is smaller than a third."""
         like = GameObservation.zeros(self.game.spec, 1, len(self._names), torch.device("meta"))
         # A batched space has two bounds and two flags for each number, beside the number itself.
-        shown = 5 * math.prod(self.encoder.space().shape or ())
+        shown = 5 * math.prod(self.observer.space().shape or ())
         each = 3 * sum(part.nbytes for part in like) + shown
         if self.count > (most := host_bytes() // each):
             fitting = int(SUGGESTED_SHARE * most)
@@ -287,7 +287,7 @@ class Matches:
         moment = self.moment()
         if matches_M is not None:
             moment = MatchStates(*(part[matches_M] for part in moment))
-        return self.encoder(moment, self.seats)
+        return self.observer(moment, self.seats)
 
     def pictures(self) -> tuple[Array, ...] | None:
         if self._pictures is None:

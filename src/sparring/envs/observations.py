@@ -46,7 +46,7 @@ def features(*shape: int) -> Box:
     return Box(-LARGEST, LARGEST, shape, np.float32)
 
 
-class Encoder(ABC):
+class Observer(ABC):
     names: tuple[str, ...] = ()  # of the numbers, if they are one vector
 
     @abstractmethod
@@ -58,7 +58,7 @@ class Encoder(ABC):
         """(M, P, ...)."""
 
 
-class Flat(Encoder):
+class Flat(Observer):
     """The numbers of `flat_observation`, for the agents' seats alone."""
 
     def __init__(self, spec: GameSpec) -> None:
@@ -99,7 +99,7 @@ def _if_present(rows_F: Array, edges_F: Array) -> Array:
     return np.where(edges_F[..., EDGE_PRESENT, None] != 0, rows_F, np.float32(0))
 
 
-class Tokens(Encoder):
+class Tokens(Observer):
     """All that a seat sees, with the seats turned round so that the own one is first.
 
     If `full`, it is all that a shared pass of a network reads: what the others see, too.

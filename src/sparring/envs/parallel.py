@@ -21,10 +21,10 @@ class ParallelMatch(ParallelEnv[str, Seen, Any]):  # type: ignore[misc]
         self._matches = matches = Matches(game, 1, settings, many_agents=True)
         spec, seats = matches.game.spec, matches.settings.environment.max_ships
         self.game, self.metadata = spec.name, matches.metadata() | {"name": f"{spec.name}_v0"}
-        self.render_mode, self.feature_names = matches.settings.render_mode, matches.encoder.names
+        self.render_mode, self.feature_names = matches.settings.render_mode, matches.observer.names
         self.possible_agents = [agent_name(seat) for seat in matches.seats]
         self.agents: list[str] = []
-        self.observation_spaces = {name: matches.encoder.space() for name in self.possible_agents}
+        self.observation_spaces = {name: matches.observer.space() for name in self.possible_agents}
         self.action_spaces = {name: matches.actions.space() for name in self.possible_agents}
         self.state_space = features(seats * len(spec.token_features))
 

@@ -17,8 +17,8 @@ class SingleMatch(gymnasium.Env[Seen, Any]):
     def __init__(self, game: str, **settings: Any) -> None:
         self._matches = matches = Matches(game, 1, settings)
         self.game, self.metadata = matches.game.spec.name, matches.metadata()
-        self.render_mode, self.feature_names = matches.settings.render_mode, matches.encoder.names
-        self.observation_space = matches.encoder.space()
+        self.render_mode, self.feature_names = matches.settings.render_mode, matches.observer.names
+        self.observation_space = matches.observer.space()
         self.action_space = self._allowed = matches.actions.space()
 
     def reset(

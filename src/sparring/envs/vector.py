@@ -35,8 +35,8 @@ class VectorMatches(VectorEnv[Seen, Any, Array]):
         self._matches = matches = Matches(game, num_envs, settings)
         self.game, self.num_envs = matches.game.spec.name, matches.count
         self.metadata = matches.metadata() | {"autoreset_mode": self.autoreset_mode}
-        self.render_mode, self.feature_names = matches.settings.render_mode, matches.encoder.names
-        self.single_observation_space = matches.encoder.space()
+        self.render_mode, self.feature_names = matches.settings.render_mode, matches.observer.names
+        self.single_observation_space = matches.observer.space()
         self.single_action_space = self._allowed = matches.actions.space()
         self.observation_space = batch_space(self.single_observation_space, self.num_envs)
         self.action_space = batch_space(self.single_action_space, self.num_envs)

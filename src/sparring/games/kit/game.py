@@ -71,6 +71,7 @@ class KitGame(OpenWorldGame):
         self._check_rules()
         self._check_fields()
         skills = {name: skill for name, skill in self.levels.items() if self.expert or not skill}
+        skills = skills or {"random": 0.0}  # so that there is one to compare a bot with
         levels = sorted(skills, key=skills.__getitem__)
         fields = tuple(self.player_fields)
         # The world model predicts motion, so it has nothing to learn of things with no position.
@@ -103,7 +104,7 @@ class KitGame(OpenWorldGame):
         self._step, self._observe = make_kernels(
             (self.start, self.play, self.look, self.expert or idle),
             tuple(head.size for head in self.heads),
-            tuple(f32(self.levels[name]) for name in levels),
+            tuple(f32(skills[name]) for name in levels),
             self.decision_ticks,
         )
 
