@@ -75,11 +75,12 @@ def test_compare_gives_head_to_head_and_the_settings_that_differ(league, models)
     assert {"against expert 500-0-500 - -", "environment.max_ships 2 2 4"} < set(lines)
 
 
-def test_returns_are_listed_by_group_with_their_mean_over_seeds(add_generation, models):
+def test_returns_are_listed_by_group_and_over_seeds(add_generation, models, game, tmp_path):
     for number, (clip, seed, mean) in enumerate([(1, 0, 1), (1, 1, 3), (2, 0, 9), (3, 0, 5)]):
         config = {"train": {"rl": {"clip": clip}}, "name": "a\x1b", "group": "gh"[clip == 3]}
-        returns = {"episodes": 4, "mean_return": mean, "return_interval": [mean - 1, mean + 1]}
-        add_generation(str(number), seed=seed, config=config, returns=returns)
+        returns = {"episodes": 4, "mean_return": mean, "return_interval": (mean - 1, mean + 1)}
+        added = add_generation(str(number), seed=seed, config=config, returns=returns)
+    assert Registry(tmp_path, game.spec).generations()[-1] == added
     report, lines = models("group=g")
     assert report["best"] == "ppo_gen_002" and len(report["generations"]) == 3
     assert [each["results"]["mean_return"]["mean"] for each in report["over_seeds"]] == [2, 9]

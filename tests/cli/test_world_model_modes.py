@@ -90,8 +90,7 @@ def test_an_mlp_has_no_rollouts(game, provenance, tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_a_game_with_no_transitions_has_no_rollouts(plugin_folder, monkeypatch, tmp_path, capsys):
-    monkeypatch.syspath_prepend(plugin_folder)
+def test_a_game_with_no_transitions_has_no_rollouts(plugins, tmp_path, capsys):
     assert run(["mode=eval_wm", "game=recall", f"out={tmp_path}"]) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert "needs transitions" in line and not list(tmp_path.iterdir())

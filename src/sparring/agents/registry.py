@@ -118,7 +118,7 @@ class Registry:
                 replace(challenge(), unseen=[*self.damaged, *self.unrecorded()])
                 if challenge
                 else None,
-                returns,
+                json.loads(json.dumps(returns)),  # as it will be read back, to equal that
             )
             _check(generation)
             stamp = {

@@ -16,13 +16,14 @@ from sparring.analysis.series import assign_series
 from sparring.core.spaces import EnvSpec
 from sparring.evaluation.results import Summary
 from sparring.runs.comparison import RETURN, Comparison, filled_columns, shown
+from sparring.runs.settings import POLICY_TYPE
 
 POINTS, POINTS_OF_ALL_RUNS = 400, 2000  # the most in a curve, and in a plot
 MATRIX_ROWS = 24  # the newest generations
 STYLE = """
 table { font-size: 14px; white-space: nowrap } th, td { padding: 0.3em 0.55em; text-align: left }
 h3 { margin: 1.2em 0 0; font-size: 1em } .problem { color: #a63d00; overflow-wrap: anywhere }
-#runs td:nth-last-child(2), #settings thead th { white-space: normal } p { overflow-wrap: anywhere }
+#runs td:nth-last-child(-n+2), .series thead th { white-space: normal } p { overflow-wrap: anywhere }
 .series tbody th::before { content: "● "; color: var(--series) }
 """
 SEEDS_ON_REQUEST = f"""<p>A line is the mean over seeds, and its band the 95% interval of that mean.
@@ -114,7 +115,8 @@ policy grows sure of its choices.</p>
                 result = outcome.id + " (best)" * (outcome == best) + step
                 elo = str(ratings.get(outcome.id, "unrated")) * self._has_winner
             mean = shown(RETURN, returns.mean_return, returns.return_interval) if returns else ""
-            settings = map(each.setting, ("train.rl.policy_type", "seed", "environment.max_ships"))
+            players = each.setting("environment.max_ships")
+            settings = each.setting(POLICY_TYPE), each.setting("seed"), players * (players != "1")
             cells = [run.id, run.name or "", run.group or "", each.state, *settings]
             rows.append([*cells, f"{each.steps:,}", str(count), result, elo, mean])
         return _series_table("runs", filled_columns(rows), [run.series for run in self.runs])
@@ -200,6 +202,8 @@ def _logged(runs: Sequence[History], prefix: str) -> list[str]:
 
 def _rewards(runs: Sequence[History]) -> list[Panel]:
     terms = [n for n in _logged(runs, "reward_") if n != "game" and not n.startswith("vs_")]
+    if not terms and not _logged(runs, WIN_RATE):  # the return says it all
+        return []
     panels = [Panel(name.replace("_", " "), f"reward_{name}") for name in terms]
     return [Panel("the game's own", "reward_game"), *panels, Panel("shaping left", "shaping", True)]
 

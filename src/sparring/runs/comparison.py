@@ -15,7 +15,6 @@ from sparring.runs.settings import (
     POLICY_TYPE,
     RECIPE,
     RECIPES,
-    SHARED_PASS,
     STAGE_FLAGS,
     Settings,
     counts,
@@ -27,8 +26,7 @@ from sparring.runs.settings import (
 WIN_RATE, RETURN, ELO = "win_rate", "mean_return", "elo"
 # They change the arithmetic. `auto` does not say how, and is no difference.
 MACHINE = ("device", "gpu.precision", "cluster.workers")
-# Unless they are given, these are chosen by those.
-CHOSEN_BY = dict.fromkeys((RECIPE, SHARED_PASS), (POLICY_TYPE, "train.rl.start"))
+CHOOSE_RECIPE = (POLICY_TYPE, "train.rl.start")
 
 
 @dataclass(frozen=True)
@@ -230,8 +228,8 @@ def _differ(key: str, first: Run, second: Run) -> bool:
         return False
     if ours.get("game") != theirs.get("game"):  # each has defaults of its own
         return key == "game"
-    if key in CHOSEN_BY:
-        return all(ours.get(cause) == theirs.get(cause) for cause in CHOSEN_BY[key])
+    if key == RECIPE:
+        return all(ours.get(cause) == theirs.get(cause) for cause in CHOOSE_RECIPE)
     return not (_follows_recipe(key, first, second) and _follows_recipe(key, second, first))
 
 

@@ -11,9 +11,10 @@ def run(context: Context) -> None:
     config, spec = context.config, context.source.spec
     catalogue, strongest = Catalogue(context.out, spec), spec.scripted[-1:]
     if config.models.show:
+        same = "mode=models", f"game={config.game}", f"out={config.out}"  # these find any game
         generation = catalogue.find(config.models.show, "models.show")
         report, lines = catalogue.show(
-            generation, lambda given: asdict(load_config("config", [f"game={config.game}", *given]))
+            generation, lambda given: asdict(load_config("config", [*same, *given]))
         )
         following = ["mode=evaluate", f"team1={generation.id}", *(f"team2={n}" for n in strongest)]
     elif config.models.compare:
