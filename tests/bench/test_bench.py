@@ -12,7 +12,7 @@ import torch
 
 from sparring.bench import report, sampling
 from sparring.bench.benchmark import plan
-from sparring.bench.case import Case, Result, Series
+from sparring.bench.case import Case, CaseResult, Series
 from sparring.bench.hardware import CAN_PIN, usable_cores
 from sparring.bench.limit import operations, products, quickest
 from sparring.bench.sampling import Peak
@@ -20,7 +20,7 @@ from sparring.bench.timing import measure
 from sparring.cli.main import run
 from sparring.cli.modes.bench import workload
 from sparring.config.compose import load_config
-from sparring.config.schema import BenchSettings
+from sparring.config.modes import BenchSettings
 from sparring.core.progress import finish
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
@@ -218,7 +218,7 @@ def test_the_limit_is_of_the_quickest_library_that_multiplies_in_float32(monkeyp
 
 def test_ratios_compare_cases_that_differ_in_one_way():
     results = [
-        Result(Case("a", None, batch, threads, {"epochs": epochs}), [rate], peak)
+        CaseResult(Case("a", None, batch, threads, {"epochs": epochs}), [rate], peak)
         for batch, threads, epochs, rate, peak in (
             (8, 1, 1, 100, 10),
             (8, 2, 1, 180, 10),
@@ -272,6 +272,17 @@ def test_a_game_with_no_expert_has_the_rest_timed(tmp_path, plugins, capsys):
         "left out: game=recall has no expert, which bench.parts=collection"
         in capsys.readouterr().out
     )
+
+
+@pytest.mark.slow
+def test_an_outside_game_has_its_networks_timed(tmp_path, capsys):
+    game = "device=cpu", "game=gym:CartPole-v1"
+    found = bench(tmp_path, *game, "bench.threads=1", "bench.matches=8")
+    assert {case["part"] for case in found["cases"]} == {"limit", "ppo", "inference"}
+    assert all(case["median"] > 0 for case in found["cases"])
+    assert capsys.readouterr().out.count("left out: game=gym:CartPole-v1 has no") == 5
+    assert run(["mode=bench", *game, "bench.parts=collection"]) == 1
+    assert "has no expert, which bench.parts=collection needs" in capsys.readouterr().err
 
 
 @pytest.mark.gpu

@@ -16,7 +16,7 @@ from sparring.live.bots import batches
 from sparring.live.bots.batches import Batches
 from sparring.live.bots.latencies import MINUTES, Latencies
 from sparring.live.bots.pacer import Pacer
-from sparring.live.bots.party import Bot
+from sparring.live.bots.party import RoomBot
 from sparring.live.interface import load_wire
 from sparring.live.towerfall.bots.lookout import GRACE_SECONDS, Lookout
 from sparring.live.towerfall.mirror import Player
@@ -29,7 +29,7 @@ def party_of(number, bots, people):
     party.cells = {(25, column) for column in range(10 + number % 3)}
     party.layout = party.to_map("live", (800, 600))
     for key, agent in bots.items():
-        party.bots.append(Bot(key, "CODE", agent, SimpleNamespace(id=key, connected=True)))
+        party.bots.append(RoomBot(key, "CODE", agent, SimpleNamespace(id=key, connected=True)))
     rng = np.random.default_rng(number)
     for key in (*people, *bots):
         motion = tuple(rng.uniform(0, 400, 4))
@@ -97,7 +97,9 @@ def state(stamp, players="a", full=False, speed=1):
 def test_a_room_decides_every_fourth_tick_of_its_own_clock(speed):
     pacer, decided = Pacer(WIRE, seed=0), []
     party = Lookout((800, 600), pacer.on_state)
-    party.bots.append(Bot("a", "CODE", Agent("chaser", 1), SimpleNamespace(id="a", connected=True)))
+    party.bots.append(
+        RoomBot("a", "CODE", Agent("chaser", 1), SimpleNamespace(id="a", connected=True))
+    )
     pacer.add(party)
     for tick in (*range(10), *range(21, 29)):
         now = 0.02 * tick / speed

@@ -72,7 +72,7 @@ def test_the_server_ticks_every_20_ms(run):
 
 def test_the_pilot_decides_every_80_ms(run):
     expert, steps = load_agent("expert", WIRE.game.spec, Path()), []
-    pilot = Pilot(WIRE.game, WIRE.remote(1, 2, 0), (expert, expert), [0], seed=0)
+    pilot = Pilot(WIRE.game, WIRE.controller(1, 2, 0), (expert, expert), [0], seed=0)
 
     async def step():
         steps.append(time.perf_counter())

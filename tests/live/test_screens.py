@@ -76,7 +76,7 @@ def test_a_page_that_stops_reading_is_dropped_and_its_player_leaves(tmp_path, mo
             deaf.get_extra_info("socket").setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 65536)
             monkeypatch.setattr(screens, "AWAY_SECONDS", 0)
             monkeypatch.setattr(screens, "DEAF_SECONDS", 0.05)
-            monkeypatch.setattr(screens.Camera, "frame", lambda *_: {"shapes": "x" * 200_000})
+            monkeypatch.setattr(screens.RoomCamera, "frame", lambda *_: {"shapes": "x" * 200_000})
             while player.present:  # noqa: ASYNC110
                 await asyncio.sleep(0.01)
 
@@ -198,7 +198,7 @@ def test_which_takes_are_saved(tmp_path, monkeypatch):
         return [("".join(t.names), round(t.end - t.start, 3)) for t in filming.footage()]
 
     room = Arena().open("r", "default", {})
-    filming, first = camera.Camera(room), room.join("a", False)
+    filming, first = camera.RoomCamera(room), room.join("a", False)
     film(3)
     assert takes() == [("a", 2.5)]  # for want of a better one
     second = room.join("b", False)
@@ -219,7 +219,7 @@ def test_which_takes_are_saved(tmp_path, monkeypatch):
     moments = load_replay(tmp_path / "a.replay").moments
     assert [each.projectiles[-1, s.KIND] for each in moments[-2:]] == [s.EMPTY, s.GROUNDED]
 
-    filming = camera.Camera(room)
+    filming = camera.RoomCamera(room)
     monkeypatch.setattr(camera, "KEPT_MOMENTS", 10)
     for name in "ab", "c":
         for each in name:

@@ -14,8 +14,8 @@ from sparring.core.vec_env import SimulatorConfig
 from sparring.games.registry import load_game
 from sparring.live.bots.batches import Batches
 from sparring.live.bots.catalog import Catalog
-from sparring.live.bots.party import Bot, Party
-from sparring.live.client import PlainRemote
+from sparring.live.bots.party import Party, RoomBot
+from sparring.live.client import PlainController
 from sparring.live.interface import has_server, load_wire
 from sparring.replays.storage import load_replay
 
@@ -89,14 +89,16 @@ def test_it_plays_mode_validate(line_wire, line_server, tmp_path, monkeypatch):
 
 
 def test_a_mirrored_state_is_observed_as_in_the_simulator():
-    (simulator, document), remote = new_simulator(0), PlainRemote(GAME, 2, SEATS)
+    (simulator, document), controller = new_simulator(0), PlainController(GAME, 2, SEATS)
     simulator.drivers.fill_(GAME.spec.scripted.index("expert"))
     for _ in range(40):
         simulator.step()
-    remote.begin(1, document)
-    for ours, theirs in zip(remote.snapshot[:3], simulator.snapshot, strict=False):
+    controller.begin(1, document)
+    for ours, theirs in zip(controller.snapshot[:3], simulator.snapshot, strict=False):
         ours[1] = theirs[0]
-    torch.testing.assert_close(remote.observe().map(lambda part: part[1:]), simulator.observation)
+    torch.testing.assert_close(
+        controller.observe().map(lambda part: part[1:]), simulator.observation
+    )
 
 
 def test_the_bot_service_decides_for_it_in_the_seat_that_the_server_gave(line_wire, tmp_path):
@@ -116,7 +118,7 @@ def test_the_bot_service_decides_for_it_in_the_seat_that_the_server_gave(line_wi
     models = Catalog(wire, tmp_path, onnx=False)
     assert [each["model_id"] for each in models.listing()] == ["champion"]
     champion, seat = models.agent("champion"), SimpleNamespace(id=str(SEATS - 1), connected=True)
-    room.bots.append(Bot("b", "CODE", champion, seat))
+    room.bots.append(RoomBot("b", "CODE", champion, seat))
     assert room.take_seats()
     ((_, player_F, action_H),) = Batches(wire, seed=0).decide([room], 0)[room]
     assert player_F == simulator.snapshot.players[0, -1].tolist()

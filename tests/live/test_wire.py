@@ -9,7 +9,6 @@ import pytest
 from aiohttp import web
 
 from sparring.agents.agent import Agent, load_agent
-from sparring.cli.modes.validate import describe
 from sparring.core.progress import finish
 from sparring.core.vec_env import EXTERNAL
 from sparring.errors import SparringError, TemporaryError
@@ -24,6 +23,7 @@ from sparring.live.towerfall.match import TowerfallMatch
 from sparring.live.towerfall.server.maps import MAPS
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.networks.world_model import WorldModel
+from sparring.pipeline.live_play import describe
 
 GAME, WIRE = Towerfall(), load_wire("towerfall")
 EXPERT, CHASER = (load_agent(name, GAME.spec, Path()) for name in ("expert", "chaser"))

@@ -12,7 +12,7 @@ from sparring.bench import limit, report, simulation, stages
 from sparring.bench.case import Case, Series, Workload
 from sparring.bench.hardware import describe_machine, usable_cores
 from sparring.bench.timing import measure, rehearse
-from sparring.config.schema import BENCH_PARTS, BenchSettings
+from sparring.config.modes import BENCH_PARTS, BenchSettings
 from sparring.core.plain_text import table
 from sparring.core.progress import Stage
 from sparring.errors import SparringError, check_range

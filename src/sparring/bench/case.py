@@ -9,7 +9,8 @@ from typing import Any, TypeAlias
 import torch
 
 from sparring.bench.sampling import Targets
-from sparring.config.schema import BenchSettings, RlSettings
+from sparring.config.modes import BenchSettings
+from sparring.config.stages import RlSettings
 from sparring.core.provenance import Provenance
 from sparring.core.source import EnvFactory
 from sparring.core.vec_env import EXPERT, SimulatorConfig, VecEnv, drive
@@ -35,7 +36,7 @@ class Case:
 
 
 @dataclass(eq=False)
-class Result:
+class CaseResult:
     case: Case
     repeats: list[float] = field(default_factory=list)
     peak_bytes: int = 0
@@ -64,7 +65,7 @@ class Series:
     steady: bool = False  # it allocates nothing as it runs
     new_process: bool = False  # each lap is one, and its figure is a time and not a rate
     phases: Targets = field(default_factory=dict)
-    explain: Callable[[list[Result]], None] = lambda _: None  # fills in what `phases` cannot see
+    explain: Callable[[list[CaseResult]], None] = lambda _: None  # adds what `phases` cannot see
 
     @property
     def label(self) -> str:

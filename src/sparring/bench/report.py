@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from sparring.bench.case import Case, Result, Series
+from sparring.bench.case import Case, CaseResult, Series
 from sparring.core.plain_text import table
 
 FORMAT_VERSION = 1
@@ -26,7 +26,7 @@ def identify(series: Series, case: Case) -> Record:
     return where | series.describe(case)
 
 
-def record(series: Series, result: Result, flops: Mapping[int, float]) -> Record:
+def record(series: Series, result: CaseResult, flops: Mapping[int, float]) -> Record:
     """`flops` is the matrix-product rate, by the number of threads."""
     case, rate = result.case, flops.get(result.case.threads)
     return identify(series, case) | {
@@ -43,7 +43,7 @@ def record(series: Series, result: Result, flops: Mapping[int, float]) -> Record
     }
 
 
-def ratios(series: Series, results: list[Result]) -> Iterator[tuple[str, Record]]:
+def ratios(series: Series, results: list[CaseResult]) -> Iterator[tuple[str, Record]]:
     """Each is named by its smaller case."""
     for one, other in itertools.permutations(results, 2):
         small, large, speed = one.case, other.case, other.median / one.median

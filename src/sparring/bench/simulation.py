@@ -13,7 +13,7 @@ from dataclasses import asdict, replace
 
 import torch
 
-from sparring.bench.case import Case, Laps, Result, Series, Workload, sweep, tenfold
+from sparring.bench.case import Case, CaseResult, Laps, Series, Workload, sweep, tenfold
 from sparring.bench.hardware import fewer_threads
 from sparring.core.devices import CPU
 from sparring.core.extras import require_extra
@@ -67,7 +67,8 @@ def gymnasium(work: Workload) -> Iterator[Series]:
 
 def start(work: Workload) -> Iterator[Series]:
     player = work.simulated("start").spec.scripted[-1]
-    overrides = ["mode=evaluate", f"team1={player}", f"team2={player}", f"game={work.game}"]
+    overrides = ["mode=evaluate", f"game={work.game}", f"team1={player}"]
+    overrides += [f"team2={player}"] * work.envs.has_winner
     overrides += [f"seed={work.provenance.seed}", f"device={work.device_setting}"]
     for name, value in asdict(work.envs.environment).items():
         overrides.append(f"environment.{name}={json.dumps(value, ensure_ascii=False)}")
@@ -108,7 +109,7 @@ def _laps(work: Workload, device: torch.device, player: str, observe: bool, matc
         yield matches * playing.decisions * env.game.spec.decision_ticks
 
 
-def _by_differences(results: list[Result]) -> None:
+def _by_differences(results: list[CaseResult]) -> None:
     """A step is one kernel, so a part's time is what it adds to the case without it."""
     for observed in (each for each in results if each.case.settings["observations"]):
         size = observed.case.batch, observed.case.threads

@@ -13,7 +13,7 @@ from sparring.bench.hardware import fewer_threads
 from sparring.bench.limit import operations
 from sparring.bench.sampling import OTHER, WAITING, Targets
 from sparring.bench.simulation import fitting, simulator_bytes
-from sparring.config.schema import SIZES
+from sparring.config.stages import SIZES
 from sparring.core.progress import finish
 from sparring.core.vec_env import EXPERT
 from sparring.data.corpus import Corpus

@@ -7,10 +7,10 @@ from contextlib import ExitStack, closing, contextmanager, nullcontext
 
 import torch
 
-from sparring.bench.case import Case, Result, Series
+from sparring.bench.case import Case, CaseResult, Series
 from sparring.bench.hardware import CAN_PIN, pinned
 from sparring.bench.sampling import OTHER, SAMPLE_SECONDS, Peak, Phases, every
-from sparring.config.schema import BenchSettings
+from sparring.config.modes import BenchSettings
 from sparring.core.progress import Progress, Stage
 from sparring.pipeline.machine import memory_bytes
 
@@ -34,7 +34,7 @@ def measure(
     left: float,
     promised: Collection[str],
     leave_out: Callable[[Case, str], None],
-) -> Stage[list[Result]]:
+) -> Stage[list[CaseResult]]:
     """`share` is its part of the seconds that are `left`. Progress counts repeats.
 
     Cases with a `promised` key are timed once however late it is.
@@ -84,7 +84,7 @@ def _must_pin(series: Series, case: Case) -> bool:
 
 class _Runner:
     def __init__(self, series: Series, case: Case, phases: Phases) -> None:
-        self._series, self._phases, self._result = series, phases, Result(case)
+        self._series, self._phases, self._result = series, phases, CaseResult(case)
         self._laps, self._on_gpu = case.laps(case.batch), series.device.type == "cuda"
         self._cores = case.threads if _must_pin(series, case) else None
         self._threads = case.threads  # a stage may change torch's, and expects them kept
@@ -108,7 +108,7 @@ class _Runner:
         self._result.repeats.append(seconds / amount if timed else amount / seconds)
         return seconds
 
-    def result(self) -> Result:
+    def result(self) -> CaseResult:
         phases, samples = self._phases, self._samples
         if not phases.names:
             return self._result

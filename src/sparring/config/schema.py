@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from sparring.config import modes, stages
-from sparring.config.modes import BENCH_PARTS as BENCH_PARTS
-from sparring.config.modes import BenchSettings as BenchSettings
 from sparring.config.stages import SIZES as SIZES
 from sparring.config.stages import RlSettings as RlSettings
 from sparring.core.source import Source

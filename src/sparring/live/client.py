@@ -38,7 +38,7 @@ class LiveMatch(ABC):
 
     # Once it is open:
     ids: list[str]  # each seat's player
-    layout: Any  # its map, as `Remote.begin` takes it
+    layout: Any  # its map, as `Controller.begin` takes it
 
     @abstractmethod
     async def open(self) -> None:
@@ -53,7 +53,7 @@ class LiveMatch(ABC):
 
     @abstractmethod
     async def send(self, players_SF: list[list[float]], inputs_SF: list[list[float]]) -> None:
-        """For our seats, what `Remote.decide` made of those players."""
+        """For our seats, what `Controller.decide` made of those players."""
 
     @abstractmethod
     async def scores(self) -> dict[str, int]:
@@ -89,7 +89,7 @@ class Client(ABC):
         """`ours` says, for each seat, whether we play it or the server's bot does."""
 
 
-class Remote(Protocol):
+class Controller(Protocol):
     """The game's encoder and controller, without its physics, with a row for each room."""
 
     snapshot: Snapshot
@@ -103,7 +103,7 @@ class Remote(Protocol):
         """Each seat's inputs to the server. Only EXTERNAL seats play `actions_MSH`."""
 
 
-class PlainRemote:
+class PlainController:
     """For any game: a layout is a map's document, and the inputs are the actions themselves."""
 
     def __init__(self, game: Game, rows: int, seats: int) -> None:

@@ -22,8 +22,8 @@ from sparring.errors import SparringError, TemporaryError, check_range
 from sparring.evaluation.results import MatchResult
 from sparring.games.interface import Game
 from sparring.games.registry import load_game
-from sparring.live.client import Client, PlainRemote, Remote
-from sparring.live.series import Series, reach
+from sparring.live.client import Client, Controller, PlainController
+from sparring.live.series import LiveSeries, reach
 from sparring.replays.replay import Keeper
 
 if TYPE_CHECKING:  # every command imports this module, and few need aiohttp
@@ -137,13 +137,13 @@ class Wire:
     client: type[Client]
     # Our own server, as a child process. It takes a free loopback port, and replies with its URL.
     server_module: str | None = None
-    scripted: tuple[str, ...] = ()  # the scripted players that its `remote` can play
+    scripted: tuple[str, ...] = ()  # the scripted players that its `controller` can play
 
     def __init__(self, game: Game) -> None:
         self.game = game
 
-    def remote(self, rows: int, seats: int, seed: int) -> Remote:
-        return PlainRemote(self.game, rows, seats)
+    def controller(self, rows: int, seats: int, seed: int) -> Controller:
+        return PlainController(self.game, rows, seats)
 
     def reach(self, url: str) -> str:
         """The kind of server at `url`. Raises SparringError, within seconds, if there is none."""
@@ -170,7 +170,9 @@ class Wire:
         for agent in teams:
             self.check_agent(agent)
         seated, client = (teams[0], teams[1] or Agent(SERVER_BOT, EXTERNAL)), self.client(url)
-        series = Series(self.game, self.remote, client, environment, seated, matches, seed, keeper)
+        series = LiveSeries(
+            self.game, self.controller, client, environment, seated, matches, seed, keeper
+        )
         threads = torch.get_num_threads()
         # A batch this small gains nothing from a second thread, and would wait for a busy core.
         torch.set_num_threads(1)

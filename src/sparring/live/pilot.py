@@ -19,7 +19,7 @@ from sparring.agents.lineup import Lineup
 from sparring.core.vec_env import EXTERNAL
 from sparring.games.interface import Game
 from sparring.games.view import Fields
-from sparring.live.client import LiveMatch, Remote, Voided
+from sparring.live.client import Controller, LiveMatch, Voided
 from sparring.replays.replay import Replay
 
 MOST_LATE = 0.02  # of a match's decisions, rounded up
@@ -55,27 +55,31 @@ class Pilot:
     """Compiles and warms up when it is made, so that no match waits for that."""
 
     def __init__(
-        self, game: Game, remote: Remote, teams: Teams, numbers: Sequence[int], seed: int
+        self, game: Game, controller: Controller, teams: Teams, numbers: Sequence[int], seed: int
     ) -> None:
         """`numbers` are those of its matches, one for each row."""
-        self._remote, self._period, self.numbers = remote, game.spec.decision_seconds, numbers
-        is_team1_MS = game.team1_seats(remote.drivers.shape[1], torch.tensor(numbers))
+        self._controller, self._period, self.numbers = (
+            controller,
+            game.spec.decision_seconds,
+            numbers,
+        )
+        is_team1_MS = game.team1_seats(controller.drivers.shape[1], torch.tensor(numbers))
         self.team1_seats: list[int] = is_team1_MS.int().argmax(dim=1).tolist()
         team1, team2 = map(_on_cpu, teams)
         plays_both = team2.policy is not None or team2.driver != EXTERNAL
         self.ours: list[list[bool]] = (is_team1_MS | plays_both).tolist()
         self.names = [[(team1 if is1 else team2).label for is1 in row] for row in is_team1_MS]
         self._lineup = Lineup(game.spec, team1, team2, is_team1_MS, seed)
-        remote.drivers.copy_(self._lineup.drivers_MS)
-        self._states = list(zip(*(part.numpy() for part in remote.snapshot[:3]), strict=True))
+        controller.drivers.copy_(self._lineup.drivers_MS)
+        self._states = list(zip(*(part.numpy() for part in controller.snapshot[:3]), strict=True))
         self._first_M = torch.ones(len(numbers), dtype=torch.bool)
-        self._observation = remote.observe()
+        self._observation = controller.observe()
         self.flights: dict[int, Flight] = {}
         self._decide()
 
     async def fly(self, row: int, match: LiveMatch, seconds: float, replay: Replay | None) -> float:
         """Play an open match in a row. Returns the share of its decisions that were late."""
-        self._remote.begin(row, match.layout)
+        self._controller.begin(row, match.layout)
         self._first_M[row] = True
         over = asyncio.get_running_loop().create_future()
         flight = self.flights[row] = Flight(match, time.perf_counter(), seconds, over, replay)
@@ -107,7 +111,7 @@ class Pilot:
                     _record(flight.replay, now - flight.began, *self._states[row][:2])
             except Voided as error:
                 self._void(row, error)
-        inputs, players = self._decide(), self._remote.snapshot.players.tolist()
+        inputs, players = self._decide(), self._controller.snapshot.players.tolist()
         for row, age in ages.items():
             if flying := self.flights.get(row):
                 try:
@@ -121,10 +125,10 @@ class Pilot:
 
     def _decide(self) -> list[list[list[float]]]:
         if self._lineup.needs_observations:
-            self._observation = self._remote.observe()
+            self._observation = self._controller.observe()
         actions_MSH = self._lineup.act(self._observation.named(), self._first_M)
         self._first_M.zero_()
-        inputs: list[list[list[float]]] = self._remote.decide(actions_MSH).tolist()
+        inputs: list[list[list[float]]] = self._controller.decide(actions_MSH).tolist()
         return inputs
 
     def _void(self, row: int, error: Voided) -> None:

@@ -17,7 +17,7 @@ from sparring.core.source import EnvironmentConfig
 from sparring.errors import SparringError
 from sparring.evaluation.results import MatchResult
 from sparring.games.interface import Game
-from sparring.live.client import Client, Remote, Voided, retried
+from sparring.live.client import Client, Controller, Voided, retried
 from sparring.live.event_loop import in_background
 from sparring.live.pilot import MOST_LATE, Late, Pilot, Teams
 from sparring.live.room_limit import RoomLimit
@@ -35,9 +35,9 @@ def reach(client: Client) -> str:
 
 
 @dataclass
-class Series:
+class LiveSeries:
     game: Game
-    remote: Callable[[int, int, int], Remote]  # given the rows, the seats and a seed
+    controller: Callable[[int, int, int], Controller]  # given the rows, the seats and a seed
     client: Client
     environment: EnvironmentConfig
     teams: Teams
@@ -85,8 +85,8 @@ class Series:
     def _wave(self, numbers: list[int]) -> Stage[None]:
         # A pilot of its own, since a decision costs as much for an empty row as for a match.
         seed = self.seed + len(self._results)
-        remote = self.remote(len(numbers), self.environment.max_ships, seed)
-        pilot = Pilot(self.game, remote, self.teams, numbers, seed)
+        controller = self.controller(len(numbers), self.environment.max_ships, seed)
+        pilot = Pilot(self.game, controller, self.teams, numbers, seed)
         try:
             yield from in_background(lambda: self._play_rows(pilot), lambda: self._progress(pilot))
         finally:

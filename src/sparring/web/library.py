@@ -60,7 +60,9 @@ class Library:
 
     def agents(self, query: Query) -> Json:
         game = self.game(query)
-        return {"games": game_names(), "game": game.spec.name, "agents": list(self._agents(game))}
+        has_winner = game.has_winner(self.environment(game).max_ships)
+        listed = {"games": game_names(), "agents": list(self._agents(game))}
+        return listed | {"game": game.spec.name, "has_winner": has_winner}
 
     def agent(self, game: Game, name: str) -> Agent:
         if not any(each["name"] == name for each in self._agents(game)):
@@ -83,13 +85,10 @@ class Library:
 
     def run(self, query: Query) -> Json:
         folder = self._folder(query["name"])
-        (facts,), history, spec = (
-            Listing([folder]).runs,
-            read_history(folder, POINTS),
-            spec_of(folder),
-        )
+        (facts,), spec = Listing([folder]).runs, spec_of(folder)
+        history = read_history(folder, POINTS)
         return _in_words(facts) | {
-            "can_play": facts["game"] in game_names(),
+            "can_play": _is_drawn(facts["game"]),
             "has_weights": self._weights(folder, spec) is not None,
             "problems": [problem for problem in (facts["error"], *history.problems) if problem],
             "curves": list(_curves(history, spec)),
@@ -156,6 +155,13 @@ def _describe_replay(path: Path) -> Json:
         for team, name in enumerate(joined_by_team(header["names"], teams))
     ]
     return {"name": path.stem, "teams": sides, **facts}
+
+
+def _is_drawn(game: str | None) -> bool:
+    try:
+        return game in game_names() and bool(load_game(game).view())
+    except SparringError:
+        return False
 
 
 def _in_words(run: Json) -> Json:

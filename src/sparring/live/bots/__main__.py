@@ -21,7 +21,7 @@ from sparring.live import event_loop
 from sparring.live.bots.catalog import Catalog
 from sparring.live.bots.pacer import Pacer
 from sparring.live.bots.party import BotClient
-from sparring.live.bots.routes import Routes
+from sparring.live.bots.routes import ServiceRoutes
 from sparring.live.bots.service import Service
 from sparring.live.guard import Guard
 from sparring.live.interface import SERVER_BOT, Hosting, load_wire
@@ -40,11 +40,11 @@ async def bot_service(hosting: Hosting, say: Callable[[str], None]) -> AsyncIter
     models = Catalog(wire, Path(hosting.out), onnx=not vectors.SUPPORTED and _has_onnx(say))
     # It compiles, so that no bot waits for that. The champion is held, and so stays loaded.
     agent = models.agent(CHAMPION) if models.shipped else Agent(SERVER_BOT, EXTERNAL)
-    remote = wire.remote(1, wire.game.default_environment().max_ships, 0)
-    Pilot(wire.game, remote, (agent, agent), [0], 0)
+    controller = wire.controller(1, wire.game.default_environment().max_ships, 0)
+    Pilot(wire.game, controller, (agent, agent), [0], 0)
     async with wire.client(hosting.url) as client:
         service = Service(client, Pacer(wire, hosting.seed))
-        app = Routes(service, models, Guard(hosting.secret)).app()
+        app = ServiceRoutes(service, models, Guard(hosting.secret)).app()
         try:
             async with (
                 serving(app, hosting.host, hosting.bot_port, "serve.bot_port") as url,

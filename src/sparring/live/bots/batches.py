@@ -14,21 +14,21 @@ from torch import Tensor
 from sparring.agents.lineup import Seated
 from sparring.core.vec_env import EXTERNAL
 from sparring.games.interface import GameObservation
-from sparring.live.bots.party import Bot, Party
-from sparring.live.client import Remote
+from sparring.live.bots.party import Party, RoomBot
+from sparring.live.client import Controller
 from sparring.live.interface import Wire
 from sparring.model.networks.policy import Actor
 
 PLAYERS_IN_A_BATCH = 96
 SPARE_MAPS = 8  # that no room uses any more, and that are kept
 
-Move = tuple[Bot, list[float], list[float]]  # with its player's state, and its inputs
+Move = tuple[RoomBot, list[float], list[float]]  # with its player's state, and its inputs
 
 
 class Batches:
     def __init__(self, wire: Wire, seed: int) -> None:
         self._wire, self._seed, self._rng = wire, seed, torch.Generator().manual_seed(seed)
-        self._tables: dict[int, Table] = {}
+        self._by_seats: dict[int, RoomBatch] = {}
 
     @torch.inference_mode()
     def decide(self, parties: Sequence[Party], now: float) -> dict[Party, list[Move]]:
@@ -38,36 +38,38 @@ class Batches:
         for party in parties:
             by_size[len(party.ids)].append(party)
         for seats, alike in by_size.items():
-            if seats not in self._tables:
-                remote = self._wire.remote(max(PLAYERS_IN_A_BATCH // seats, 1), seats, self._seed)
-                self._tables[seats] = Table(remote, len(self._wire.game.spec.heads))
-            table = self._tables[seats]
-            for start in range(0, len(alike), table.rows):
-                batch = alike[start : start + table.rows]
-                moves.update(zip(batch, table.decide(batch, now, self._rng), strict=True))
+            if seats not in self._by_seats:
+                controller = self._wire.controller(
+                    max(PLAYERS_IN_A_BATCH // seats, 1), seats, self._seed
+                )
+                self._by_seats[seats] = RoomBatch(controller, len(self._wire.game.spec.heads))
+            rooms = self._by_seats[seats]
+            for start in range(0, len(alike), rooms.rows):
+                batch = alike[start : start + rooms.rows]
+                moves.update(zip(batch, rooms.decide(batch, now, self._rng), strict=True))
         return moves
 
     def keep(self, layouts: set[Hashable]) -> None:
         """A server may have any number of maps, whose tables must not pile up."""
-        for seats, table in list(self._tables.items()):
-            if len(table.map_ids.keys() - layouts) > SPARE_MAPS:
-                del self._tables[seats]
+        for seats, rooms in list(self._by_seats.items()):
+            if len(rooms.map_ids.keys() - layouts) > SPARE_MAPS:
+                del self._by_seats[seats]
 
 
-class Table:
+class RoomBatch:
     """Rows for rooms of one size. An empty seat would be seen as a dead player, so has none."""
 
-    def __init__(self, remote: Remote, heads: int) -> None:
-        self._remote, self._heads, self.rows = remote, heads, len(remote.drivers)
+    def __init__(self, controller: Controller, heads: int) -> None:
+        self._controller, self._heads, self.rows = controller, heads, len(controller.drivers)
         self.map_ids: dict[Hashable, int] = {}
-        self._arrays = [tensor.numpy() for tensor in (*remote.snapshot, remote.drivers)]
+        self._arrays = [tensor.numpy() for tensor in (*controller.snapshot, controller.drivers)]
 
     def decide(self, parties: list[Party], now: float, rng: torch.Generator) -> list[list[Move]]:
         players_MSF, projectiles_MAF, private_MSF, maps_M, drivers_MS = self._arrays
         drivers_MS[:] = EXTERNAL
         for row, party in enumerate(parties):
             if party.layout not in self.map_ids:
-                self._remote.begin(row, party.layout)
+                self._controller.begin(row, party.layout)
                 self.map_ids[party.layout] = maps_M[row]
                 self._new_private_F = private_MSF[row, 0].copy()
             maps_M[row] = self.map_ids[party.layout]
@@ -79,10 +81,10 @@ class Table:
         count = len(parties)
         actions_MSH = torch.zeros(*drivers_MS.shape, self._heads, dtype=torch.int32)
         if policies := dict.fromkeys(policy for party in parties for policy in party.states):
-            seen_M = self._remote.observe().map(lambda part: part[:count])
+            seen_M = self._controller.observe().map(lambda part: part[:count])
             for policy in policies:
                 _act(policy, parties, seen_M, rng, actions_MSH[:count])
-        inputs = self._remote.decide(actions_MSH)[:count].tolist()
+        inputs = self._controller.decide(actions_MSH)[:count].tolist()
         players = players_MSF[:count].tolist()
 
         moves: list[list[Move]] = [[] for _ in parties]

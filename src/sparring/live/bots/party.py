@@ -15,7 +15,7 @@ from sparring.live.client import Client
 from sparring.model.networks.policy import Actor, RecurrentState
 
 
-class Seat(Protocol):
+class BotSeat(Protocol):
     """A player of ours, and its connection."""
 
     id: str
@@ -26,17 +26,17 @@ class Seat(Protocol):
     def connected(self) -> bool: ...
 
     async def act(self, player_F: list[float], inputs_F: list[float], /) -> bool:
-        """Send what `Remote.decide` made of that player. Returns whether it could act."""
+        """Send what `Controller.decide` made of that player. Returns whether it could act."""
 
     async def leave(self) -> None: ...
 
 
 @dataclass(eq=False)
-class Bot:
+class RoomBot:
     name: str
     room_code: str
     agent: Agent
-    seat: Seat
+    seat: BotSeat
     # Whoever knows the id can remove the bot through the real server, from any room.
     id: str = field(default_factory=lambda: f"bot_{secrets.token_hex(12)}")
     private_F: Fields | None = None  # after its first decision
@@ -49,13 +49,13 @@ class Party(ABC):
 
     players: dict[str, Any]  # by id
     newest: float  # the last state's time, on the game's clock
-    layout: Any = None  # its map, as `Remote.begin` takes it, once that is known
+    layout: Any = None  # its map, as `Controller.begin` takes it, once that is known
 
     def __init__(self, on_state: Callable[["Party", float], None]) -> None:
         self.on_state = on_state
-        self.bots: list[Bot] = []
+        self.bots: list[RoomBot] = []
         # As of the last `take_seats`:
-        self.playing: dict[int, Bot] = {}  # by seat
+        self.playing: dict[int, RoomBot] = {}  # by seat
         self.ids: list[str] = []
         self.states: dict[Actor, RecurrentState] = {}  # each of one match
 
@@ -83,11 +83,11 @@ class Party(ABC):
         """No state is needed for this long, so they may wait in the socket."""
         return
 
-    def remove(self, bot: Bot) -> None:
+    def remove(self, bot: RoomBot) -> None:
         self.bots.remove(bot)
 
     def take_seats(self) -> bool:
-        """Seat whoever is in the room now. False if there is nothing to decide."""
+        """BotSeat whoever is in the room now. False if there is nothing to decide."""
         if self.layout is None:
             return False
         ids, ours = self.seating(), {bot.seat.id: bot for bot in self.bots}
@@ -119,7 +119,7 @@ class BotClient(Client):
     async def ping(self) -> None: ...
 
     @abstractmethod
-    async def join(self, code: str, password: str, name: str) -> Seat:
+    async def join(self, code: str, password: str, name: str) -> BotSeat:
         """It is not yet connected. A room that does not exist is Refused with status 404."""
 
     @abstractmethod

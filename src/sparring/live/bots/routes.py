@@ -8,7 +8,7 @@ from aiohttp.typedefs import Handler
 from sparring.agents.agent import Agent
 from sparring.errors import SparringError
 from sparring.live.bots.catalog import DEFAULTS, NEURAL, RULE_BASED, Catalog, generation_id
-from sparring.live.bots.party import Bot
+from sparring.live.bots.party import RoomBot
 from sparring.live.bots.service import TOLD, Service
 from sparring.live.guard import Guard
 from sparring.live.requests import Fields, Json, Rate, Refusal, new_app
@@ -17,7 +17,7 @@ MAX_REQUESTS_PER_SECOND = 500
 MAX_GENERATION = 10**9 - 1
 
 
-class Routes:
+class ServiceRoutes:
     def __init__(self, service: Service, models: Catalog, guard: Guard) -> None:
         self._service, self._models, self._guard, self._rate = service, models, guard, Rate()
 
@@ -66,7 +66,7 @@ class Routes:
         await self._service.remove(self._find(request))
         return web.json_response({"success": True})
 
-    def _find(self, request: web.Request) -> Bot:
+    def _find(self, request: web.Request) -> RoomBot:
         if (bot := self._service.bots.get(request.match_info["id"])) is None:
             raise Refusal("Bot not found", 404)
         return bot
@@ -106,7 +106,7 @@ class Routes:
             )
         return name
 
-    def _describe(self, bot: Bot) -> Json:
+    def _describe(self, bot: RoomBot) -> Json:
         name, neural = bot.agent.name, bot.agent.policy is not None
         return {
             "bot_id": bot.id,

@@ -10,7 +10,7 @@ import psutil
 
 from sparring.agents.agent import Agent
 from sparring.live.bots.pacer import Pacer
-from sparring.live.bots.party import Bot, BotClient, Party
+from sparring.live.bots.party import BotClient, Party, RoomBot
 from sparring.live.client import Refused, Voided, in_time
 from sparring.live.requests import Refusal
 
@@ -26,16 +26,16 @@ TOLD = 200
 
 class Service:
     def __init__(self, client: BotClient, pacer: Pacer) -> None:
-        self.bots: dict[str, Bot] = {}
+        self.bots: dict[str, RoomBot] = {}
         self.pacer = pacer
         self._client, self._began, self._reachable = client, time.perf_counter(), True
         self._parties: dict[str, Party] = {}  # by room id
-        self._lives: dict[Bot, asyncio.Task[None]] = {}
-        self._leaving: dict[Bot, asyncio.Task[None]] = {}
+        self._lives: dict[RoomBot, asyncio.Task[None]] = {}
+        self._leaving: dict[RoomBot, asyncio.Task[None]] = {}
         self._places: Counter[str] = Counter()  # by room code, with the bots that are joining
         self._endings, self._reconnects = Counter(dict.fromkeys(ENDINGS, 0)), 0
 
-    async def spawn(self, code: str, password: str, name: str, agent: Agent) -> Bot:
+    async def spawn(self, code: str, password: str, name: str, agent: Agent) -> RoomBot:
         """Returns once the bot is in the room."""
         code = code.upper()
         if self._places.total() >= MAX_BOTS:
@@ -53,7 +53,7 @@ class Service:
                 raise Refusal(f"The bot could not join the room: {error}", TOLD) from None
             raise
 
-    async def remove(self, bot: Bot) -> None:
+    async def remove(self, bot: RoomBot) -> None:
         """Returns once the bot has left its room."""
         self._end(bot, REMOVED)
         if bot in self._leaving:
@@ -95,9 +95,9 @@ class Service:
             "cpu_seconds": round(time.process_time(), 2),
         }
 
-    async def _join(self, code: str, password: str, name: str, agent: Agent) -> Bot:
+    async def _join(self, code: str, password: str, name: str, agent: Agent) -> RoomBot:
         seat = await in_time(self._client.join(code, password, name), JOIN_SECONDS)
-        bot, room, party = Bot(name, code, agent, seat), seat.room_id, None
+        bot, room, party = RoomBot(name, code, agent, seat), seat.room_id, None
         try:
             if room not in self._parties:
                 self._parties[room] = self._client.party(bot.seat, self.pacer.on_state)
@@ -114,7 +114,7 @@ class Service:
         self._lives[bot] = asyncio.create_task(self._live(bot, party))
         return bot
 
-    async def _live(self, bot: Bot, party: Party) -> None:
+    async def _live(self, bot: RoomBot, party: Party) -> None:
         seat, listed = bot.seat, time.perf_counter()
         try:
             while True:
@@ -132,7 +132,7 @@ class Service:
         finally:
             self._end(bot, DROPPED)
 
-    async def _reconnect(self, bot: Bot, party: Party) -> None:
+    async def _reconnect(self, bot: RoomBot, party: Party) -> None:
         """As the same player, with its score. A server that has lost the room refuses at once."""
         deadline, pause = time.perf_counter() + RECONNECT_SECONDS, CHECK_SECONDS
         while True:
@@ -147,7 +147,7 @@ class Service:
         bot.reconnects += 1
         self._reconnects += 1
 
-    def _end(self, bot: Bot, ending: str) -> None:
+    def _end(self, bot: RoomBot, ending: str) -> None:
         """Only the first call counts."""
         if self.bots.pop(bot.id, None) is None:
             return
@@ -158,7 +158,7 @@ class Service:
         self._leaving[bot] = asyncio.create_task(bot.seat.leave())
         self._leaving[bot].add_done_callback(lambda _: self._leaving.pop(bot))
 
-    def _unseat(self, bot: Bot) -> None:
+    def _unseat(self, bot: RoomBot) -> None:
         party = self._parties[bot.seat.room_id]
         party.remove(bot)
         if not party.bots:

@@ -44,7 +44,7 @@ class TowerfallWire(Wire):
     client, scripted = TowerfallClient, SPEC.scripted
     server_module = "sparring.live.towerfall.server"
 
-    def remote(self, rows: int, seats: int, seed: int) -> Remote:
+    def controller(self, rows: int, seats: int, seed: int) -> Remote:
         return Remote(rows, seats, seed)
 
     def drift(self, url: str, with_maps: bool) -> Stage[Drift]:

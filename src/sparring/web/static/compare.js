@@ -7,7 +7,7 @@ import { action, agentSelect, complain, field, fill, h, heading, strongest } fro
 const EACH_OTHER = "each other";
 
 export async function compare(view, query, signal) {
-  const { games, game, agents } = await read("/page/agents", { query, signal });
+  const { games, game, agents, has_winner } = await read("/page/agents", { query, signal });
   const trained = agents.filter((agent) => agent.kind !== "Levels").map((agent) => agent.name);
   const pick = (name, fallback, choices = agents) =>
     agentSelect(choices, { name, required: true, value: query[name] ?? fallback });
@@ -39,11 +39,13 @@ export async function compare(view, query, signal) {
     "form.toolbar",
     { onsubmit: action(start) },
     field("Game", h("select", { name: "game", value: game, onchange }, options)),
-    [field("Left", left), field("Right", right), field("Against", opponent), field("Seed", seed)],
+    [field("Left", left), field("Right", right), has_winner && field("Against", opponent)],
+    field("Seed", seed),
     h("button.primary", {}, "Watch"),
     h("button", { type: "button", onclick: nextSeed }, "Next seed"),
   );
-  const words = "Each side meets the same opponent, on the same unseen map, with the same seed.";
+  const alike = has_winner ? "meets the same opponent," : "plays";
+  const words = `Each side ${alike} on the same unseen map, with the same seed.`;
   fill(view, heading("Compare", words), form, cinema.element);
   await start().catch(complain);
 }

@@ -72,7 +72,7 @@ async function watchRun(view, name, signal) {
   const latest = () => read(`/page/runs/${encodeURIComponent(name)}`, { signal });
   const first = await latest();
   const asked = { query: { game: first.game }, signal };
-  const { agents } = first.can_play ? await read("/page/agents", asked) : { agents: [] };
+  const { agents = [], has_winner } = first.can_play ? await read("/page/agents", asked) : {};
   let [seed, failure] = [0, null];
 
   async function next() {
@@ -91,11 +91,12 @@ async function watchRun(view, name, signal) {
   });
   const opponent = agentSelect(agents, { value: strongest(agents) });
   const [state, charts] = [h("span.facts"), h("div.charts")];
-  const form = h("form.toolbar", { onsubmit: action(next) }, field("Against", opponent));
+  const against = has_winner && field("Against", opponent);
+  const form = h("form.toolbar", { onsubmit: action(next) }, against);
   form.append(h("button", {}, "Next match"), h("span.note", {}, "Each has the newest weights."));
   const absent = first.can_play
     ? empty("No weights yet", "They play here once the run saves some.")
-    : empty("No picture", "Only the games that Sparring simulates are drawn here.");
+    : empty("No picture", "This game cannot be drawn here.");
   const screen = h("div", {}, absent);
   const showState = live(state, (run) => [
     [h("a", { href: "#/runs" }, "All runs"), run.group, run.game, badge(run), progress(run)].map(

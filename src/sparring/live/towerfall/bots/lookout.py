@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import cast
 
 from sparring.games.towerfall import state as s
-from sparring.live.bots.party import Bot, Party
+from sparring.live.bots.party import Party, RoomBot
 from sparring.live.client import Voided
 from sparring.live.towerfall.match import Seat
 from sparring.live.towerfall.mirror import MALFORMED, Mirror
@@ -71,7 +71,7 @@ class Lookout(Mirror, Party):
             if seat.mirror and self._real_time:
                 seat.doze(seconds)
 
-    def remove(self, bot: Bot) -> None:
+    def remove(self, bot: RoomBot) -> None:
         super().remove(bot)
         cast(Seat, bot.seat).mirror = None
         self._choose_reader()

@@ -100,7 +100,7 @@ def _compare(old: Player | Arrow, new: Player | Arrow, ours: list[float]) -> Tic
     return Tick(met if any(stops) else None, bool(stops[0] == stops[1]), matched)
 
 
-class Rule(NamedTuple):
+class Gauge(NamedTuple):
     name: str
     unit: str
     simulator: float
@@ -124,24 +124,24 @@ def judge(rooms: Sequence[Tracks], ticks: Sequence[Tick]) -> list[RuleCheck]:
     return checks
 
 
-def _rules() -> list[Rule]:
+def _rules() -> list[Gauge]:
     return [
         # A stamp can only be late, so the truest are those that show the most motion.
-        Rule("clock", "s moved in 1 s", 1, 0.1, _clock, lambda x: sorted(x)[len(x) * 9 // 10]),
-        Rule("gravity", "px/s^2", s.GRAVITY, 4, lambda t: _pull(t.unkeyed_steps())),
-        Rule("run speed", "px/s", s.RUN_SPEED, 1, _run_speed),
-        Rule("jump speed", "px/s", s.JUMP_SPEED, 6, partial(_kick, sign=-1)),
-        Rule("dive speed", "px/s", s.JUMP_SPEED, 6, partial(_kick, sign=1)),
-        Rule("jumps", "before landing", s.MAX_JUMPS, 0, _jumps, max),
-        Rule("radius", "px", s.RADIUS, 0.5, _radius),
-        Rule("wrap margin", "px", s.WRAP_MARGIN, 1.5, _wrap_margin, max),
-        Rule("arrows", "at the start", s.QUIVER, 0, _quiver),
-        Rule("shot speed", "px/s at full draw", FULL_SPEED, 15, _shot_speed),
-        Rule("shot aim", "degrees off the click", 0, 0.5, _shot_aim),
-        Rule("arrow gravity", "px/s^2", s.GRAVITY, 4, lambda t: _pull(t.arrow_steps())),
-        Rule("top speed", "px/s", s.MAX_SPEED, 1, _top_speed),
-        Rule("pick-up reach", "px", s.PICKUP_REACH, 1.5, _reach),
-        Rule("respawn", "s after a hit", s.RESPAWN_SECONDS, 0.15, _respawn, min),
+        Gauge("clock", "s moved in 1 s", 1, 0.1, _clock, lambda x: sorted(x)[len(x) * 9 // 10]),
+        Gauge("gravity", "px/s^2", s.GRAVITY, 4, lambda t: _pull(t.unkeyed_steps())),
+        Gauge("run speed", "px/s", s.RUN_SPEED, 1, _run_speed),
+        Gauge("jump speed", "px/s", s.JUMP_SPEED, 6, partial(_kick, sign=-1)),
+        Gauge("dive speed", "px/s", s.JUMP_SPEED, 6, partial(_kick, sign=1)),
+        Gauge("jumps", "before landing", s.MAX_JUMPS, 0, _jumps, max),
+        Gauge("radius", "px", s.RADIUS, 0.5, _radius),
+        Gauge("wrap margin", "px", s.WRAP_MARGIN, 1.5, _wrap_margin, max),
+        Gauge("arrows", "at the start", s.QUIVER, 0, _quiver),
+        Gauge("shot speed", "px/s at full draw", FULL_SPEED, 15, _shot_speed),
+        Gauge("shot aim", "degrees off the click", 0, 0.5, _shot_aim),
+        Gauge("arrow gravity", "px/s^2", s.GRAVITY, 4, lambda t: _pull(t.arrow_steps())),
+        Gauge("top speed", "px/s", s.MAX_SPEED, 1, _top_speed),
+        Gauge("pick-up reach", "px", s.PICKUP_REACH, 1.5, _reach),
+        Gauge("respawn", "s after a hit", s.RESPAWN_SECONDS, 0.15, _respawn, min),
     ]
 
 

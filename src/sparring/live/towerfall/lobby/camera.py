@@ -31,7 +31,7 @@ def backdrop_of(layout: Map) -> Backdrop:
     return Towerfall().view().backdrop(Atlas([layout], routes=False), 0)
 
 
-class Camera:
+class RoomCamera:
     """A replay has fixed seats, so a new take begins whenever a player comes or goes."""
 
     _replay: Replay  # the newest take

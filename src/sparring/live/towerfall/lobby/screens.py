@@ -17,7 +17,7 @@ from sparring.games.view import to_json
 from sparring.live.guard import Guard
 from sparring.live.listening import kept
 from sparring.live.requests import MAX_MESSAGE_BYTES, Rate, Refusal
-from sparring.live.towerfall.lobby.camera import Camera, backdrop_of, save_take
+from sparring.live.towerfall.lobby.camera import RoomCamera, backdrop_of, save_take
 from sparring.live.towerfall.server import limits
 from sparring.live.towerfall.server.arena import TICK, Arena
 from sparring.live.towerfall.server.members import Member
@@ -36,7 +36,7 @@ DEAF_SECONDS = 15.0  # for a page to take a picture, before its connection is dr
 
 
 @dataclass(eq=False)
-class Screen:
+class RoomScreen:
     member: Member
     picture: str = ""  # only the newest, so a page that stops reading holds nothing up
     fresh: asyncio.Event = field(default_factory=asyncio.Event)
@@ -46,8 +46,8 @@ class Screen:
 class Audience:
     """It lasts while a page is in the room or may come back, and so does its camera's film."""
 
-    camera: Camera
-    screens: dict[web.WebSocketResponse, Screen] = field(default_factory=dict)
+    camera: RoomCamera
+    screens: dict[web.WebSocketResponse, RoomScreen] = field(default_factory=dict)
     drawn_until: float = 0.0
     seen_at: float = 0.0  # when a page last went
 
@@ -85,7 +85,7 @@ class Screens:
         except Refusal as refusal:
             await socket.send_json({"error": str(refusal)})
             return socket
-        screen = audience.screens[socket] = Screen(member)
+        screen = audience.screens[socket] = RoomScreen(member)
         sender = asyncio.create_task(_send(socket, request, room, screen))
         self._wanted.set()
         last = None
@@ -130,7 +130,7 @@ class Screens:
             if len(self.audiences) >= MAX_ROOMS:
                 unwatched = self.audiences.keys() - watched
                 del self.audiences[min(unwatched, key=lambda other: self.audiences[other].seen_at)]
-            self.audiences[room] = Audience(Camera(room))
+            self.audiences[room] = Audience(RoomCamera(room))
         return self.audiences[room]
 
     async def _draw(self) -> None:
@@ -153,7 +153,7 @@ class Screens:
 
 
 async def _send(
-    socket: web.WebSocketResponse, request: web.Request, room: Room, screen: Screen
+    socket: web.WebSocketResponse, request: web.Request, room: Room, screen: RoomScreen
 ) -> None:
     frame, shapes = backdrop_of(room.layout)
     try:

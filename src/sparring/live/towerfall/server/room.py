@@ -17,7 +17,7 @@ from sparring.games.towerfall.state import World
 from sparring.live.requests import Json, Rate, Refusal
 from sparring.live.towerfall.server import limits, spelling
 from sparring.live.towerfall.server.members import Member
-from sparring.live.towerfall.server.spelling import EPOCH, RADIUS, Arrow, collision, event
+from sparring.live.towerfall.server.spelling import EPOCH, RADIUS, SentArrow, collision, event
 
 FULL_STATE_SECONDS = 10.0
 FIRST_DIRECTION = Member.direction
@@ -56,11 +56,11 @@ class Room:
         self.blocks = spelling.blocks(layout)
         self.world = world
         self._seated: dict[int, Member] = {}
-        self._arrows: dict[int, Arrow] = {}
+        self._arrows: dict[int, SentArrow] = {}
         self._arrow_bytes = b""
         self._episode, self._kills, self._began, self._full_at = 1, 0, self.clock, self.opened
         self._players: dict[int, list[float]] = {}  # by seat, as the last tick left them
-        self._changed: dict[str, Arrow | Member | None] = {}  # since the last state was sent
+        self._changed: dict[str, SentArrow | Member | None] = {}  # since the last state was sent
         self._events: list[str] = []
         for array in (world.arrows, world.counters, world.kills):
             array[:] = 0
@@ -218,7 +218,7 @@ class Room:
             state = world.arrows[slot].tolist()
             if arrow is None:
                 owner = self._seated[int(state[s.OWNER])].id
-                arrow = self._arrows[slot] = Arrow(str(uuid.uuid4()), owner, 0, [])
+                arrow = self._arrows[slot] = SentArrow(str(uuid.uuid4()), owner, 0, [])
                 events.append(event("object_created", objectID=arrow.id, type="arrow"))
             if state != arrow.state:
                 arrow.state, arrow.stamp = state, self.clock
@@ -254,7 +254,7 @@ class Room:
         self.world.players[seat] = 0
         self.world.players[seat, [s.DEAD, s.RESPAWN_IN]] = 1, 1e30
 
-    def _spell(self, key: str, changed: Arrow | Member | None) -> str:
+    def _spell(self, key: str, changed: SentArrow | Member | None) -> str:
         if isinstance(changed, Member):
             return self._player(changed)
         return spelling.arrow(changed) if changed else f'"{key}":null'

@@ -30,7 +30,7 @@ def make_app(
 ) -> web.Application:
     """A route that is added later is closed to other web pages, and its Refusal becomes JSON."""
     guard, service = guard or Guard(), service or BotService()
-    routes, bots = Routes(arena), BotRoutes(arena, service)
+    routes, bots = GameRoutes(arena), BotRoutes(arena, service)
     public = [
         web.get("/health", routes.health),
         web.get("/api/maps", routes.maps),
@@ -82,7 +82,7 @@ async def _preflight(_: web.Request) -> web.Response:
     return web.Response()
 
 
-class Routes:
+class GameRoutes:
     def __init__(self, arena: Arena) -> None:
         self._arena = arena
         self._connections: set[Connection] = set()

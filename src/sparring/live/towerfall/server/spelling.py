@@ -27,7 +27,7 @@ _quoted = lru_cache(maxsize=limits.MAX_ROOMS * limits.MAX_PLAYERS)(json.dumps)
 
 
 @dataclass
-class Arrow:
+class SentArrow:
     id: str
     owner: str
     stamp: float
@@ -50,7 +50,7 @@ def player(member: Member, state: list[float], stamp: float) -> str:
     )
 
 
-def arrow(each: Arrow) -> str:
+def arrow(each: SentArrow) -> str:
     state = each.state
     spent = ',"d":true' if state[s.SPENT] else ""
     return (
