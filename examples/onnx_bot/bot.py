@@ -21,7 +21,8 @@ class Bot:
     def __init__(self, folder, seed=0):
         config = json.loads(Path(folder, "config.json").read_text())
         self.game, self.inputs = config["game"], config["inputs"]
-        self.heads = {head["name"]: head["size"] for head in config["heads"]}
+        self.heads = {head["name"]: head for head in config["heads"]}
+        self.log_deviations = config.get("log_deviations")  # their limits, if a head is continuous
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self.session = onnxruntime.InferenceSession(Path(folder, "model.onnx"), options)
@@ -30,7 +31,7 @@ class Bot:
     def logits(self, seen):
         """`seen` has an array for each input but the state. Call this once at every decision."""
         if "state" in self.inputs and self.state is None:  # an MLP has none
-            shape = *seen["tokens"].shape[:2], self.inputs["state"]["shape"][2]
+            shape = *seen[next(iter(self.inputs))].shape[:2], self.inputs["state"]["shape"][2]
             self.state = np.zeros(shape, np.float32)
         feed = {name: self.state if name == "state" else seen[name] for name in self.inputs}
         logits, _value, *state = self.session.run(None, feed)
@@ -38,10 +39,16 @@ class Bot:
         return logits
 
     def sample(self, logits):
-        """Actions [batch, seats, heads]. The largest of logits plus Gumbel noise is a sample."""
-        noisy = logits + self.rng.gumbel(size=logits.shape)
-        parts = np.split(noisy, np.cumsum(list(self.heads.values()))[:-1], axis=-1)
-        return np.stack([part.argmax(axis=-1) for part in parts], axis=-1)
+        """Actions [batch, seats, heads]."""
+        ends = np.cumsum([head["size"] for head in self.heads.values()])
+        parts = np.split(logits, ends[:-1], axis=-1)
+        return np.stack(list(map(self.sample_head, self.heads.values(), parts)), axis=-1)
+
+    def sample_head(self, head, logits):
+        if "low" not in head:  # the largest of logits plus Gumbel noise is a sample
+            return (logits + self.rng.gumbel(size=logits.shape)).argmax(axis=-1)
+        unit = self.rng.normal(logits[..., 0], np.exp(logits[..., 1].clip(*self.log_deviations)))
+        return np.interp(unit, (-1, 1), (head["low"], head["high"]))
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ NOTICE = (
     "> **The weights have changed since this card was edited.** Figures that were written or "
     "changed by hand may be of the earlier ones: check them, then delete this note."
 )
-FIGURE = r"\d\s*%|\d+ wins"
+FIGURE = r"\d\s*%|\d+ wins|mean return"
 ADDED = "## The current weights"
 
 # An export that noted no facts has them in these words.

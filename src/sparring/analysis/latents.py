@@ -3,7 +3,9 @@
 Shapes: T decisions, S seats, D width, N points (one seat at one decision).
 """
 
+import itertools
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +15,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from sparring.core.source import Source
+from sparring.core.spaces import EnvSpec, Integers, Observation, Vector
+from sparring.data.layout import field_of
 from sparring.data.reader import DataSet
-from sparring.games.interface import Game, GameObservation, GameSpec, Snapshot
+from sparring.games.interface import Game, GameSpec, Snapshot
 from sparring.model.networks.policy import Policy
 
 VALUE, RETURN, EXPERT = "value", "return", "expert_"
 POINTS_PER_MATCH = 40  # neighbours in time are alike, and many would draw each match as a thread
+DEFAULT_COLUMNS = 8  # of an observation whose columns have no names
 SEGMENT = 256  # decisions at once, which bounds the memory that a long match takes
 
 
@@ -29,20 +35,32 @@ class Latents:
     matches: int
 
 
-def feature_names(spec: GameSpec) -> list[str]:
+def feature_names(spec: EnvSpec) -> list[str]:
     """Everything that can colour a point."""
     experts = (EXPERT + head.name for head in spec.heads)
-    return list(dict.fromkeys((VALUE, RETURN, *experts, *spec.player_fields, *spec.token_features)))
+    columns = itertools.chain(*_columns(spec).values())
+    return list(dict.fromkeys((VALUE, RETURN, *experts, *columns)))
 
 
-def default_features(spec: GameSpec) -> list[str]:
+def default_features(spec: EnvSpec) -> list[str]:
     experts = (EXPERT + head.name for head in spec.heads if head.only_when is None)
-    return [VALUE, *experts, *spec.player_fields]
+    if isinstance(spec, GameSpec):
+        return [VALUE, *experts, *spec.player_fields]
+    columns = itertools.chain(*_columns(spec).values())
+    return [VALUE, *experts, *itertools.islice(columns, DEFAULT_COLUMNS)]
+
+
+def _columns(spec: EnvSpec) -> dict[str, Sequence[str]]:
+    """Their names, by part or by field."""
+    if isinstance(spec, GameSpec):
+        return {"players": spec.player_fields, "tokens": spec.token_features}
+    flat = ((n, part) for n, part in spec.parts.items() if isinstance(part, Vector | Integers))
+    return {name: [f"{name}.{at}" for at in range(part.shape[0])] for name, part in flat}
 
 
 @torch.no_grad()
 def sample_latents(
-    model: Policy, game: Game, data: DataSet, names: Sequence[str], points: int, seed: int
+    model: Policy, game: Source, data: DataSet, names: Sequence[str], points: int, seed: int
 ) -> Latents:
     """Up to `points` points. Each match is played from its start, so that memory is as in use."""
     rng = np.random.default_rng(seed)
@@ -62,26 +80,28 @@ def sample_latents(
     )
 
 
-def _play(model: Policy, game: Game, data: DataSet, match: int) -> tuple[Tensor, dict[str, Tensor]]:
+def _play(
+    model: Policy, game: Source, data: DataSet, match: int
+) -> tuple[Tensor, dict[str, Tensor]]:
     spec, start, length = game.spec, int(data.starts[match]), int(data.lengths[match])
     rows = {name: torch.from_numpy(row) for name, row in data.read(start, start + length).items()}
-    observation = game.observe(Snapshot(*(rows[name] for name in Snapshot._fields)), data.maps)
-    state, segments = model.initial_state(1, observation.tokens.shape[1]), []
-    for moments_T in torch.arange(length).split(SEGMENT):
-        seen_1T = GameObservation(*(part[moments_T[None]] for part in observation)).named()
+    if isinstance(game, Game):
+        seen_T = game.observe(Snapshot(*(rows[n] for n in Snapshot._fields)), data.maps).named()
+    else:
+        seen_T = Observation((name, rows[field_of(name)]) for name in spec.zeros(0, 0, "meta"))
+    state, segments = model.initial_state(1, seen_T.batch_shape[1]), []
+    for moments_1T in torch.arange(length)[None].split(SEGMENT, dim=1):
+        seen_1T = seen_T.map(operator.itemgetter(moments_1T))
         _, values_1TS, latents_1TSD, state, _ = model.evaluate_actions(
-            seen_1T, moments_T[None] == 0, state, latents=True, remember=True
+            seen_1T, moments_1T == 0, state, latents=True, remember=True
         )
         segments.append((values_1TS, latents_1TSD))
     values_TS, latents_TSD = (torch.cat(each, dim=1)[0] for each in zip(*segments, strict=True))
 
     experts_TSH = rows["expert_actions"].float().where(rows["action_masks"], torch.nan)
-    # Raw state comes after the tokens, so that a name in both is shown in the game's own units.
-    features = {
-        **dict(zip(spec.token_features, observation.tokens.unbind(-1), strict=True)),
-        **dict(zip(spec.player_fields, rows["players"].unbind(-1), strict=True)),
-        **{EXPERT + head.name: experts_TSH[..., index] for index, head in enumerate(spec.heads)},
-        VALUE: values_TS,
-        RETURN: rows["returns"],
-    }
+    features = {VALUE: values_TS, RETURN: rows["returns"]}
+    features |= {EXPERT + head.name: experts_TSH[..., at] for at, head in enumerate(spec.heads)}
+    # Raw state comes before the tokens, so that a name in both is shown in the game's own units.
+    for part, names in _columns(spec).items():
+        features = dict(zip(names, (rows | seen_T)[part].unbind(-1), strict=True)) | features
     return latents_TSD.flatten(0, 1), {name: part.flatten() for name, part in features.items()}

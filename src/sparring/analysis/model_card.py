@@ -1,6 +1,7 @@
 """The two files that describe an export: its model card, and its config."""
 
 import itertools
+import json
 import platform
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -9,10 +10,12 @@ from typing import Any
 
 import yaml
 
-from sparring.core.source import EnvironmentConfig
+from sparring.core.source import EnvironmentConfig, Source
+from sparring.core.spaces import Continuous, EnvSpec, Head
 from sparring.evaluation.parity import Parity
-from sparring.evaluation.results import Summary
-from sparring.games.interface import Game, GameSpec
+from sparring.evaluation.results import Returns, Summary
+from sparring.games.interface import GameSpec
+from sparring.model.distribution import LOG_DEVIATIONS
 from sparring.model.export.ports import FORMAT_VERSION, Port, ports_of
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import Policy
@@ -33,21 +36,37 @@ MEANINGS = {
     "projectile_edges": "the projectiles that each player sees; a row of zeros for none",
     "private": "what only that seat knows. It changes no other seat's outputs, so give zeros for "
     "the seats that you do not play.",
+    "legal": "for each logit, whether that choice may be made now; true for a continuous head",
     "first": "true at a match's first decision, which wipes that match's state",
     "state": "the last decision's `next_state`; zeros at the start",
     "logits": "the log odds of each head's choices, one head after another",
     "value": "the discounted reward that each seat expects, on the scale of its training",
     "next_state": "what each seat remembers. Give it back as `state`.",
 }
+PARTS = {
+    "Vector": "the game's numbers, flattened",
+    "Integers": "each is one of so many values, counted from 0: {counts}",
+    "EntitySet": "a row for each entity: 1, then its numbers. One that begins with 0 is not read.",
+    "Image": "pixels from 0 to 255, by row, column and channel",
+}
+FEATURES = {"Tokens": "token_features", "Edges": "edge_features", "Private": "private_features"}
+SAMPLING = {
+    Head: "An action is one choice for each head. Sample it from the softmax of the head's logits, "
+    "as in training and in the results above.",
+    Continuous: "A head with a range has two logits: the mean of a Gaussian, and the log of its "
+    f"standard deviation, to be held from {LOG_DEVIATIONS[0]:g} to {LOG_DEVIATIONS[1]:g}. Sample "
+    "it, clip the sample to -1 and 1, and stretch that to the range.",
+}
+CAVEAT = "A draw is not a win. Against other opponents, and on a live server, it may do worse."
 
 
 @dataclass(frozen=True)
 class Measured:
-    opponent: str
+    opponent: str | None  # None where nobody competes
     environment: EnvironmentConfig
     maps: str
     seed: int
-    summary: Summary
+    summary: Summary | Returns
     parity: Parity
     decision_ms: float
     sha256: str  # of the ONNX file
@@ -61,8 +80,7 @@ class Card:
 
 def model_config(policy: Policy) -> dict[str, Any]:
     spec, (inputs, outputs) = policy.spec, ports_of(policy)
-    assert isinstance(spec, GameSpec)
-    return {
+    config = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
         "sparring_version": version("sparring"),
@@ -73,23 +91,31 @@ def model_config(policy: Policy) -> dict[str, Any]:
         "model": asdict(policy.config),
         "inputs": {name: port._asdict() for name, port in inputs.items()},
         "outputs": {name: port._asdict() for name, port in outputs.items()},
-        "heads": [asdict(head) for head in spec.heads],
-        "token_features": spec.token_features,
-        "edge_features": spec.edge_features,
-        "private_features": spec.private_features,
+        "heads": [asdict(head) | {"size": head.size} for head in spec.heads],
     }
+    if any(isinstance(head, Continuous) for head in spec.heads):
+        config["log_deviations"] = LOG_DEVIATIONS
+    if isinstance(spec, GameSpec):
+        return config | {key: getattr(spec, key) for key in FEATURES.values()}
+    parts = {name: {"kind": type(p).__name__, **asdict(p)} for name, p in spec.parts.items()}
+    return config | {"parts": parts, "spaces": json.loads(spec.spaces or "null")}
 
 
-def model_card(name: str, policy: Policy, game: Game, measured: Measured) -> Card:
+def model_card(name: str, policy: Policy, game: Source, measured: Measured) -> Card:
     spec, notes = game.spec, game.folder() / GAME_NOTES
+    kind = KINDS.get(policy.kind, f"the network {_code(policy.kind)}")
+    pace = f" It decides every {1000 * spec.decision_seconds:.0f} ms."
+    playing = '    bot = sparring.load("FOLDER/model.onnx")'
+    if simulated := isinstance(spec, GameSpec):
+        playing = f"    sparring mode=evaluate game={spec.name} team1=FOLDER"
+        playing += f" team2={spec.scripted[-1]}" if measured.opponent else ""
     parameters = sum(each.numel() for each in policy.parameters())
-    results = _results(measured)
+    results = _results(measured, simulated)
     facts = {
         INDEX: _yaml({INDEX: [_index_entry(name, spec, measured)]}),
         TITLE: f"# {_code(name)}: a bot for {spec.name}",
-        "network": f"It is {KINDS[policy.kind]}. It has {parameters:,} parameters, and was trained "
-        f"with Sparring on version {spec.rules_version} of the game's rules. It decides every "
-        f"{1000 * spec.decision_seconds:.0f} ms.",
+        "network": f"It is {kind}. It has {parameters:,} parameters, and was trained with Sparring "
+        f"on version {spec.rules_version} of the game's rules.{pace * simulated}",
         **results,
         **port_tables(model_config(policy)),
     }
@@ -108,16 +134,15 @@ def model_card(name: str, policy: Policy, game: Game, measured: Measured) -> Car
                 ("`config.json`", "the sizes and names on this page"),
                 (
                     "`sample.npz`",
-                    "decisions in a row from the simulator, to test a port with: each input but "
+                    "decisions in a row from the game, to test a port with: each input but "
                     "`state`, and the `logits` and `value` that they should give",
                 ),
             ],
         ),
         "In Sparring, this folder is an agent:",
-        f"    sparring mode=evaluate game={spec.name} team1=FOLDER team2=expert",
+        playing,
         "## Results",
-        f"{conditions} A draw is not a win. Against other opponents, and on a live server, it may "
-        "do worse.",
+        f"{conditions} {CAVEAT}" if measured.opponent else conditions,
         table,
         "## Inputs and outputs",
         "`batch` is any number of matches, and `seats` the number of players in each. One run "
@@ -126,12 +151,9 @@ def model_card(name: str, policy: Policy, game: Game, measured: Measured) -> Car
         facts["inputs"],
         facts["outputs"],
         "## Actions",
-        "An action is one choice for each head. Sample it from the softmax of the head's logits, "
-        "as in training and in the results above.",
+        *dict.fromkeys(SAMPLING[type(head)] for head in spec.heads),
         _heads(spec),
-        "## Features",
-        "By index in the last dimension.",
-        *_features(spec),
+        *(_features(spec) if isinstance(spec, GameSpec) else ()),
         *([notes.read_text(encoding="utf-8-sig").strip()] if notes.is_file() else []),
     ]
     return Card("\n\n".join(sections) + "\n", facts)
@@ -139,10 +161,12 @@ def model_card(name: str, policy: Policy, game: Game, measured: Measured) -> Car
 
 def port_tables(config: Mapping[str, Any]) -> dict[str, str]:
     """The facts `inputs` and `outputs`, from what `model_config` gave."""
-    tables = {}
+    tables, meanings = {}, MEANINGS.copy()
+    for name, part in config.get("parts", {}).items():
+        meanings[name] = PARTS[part["kind"]].format(**part)
     for kind in ("input", "output"):
         ports = config[f"{kind}s"].items()
-        rows = [(f"`{name}`", f"`{Port(**port)}`", MEANINGS[name]) for name, port in ports]
+        rows = [(f"`{name}`", f"`{Port(**port)}`", meanings[name]) for name, port in ports]
         tables[f"{kind}s"] = _table((kind, "type and shape", "meaning"), rows)
     return tables
 
@@ -154,30 +178,34 @@ def with_table(facts: Mapping[str, str]) -> list[str]:
     return [fact for name, fact in facts.items() if name not in ROWS] + table
 
 
-def _index_entry(name: str, spec: GameSpec, measured: Measured) -> dict[str, Any]:
-    summary = measured.summary
-    rates = {"win_rate": summary.win_rate, "kill_share": summary.kill_share}
+def _index_entry(name: str, spec: EnvSpec, measured: Measured) -> dict[str, Any]:
+    figures, against = asdict(measured.summary), measured.opponent
     result = {
         "task": {"type": TASK},
-        "dataset": {"type": spec.name, "name": f"{spec.name} against {measured.opponent}"},
+        "dataset": {
+            "type": spec.name,
+            "name": f"{spec.name} against {against}" if against else spec.name,
+        },
         "metrics": [
-            {"type": kind, "value": round(rate, 4)}
-            for kind, rate in rates.items()
-            if rate is not None
+            {"type": kind, "value": round(figures[kind], 4)}
+            for kind in ("win_rate", "kill_share", "mean_return")
+            if figures.get(kind) is not None
         ],
     }
     return {"name": name, "results": [result]}
 
 
-def _results(measured: Measured) -> dict[str, str]:
+def _results(measured: Measured, simulated: bool) -> dict[str, str]:
     environment, parity = measured.environment, measured.parity
     differences = ", ".join(f"`{name}` {most:.1e}" for name, most in parity.differences.items())
+    place, unit = ("simulator", "s") if simulated else ("game", "decisions")
+    players = f"{environment.max_ships} player" + "s" * (environment.max_ships > 1)
+    against = f"against {_code(measured.opponent)}" if measured.opponent else "in every seat"
     return {
         "conditions": "Measured on `model.onnx` as it was exported (its SHA-256 begins "
-        f"`{measured.sha256[:12]}`), in the simulator, on {measured.maps}, with "
-        f"{environment.max_ships} players, a limit of {environment.match_seconds:g} s and seed "
-        f"{measured.seed}.",
-        "score": _row(f"against {_code(measured.opponent)}", str(measured.summary)),
+        f"`{measured.sha256[:12]}`), in the {place}, on {measured.maps}, with {players}, a limit "
+        f"of {environment.match_seconds:g} {unit} and seed {measured.seed}.",
+        "score": _row(against, str(measured.summary)),
         "parity": _row(
             f"the largest difference from torch, over {parity.steps:,} decisions with "
             f"{parity.resets} resets",
@@ -190,28 +218,27 @@ def _results(measured: Measured) -> dict[str, str]:
     }
 
 
-def _heads(spec: GameSpec) -> str:
+def _heads(spec: EnvSpec) -> str:
     rows, ends = [], itertools.accumulate(head.size for head in spec.heads)
     for head, end in zip(spec.heads, ends, strict=True):
         effect = "always"
         if head.only_when:
             other, choice = head.only_when
             effect = f"when {_code(spec.heads[other].name)} is {choice}"
-        rows.append((_code(head.name), str(head.size), f"{end - head.size} to {end - 1}", effect))
+        choices = (
+            str(head.size) if isinstance(head, Head) else f"from {head.low:g} to {head.high:g}"
+        )
+        rows.append((_code(head.name), choices, f"{end - head.size} to {end - 1}", effect))
     return _table(("head", "choices", "logits", "applies"), rows)
 
 
 def _features(spec: GameSpec) -> list[str]:
-    parts = {
-        "Tokens": spec.token_features,
-        "Edges": spec.edge_features,
-        "Private": spec.private_features,
-    }
-    return [
+    lists = [
         f"**{part}:** " + ", ".join(f"{index} {_code(name)}" for index, name in enumerate(names))
-        for part, names in parts.items()
-        if names
+        for part, key in FEATURES.items()
+        if (names := getattr(spec, key))
     ]
+    return ["## Features", "By index in the last dimension.", *lists]
 
 
 def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

@@ -7,11 +7,10 @@ from typing import TypeAlias
 import torch
 from torch import nn
 
-from sparring.bench.case import Case, Laps, Series, sweep
+from sparring.bench.case import Case, Laps, Series, Workload, sweep
 from sparring.bench.hardware import fewer_threads
-from sparring.games.interface import GameSpec
+from sparring.core.spaces import ANY_ROWS, EntitySet
 from sparring.model.networks.policy import Policy
-from sparring.pipeline.context import Context
 
 SIDE = {"cpu": 1024, "cuda": 8192}  # of square matrices, which are multiplied at the highest rate
 # Linear layers, by their weights' names.
@@ -21,18 +20,18 @@ ON_OBSERVATIONS = ("embed.0", "edge_trunk", "layers.0")  # whose inputs need no 
 Product: TypeAlias = Callable[[], torch.Tensor]
 
 
-def limit(context: Context) -> Iterator[Series]:
+def limit(work: Workload) -> Iterator[Series]:
     def laps(side: int) -> Laps:
-        multiply = quickest(products(*torch.rand(2, side, side, device=context.device)))
+        multiply = quickest(products(*torch.rand(2, side, side, device=work.device)))
         yield 0
         while True:
             multiply()
             yield 2 * side**3
 
-    device = context.device
+    device = work.device
     name = "TF32" if device.type == "cuda" else "float32"
-    usual = Case(name, laps, SIDE[device.type], torch.get_num_threads(), key="matrix_flops")
-    cases = sweep(context, device, usual, None, threads=fewer_threads())
+    usual = Case(name, laps, SIDE[device.type], key="matrix_flops")
+    cases = sweep(work, device, usual, None, threads=fewer_threads())
     yield Series(None, "limit", "matrix products", "operations/s", device, cases, 3, "side")
 
 
@@ -56,11 +55,18 @@ def operations(policy: Policy, seats: int, acts: int, trains: int, predicted: fl
     It is chosen `acts` times and trained on `trains` times, in the share `predicted` of which the
     seat's next state is predicted too. Projectiles vary in number, so their head is left out.
     """
-    assert isinstance(policy.spec, GameSpec)
+    sets = {
+        at: seats if part.rows == ANY_ROWS else part.rows
+        for at, part in enumerate(policy.spec.parts.values())
+        if isinstance(part, EntitySet)
+    }
+    edges = sum(sets.values()) + (not policy.shared)  # one that is alone has an edge to itself
     total = 0.0
     for name, layer in policy.named_modules():
         if isinstance(layer, nn.Linear) and not name.startswith("dynamics.projectile"):
-            rows = seats + policy.spec.seen_projectiles if name.endswith(ON_EDGES) else 1
+            rows = edges if name.endswith(ON_EDGES) else 1
+            if name.startswith("encoder.parts.") and name.endswith(".row"):
+                rows = sets[int(name.split(".")[2])]
             training = trains * (2 if name in ON_OBSERVATIONS else 3)
             products = training * predicted if name.startswith("dynamics.") else training + acts
             total += 2 * layer.weight.numel() * rows * products

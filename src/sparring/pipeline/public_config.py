@@ -5,7 +5,7 @@ from typing import Any
 
 from sparring.agents.agent import CHAMPION
 from sparring.agents.registry import ID
-from sparring.games.interface import GameSpec
+from sparring.core.spaces import EnvSpec
 
 # Of these sections, the numbers and booleans are kept. Text may be a path, a host or an account.
 SECTIONS = (
@@ -15,16 +15,18 @@ SECTIONS = (
 )
 # These are kept too. Each is checked against a list of names, of Sparring's or of the game's.
 CHOICES = (
-    *("mode", "game", "seed", "world_model.size", "world_model.optimizer"),
+    *("mode", "seed", "world_model.size", "world_model.optimizer"),
     *("world_model.scheduler.type", "train.rl.policy_type", "train.rl.optimizer"),
     *("train.rl.rewards.weights", "league.selection", "league.curriculum"),
 )
 
 
-def public_config(saved: str, spec: GameSpec) -> str:
+def public_config(saved: str, spec: EnvSpec) -> str:
     """From JSON to JSON."""
     config = json.loads(saved)
     public = _kept(config, "")
+    if "game" in config:  # which may have been given as a path
+        public["game"] = spec.name
     rl = config.get("train", {}).get("rl", {})
     if "opponents" in rl:
         public["train"]["rl"]["opponents"] = _opponents(rl["opponents"], spec)
@@ -51,7 +53,7 @@ def _is_numeric(value: object) -> bool:
     return all(isinstance(item, int | float) for item in items)
 
 
-def _opponents(shares: dict[str, float], spec: GameSpec) -> dict[str, float]:
+def _opponents(shares: dict[str, float], spec: EnvSpec) -> dict[str, float]:
     known = ("self", "scripted", CHAMPION, *spec.scripted)
     return {
         name if name.lower() in known or ID.fullmatch(name) else f"other_{place}": share

@@ -16,14 +16,14 @@ from torch import Tensor
 from sparring.config.schema import SIZES, RlSettings
 from sparring.core.devices import CPU, Backend
 from sparring.core.progress import finish
-from sparring.core.source import EnvFactory
+from sparring.core.source import EnvFactory, Source
 from sparring.core.spaces import Observation
 from sparring.core.vec_env import SimulatorConfig
 from sparring.errors import SparringError
 from sparring.games.interface import Game, GameObservation
 from sparring.model.layers.mamba2 import Mamba2, StateUse, state_use
 from sparring.model.networks.policy import Policy
-from sparring.model.networks.registry import new_policy
+from sparring.model.networks.registry import new_policy, random_observation
 from sparring.model.networks.world_model import WorldModel
 from sparring.pipeline.gpu_obstacles import first_line
 from sparring.training.cuda_graph import Graphed, without_graphs
@@ -52,24 +52,23 @@ class FailedCheck(SparringError):
         self.cause = cause
 
 
-def checked_backend(game: Game, device: torch.device, rl: RlSettings | None = None) -> Backend:
+def checked_backend(game: Source, device: torch.device, rl: RlSettings | None = None) -> Backend:
     """`rl` is given if the run has PPO."""
     backend = Backend.on(device)
     if backend.cuda:
         check_against_cpu(game, backend)
-        if rl:
+        if rl and isinstance(game, Game):  # another's game need not play the same twice
             check_graphs(game, backend, rl)
     return backend
 
 
-def check_against_cpu(game: Game, backend: Backend) -> None:
+def check_against_cpu(game: Source, backend: Backend) -> None:
     expected, model = _play(game, CPU), _tiny(game, WorldModel.kind)
-    ours = expected["tokens"], *_compute(model, expected)
+    ours = next(iter(expected.values())).float(), *_compute(model, expected)
     with _trying(f"the self-check on {backend.device}"):
         there = copy.deepcopy(model).to(backend.device)
-        theirs = [
-            each.cpu() for each in (_play(game, backend)["tokens"], *_compute(there, expected))
-        ]
+        played = next(iter(_play(game, backend).values())).float()
+        theirs = [each.cpu() for each in (played, *_compute(there, expected))]
     for (name, tolerance), found, right in zip(TOLERANCES.items(), theirs, ours, strict=True):
         _compare(f"the {name} on {backend.device} differs from the CPU's", found, right, tolerance)
 
@@ -100,7 +99,7 @@ def _compare(fault: str, found: Tensor, right: Tensor, tolerance: float) -> None
         raise FailedCheck(f"{fault} by {difference:.1%}")
 
 
-def _tiny(game: Game, kind: str) -> Policy:
+def _tiny(game: Source, kind: str) -> Policy:
     with torch.random.fork_rng(devices=()):
         torch.default_generator.manual_seed(0)
         return new_policy(kind, game.spec, SIZES["tiny"])
@@ -140,8 +139,10 @@ def _learn(game: Game, backend: Backend, rl: RlSettings) -> list[Tensor]:
     return [torch.cat(gradients).cpu()]
 
 
-def _play(game: Game, backend: Backend) -> Observation:
+def _play(game: Source, backend: Backend) -> Observation:
     """What scripted players see, by match and decision: played by a graph, copied as collected."""
+    if not isinstance(game, Game):  # a GPU has no part in its rules
+        return random_observation(game.spec, MATCHES, DECISIONS)
     envs, config = _setting(game, backend)
     simulator = game.simulator(envs.environment, envs.maps, config)
     simulator.drivers.fill_(len(game.spec.scripted) - 1)

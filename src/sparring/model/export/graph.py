@@ -2,11 +2,11 @@
 
 import math
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
-from onnx import NodeProto, TensorProto, helper, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, helper, numpy_helper
 from torch import Tensor, nn
 from torch.fx import Node
 
@@ -19,20 +19,28 @@ class Graph:
     """`leaves` write the layers that a trace keeps whole. Each is given the graph first."""
 
     def __init__(self, owner: nn.Module, leaves: Mapping[Any, Callable[..., Any]]) -> None:
-        self.nodes: list[NodeProto] = []
-        self.constants: list[TensorProto] = []
+        self._nodes: dict[Hashable, NodeProto] = {}  # what is asked for twice is written once
+        self._constants: dict[Hashable, TensorProto] = {}
         self._owner, self._leaves = owner, leaves
 
     def __call__(self, operator: str, *operands: Operand, name: str = "", **attributes: Any) -> str:
         """Add a node, and give the name of its result."""
-        name = name or f"/{operator}_{len(self.nodes)}"  # no port has such a name
-        self._add(operator, operands, [name], attributes)
-        return name
+        name = name or f"/{operator}_{len(self._nodes)}"  # no port has such a name
+        return self._add(operator, operands, [name], attributes)[0]
 
     def split(self, x: str, sizes: Sequence[int]) -> list[str]:
-        names = [f"/Split_{len(self.nodes)}_{index}" for index in range(len(sizes))]
-        self._add("Split", (x, sizes), names, {"axis": -1})
-        return names
+        names = [f"/Split_{len(self._nodes)}_{index}" for index in range(len(sizes))]
+        return self._add("Split", (x, sizes), names, {"axis": -1})
+
+    def proto(self, inputs: list[ValueInfoProto], outputs: list[ValueInfoProto]) -> GraphProto:
+        """With only what the outputs need, since a runtime would run the rest too."""
+        needed, nodes = {each.name for each in outputs}, list[NodeProto]()
+        for node in reversed(self._nodes.values()):
+            if needed.intersection(node.output):
+                needed.update(node.input)
+                nodes.insert(0, node)
+        constants = [each for each in self._constants.values() if each.name in needed]
+        return helper.make_graph(nodes, "decision", inputs, outputs, constants)
 
     def follow(
         self, forward: Forward, parts: Mapping[str, str | None], state: Sequence[str] = ()
@@ -60,14 +68,15 @@ class Graph:
 
     def _add(
         self, operator: str, operands: Sequence[Operand], results: list[str], attributes: Any
-    ) -> None:
+    ) -> list[str]:
         names = [each if isinstance(each, str) else self._constant(each) for each in operands]
-        self.nodes.append(helper.make_node(operator, names, results, **attributes))
+        node = helper.make_node(operator, names, results, **attributes)
+        return list(self._nodes.setdefault((operator, *names, repr(attributes)), node).output)
 
     def _constant(self, value: Weight | Tensor | float | Sequence[int]) -> str:
         array = _tensor(value).numpy(force=True)
-        self.constants.append(numpy_helper.from_array(array, f"/constant_{len(self.constants)}"))
-        return self.constants[-1].name
+        new = numpy_helper.from_array(array, f"/constant_{len(self._constants)}")
+        return self._constants.setdefault((array.dtype, array.shape, new.raw_data), new).name
 
 
 def _tensor(value: Any) -> Tensor:

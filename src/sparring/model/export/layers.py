@@ -22,6 +22,7 @@ from sparring.model.layers.encoder import ImageEncoder
 from sparring.model.layers.mamba2 import Mamba2
 from sparring.model.layers.neighbourhood import neighbourhood
 
+EDGES = "edges"  # the two inputs of edges, joined
 LEAST_LOG_DECAY = -48 * math.log(2)  # as in the scan, which spares a CPU subnormal numbers
 
 
@@ -42,7 +43,12 @@ def _image(g: Graph, encoder: ImageEncoder, pixels_M1HWC: str) -> str:
 
 
 def _neighbourhood(projectiles: int, g: Graph, tokens_MSF: str, edges_MSJF: str) -> str:
-    players_MSOF = g("Slice", edges_MSJF, [0], [-projectiles], [2]) if projectiles else edges_MSJF
+    players_MSOF, flying_MSKF = edges_MSJF, "projectile_edges"
+    if edges_MSJF == EDGES:
+        players_MSOF = "player_edges"
+    elif projectiles:
+        players_MSOF = g("Slice", edges_MSJF, [0], [-projectiles], [2])
+        flying_MSKF = g("Slice", edges_MSJF, [-projectiles], [sys.maxsize], [2])
     seats_S = g("Range", 0, g("Gather", g("Shape", tokens_MSF), 1), 1)
     itself_SO = g("Equal", g("Unsqueeze", seats_S, [1]), seats_S)
     absent_MSO = g("Equal", g("Gather", players_MSOF, EDGE_PRESENT, axis=3), 0.0)
@@ -55,7 +61,6 @@ def _neighbourhood(projectiles: int, g: Graph, tokens_MSF: str, edges_MSJF: str)
         g("GatherND", players_MSOF, nearest_MS1, batch_dims=2),
     ]
     if projectiles:
-        flying_MSKF = g("Slice", edges_MSJF, [-projectiles], [sys.maxsize], [2])
         parts.append(g("Reshape", flying_MSKF, [0, 0, -1]))
     return g("Concat", *parts, axis=2)
 

@@ -22,7 +22,7 @@ from sparring.core.spaces import LEGAL, MASKS, PRESENT, EntitySet
 from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
 from sparring.model.export.graph import Graph
-from sparring.model.export.layers import leaves
+from sparring.model.export.layers import EDGES, leaves
 from sparring.model.export.ports import (
     METADATA_PREFIX,
     Port,
@@ -46,7 +46,7 @@ def to_onnx(policy: Policy) -> bytes:
         g = _lowered(policy, inputs)
     except Lacking:
         return _exported(policy, metadata)
-    graph = helper.make_graph(g.nodes, "decision", _declare(inputs), _declare(outputs), g.constants)
+    graph = g.proto(_declare(inputs), _declare(outputs))
     model = helper.make_model(
         graph,
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -65,7 +65,7 @@ def _lowered(policy: Policy, inputs: dict[str, Port]) -> Graph:
     if game:
         edges = "player_edges"
         if game.seen_projectiles:
-            edges = g("Concat", edges, "projectile_edges", axis=2)
+            edges = g("Concat", edges, "projectile_edges", axis=2, name=EDGES)
         private = "private" if game.private_features else None
         parts = {"tokens": "tokens", "edges": edges, "private": private}
     else:
@@ -129,11 +129,8 @@ class _Decision(nn.Module):
                 for part, shape in zip(flat, shapes, strict=True)
             )
         with state_use(StateUse.OVERWRITE):
-            (logits_M1SL, values_M1S1, _), after = policy.run_as_torch(
-                seen_M.map(lambda part: part[:, None]), first_M[:, None], state
-            )
-        logits_MSL = policy.final_logits(logits_M1SL[:, 0], seen_M)
-        found = {"logits": logits_MSL, "value": values_M1S1[:, 0, :, 0]}
+            (logits_MSL, values_MS1), after = policy.run_as_torch(seen_M, first_M, state)
+        found = {"logits": policy.final_logits(logits_MSL, seen_M), "value": values_MS1[..., 0]}
         return found | ({"next_state": flat_state(after)} if after else {})
 
 

@@ -1,6 +1,6 @@
 """The Mamba2 layer, with state that resets where a match begins.
 
-Parameters have the names, shapes and initialisation of mamba-ssm's `Mamba2` with one group.
+Parameters have the names, shapes and default initialisation of mamba-ssm's one-group `Mamba2`.
 
 Shapes: B batch, T time, D width, E inner width (H * P), H heads, P head size, N state size,
 C convolved channels (E + 2 * N), K convolution size, J remembered inputs (K - 1), U = J + T.
@@ -25,6 +25,7 @@ from sparring.model.tracing import leaf
 
 _DT_RANGE = (1e-3, 1e-1)
 _DECAY_RATE_RANGE = (1.0, 16.0)
+_STRONG_DT = 0.5  # What a position writes to the state is then not lost beside the skip.
 _MIN_CHUNK_SIZE = 16  # The smallest matrix product that Triton compiles.
 
 
@@ -64,7 +65,9 @@ class Mamba2(nn.Module):
         head_size: int = 32,
         conv_size: int = 4,
         chunk_size: int = 32,
+        horizons: tuple[float, float] | None = None,
     ) -> None:
+        """With `horizons`, the heads begin by remembering from so many positions to so many."""
         super().__init__()
         inner = expand * width
         if inner % head_size:
@@ -86,8 +89,12 @@ class Mamba2(nn.Module):
         self.in_proj = nn.Linear(width, inner + self.channels + self.heads, bias=False)
         self.conv1d = nn.Conv1d(self.channels, self.channels, conv_size, groups=self.channels)
         dt_H = torch.empty(self.heads).uniform_(*map(math.log, _DT_RANGE)).exp()
+        rate_H = torch.empty(self.heads).uniform_(*_DECAY_RATE_RANGE)
+        if horizons:
+            shortest, longest = map(math.log10, horizons)
+            rate_H = torch.logspace(-longest, -shortest, self.heads) / dt_H.fill_(_STRONG_DT)
         self.dt_bias = nn.Parameter(dt_H.expm1().log())  # The inverse of softplus.
-        self.A_log = nn.Parameter(torch.empty(self.heads).uniform_(*_DECAY_RATE_RANGE).log())
+        self.A_log = nn.Parameter(rate_H.log())
         self.D = nn.Parameter(torch.ones(self.heads))
         self.norm = nn.RMSNorm(inner, eps=1e-5)
         self.out_proj = nn.Linear(inner, width, bias=False)
@@ -113,14 +120,13 @@ class Mamba2(nn.Module):
                 f"first is {first_T.dtype} {tuple(first_T.shape)} for x {tuple(x_TD.shape)}: "
                 "pass one bool per position, and at least one position"
             )
-        x_BTD, first_BT, conv_BJC, ssm_BNHP = (
-            each.flatten(0, len(rows) - 1) for each in (x_TD, first_T, conv_JC, ssm_NHP)
-        )
+        conv_JC, ssm_NHP = conv_JC.contiguous(), ssm_NHP.contiguous()  # so that these are views
+        conv_BJC, ssm_BNHP = conv_JC.flatten(0, -3), ssm_NHP.flatten(0, -4)
         if use is StateUse.OVERWRITE and length == 1:
-            out_BD = self._step(x_BTD[:, 0], first_BT[:, 0], conv_BJC, ssm_BNHP)
-            found = [out_BD[:, None], conv_BJC, ssm_BNHP]
-        else:
-            found = self._scan(x_BTD, first_BT, conv_BJC, ssm_BNHP, use is not StateUse.DISCARD)
+            out_BD = self._step(x_TD.flatten(0, -2), first_T.flatten(), conv_BJC, ssm_BNHP)
+            return out_BD.view(x_TD.shape), conv_JC, ssm_NHP
+        inputs = x_TD.flatten(0, -3), first_T.flatten(0, -2), conv_BJC, ssm_BNHP
+        found = self._scan(*inputs, remember=use is not StateUse.DISCARD)
         return tuple(torch.unflatten(each, 0, rows) for each in found)
 
     def _scan(

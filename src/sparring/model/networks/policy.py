@@ -3,6 +3,7 @@
 Shapes: M matches, T decisions, S seats, B observers (S * M), D width, H action heads, L logits.
 """
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -175,10 +176,10 @@ class Policy(Actor):
         found = self._run_fused(*given, state, latents) if self._is_fused() else None
         if found is None:
             with state_use(StateUse.OVERWRITE):
-                found_MT, after = self.run_as_torch(*_timed(*given), state)
-            found = [each[:, 0] for each in found_MT]
+                found, after = self.run_as_torch(*given, state, latents)
             for kept, part in zip(state, after, strict=True):
-                kept.copy_(part)  # which is free where a layer has worked in place
+                if part is not kept:
+                    kept.copy_(part)
         return self._evaluation(found, observation_M, latents, state)
 
     def evaluate_actions(
@@ -199,12 +200,17 @@ class Policy(Actor):
             found = self._run_fused(*given, after, latents)
         if found is None:
             with state_use(StateUse.KEEP if remember else StateUse.DISCARD):
-                found, after = self.run_as_torch(*given, state)
+                found, after = self.run_as_torch(*given, state, latents)
+            after = tuple(part.detach().contiguous() for part in after)
         evaluation = self._evaluation(found, observation_MT, latents, after if remember else ())
         if has_losses and actions_MTSH is not None:
-            arranged = self._by_observer(found[2]), *self._arranged(*given)
-            for name, loss_BT in self.losses(*arranged, self._by_observer(actions_MTSH)).items():
-                evaluation.losses[f"loss_{name}"] = self._by_match(loss_BT, observation_MT)
+            latents_BTD, actions_BTH = map(self._by_observer, (found[2], actions_MTSH))
+            for name, loss_BT in self.losses(
+                latents_BTD, *self._arranged(*given), actions_BTH
+            ).items():
+                evaluation.losses[f"loss_{name}"] = self._by_match(
+                    loss_BT, observation_MT.batch_shape
+                )
         return evaluation
 
     def outputs(
@@ -224,22 +230,25 @@ class Policy(Actor):
         return only_legal(logits_L, observation[LEGAL]) if self.spec.legal_masks else logits_L
 
     def run_as_torch(
-        self, observation_MT: Observation, first_MT: Tensor, state: RecurrentState
+        self, observation: Observation, first: Tensor, state: RecurrentState, latents: bool = False
     ) -> tuple[Sequence[Tensor], RecurrentState]:
-        """`outputs`, by match, decision and seat."""
+        """`outputs`, of one decision or of several, indexed as the observation is."""
         own = state if self.shared else tuple(part.flatten(0, 1) for part in state)
-        found, after = self.outputs(*self._arranged(observation_MT, first_MT), own)
+        found, after = self.outputs(*self._arranged(observation, first), own)
         if not self.shared:
             after = tuple(torch.unflatten(part, 0, state[0].shape[:2]) for part in after)
-        found = [self._by_match(each, observation_MT) for each in found]
-        return found, tuple(part.detach().contiguous() for part in after)
+        rows = observation.batch_shape
+        return [self._by_match(each, rows) for each in found[: 2 + latents]], after
 
     @torch.enable_grad()
     def warm_up(self) -> None:
         """Compile what learning needs on this thread, where Ctrl-C is heard, and change nothing."""
         if takes(self._here):
-            given = _timed(self.spec.zeros(1, 2, "cpu"), torch.ones(1, dtype=torch.bool))
-            logits = self.evaluate_actions(*given, self.initial_state(1, 2)).logits.flatten(0, 2)
+            seen = self.spec.zeros(1, 2, "cpu").map(lambda part: part[None])
+            first = torch.ones(1, 1, dtype=torch.bool)
+            logits = self.evaluate_actions(seen, first, self.initial_state(1, 2)).logits.flatten(
+                0, 2
+            )
             draw(logits.detach(), self.spec.heads, torch.Generator())
             entropy = ActionDistribution(logits, self.spec.heads).entropy().sum()
             torch.autograd.grad(entropy, _last_layer(self.actor).bias)
@@ -257,18 +266,15 @@ class Policy(Actor):
     def _run_fused(
         self, observation: Observation, first: Tensor, state: RecurrentState, latents: bool
     ) -> Sequence[Tensor] | None:
-        """As `run_as_torch`, of one decision or of several, and in place."""
+        """As `run_as_torch`, and in place."""
         forward = self.outputs if latents else self._heads_outputs
         if self.shared:
             rows = observation["tokens"].shape[1:-1]
             return self._fused(self, forward, observation, first, state, rows, by_seat=True)
-        given = (observation, first) if first.ndim == 2 else _timed(observation, first)
-        alone = [part.view(1, part.shape[:2].numel(), *part.shape[2:]) for part in state]
-        found = self._fused(self, forward, *self._arranged(*given), alone, (given[1].shape[1], 1))
-        if found is None:
-            return None
-        found_MT = [self._by_match(each_BT1[:, :, 0], given[0]) for each_BT1 in found]
-        return found_MT if first.ndim == 2 else [each[:, 0] for each in found_MT]
+        seen_BT, first_BT = self._arranged(observation, first)
+        alone = [part.view(1, len(first_BT), *part.shape[2:]) for part in state]
+        found = self._fused(self, forward, seen_BT, first_BT, alone, (first_BT.shape[1], 1))
+        return found and [self._by_match(each[:, :, 0], observation.batch_shape) for each in found]
 
     def _heads_outputs(
         self, observation_BT: Observation, first_BT: Tensor, state: RecurrentState
@@ -283,27 +289,24 @@ class Policy(Actor):
         logits, values = self.final_logits(found[0], seen), found[1].squeeze(-1)
         return Evaluation(logits, values, found[2] if latents else None, state, {})
 
-    def _arranged(
-        self, observation_MT: Observation, first_MT: Tensor
-    ) -> tuple[Observation, Tensor]:
-        """As `forward` takes them."""
-        seen = observation_MT if self.shared else self.spec.observed(observation_MT)
-        first_MTS = first_MT[..., None].expand(observation_MT.batch_shape)
-        return seen.map(self._by_observer), self._by_observer(first_MTS).contiguous()
+    def _arranged(self, observation: Observation, first: Tensor) -> tuple[Observation, Tensor]:
+        """As `forward` takes them. One decision becomes a sequence of one."""
+        rows = observation.batch_shape
+        if self.shared:
+            seen = Observation((name, observation[name]) for name in ("tokens", "edges", "private"))
+        else:
+            seen = self.spec.observed(observation)
+        arrange = functools.partial(self._by_observer, timed=len(rows) == 3)
+        return seen.map(arrange), arrange(first.unsqueeze(-1).expand(rows)).contiguous()
 
-    def _by_observer(self, tensor_MTS: Tensor) -> Tensor:
-        tensor_SMT = tensor_MTS.movedim(2, 0)
+    def _by_observer(self, tensor: Tensor, timed: bool = True) -> Tensor:
+        tensor_SMT = tensor.movedim(2, 0) if timed else tensor.transpose(0, 1).unsqueeze(2)
         return tensor_SMT if self.shared else tensor_SMT.flatten(0, 1)
 
-    def _by_match(self, tensor_BT: Tensor, like_MT: Observation) -> Tensor:
-        matches, _, seats = like_MT.batch_shape
-        tensor_SMT = tensor_BT if self.shared else tensor_BT.unflatten(0, (seats, matches))
-        return tensor_SMT.movedim(0, 2)
-
-
-def _timed(observation_M: Observation, first_M: Tensor) -> tuple[Observation, Tensor]:
-    """As a sequence of one decision."""
-    return observation_M.map(lambda part: part[:, None]), first_M[:, None]
+    def _by_match(self, tensor_BT: Tensor, rows: torch.Size) -> Tensor:
+        """`rows` are (M, T, S), or (M, S)."""
+        tensor_SMT = tensor_BT if self.shared else tensor_BT.unflatten(0, (rows[-1], rows[0]))
+        return tensor_SMT.movedim(0, 2) if len(rows) == 3 else tensor_SMT.squeeze(2).transpose(0, 1)
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

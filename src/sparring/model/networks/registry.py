@@ -3,7 +3,6 @@
 Shapes: B observers, T decisions, D width, H action heads.
 """
 
-import functools
 from importlib.metadata import entry_points
 
 import torch
@@ -55,7 +54,7 @@ def new_policy(name: str, spec: EnvSpec, config: ModelConfig) -> Policy:
     try:
         policy = network(spec, config)
         policy.kind = name
-        with torch.random.fork_rng(devices=[]), torch.no_grad():
+        with torch.no_grad():
             _try_out(policy)
     except Exception as error:
         cause = describe_failure(error, network.__module__)
@@ -63,24 +62,27 @@ def new_policy(name: str, spec: EnvSpec, config: ModelConfig) -> Policy:
     return policy
 
 
+def random_observation(spec: EnvSpec, matches: int, decisions: int) -> Observation:
+    """Of two seats, and the same every time."""
+    rng, zeros = torch.Generator().manual_seed(0), spec.zeros(matches * decisions, 2, "cpu")
+    for part in filter(torch.is_floating_point, zeros.values()):
+        part.normal_(generator=rng)
+    return zeros.map(lambda part: part.unflatten(0, (matches, decisions)))
+
+
 def _try_out(policy: Policy) -> None:
-    torch.default_generator.manual_seed(0)
     spec, rows = policy.spec, (OBSERVERS, DECISIONS)
-    noise = spec.zeros(OBSERVERS * DECISIONS, 2, "cpu").map(
-        lambda part: part.normal_() if part.is_floating_point() else part
-    )
-    seen_BT = spec.observed(noise).map(lambda part: part[:, 0].unflatten(0, rows))
+    seen_BT = spec.observed(random_observation(spec, *rows)).map(lambda part: part[:, :, 0])
     first_BT = torch.zeros(rows, dtype=torch.bool)
     first_BT[:, 2] = True
-    state = tuple(torch.randn(OBSERVERS, *shape) for shape in policy.state_shapes)
-    forward = functools.partial(_checked_forward, policy)
-    latents_BTD, _ = forward(seen_BT, first_BT, state)
+    state = tuple(torch.full((OBSERVERS, *shape), 0.5) for shape in policy.state_shapes)
+    latents_BTD, _ = _checked_forward(policy, seen_BT, first_BT, state)
 
     state = tuple(torch.zeros_like(part[:1]) for part in state)
     for t in range(2, DECISIONS):
         now = slice(1), slice(t, t + 1)
         seen_11 = Observation((name, part[now]) for name, part in seen_BT.items())
-        latents_11D, state = forward(seen_11, first_BT[now], state)
+        latents_11D, state = _checked_forward(policy, seen_11, first_BT[now], state)
         if not torch.allclose(latents_11D, latents_BTD[now], rtol=1e-3, atol=1e-3):
             raise SparringError(
                 "a decision at a time, it gives other latents than in a batch of sequences. It "

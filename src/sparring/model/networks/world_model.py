@@ -19,13 +19,21 @@ from sparring.model.layers.mamba2 import Mamba2
 from sparring.model.networks.dynamics import Dynamics
 from sparring.model.networks.policy import ModelConfig, Policy, RecurrentState, perceptron
 
+# Decisions. With mamba-ssm's own start, PPO takes several times as long to learn to remember.
+HORIZONS = 10, 100
+
 
 class Block(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         width = config.width
         self.time_norm, self.space_norm = nn.LayerNorm(width), nn.LayerNorm(width)
-        self.time = Mamba2(width, state_size=config.state_size, head_size=math.gcd(width, 32))
+        self.time = Mamba2(
+            width,
+            state_size=config.state_size,
+            head_size=math.gcd(width, 32),
+            horizons=None if config.shared_pass else HORIZONS,
+        )
         self.space = RelationalAttention(width, config.edge_width, config.attention_heads)
 
 
@@ -44,7 +52,7 @@ class WorldModel(Policy):
             token_size, edge_size = self.encoder.size, 1 + sum(self._sets.values())
         self.embed = perceptron(token_size, 2 * config.width, config.width)
         self.edge_trunk = EdgeLinear(edge_size, config.edge_width)
-        self.layers = [Block(config) for _ in range(config.blocks)]
+        self.layers = [Block(self.config) for _ in range(config.blocks)]
         self.blocks = nn.ModuleList(self.layers)
         self.norm = nn.LayerNorm(config.width)
         self.state_shapes = [shape for block in self.layers for shape in block.time.state_shapes]
