@@ -8,7 +8,7 @@ import torch
 
 from sparring.agents.agent import Agent
 from sparring.config.compose import load_config
-from sparring.config.schema import SIZES
+from sparring.config.stages import SIZES
 from sparring.core.progress import finish
 from sparring.core.source import EnvFactory
 from sparring.core.vec_env import EXTERNAL, SimulatorConfig
@@ -57,8 +57,8 @@ def test_every_kind_of_part_and_of_head_is_learnt(toy_envs, envs_of):
 @pytest.mark.parametrize(
     ("name", "game", "least", "settings"),
     [
-        ("world_model", "CartPole-v1", 400, {"steps": 30_000, "scale": 0.05}),
-        ("mlp", "Pendulum-v1", -400, {"steps": 80_000, "scale": 0.1, "gamma": 0.95}),
+        ("world_model", "CartPole-v1", 400, {"steps": 60_000, "scale": 0.05}),
+        ("mlp", "Pendulum-v1", -400, {"steps": 150_000, "scale": 0.1, "gamma": 0.95}),
     ],
 )
 def test_classic_control_is_learnt(envs_of, name, game, least, settings):

@@ -45,7 +45,7 @@ MEANINGS = {
 }
 PARTS = {
     "Vector": "the game's numbers, flattened",
-    "Integers": "each is one of so many values, counted from 0: {counts}",
+    "Integers": "each is one of so many values, counted from 0: `counts` in config.json",
     "EntitySet": "a row for each entity: 1, then its numbers. One that begins with 0 is not read.",
     "Image": "pixels from 0 to 255, by row, column and channel",
 }
@@ -110,7 +110,8 @@ def model_card(name: str, policy: Policy, game: Source, measured: Measured) -> C
         playing = f"    sparring mode=evaluate game={spec.name} team1=FOLDER"
         playing += f" team2={spec.scripted[-1]}" if measured.opponent else ""
     parameters = sum(each.numel() for each in policy.parameters())
-    results = _results(measured, simulated)
+    place = "simulator" if simulated else "game"
+    results = _results(measured, place, "s" if simulated else "decisions")
     facts = {
         INDEX: _yaml({INDEX: [_index_entry(name, spec, measured)]}),
         TITLE: f"# {_code(name)}: a bot for {spec.name}",
@@ -134,7 +135,7 @@ def model_card(name: str, policy: Policy, game: Source, measured: Measured) -> C
                 ("`config.json`", "the sizes and names on this page"),
                 (
                     "`sample.npz`",
-                    "decisions in a row from the game, to test a port with: each input but "
+                    f"decisions in a row from the {place}, to test a port with: each input but "
                     "`state`, and the `logits` and `value` that they should give",
                 ),
             ],
@@ -163,7 +164,7 @@ def port_tables(config: Mapping[str, Any]) -> dict[str, str]:
     """The facts `inputs` and `outputs`, from what `model_config` gave."""
     tables, meanings = {}, MEANINGS.copy()
     for name, part in config.get("parts", {}).items():
-        meanings[name] = PARTS[part["kind"]].format(**part)
+        meanings[name] = PARTS[part["kind"]]
     for kind in ("input", "output"):
         ports = config[f"{kind}s"].items()
         rows = [(f"`{name}`", f"`{Port(**port)}`", meanings[name]) for name, port in ports]
@@ -195,10 +196,9 @@ def _index_entry(name: str, spec: EnvSpec, measured: Measured) -> dict[str, Any]
     return {"name": name, "results": [result]}
 
 
-def _results(measured: Measured, simulated: bool) -> dict[str, str]:
+def _results(measured: Measured, place: str, unit: str) -> dict[str, str]:
     environment, parity = measured.environment, measured.parity
     differences = ", ".join(f"`{name}` {most:.1e}" for name, most in parity.differences.items())
-    place, unit = ("simulator", "s") if simulated else ("game", "decisions")
     players = f"{environment.max_ships} player" + "s" * (environment.max_ships > 1)
     against = f"against {_code(measured.opponent)}" if measured.opponent else "in every seat"
     return {

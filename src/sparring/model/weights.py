@@ -17,11 +17,10 @@ from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
 from sparring.model.checksum import CHECKSUM, checksum, with_checksum
 from sparring.model.networks.policy import ModelConfig, Policy
-from sparring.model.networks.registry import BUILT_IN, is_installed, new_policy
+from sparring.model.networks.registry import is_installed, new_policy
 
 FORMAT_VERSION = 3
 SHARED_VERSION = 2  # which has only networks whose seats share a pass, and still serves for those
-POLICIES = BUILT_IN
 WEIGHTS_FILE, ONNX_FILE = "model.safetensors", "model.onnx"  # in an exported folder
 PICKLE_STARTS = (b"PK\x03\x04", *(bytes([0x80, protocol]) for protocol in range(2, 6)))
 ZEROED_BLOCK = bytes(4096)  # what a failing disk or a broken copy leaves, and training never does

@@ -13,7 +13,7 @@ from typing import cast
 import torch
 from torch import Tensor
 
-from sparring.config.schema import SIZES, RlSettings
+from sparring.config.stages import SIZES, RlSettings
 from sparring.core.devices import CPU, Backend
 from sparring.core.progress import finish
 from sparring.core.source import EnvFactory, Source

@@ -1,10 +1,7 @@
 """mode=evaluate: team1 against team2, or alone, or a tournament of `agents`."""
 
-from sparring.agents.agent import Agent
-from sparring.evaluation.results import Summary
 from sparring.pipeline import judging
 from sparring.pipeline.context import Context
-from sparring.pipeline.judging import describe_maps as describe_maps
 from sparring.pipeline.live_play import can_play_live
 
 
@@ -13,9 +10,3 @@ def run(context: Context) -> None:
     config = context.config
     if can_play_live(context.source, config.live.url) and not config.agents:
         context.suggest("mode=validate", f"team1={config.team1}", f"team2={config.team2}")
-
-
-def evaluate(context: Context, teams: tuple[Agent, Agent], matches: int) -> Summary:
-    summary = judging.evaluate(context.run, context, teams, matches)
-    assert isinstance(summary, Summary)
-    return summary

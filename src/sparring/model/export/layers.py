@@ -42,7 +42,7 @@ def _image(g: Graph, encoder: ImageEncoder, pixels_M1HWC: str) -> str:
     return g("Unsqueeze", g.layer(encoder.layers, scaled_MCHW), [1])
 
 
-def _neighbourhood(projectiles: int, g: Graph, tokens_MSF: str, edges_MSJF: str) -> str:
+def _neighbourhood(projectiles: int | None, g: Graph, tokens_MSF: str, edges_MSJF: str) -> str:
     players_MSOF, flying_MSKF = edges_MSJF, "projectile_edges"
     if edges_MSJF == EDGES:
         players_MSOF = "player_edges"

@@ -1,0 +1,119 @@
+"""Writes team1 as ONNX, holds that to the network, plays it, and describes it."""
+
+import io
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+
+from sparring.agents.agent import CHAMPION, Agent, find_weights, name_of
+from sparring.agents.onnx_agent import load_onnx
+from sparring.agents.onnx_session import Session
+from sparring.analysis.model_card import Measured, model_card, model_config
+from sparring.core.extras import require_extra
+from sparring.core.files import replacing, sha256_of, user_path
+from sparring.core.provenance import Provenance
+from sparring.core.spaces import EnvSpec
+from sparring.core.vec_env import EXTERNAL
+from sparring.errors import SparringError
+from sparring.evaluation.parity import compare, decision_seconds
+from sparring.model.networks.policy import Policy
+from sparring.model.weights import ONNX_FILE, WEIGHTS_FILE, load_policy, read_header, save_policy
+from sparring.pipeline.context import Context
+from sparring.pipeline.export_folder import CARD_FILE, SAMPLE_FILE, ExportFolder
+from sparring.pipeline.judging import describe_maps, evaluate
+from sparring.pipeline.public_config import public_config
+
+DEFAULT_MATCHES = 200
+WRONG_BEYOND = 1e-2  # rounding stays far below this, even in a large model
+
+
+def export(context: Context) -> Path:
+    """Returns the folder."""
+    config, spec = context.config, context.source.spec
+    if config.team1.lower() in (*spec.scripted, "scripted"):
+        raise SparringError(
+            f"team1={config.team1} is scripted, and has no network to export: give a trained "
+            "agent, such as most_recent_rl or champion"
+        )
+    require_extra("onnx", "mode=export")
+    from sparring.model.export.onnx_graph import to_onnx
+
+    weights = find_weights(config.team1, spec, context.out, "team1")
+    # Both now, since training may replace the file while this runs.
+    policy, (provenance, steps) = load_policy(weights, spec), _public_stamp(weights, spec)
+    opponent = context.agent(config.team2, "team2") if context.has_winner else None
+    folder = context.out / "models" / spec.name / "export" / context.run_name
+    folder = folder if config.export.folder is None else user_path(config.export.folder)
+    ExportFolder(folder, spec.name)  # to refuse it before the work
+    context.announce()
+    if (name := Path(name_of(weights, spec, context.out)).name) == CHAMPION:
+        context.say(f"exporting the champion that ships with {spec.name}: team1 can name another")
+
+    # Nothing takes its name before all is written, so a failure leaves an earlier export whole.
+    with ExitStack() as staged:
+        graph = staged.enter_context(replacing(folder / ONNX_FILE))
+        graph.write_bytes(to_onnx(policy))
+        measured = _measure(context, policy, graph, opponent)
+        copy = staged.enter_context(replacing(folder / WEIGHTS_FILE))
+        save_policy(policy, copy, provenance, steps)
+        np.savez_compressed(sample := io.BytesIO(), allow_pickle=False, **measured.parity.sample)
+        contents = {ONNX_FILE: graph.read_bytes(), WEIGHTS_FILE: copy.read_bytes()}
+        contents[SAMPLE_FILE] = sample.getvalue()
+        card = model_card(name, policy, context.source, measured)
+        # Read again, since the card may have been edited in the meantime.
+        texts = ExportFolder(folder, spec.name).describe(model_config(policy), card, contents)
+        for file, content in {SAMPLE_FILE: contents[SAMPLE_FILE], **texts}.items():
+            staged.enter_context(replacing(folder / file)).write_bytes(content)
+
+    difference = max(measured.parity.differences.values())
+    against = f" against {opponent.name}" if opponent else ""
+    context.say(f"as ONNX, {name}{against}, on {measured.maps}:")
+    context.say(str(measured.summary))
+    context.say(
+        f"within {difference:.1e} of torch over {measured.parity.steps:,} decisions; "
+        f"one takes {measured.decision_ms:.2f} ms on one thread"
+    )
+    if texts[CARD_FILE].decode().splitlines() != card.text.splitlines():
+        context.say(f"{CARD_FILE} keeps your edits: check that they hold for these weights")
+    context.say(f"folder: {folder}")
+    context.report.update(
+        path=str(folder.absolute()),
+        onnx=str(folder.absolute() / ONNX_FILE),
+        team1=str(weights),
+        **({"team2": opponent.source} if opponent else {}),
+        max_difference=difference,
+        decision_ms=measured.decision_ms,
+        **asdict(measured.summary),
+    )
+    return folder
+
+
+def _public_stamp(weights: Path, spec: EnvSpec) -> tuple[Provenance, int]:
+    """And the steps that the weights were trained for."""
+    header = read_header(weights)
+    try:
+        config, seed = public_config(header["config"], spec), int(header["seed"])
+        return Provenance(spec.name, spec.rules_version, seed, config), int(header["steps"])
+    except (LookupError, TypeError, ValueError, AttributeError) as error:
+        raise SparringError(f"{weights} is damaged: its header holds no run's config") from error
+
+
+def _measure(context: Context, policy: Policy, graph: Path, opponent: Agent | None) -> Measured:
+    config, session = context.config, Session(graph)
+    stage = compare(policy, session, context.held_out_envs, context.seed_for("evaluate"))
+    parity = context.follow("compare", "decisions", stage)
+    for output, difference in parity.differences.items():
+        if not difference <= WRONG_BEYOND:
+            raise SparringError(
+                f"team1={config.team1} was not exported: as ONNX, its output {output} is up to "
+                f"{difference:.2g} from torch's"
+            )
+    decision_ms = 1000 * decision_seconds(session, parity.sample)
+    exported = Agent(config.team1, EXTERNAL, load_onnx(graph, policy.spec))
+    teams = exported, opponent or exported
+    summary = evaluate(context.run, context, teams, config.matches or DEFAULT_MATCHES)
+    against = Path(opponent.name).name if opponent else None
+    setting = context.environment, describe_maps(context), config.seed
+    return Measured(against, *setting, summary, parity, decision_ms, sha256_of(graph))
