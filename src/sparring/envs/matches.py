@@ -78,9 +78,8 @@ class Matches:
         self._shared = Shared(rules, maps, others)
         self.observer = self._choose_observer()
         self._check_memory()
-        names = [
-            others[each].label if each else agent_name(n) for n, each in enumerate(self._names)
-        ]
+        seated = enumerate(self._names)
+        names = [others[name].label if name else agent_name(seat) for seat, name in seated]
         self._pictures = Pictures(self._shared, names) if settings.render_mode else None
         self.has_winner = rules.has_winner(environment.max_ships)
         self._decisions = self.game.match_decisions(environment)

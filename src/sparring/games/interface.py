@@ -34,15 +34,8 @@ from sparring.games.view import Renderer
 
 # The rest of Sparring takes all of these from here.
 __all__ = ["EDGE_DISTANCE", "EDGE_PRESENT", "FINISHED", "RUNNING", "TIME_LIMIT"]
-__all__ += [
-    "Game",
-    "GameObservation",
-    "GameSpec",
-    "Outcome",
-    "Simulator",
-    "SimulatorEnv",
-    "Snapshot",
-]
+__all__ += ["GameObservation", "GameSpec", "Outcome", "Snapshot"]
+__all__ += ["Game", "Simulator", "SimulatorEnv"]
 
 
 class Simulator(ABC):
