@@ -12,13 +12,16 @@ from sparring.analysis.columns import Columns
 from sparring.cli.main import run
 from sparring.cli.tools.inspect_data import inspect_data
 from sparring.cli.tools.verify_data_loading import verify_data_loading
+from sparring.cli.tools.viz_latent_space import viz_latent_space
 from sparring.core.progress import finish
 from sparring.core.source import EnvFactory
 from sparring.core.vec_env import EXTERNAL, SimulatorConfig
 from sparring.data import feed
 from sparring.data.layout import data_path
+from sparring.data.opening import game_of
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
+from sparring.model.weights import save_policy
 from sparring.training.collect.collection import SkillConfig, collect
 
 TOOLS = pytest.mark.parametrize("tool", [inspect_data, verify_data_loading])
@@ -168,6 +171,17 @@ def test_an_outside_games_feed_is_checked(quiz, capsys, monkeypatch):
     monkeypatch.setattr(feed, "lane_segments", dimmed)
     assert run([str(quiz)], verify_data_loading) == 1
     assert f"FAILED  {loading.ONCE}" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+def test_an_outside_games_latents_are_drawn(quiz, provenance, tmp_path):
+    data_path(tmp_path).parent.mkdir(parents=True)
+    spec, weights = game_of(shutil.copy(quiz, data_path(tmp_path))).spec, tmp_path / "w.safetensors"
+    stamp = replace(provenance, game=spec.name, rules_version=1)
+    save_policy(Mlp(spec, ModelConfig(16, 1)), weights, stamp, steps=0)
+    flags = [str(weights), "--method", "pca", "--game", "quiz", "--out", str(tmp_path)]
+    assert run(flags, viz_latent_space) == 0
+    assert (tmp_path / "runs/w/latent_space.png").read_bytes().startswith(b"\x89PNG")
 
 
 def drop_a_row(rows):
