@@ -23,8 +23,8 @@ MATRIX_ROWS = 24  # the newest generations
 STYLE = """
 table { font-size: 14px; white-space: nowrap } th, td { padding: 0.3em 0.55em; text-align: left }
 h3 { margin: 1.2em 0 0; font-size: 1em } .problem { color: #a63d00; overflow-wrap: anywhere }
-#runs td:nth-last-child(-n+2), .series thead th { white-space: normal } p { overflow-wrap: anywhere }
-.series tbody th::before { content: "● "; color: var(--series) }
+#runs td:nth-last-child(-n+2), .series thead th { white-space: normal }
+.series tbody th::before { content: "● "; color: var(--series) } p { overflow-wrap: anywhere }
 """
 SEEDS_ON_REQUEST = f"""<p>A line is the mean over seeds, and its band the 95% interval of that mean.
 <label><input type="checkbox" id="seeds" autocomplete="off"> Show each seed</label></p>
