@@ -69,30 +69,30 @@ class Flat(Observer):
         return features(self._size)
 
     def __call__(self, moment: MatchStates, seats: Sequence[int]) -> Array:
-        tokens_MSF, (matches, count, width) = moment.tokens, moment.tokens.shape
+        tokens_MSF, (matches, count, _) = moment.tokens, moment.tokens.shape
         flat_MPF = np.empty((matches, len(seats), self._size), np.float32)
         for place, seat in enumerate(seats):
-            # Slices copy twice as fast as a gather, and in a duel the next seat is the nearest.
-            edges_MJF, guess = moment.edges[:, seat], (seat + 1) % count
+            edges_MJF = moment.edges[:, seat]
             if not self._public:
                 edges_MJF = _if_present(edges_MJF, edges_MJF)
-            parts = (
-                tokens_MSF[:, seat],
-                tokens_MSF[:, guess],
-                edges_MJF[:, guess],
-                edges_MJF[:, count:].reshape(matches, -1),
-                moment.private[:, seat],
-            )
+            nearest = self._nearest(tokens_MSF, edges_MJF[:, :count], seat)
+            projectiles_MF = edges_MJF[:, count:].reshape(matches, -1)
+            parts = tokens_MSF[:, seat], *nearest, projectiles_MF, moment.private[:, seat]
             np.concatenate(parts, axis=1, out=flat_MPF[:, place])
-            if count != 2 or not edges_MJF[:, guess, EDGE_PRESENT].all():
-                present_MS = (edges_MJF[:, :count, EDGE_PRESENT] != 0) & (np.arange(count) != seat)
-                distances_MS = np.where(present_MS, edges_MJF[:, :count, EDGE_DISTANCE], np.inf)
-                nearest = np.arange(matches), distances_MS.argmin(axis=1)
-                theirs_MF = np.hstack((tokens_MSF[nearest], edges_MJF[nearest]))
-                if not self._public:
-                    theirs_MF[~present_MS.any(axis=1)] = 0
-                flat_MPF[:, place, width : width + theirs_MF.shape[1]] = theirs_MF
         return flat_MPF
+
+    def _nearest(self, tokens_MSF: Array, edges_MSF: Array, seat: int) -> tuple[Array, Array]:
+        """Its token, and the edge to it."""
+        present_MS = edges_MSF[..., EDGE_PRESENT] != 0
+        if present_MS.shape[1] == 2 and present_MS.all():  # slices copy twice as fast as a gather
+            return tokens_MSF[:, 1 - seat], edges_MSF[:, 1 - seat]
+        present_MS[:, seat] = False
+        seats_M = np.where(present_MS, edges_MSF[..., EDGE_DISTANCE], np.inf).argmin(axis=1)
+        nearest = np.arange(len(seats_M)), seats_M
+        token_MF, edge_MF = tokens_MSF[nearest], edges_MSF[nearest]
+        if not self._public:
+            token_MF[~present_MS[nearest]] = edge_MF[~present_MS[nearest]] = 0
+        return token_MF, edge_MF
 
 
 def _if_present(rows_F: Array, edges_F: Array) -> Array:
