@@ -121,7 +121,7 @@ def test_only_a_game_with_a_drawing_renders():
     [
         ("game=recall mode=play", "no `draw`"),
         ("game=recall mode=play replay.export=a.gif", "no `draw`"),
-        ("game=recall mode=evaluate team1=random team2=random replay.save=true", "no `draw`"),
+        ("game=recall mode=evaluate team1=random replay.save=true", "no `draw`"),
         ("game=chorus mode=play replay.export=a.gif play.physics=world_model", "no transitions"),
         ("game=chorus mode=play replay.export=a.gif play.model=champion", "no transitions"),
     ],
@@ -134,7 +134,7 @@ def test_what_it_cannot_serve_is_refused_first(tmp_path, monkeypatch, capsys, ar
 
 
 def test_a_match_with_no_winner_is_recorded_and_reported_by_its_return(tmp_path):
-    asked = "game=chorus", "team1=random", "replay.save=true", "replay.height=128"
+    asked = "game=chorus", "replay.save=true", "replay.height=128"
     report = command(tmp_path, "mode=play", *asked, f"replay.export={tmp_path / 'a.gif'}")
     replay = load_replay(tmp_path / report["replays"][0])
     score = replay.moments[-1].scores.sum()
@@ -147,7 +147,7 @@ def test_a_match_with_no_winner_is_recorded_and_reported_by_its_return(tmp_path)
 def test_a_person_plays_it_in_the_window(tmp_path, monkeypatch):
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
     monkeypatch.setattr("sparring.viewer.screen.Screen.wait", lambda _: 0.1)
-    asked = "game=chorus", "team1=random", "team2=random", "human_player=true", "matches=2"
+    asked = "game=chorus", "human_player=true", "matches=2"
     report = command(tmp_path, "mode=play", *asked, "play.overlays=true")
     assert report["episodes"] == 2 and 0 <= report["mean_return"] <= 1
 

@@ -23,11 +23,11 @@ if TYPE_CHECKING:
 
 def check_display(asked_by: str, instead: str) -> None:
     require_extra("play", asked_by)
-    from sparring.viewer.screen import NoDisplay, find_display
+    from sparring.viewer.screen import NoScreen, find_display
 
     try:
         find_display()
-    except NoDisplay as error:
+    except NoScreen as error:
         raise SparringError(f"{asked_by} opens a window, but {error}: {instead}") from error
 
 

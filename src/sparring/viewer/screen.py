@@ -23,7 +23,7 @@ SMALLEST = (480, 360)
 CLOSE = "close"
 
 
-class NoDisplay(SparringError):
+class NoScreen(SparringError):
     pass
 
 
@@ -38,16 +38,16 @@ def find_display() -> None:
     asked = os.environ.get("SDL_VIDEODRIVER")
     named = asked or os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
     if sys.platform == "linux" and not named:
-        raise NoDisplay("there is no display")
+        raise NoScreen("there is no display")
     if sys.platform == "linux" and not asked and not os.environ.get("WAYLAND_DISPLAY"):
         os.environ["SDL_VIDEODRIVER"] = "x11"  # or, should it fail, Wayland would complain too
     try:
         pygame.display.init()
     except pygame.error as error:
-        raise NoDisplay(f"the display does not open ({error})") from error
+        raise NoScreen(f"the display does not open ({error})") from error
     if not asked and pygame.display.get_driver() in ("offscreen", "dummy"):
         pygame.display.quit()
-        raise NoDisplay("the display does not open")
+        raise NoScreen("the display does not open")
 
 
 def desktop_size() -> tuple[int, int]:
