@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from unittest import mock
 
 import pytest
@@ -102,6 +103,17 @@ def test_auto_takes_the_cpu_after_a_failed_check_and_cuda_stops(
     assert run([*job, f"out={tmp_path}", "device=cuda"]) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert line.endswith("or set device=cpu")
+
+
+@pytest.mark.emulated
+@pytest.mark.parametrize("network", ["world_model", "mlp"])
+def test_seats_that_are_run_alone_pass(pretend_gpu, game, toy_envs, envs_of, monkeypatch, network):
+    rl = load_config("config", [f"train.rl.policy_type={network}"]).train.rl
+    self_check.checked_backend(envs_of(toy_envs.Quiz).source, GPU.device, rl)
+    assert pretend_gpu.captures == 0
+    monkeypatch.setattr(game, "spec", replace(game.spec, public=False))
+    self_check.checked_backend(game, GPU.device, rl)
+    assert pretend_gpu.captures == 4
 
 
 @pytest.mark.gpu

@@ -5,7 +5,6 @@ from typing import Any
 
 from sparring.config import modes, stages
 from sparring.config.stages import SIZES as SIZES
-from sparring.config.stages import RlSettings as RlSettings
 from sparring.core.source import Source
 from sparring.errors import Choice, SparringError, check_choice, check_range
 from sparring.live.interface import LiveConfig, ServeConfig

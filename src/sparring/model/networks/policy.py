@@ -3,7 +3,6 @@
 Shapes: M matches, T decisions, S seats, B observers (S * M), D width, H action heads, L logits.
 """
 
-import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -291,13 +290,12 @@ class Policy(Actor):
 
     def _arranged(self, observation: Observation, first: Tensor) -> tuple[Observation, Tensor]:
         """As `forward` takes them. One decision becomes a sequence of one."""
-        rows = observation.batch_shape
-        if self.shared:
-            seen = Observation((name, observation[name]) for name in ("tokens", "edges", "private"))
-        else:
-            seen = self.spec.observed(observation)
-        arrange = functools.partial(self._by_observer, timed=len(rows) == 3)
-        return seen.map(arrange), arrange(first.unsqueeze(-1).expand(rows)).contiguous()
+        seats, timed = observation.batch_shape[-1], first.ndim == 2
+        first_SMT = (first if timed else first.unsqueeze(1)).expand(seats, -1, -1)
+        seen = observation if self.shared else self.spec.observed(observation)
+        names = ("tokens", "edges", "private") if self.shared else seen
+        seen_BT = Observation((name, self._by_observer(seen[name], timed)) for name in names)
+        return seen_BT, first_SMT if self.shared else first_SMT.flatten(0, 1)
 
     def _by_observer(self, tensor: Tensor, timed: bool = True) -> Tensor:
         tensor_SMT = tensor.movedim(2, 0) if timed else tensor.transpose(0, 1).unsqueeze(2)
