@@ -174,6 +174,22 @@ def test_what_cannot_be_fused_is_named_once_and_runs_as_torch(answer, lacking, n
     assert line.startswith("the network plain runs as torch") and f"has no {lacking}" in line
 
 
+def test_a_state_that_is_a_queue_steps_as_its_sequence_pass_does(noise):
+    class Queue(Plain):
+        state_shapes = ((32,), (32,))
+
+        def answer(self, x, first, state):
+            queue = [*reversed(state), *x.unbind(1)]
+            return torch.stack(queue[:-2], dim=1), (queue[-1], queue[-2])
+
+    policy, seen, first = Queue(SPEC, SIZE), noise(SPEC, 2, 5, 3), torch.zeros(2, 5).bool()
+    state = policy.initial_state(2, 3)
+    expected = policy.evaluate_actions(seen, first, state).logits
+    for t in range(5):
+        logits, _ = policy.assess(seen.map(lambda part, t=t: part[:, t]), first[:, t], state)
+        assert_close(logits, expected[:, t])
+
+
 @pytest.fixture
 def install(tmp_path, monkeypatch):
     """Registers a class, or the text of an entry point, as the network `mine`."""

@@ -88,7 +88,7 @@ def model_config(policy: Policy) -> dict[str, Any]:
         "rules_version": spec.rules_version,
         "decision_seconds": spec.decision_seconds,
         "policy_type": policy.kind,
-        "model": asdict(policy.config),
+        "model": policy.config.stored(),
         "inputs": {name: port._asdict() for name, port in inputs.items()},
         "outputs": {name: port._asdict() for name, port in outputs.items()},
         "heads": [asdict(head) | {"size": head.size} for head in spec.heads],

@@ -60,7 +60,7 @@ def operations(policy: Policy, seats: int, acts: int, trains: int, predicted: fl
         for at, part in enumerate(policy.spec.parts.values())
         if isinstance(part, EntitySet)
     }
-    edges = sum(sets.values()) + (not policy.shared)  # one that is alone has an edge to itself
+    edges = sum(sets.values()) + (not policy.shared_game)  # one that is alone has an edge to itself
     total = 0.0
     for name, layer in policy.named_modules():
         if isinstance(layer, nn.Linear) and not name.startswith("dynamics.projectile"):

@@ -37,15 +37,12 @@ def save_policy(
     tensors = {name: tensor.cpu().contiguous() for name, tensor in policy.state_dict().items()}
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise SparringError(f"the weights became NaN, and were not written to {path}")
-    model, shared = asdict(policy.config), policy.config.shared_pass
-    if shared:
-        del model["shared_pass"]
     header = {
         "format": "sparring weights",
-        "format_version": SHARED_VERSION if shared else FORMAT_VERSION,
+        "format_version": SHARED_VERSION if policy.config.shared_pass else FORMAT_VERSION,
         **asdict(provenance),
         "policy_type": policy.kind,
-        "model": json.dumps(model),
+        "model": json.dumps(policy.config.stored()),
         "inputs_and_outputs": json.dumps(signature(policy.spec)),
         "steps": steps,
         "finished": json.dumps(finished),

@@ -59,7 +59,7 @@ def to_onnx(policy: Policy) -> bytes:
 
 def _lowered(policy: Policy, inputs: dict[str, Port]) -> Graph:
     """A shared pass has (M, S) where `forward` has (S, M, T). Observers alone are (B, 1)."""
-    game = policy.shared
+    game = policy.shared_game
     g = Graph(policy, leaves(game.seen_projectiles if game else None))
     parts: dict[str, str | None]
     if game:

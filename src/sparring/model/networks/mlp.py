@@ -21,7 +21,7 @@ class Mlp(Policy):
 
     def __init__(self, spec: EnvSpec, config: ModelConfig) -> None:
         super().__init__(spec, config)
-        if game := self.shared:
+        if game := self.shared_game:
             edges = 1 + game.seen_projectiles
             inputs = 2 * len(game.token_features) + edges * len(game.edge_features)
         else:
@@ -39,7 +39,7 @@ class Mlp(Policy):
     def forward(
         self, observation_BT: Observation, first_BT: Tensor, state: RecurrentState
     ) -> tuple[Tensor, RecurrentState]:
-        if self.shared:
+        if self.shared_game:
             inputs_BTF = neighbourhood(observation_BT["tokens"], observation_BT["edges"])
         else:
             inputs_BTF = self.encoder(observation_BT)

@@ -6,8 +6,8 @@ Shapes: M matches, T decisions, S seats, B observers (S * M), D width, H action 
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from typing import ClassVar, NamedTuple
+from dataclasses import asdict, dataclass, replace
+from typing import Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -40,6 +40,13 @@ class ModelConfig:
     attention_heads: int = 2
     state_size: int = 8
     shared_pass: bool | None = None  # between a match's seats; None is whether the game is public
+
+    def stored(self) -> dict[str, Any]:
+        """As files have it. One that does not speak of `shared_pass` is of a shared pass."""
+        fields = asdict(self)
+        if self.shared_pass:
+            del fields["shared_pass"]
+        return fields
 
     def check(self, key: str) -> None:
         check_range(f"{key}.width", self.width, 16, 2048)
@@ -122,13 +129,13 @@ class Policy(Actor):
             )
         shared = bool(game and game.public) if config.shared_pass is None else config.shared_pass
         self.config, self._fused = replace(config, shared_pass=shared), Fused()
-        self.shared = game if shared else None  # the game, if its seats share a pass
-        joined = config.width + (len(self.shared.private_features) if self.shared else 0)
+        self.shared_game = game if shared else None  # the game, if its seats share a pass
+        joined = config.width + (len(self.shared_game.private_features) if self.shared_game else 0)
         self.actor = _quiet(self.new_head(joined, 2 * config.width, spec.logits))
         self.critic = _quiet(self.new_head(joined, config.width, 1))
         self.dynamics: Dynamics | None = None  # the next-state heads
 
-        # A deviation that follows the state would be shrunk by whatever else the network learns.
+        # As is usual with PPO, a deviation is a parameter, and follows no input.
         own = [not (isinstance(h, Continuous) and at) for h in spec.heads for at in range(h.size)]
         self._actors_own_L = nn.Buffer(torch.tensor(own), persistent=False)
         self.log_deviations_L = (
@@ -176,9 +183,7 @@ class Policy(Actor):
         if found is None:
             with state_use(StateUse.OVERWRITE):
                 found, after = self.run_as_torch(*given, state, latents)
-            for kept, part in zip(state, after, strict=True):
-                if part is not kept:
-                    kept.copy_(part)
+            _overwrite(state, after)
         return self._evaluation(found, observation_M, latents, state)
 
     def evaluate_actions(
@@ -195,21 +200,18 @@ class Policy(Actor):
         has_losses = actions_MTSH is not None and type(self).losses is not Policy.losses
         given, found, latents = (observation_MT, first_MT), None, latents or has_losses
         if self._is_fused():
-            after = tuple(p.detach().clone(memory_format=torch.contiguous_format) for p in state)
+            after = _copied(state)
             found = self._run_fused(*given, after, latents)
         if found is None:
             with state_use(StateUse.KEEP if remember else StateUse.DISCARD):
                 found, after = self.run_as_torch(*given, state, latents)
-            after = tuple(part.detach().contiguous() for part in after)
+            after = _copied(after) if remember else ()
         evaluation = self._evaluation(found, observation_MT, latents, after if remember else ())
         if has_losses and actions_MTSH is not None:
             latents_BTD, actions_BTH = map(self._by_observer, (found[2], actions_MTSH))
-            for name, loss_BT in self.losses(
-                latents_BTD, *self._arranged(*given), actions_BTH
-            ).items():
-                evaluation.losses[f"loss_{name}"] = self._by_match(
-                    loss_BT, observation_MT.batch_shape
-                )
+            losses = self.losses(latents_BTD, *self._arranged(*given), actions_BTH)
+            for name, loss_BT in losses.items():
+                evaluation.losses[f"loss_{name}"] = self._by_match(loss_BT, evaluation.values.shape)
         return evaluation
 
     def outputs(
@@ -218,7 +220,7 @@ class Policy(Actor):
         """`forward` and the heads: logits, values and latents. This is what is traced."""
         latents_BTD, state = self(observation_BT, first_BT, state)
         joined_BTF = latents_BTD
-        if self.shared:
+        if self.shared_game:
             joined_BTF = torch.cat((latents_BTD, observation_BT["private"]), dim=-1)
         return (self.actor(joined_BTF), self.critic(joined_BTF), latents_BTD), state
 
@@ -232,10 +234,17 @@ class Policy(Actor):
         self, observation: Observation, first: Tensor, state: RecurrentState, latents: bool = False
     ) -> tuple[Sequence[Tensor], RecurrentState]:
         """`outputs`, of one decision or of several, indexed as the observation is."""
-        own = state if self.shared else tuple(part.flatten(0, 1) for part in state)
+        own = (
+            state
+            if self.shared_game
+            else tuple(s.view(s.shape[0] * s.shape[1], *s.shape[2:]) for s in state)
+        )
         found, after = self.outputs(*self._arranged(observation, first), own)
-        if not self.shared:
-            after = tuple(torch.unflatten(part, 0, state[0].shape[:2]) for part in after)
+        if not self.shared_game:
+            after = tuple(
+                whole if new is old else new.unflatten(0, whole.shape[:2])
+                for new, old, whole in zip(after, own, state, strict=True)
+            )
         rows = observation.batch_shape
         return [self._by_match(each, rows) for each in found[: 2 + latents]], after
 
@@ -244,10 +253,8 @@ class Policy(Actor):
         """Compile what learning needs on this thread, where Ctrl-C is heard, and change nothing."""
         if takes(self._here):
             seen = self.spec.zeros(1, 2, "cpu").map(lambda part: part[None])
-            first = torch.ones(1, 1, dtype=torch.bool)
-            logits = self.evaluate_actions(seen, first, self.initial_state(1, 2)).logits.flatten(
-                0, 2
-            )
+            given = seen, torch.ones(1, 1, dtype=torch.bool), self.initial_state(1, 2)
+            logits = self.evaluate_actions(*given).logits.flatten(0, 2)
             draw(logits.detach(), self.spec.heads, torch.Generator())
             entropy = ActionDistribution(logits, self.spec.heads).entropy().sum()
             torch.autograd.grad(entropy, _last_layer(self.actor).bias)
@@ -267,7 +274,7 @@ class Policy(Actor):
     ) -> Sequence[Tensor] | None:
         """As `run_as_torch`, and in place."""
         forward = self.outputs if latents else self._heads_outputs
-        if self.shared:
+        if self.shared_game:
             rows = observation["tokens"].shape[1:-1]
             return self._fused(self, forward, observation, first, state, rows, by_seat=True)
         seen_BT, first_BT = self._arranged(observation, first)
@@ -292,19 +299,30 @@ class Policy(Actor):
         """As `forward` takes them. One decision becomes a sequence of one."""
         seats, timed = observation.batch_shape[-1], first.ndim == 2
         first_SMT = (first if timed else first.unsqueeze(1)).expand(seats, -1, -1)
-        seen = observation if self.shared else self.spec.observed(observation)
-        names = ("tokens", "edges", "private") if self.shared else seen
+        seen = observation if self.shared_game else self.spec.observed(observation)
+        names = ("tokens", "edges", "private") if self.shared_game else seen
         seen_BT = Observation((name, self._by_observer(seen[name], timed)) for name in names)
-        return seen_BT, first_SMT if self.shared else first_SMT.flatten(0, 1)
+        return seen_BT, first_SMT if self.shared_game else first_SMT.flatten(0, 1)
 
     def _by_observer(self, tensor: Tensor, timed: bool = True) -> Tensor:
         tensor_SMT = tensor.movedim(2, 0) if timed else tensor.transpose(0, 1).unsqueeze(2)
-        return tensor_SMT if self.shared else tensor_SMT.flatten(0, 1)
+        return tensor_SMT if self.shared_game else tensor_SMT.flatten(0, 1)
 
     def _by_match(self, tensor_BT: Tensor, rows: torch.Size) -> Tensor:
         """`rows` are (M, T, S), or (M, S)."""
-        tensor_SMT = tensor_BT if self.shared else tensor_BT.unflatten(0, (rows[-1], rows[0]))
+        tensor_SMT = tensor_BT if self.shared_game else tensor_BT.unflatten(0, (rows[-1], rows[0]))
         return tensor_SMT.movedim(0, 2) if len(rows) == 3 else tensor_SMT.squeeze(2).transpose(0, 1)
+
+
+def _copied(state: RecurrentState) -> RecurrentState:
+    return tuple(part.detach().clone(memory_format=torch.contiguous_format) for part in state)
+
+
+def _overwrite(state: RecurrentState, after: RecurrentState) -> None:
+    """A layer may have done it already. Or a new part may be another's old one, as in a queue."""
+    pairs = zip(state, after, strict=True)
+    for kept, part in [(kept, part.clone()) for kept, part in pairs if part is not kept]:
+        kept.copy_(part)
 
 
 def perceptron(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

@@ -43,7 +43,7 @@ class WorldModel(Policy):
 
     def __init__(self, spec: EnvSpec, config: ModelConfig) -> None:
         super().__init__(spec, config)
-        if game := self.shared:
+        if game := self.shared_game:
             token_size, edge_size = len(game.token_features), len(game.edge_features)
         else:
             parts = spec.parts
@@ -62,7 +62,7 @@ class WorldModel(Policy):
     def forward(
         self, observation_BT: Observation, first_BT: Tensor, state: RecurrentState
     ) -> tuple[Tensor, RecurrentState]:
-        if self.shared:
+        if self.shared_game:
             tokens_BTF, features_BTJF = observation_BT["tokens"], observation_BT["edges"]
         else:
             tokens_BTF, sets = self.encoder(observation_BT), [observation_BT[n] for n in self._sets]
