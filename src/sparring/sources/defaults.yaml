@@ -7,6 +7,7 @@ collect:
 world_model:
   epochs: 4
   lanes: 16
+  value_weight: 0.0  # PPO scales the rewards, so its critic would have to unlearn these values
 
 train:
   rl:
