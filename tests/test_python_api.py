@@ -182,6 +182,8 @@ def test_a_script_with_no_guard_trains_cartpole_by_name(tmp_path):
     printed = subprocess.check_output([sys.executable, "script.py"], cwd=tmp_path, text=True)
     bot, env = sparring.load(printed.strip(), sample=False), gymnasium.make("CartPole-v1")
     assert np.mean([play(bot, env, seed) for seed in range(3)]) > 100  # random play gets 22
+    make, weights = lambda: gymnasium.make("CartPole-v1"), printed.strip()
+    assert sparring.evaluate(make, weights, {"matches": 2}, progress=False).episodes == 2
 
 
 @pytest.mark.slow

@@ -24,9 +24,9 @@ train:
       scratch: *recipe
       mlp: *recipe
     matches: 32
-    gamma: 0.98
+    gamma: 0.97
     gae_lambda: 0.9
     rewards:
-      weights: {game: 0.1}  # rewards of about 1 a step would give values that swamp the policy's loss
+      weights: {game: 0.03}  # rewards of 1 a step would give values that swamp the policy's loss
   evaluation:
     matches: 100

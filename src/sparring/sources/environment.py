@@ -40,12 +40,14 @@ class EnvironmentSource(Source):
             seen, infos = env.reset(seed=0)
             masked = any(action_mask(seen[seat], infos.get(seat, {})) is not None for seat in seen)
             self._limit = getattr(env.unwrapped, "max_cycles", None) or LONGEST_EPISODE
-            name = name or env.metadata.get("name") or type(env.unwrapped).__name__
+            # Its own, so that its files are the same by whatever way it is given.
+            name = getattr(env, "metadata", {}).get("name") or type(env.unwrapped).__name__
         if any(each != found[0] for each in found):
             raise SparringError(f"the agents of {name} differ in their spaces: give them the same")
         spaces = {"observation": found[0][0], "action": found[0][1], "legal_masks": masked}
         spaces["by_agent"] = not isinstance(env, _OneAgent)
-        self.codec = Codec(re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-"), json.dumps(spaces))
+        folder = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-") or "game"
+        self.codec = Codec(folder, json.dumps(spaces))
         self.spec = self.codec.spec
 
     @property
