@@ -46,7 +46,8 @@ def run_sweep(jobs: Mapping[str, Job], work: Callable[[Context], None]) -> None:
             record: dict[str, Any] = {"overrides": label, "run": None, "report": {}, "error": None}
             try:
                 with running(job) as context:
-                    record.update(run=context.run_name, report=context.report)
+                    kept = context.run_name if job.config.mode in RESUMABLE_MODES else None
+                    record.update(run=kept, report=context.report)
                     if not context.journal.finished:
                         work(context)
             except SparringError as error:
@@ -55,7 +56,9 @@ def run_sweep(jobs: Mapping[str, Job], work: Callable[[Context], None]) -> None:
                 failures.append((label, error))
             records.append(record)
             whole = not (record["error"] or record["report"].get("stopped"))
-            runs.append(Run(record["run"], asdict(job.config), record["report"] if whole else {}))
+            runs.append(
+                Run(record["run"] or label, asdict(job.config), record["report"] if whole else {})
+            )
             if record["report"].get("stopped"):
                 say("the sweep is stopped: the same command with resume=true carries it on")
                 break

@@ -1,12 +1,12 @@
 """mode=evaluate: team1 against team2, or alone, or a tournament of `agents`."""
 
-from sparring.pipeline import judging
+from sparring.live.interface import has_wire
 from sparring.pipeline.context import Context
-from sparring.pipeline.live_play import can_play_live
+from sparring.pipeline.judging import judge
 
 
 def run(context: Context) -> None:
-    judging.judge(context)
+    judge(context)
     config = context.config
-    if can_play_live(context.source, config.live.url) and not config.agents:
+    if has_wire(config.game) and not config.agents:
         context.suggest("mode=validate", f"team1={config.team1}", f"team2={config.team2}")
