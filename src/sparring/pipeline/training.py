@@ -219,7 +219,7 @@ def _standing(run: str, registry: Registry, generation: Generation) -> str:
     if generation.run != run:
         return "  it is the run's start, which no generation of the league beat"
     best, challenge = best_of(registry), generation.challenge
-    if best != generation:
+    if best is None or best.id != generation.id:
         lost = f": {challenge.reason}" if challenge and not challenge.won else ""
         return f"  it is not the best{lost}"
     return f"  it is the best: {challenge.reason}" if challenge else "  it is the best"
