@@ -12,6 +12,7 @@ from sparring.agents.registry import Registry
 from sparring.cli.main import run
 from sparring.core.progress import finish
 from sparring.core.source import EnvFactory
+from sparring.core.source import EnvFactory
 from sparring.core.vec_env import SimulatorConfig
 from sparring.data.sources import find_data_sets
 from sparring.evaluation.verdicts import Referee
@@ -104,7 +105,7 @@ def test_a_win_at_home_is_not_enough_for_a_bot_that_is_worse_elsewhere(
 def test_a_challenger_must_surely_beat_the_best_in_its_own_world(game, environment, maps):
     class Watched(Referee):
         def play(self, first, second, ground):
-            worlds.add((ground.envs.seats, ground.maps.scenery(0).world[2:]))
+            worlds.add((ground.envs.seats, ground.envs.maps.scenery(0).world[2:]))
             return super().play(first, second, ground)
 
     def challenge(bot, best, **trained_in):
@@ -113,7 +114,7 @@ def test_a_challenger_must_surely_beat_the_best_in_its_own_world(game, environme
         best = Agent("old", game.spec.scripted.index(best))
         return finish(referee.challenge(bot, best, {"environment": trained_in}))
 
-    referee, worlds = Watched(game, environment, maps, SimulatorConfig(1, 0)), set()
+    referee, worlds = Watched(EnvFactory(game, environment, maps), SimulatorConfig(1, 0)), set()
     elsewhere = {"max_ships": 3, "world_size": [400, 400], "maps": ["gone.json"]}
     assert challenge("advanced", "beginner", **elsewhere).won
     assert len(worlds) == len({size for _, size in worlds}) == 2

@@ -17,9 +17,9 @@ train:
         minibatches: 4
         epochs: 4
         optimizer: adam
-        learning_rate: 0.001
+        learning_rate: 0.0005
         value_weight: 0.5
-        entropy_weight: 0.003
+        entropy_weight: 0.01
         state_weight: 0.0
       scratch: *recipe
       mlp: *recipe
@@ -27,6 +27,6 @@ train:
     gamma: 0.97
     gae_lambda: 0.9
     rewards:
-      weights: {game: 0.03}  # rewards of 1 a step would give values that swamp the policy's loss
+      weights: {game: 0.1}  # rewards of 1 a step would give values that swamp the policy's loss
   evaluation:
     matches: 100
