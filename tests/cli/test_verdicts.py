@@ -12,7 +12,6 @@ from sparring.agents.registry import Registry
 from sparring.cli.main import run
 from sparring.core.progress import finish
 from sparring.core.source import EnvFactory
-from sparring.core.source import EnvFactory
 from sparring.core.vec_env import SimulatorConfig
 from sparring.data.sources import find_data_sets
 from sparring.evaluation.verdicts import Referee
