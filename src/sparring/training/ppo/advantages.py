@@ -42,15 +42,16 @@ class GatheredLimits:
 
     def __init__(self, step: Step, state: RecurrentState, critic: Critic) -> None:
         self._step, self._state, self._critic = step, state, critic
+        # Each call to torch hands the GIL to the other worker, and most decisions stop no match.
+        self._on_host = step.truncated.numpy() if step.truncated.is_cpu else None
         self._stopped: list[tuple[Tensor, Tensor, Observation, RecurrentState]] = []
 
     def note(self, t: int) -> None:
         """Call after decision `t` of a segment."""
-        # Each call to torch hands the GIL to the other worker, and most decisions stop no match.
         truncated_MS = self._step.truncated
-        found = np.flatnonzero(truncated_MS.numpy(force=True).any(axis=1))
-        if len(found):
-            rows = torch.from_numpy(found).to(truncated_MS.device)
+        marks_MS = truncated_MS.cpu().numpy() if self._on_host is None else self._on_host
+        if marks_MS.any():
+            rows = torch.from_numpy(np.flatnonzero(marks_MS.any(axis=1))).to(truncated_MS.device)
             last = self._step.last_observation.map(lambda part: part.index_select(0, rows))
             self._stopped.append(
                 (rows, torch.full_like(rows, t), last, state_of(self._state, rows))

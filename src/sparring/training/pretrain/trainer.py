@@ -102,6 +102,7 @@ def pretrain(
     def gradients(lanes: Lanes, segment: Segment) -> Gradients:
         return optimizer.gradients(lanes.loss(segment, means))
 
+    weights = list[Tensor](model.parameters()), list[Tensor](learner.parameters())
     learner.warm_up()
     with WorkerPool(model.device, config.lanes, ranks) as pool:
         for epoch in range(first_epoch, config.epochs):
@@ -119,7 +120,7 @@ def pretrain(
                         update, updates, config.learning_rate, config.warmup_updates
                     )
                     optimizer.step(pool.map(gradients, shares, batch), rate, pool.map)
-                    _average(model, learner, min(config.averaged_updates, 1 + update // 8))
+                    _average(*weights, min(config.averaged_updates, 1 + update // 8))
                     if index % every and index < feed.count and not (sweeping and update == 1):
                         continue
                     done = training.rows * epoch + training.rows * index // feed.count
@@ -172,9 +173,9 @@ def _predicted(model: Policy, game: Source, config: LossConfig) -> Game | None:
 
 
 @torch.no_grad()
-def _average(mean: Policy, latest: Policy, updates: int) -> None:
+def _average(mean: list[Tensor], latest: list[Tensor], updates: int) -> None:
     """A constant rate leaves noise in the weights, which the mean takes out."""
-    torch._foreach_lerp_(list(mean.parameters()), list(latest.parameters()), 1 / updates)
+    torch._foreach_lerp_(mean, latest, 1 / updates)
 
 
 def _validate(
