@@ -18,7 +18,11 @@ import torch
 from safetensors.torch import load_file
 
 import sparring
+from sparring.agents.encodings import flat_features
 from sparring.cli.main import run
+from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.policy import ModelConfig
+from sparring.model.weights import save_policy
 
 ROOT = Path(__file__).parents[1]
 BRIEF = {
@@ -124,7 +128,7 @@ def test_a_callback_stops_a_run_on_any_thread_and_it_resumes(toy_envs, tmp_path,
     updates = []
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(brief, toy_envs.Cue, tmp_path, {"name": "a"}, callback=watch).result()
-    assert (first.stopped, first.real_steps, first.weights.is_file()) == (True, 64, True)
+    assert (first.stopped, first.real_steps, first.weights.is_file()) == (True, 128, True)
     second = sparring.train(toy_envs.Cue, BRIEF | {"out": tmp_path, "resume": "a"}, callback=watch)
     assert (second.run, second.stopped, second.real_steps) == (first.run, False, 256)
     assert updates == [("ppo", step, True) for step in (64, 128, 192, 256)]
@@ -150,6 +154,55 @@ def test_bad_input_is_refused_before_any_work(toy_envs, tmp_path, game, settings
     with pytest.raises(sparring.SparringError, match=re.escape(said)):
         brief(game or toy_envs.Cue, tmp_path, settings)
     assert not list(tmp_path.iterdir())
+
+
+def test_evaluate_and_load_refuse_what_they_would_ignore_or_fail_on(relay, toy_envs):
+    for call, said in (
+        (lambda: sparring.evaluate(toy_envs.Relay, relay), "not a Result: give its .weights"),
+        (lambda: sparring.evaluate(toy_envs.Relay, "best", {"agents": ["a", "b"]}), "at odds"),
+        (lambda: sparring.evaluate(toy_envs.Relay, "best", config=None), "config must be a path"),
+        (lambda: sparring.load(relay.weights, seed=1.5), "seed must be a whole number"),
+    ):
+        with pytest.raises(sparring.SparringError, match=said):
+            call()
+
+
+def test_another_game_of_the_same_name_joins_no_run_and_no_registry(relay, toy_envs, tmp_path):
+    class Other(toy_envs.Relay):
+        def action_space(self, agent):
+            return toy_envs.spaces.Discrete(2, start=1)  # so the same weights would load
+
+    out = relay.run.parents[1]
+    with pytest.raises(sparring.SparringError, match="holds bots of another relay"):
+        brief(Other, out)
+    assert list(out.glob("runs/*")) == [relay.run]
+    stopped = brief(toy_envs.Relay, tmp_path, callback=lambda update: update.stop())
+    assert (stopped.weights, stopped.real_steps) == (None, 128)
+    with pytest.raises(sparring.SparringError, match="observations or actions have changed"):
+        brief(Other, tmp_path, {"resume": True})
+
+
+def test_a_callbacks_error_is_the_callers_and_the_run_resumes(toy_envs, tmp_path):
+    with pytest.raises(ZeroDivisionError):
+        brief(toy_envs.Relay, tmp_path, callback=lambda update: 1 / (update.total - update.step))
+    [folder] = tmp_path.glob("runs/*")
+    assert json.loads((folder / "run.json").read_text())["state"] == "failed"
+    assert brief(toy_envs.Relay, tmp_path, {"resume": True}).run == folder
+
+
+def test_an_mlp_that_sees_every_seat_refuses_the_nearest_seat_alone(game, provenance, tmp_path):
+    save_policy(
+        Mlp(game.spec, ModelConfig(16, 1, shared_pass=False)), tmp_path / "a", provenance, 0
+    )
+    with pytest.raises(sparring.SparringError, match='observation="tokens"'):
+        sparring.load(tmp_path / "a").act(np.zeros(len(flat_features(game.spec))))
+
+
+def test_models_names_the_games_that_have_some(relay, capsys):
+    out = f"out={relay.run.parents[1]}"
+    assert run(["mode=models", out]) == 0 and "game=relay has some" in capsys.readouterr().out
+    assert run(["mode=models", out, "game=relay", "models.show=best"]) == 0
+    assert "mode=evaluate" not in capsys.readouterr().out  # which could not load the game
 
 
 def test_a_file_that_is_no_bot_is_refused(tmp_path):

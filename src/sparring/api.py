@@ -65,8 +65,11 @@ def evaluate(
     progress: bool = True,
 ) -> Result:
     """As mode=evaluate. `weights` is whatever team1 takes, or a list for a tournament."""
-    fixed: dict[str, Any] = {"mode": "evaluate", "resume": False}
-    fixed["agents" if isinstance(weights, list | tuple) else "team1"] = weights
+    if isinstance(weights, Sequence) and not isinstance(weights, str):
+        players: dict[str, Any] = {"agents": [_path("weights", each) for each in weights]}
+    else:
+        players = {"team1": _path("weights", weights), "agents": None}
+    fixed = {"mode": "evaluate", "resume": False, **players}
     return Result(**_carry_out(judging.judge, game, fixed, settings, config, progress).report)
 
 
@@ -78,10 +81,18 @@ def load(
     Without `sample`, it takes its likeliest action. `game` is needed only for a kit game that is
     not installed, and for a name such as "champion" in place of a file.
     """
-    if not isinstance(weights, str | os.PathLike):
-        raise SparringError(f"weights must be a path, not a {type(weights).__name__}")
+    path = _path("weights", weights)
     with _turn:
-        return load_bot(os.fspath(weights), source_of(game).spec if game else None, sample, seed)
+        return load_bot(path, source_of(game).spec if game else None, sample, seed)
+
+
+def _path(argument: str, value: Name) -> str:
+    if not isinstance(value, str | os.PathLike):
+        hint = ": give its .weights" * isinstance(value, Result)
+        raise SparringError(
+            f"{argument} must be a path or a name, not a {type(value).__name__}{hint}"
+        )
+    return os.fspath(value)
 
 
 def _carry_out(
@@ -100,10 +111,10 @@ def _carry_out(
     with _as_guest():
         source = source_of(game)
         for key, value in {"game": source.name, **fixed}.items():
-            if settings.get(key, value) != value:
+            if str(settings.get(key, value)) != str(value):
                 raise SparringError(f"{key}={settings[key]} is at odds with this call's {value}")
         overrides = [(str(key), value) for key, value in {**settings, **fixed}.items()]
-        job = load_job(os.fspath(config), overrides, source)
+        job = load_job(_path("config", config), overrides, source)
         with running(job, Display() if progress else NoDisplay(), callback) as context:
             if not context.journal.finished:
                 work(context)

@@ -58,7 +58,7 @@ def test_pacmap_keeps_clusters_apart_in_silence():
 
 
 def test_the_tool_takes_the_newest_model_and_data(
-    model, provenance, data_file, tmp_path, monkeypatch
+    model, provenance, data_file, tmp_path, monkeypatch, add_generation
 ):
     monkeypatch.chdir(tmp_path)
     for name in ("1", "2"):
@@ -68,6 +68,9 @@ def test_the_tool_takes_the_newest_model_and_data(
     arguments = "--latest --method pca --points 60 --color value,expert_move"
     assert run(arguments.split(), viz_latent_space) == 0
     assert (tmp_path / "runs/2/latent_space.png").read_bytes().startswith(b"\x89PNG")
+    generation = add_generation(run="3", number=1)
+    assert run([generation.id, *arguments.split()[1:]], viz_latent_space) == 0
+    assert (tmp_path / "runs/3/latent_space.png").is_file()
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import sparring
 from sparring.agents.ratings import Tally
 from sparring.agents.registry import KEPT, ROLLED_BACK
 from sparring.analysis.dashboard_figures import live_and_simulated
-from sparring.analysis.run_history import Curve, read_history
+from sparring.analysis.run_history import MetricCurve, read_history
 from sparring.analysis.series import band_of
 from sparring.cli.main import run
 from sparring.evaluation.results import MatchResult, summarize
@@ -146,7 +146,11 @@ def sweep(make_run):
 
 def test_a_band_is_of_the_seeds_that_have_come_so_far():
     steps = np.arange(10.0, 101, 10)
-    seeds = [Curve(steps, steps), Curve(steps - 1, steps + 1), Curve(steps[:3], steps[:3] + 4)]
+    seeds = [
+        MetricCurve(steps, steps),
+        MetricCurve(steps - 1, steps + 1),
+        MetricCurve(steps[:3], steps[:3] + 4),
+    ]
     mean, low, high = band_of(seeds)
     assert mean.values[[1, 6, 9]] == pytest.approx([22, 71, 100.5])
     assert (low[1], high[1]) == pytest.approx((22 - 4.968, 22 + 4.968), abs=1e-3)

@@ -1,7 +1,7 @@
 """Batches that cannot fit, the GPU preset's sizes, and a GPU that is not there."""
 
 import re
-from dataclasses import replace
+from dataclasses import asdict, replace
 
 import pytest
 import torch
@@ -15,7 +15,7 @@ from sparring.errors import SparringError
 from sparring.pipeline import collecting, machine, pretraining, tuning
 from sparring.pipeline.context import Context
 from sparring.pipeline.preset import settled
-from sparring.pipeline.resume import differences
+from sparring.runs.resume import differences
 
 CPU, GIB = torch.device("cpu"), 1 << 30
 CHECKS = {
@@ -115,7 +115,7 @@ def test_the_preset_gives_way_to_a_file_and_older_runs_still_match(tmp_path):
     saved = yaml.safe_load(to_yaml(config))
     del saved["gpu"]
     saved["train"]["rl"]["matches"], saved["world_model"]["lanes"] = 4096, 6
-    assert differences(saved, config) == ["world_model.lanes was 6 and is now 5"]
+    assert differences(saved, asdict(config)) == ["world_model.lanes was 6 and is now 5"]
 
 
 @pytest.mark.emulated

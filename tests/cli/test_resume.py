@@ -18,9 +18,9 @@ from sparring.cli.main import run
 from sparring.config.compose import load_config
 from sparring.core.progress import Progress
 from sparring.pipeline.context import Context
-from sparring.pipeline.journal import Journal
-from sparring.pipeline.resume import differences, run_to_resume
 from sparring.runs.checkpoints import Checkpoints
+from sparring.runs.journal import Journal
+from sparring.runs.resume import differences, run_to_resume
 from sparring.runs.run_state import RunWriter, ask_to_stop, read_status
 
 TINY = [
@@ -294,7 +294,7 @@ def test_resume_finds_a_run_by_its_name_and_takes_no_other_names_run(tmp_path, p
         (folder / "config.yaml").write_text(yaml.safe_dump(config))
 
     def resumed(resume=True, **changes):
-        folder = run_to_resume(replace(base, resume=resume, **changes), tmp_path)
+        folder = run_to_resume(asdict(replace(base, resume=resume, **changes)), tmp_path)
         return folder and folder.name
 
     assert [resumed("a", seed=seed) for seed in (0, 1, 2)] == ["2", "3", "3"]
@@ -309,15 +309,15 @@ def test_a_key_that_a_run_lacks_differs_only_if_it_would_do_otherwise():
     del saved["world_model"]["shared_pass"], saved["world_model"]["width"]
     del saved["train"]["rl"]["rewards"]["presets"]["dense"]  # which it did not use
     for config.world_model.shared_pass in (None, True):
-        assert differences(saved, config) == []
+        assert differences(saved, asdict(config)) == []
     config.world_model.shared_pass, config.world_model.width = False, 32
-    assert differences(saved, config) == [
+    assert differences(saved, asdict(config)) == [
         "world_model.width was not set and is now 32",
         "world_model.shared_pass was true and is now false",
     ]
     saved, rl = asdict(config), config.train.rl
     rl.opponents = dict(reversed(rl.opponents.items()))
-    [line] = differences(saved, config)
+    [line] = differences(saved, asdict(config))
     assert line.startswith("train.rl.opponents was {self:0.5,") and line.endswith("self:0.5}")
 
 

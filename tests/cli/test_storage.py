@@ -11,7 +11,7 @@ from sparring.cli.main import run
 from sparring.data.layout import data_path
 from sparring.data.sources import find_data_sets
 from sparring.games.simulator import KernelSimulator
-from sparring.pipeline.journal import Journal
+from sparring.runs.journal import Journal
 from sparring.runs.run_state import RunWriter, ask_to_stop
 
 TINY = ["device=cpu", "environment.match_seconds=1", "environment.generated_maps=1"]

@@ -16,7 +16,7 @@ from sparring.core.vec_env import SimulatorConfig
 from sparring.data.sources import find_data_sets
 from sparring.evaluation.verdicts import Referee
 from sparring.model.weights import load_policy, save_policy
-from sparring.pipeline.journal import Journal
+from sparring.runs.journal import Journal
 from sparring.runs.run_state import read_status
 from sparring.training.divergence import divergence
 

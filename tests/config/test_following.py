@@ -9,6 +9,7 @@ from hydra import compose, initialize_config_dir
 from hydra.core.config_store import ConfigStore
 
 from sparring.config.compose import load_config, load_job
+from sparring.errors import SparringError
 
 
 @pytest.mark.parametrize(
@@ -53,3 +54,21 @@ def test_a_programs_own_hydra_is_left_as_it_was(tmp_path):
     with initialize_config_dir(str(tmp_path), version_base="1.3"):
         assert load_config("config", ["seed=2"]).seed == 2
         assert compose("schema") == {"mine": 1}
+
+
+@pytest.mark.parametrize(
+    ("text", "said"),
+    [
+        ("seed: 010", "line 1: seed=010 is ambiguous"),
+        ("environment: {match_seconds: 1:30}", "line 1: environment.match_seconds=1:30 is not"),
+        ("seed: 1\nseed: 2", "line 2: seed is given twice"),
+    ],
+)
+def test_a_games_defaults_are_read_as_any_config_is(game, monkeypatch, tmp_path, text, said):
+    monkeypatch.setattr(type(game), "folder", lambda _: tmp_path)
+    (tmp_path / "defaults.yaml").write_text("group: 1.10\nname: no")
+    config = load_job("config", [], game).config
+    assert (config.group, config.name) == ("1.10", "no")
+    (tmp_path / "defaults.yaml").write_text(text)
+    with pytest.raises(SparringError, match=said):
+        load_job("config", [], game)

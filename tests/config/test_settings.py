@@ -11,8 +11,9 @@ import yaml
 
 from sparring.config.changes import Reader, keys
 from sparring.config.compose import load_config, to_yaml
-from sparring.config.spelling import read_yaml, write_yaml
+from sparring.config.spelling import read_yaml
 from sparring.errors import SparringError
+from sparring.runs.settings import write_yaml
 
 TEXTS = [
     *("2026_01_05", "010", "1.10", "no", "12:30", "2026-01-05", "1e6", "0x1F", "True", ".inf"),

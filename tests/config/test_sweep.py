@@ -9,7 +9,7 @@ import pytest
 from sparring.cli.main import run
 from sparring.config.sweep import _overrides, load_jobs
 from sparring.errors import SparringError
-from sparring.pipeline.journal import Journal
+from sparring.runs.journal import Journal
 from sparring.runs.run_state import ask_to_stop, run_folders, saved_config
 
 BRIEF = [
@@ -94,3 +94,12 @@ def test_a_job_that_fails_fails_the_sweep_only_at_its_end(tmp_path, capsys):
     assert "1 of 2 jobs failed" in capsys.readouterr().err
     failed, sound = json.loads(path.read_text())["runs"]
     assert "training stopped" in failed["error"] and sound["report"]["episodes"] == 3
+
+
+@pytest.mark.slow
+def test_a_swept_key_that_leaves_the_weights_alone_still_gets_its_rows(tmp_path):
+    pytest.importorskip("pettingzoo")
+    key, path = "train.evaluation.matches", tmp_path / "report.json"
+    assert run([*BRIEF[:-1], f"{key}=2,3", f"out={tmp_path}", f"report={path}"]) == 0
+    rows = json.loads(path.read_text())["over_seeds"]
+    assert [each["settings"] for each in rows] == [{key: 2}, {key: 3}]

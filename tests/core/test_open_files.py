@@ -8,7 +8,7 @@ import pytest
 
 from sparring.cli.main import run
 from sparring.core.files import InUse, remove, write_json
-from sparring.pipeline.journal import Journal
+from sparring.runs.journal import Journal
 from sparring.runs.metrics import MetricLog, rewind
 
 
@@ -76,7 +76,7 @@ def test_training_goes_on_while_its_files_are_open(tmp_path, held, monkeypatch):
 
     monkeypatch.setattr(Journal, "note", noting)
     monkeypatch.setattr("sparring.core.files.IN_USE_SECONDS", 0)
-    monkeypatch.setattr("sparring.pipeline.journal.STATUS_SECONDS", 0)
+    monkeypatch.setattr("sparring.runs.journal.STATUS_SECONDS", 0)
     settings = ("run_rl=true", "rl.policy_type=mlp", "validation.every_steps=0")
     command = ["-cn", "config_test", f"out={tmp_path}", "checkpoints.every_seconds=0"]
     assert run([*command, *(f"train.{each}" for each in settings)]) == 0

@@ -113,4 +113,4 @@ def test_no_plug_in_displaces_a_game_of_sparrings_own(install, caplog):
 def test_defaults_that_are_not_settings_are_refused(install, tmp_path, capsys):
     install(changed(""))
     (tmp_path / "defaults.yaml").write_text("[1, 2]")
-    assert "the defaults of game=chess must hold settings" in refusal(capsys, "game=chess")
+    assert "defaults.yaml, line 1: the file must hold settings" in refusal(capsys, "game=chess")

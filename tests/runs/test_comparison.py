@@ -11,7 +11,7 @@ import pytest
 import yaml
 
 from sparring.config.compose import load_config
-from sparring.runs.comparison import Comparison, Run, headline
+from sparring.runs.comparison import Comparison, SavedRun, headline
 
 RELEASED = Path(__file__).parents[1] / "fixtures/released-0.1.0"
 
@@ -26,7 +26,7 @@ def run(seed=0, *overrides, result=None, **changes):
     for key, value in changes.items():
         *path, last = key.split("__")
         functools.reduce(dict.__getitem__, path, config)[last] = value
-    return Run(f"run-{seed}", config, {} if result is None else {"mean_return": result})
+    return SavedRun(f"run-{seed}", config, {} if result is None else {"mean_return": result})
 
 
 def keys(*runs):
@@ -94,7 +94,7 @@ def test_a_key_that_an_older_run_lacks_is_no_difference_but_a_missing_opponent_i
 def test_released_runs_compare():
     folders = [next(RELEASED.glob(f"{name}/runs/*")) for name in ("towerfall", "league")]
     comparison = Comparison(
-        Run(
+        SavedRun(
             each.name,
             yaml.safe_load((each / "config.yaml").read_bytes()),
             json.loads((each / "summary.json").read_bytes()),
@@ -127,7 +127,7 @@ def test_the_sets_are_the_same_in_any_order():
 
 def test_a_win_rates_interval_stays_a_share_and_names_stay_text():
     config = {"name": "a\x1b[2J\nb"}
-    comparison = Comparison(Run("", config | {"seed": n}, {"win_rate": n}) for n in (0, 1))
+    comparison = Comparison(SavedRun("", config | {"seed": n}, {"win_rate": n}) for n in (0, 1))
     assert comparison.table().splitlines()[1].split("  ")[0] == r"a\x1b[2J\nb"
     assert comparison.rows()[1][-1] == "50.0% (0.0% to 100.0%)"
     assert headline({"val_loss": 2, "win_rate": "high"}) == {"val_loss": 2}
@@ -138,3 +138,11 @@ def test_it_needs_neither_torch_nor_hydra():
         "import sys, sparring.runs.comparison; sys.exit(bool({'torch', 'hydra'} & {*sys.modules}))"
     )
     assert subprocess.run([sys.executable, "-c", program]).returncode == 0
+
+
+def test_a_whole_number_is_one_value_with_or_without_its_point():
+    runs = [
+        SavedRun(str(seed), {"seed": seed, "environment": {"match_seconds": seconds}}, {})
+        for seed, seconds in enumerate((60, 60.0, 20.5))
+    ]
+    assert [len(each.runs) for each in Comparison(runs).sets] == [2, 1]

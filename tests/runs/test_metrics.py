@@ -93,17 +93,17 @@ def logged(tmp_path_factory):
         patch.setenv("WANDB_MODE", "online")  # the setting decides, not this
         settings = "logging.wandb=true", "logging.tensorboard=true", "name=<b>*a*", "group=rates"
         with context_for(out, *settings) as context:
-            context.log.write("collect", 500, {"rows": 500})
+            context.journal.log.write("collect", 500, {"rows": 500})
             context.follow("pretrain", "rows", epochs())
-            context.log.write("ppo", 900, {"loss": 0.5})
-            context.log.write("live", 300, {"win_rate": 0.25})
+            context.journal.log.write("ppo", 900, {"loss": 0.5})
+            context.journal.log.write("live", 300, {"win_rate": 0.25})
             assert "--no-observability" in services()[0].cmdline()
         assert not services() and os.environ["WANDB_MODE"] == "online"
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()
     assert not list(home.rglob("*wandb*")) and list(out.iterdir()) == [out / "runs"]
-    return context.log.folder
+    return context.journal.folder
 
 
 def test_curves_are_in_both_metric_files(logged):
@@ -167,12 +167,12 @@ def test_online_without_a_key_or_a_server_says_so_and_survives_an_interrupt(
     monkeypatch.setenv("WANDB_API_KEY", key)
     context = context_for(tmp_path, "logging.wandb=true", "logging.wandb_mode=Online")
     with pytest.raises(KeyboardInterrupt), context:
-        context.log.write("ppo", 1, {"loss": 0.5})
+        context.journal.log.write("ppo", 1, {"loss": 0.5})
         raise KeyboardInterrupt
     [line] = "".join(capfd.readouterr()).splitlines()
     assert cause in line and "wandb sync" in line
-    assert wandb_history(context.log.folder)[0]["ppo/loss"] == 0.5
-    assert exit_codes(context.log.folder) == [1] and not services()
+    assert wandb_history(context.journal.folder)[0]["ppo/loss"] == 0.5
+    assert exit_codes(context.journal.folder) == [1] and not services()
 
 
 @pytest.mark.parametrize("name", ["wandb", "tensorboard"])

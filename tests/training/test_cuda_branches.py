@@ -33,7 +33,7 @@ from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.networks.world_model import WorldModel
 from sparring.pipeline import self_check
-from sparring.pipeline.journal import Journal
+from sparring.runs.journal import Journal
 from sparring.runs.run_state import ask_to_stop
 from sparring.training.collect.collection import (
     SkillConfig,

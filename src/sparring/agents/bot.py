@@ -52,6 +52,8 @@ class Bot:
         """Before each episode."""
         self._states: dict[Hashable, RecurrentState] = {}
         if seed is not None:
+            if not (isinstance(seed, int | np.integer) and 0 <= seed < 2**64):
+                raise SparringError(f"seed must be a whole number from 0, not {seed!r:.60}")
             self._rng.manual_seed(int(seed))
 
     def act(self, observation: Any, info: Mapping[Any, Any] | None = None) -> Any:
@@ -99,11 +101,7 @@ class _SeatView:
 
     def __init__(self, actor: Actor) -> None:
         assert isinstance(actor.spec, GameSpec)
-        self._spec = actor.spec
-        if isinstance(actor, Mlp | FlatNetwork):
-            self._needs = FLAT
-        else:
-            self._needs = FULL if _shares_a_pass(actor) else TOKENS
+        self._spec, self._needs = actor.spec, _least_observation(actor)
 
     def is_by_agent(self, observation: Any) -> bool:
         return isinstance(observation, Mapping) and "tokens" not in observation
@@ -142,12 +140,18 @@ class _SeatView:
         return {"tokens": np.stack((nearest_F, own_F)), "edges": edges_F, "private": private_F}
 
 
-def _shares_a_pass(actor: Actor) -> bool:
+def _least_observation(actor: Actor) -> str:
+    """Only in a shared pass is the MLP limited to the nearest seat, as a flat observation is."""
+    if isinstance(actor, FlatNetwork):
+        return FLAT
     if isinstance(actor, Policy):
-        return bool(actor.config.shared_pass)
-    session = actor.session
-    assert isinstance(session, Session)
-    return session.metadata.get("shared_pass") != "false"
+        shared = actor.config.shared_pass
+    else:
+        assert isinstance(actor.session, Session)
+        shared = actor.session.metadata.get("shared_pass") != "false"
+    if not shared:
+        return TOKENS
+    return FLAT if isinstance(actor, Mlp) else FULL
 
 
 def load_bot(name: str, spec: EnvSpec | None, sample: bool, seed: int | None) -> Bot:

@@ -14,7 +14,7 @@ from sparring.core.commands import shell_command
 from sparring.core.plain_text import plain, table
 from sparring.core.spaces import EnvSpec
 from sparring.errors import SparringError
-from sparring.runs.comparison import ELO, RETURN, Comparison, Run, filled_columns, shown
+from sparring.runs.comparison import ELO, RETURN, Comparison, SavedRun, filled_columns, shown
 from sparring.runs.settings import POLICY_TYPE, RECIPE, RECIPES, Settings, flattened, spelt, under
 
 # The settings of training, whether or not a run had any use for them.
@@ -64,6 +64,9 @@ class Catalogue:
         if not listed:
             which = f" of group={group}" if group else ""
             absent = f"there are no generations{which} in {self._registry.folder}"
+            others = sorted(set(self._out.glob("models/*/registry")) - {self._registry.folder})
+            if others:
+                absent += f": {' or '.join(f'game={each.parent.name}' for each in others)} has some"
             return Entry(report, [*lines, plain(absent)])
 
         runs = {run: self._run(g) for run, g in {g.run: g for g in listed}.items()}
@@ -105,7 +108,7 @@ class Catalogue:
             raise SparringError(
                 f"models.compare names a generation twice: it comes to {', '.join(ids)}"
             )
-        runs = [Run(g.id, g.config, {}) for g in chosen]
+        runs = [SavedRun(g.id, g.config, {}) for g in chosen]
         keys = ["seed"] * (len({run.seed for run in runs}) > 1) + Comparison(runs).keys
         settings = [run.settings | {"seed": run.seed} for run in runs]
         conditions = {generation.conditions for generation in chosen}
@@ -141,7 +144,7 @@ class Catalogue:
             notes.append(f"unrated: no chain of recorded matches links it to {anchors}")
         return notes
 
-    def _run(self, own: Generation) -> Run:
+    def _run(self, own: Generation) -> SavedRun:
         """The run that made a generation, with the figures of that run's result."""
         outcome = outcome_of(own.run, self.generations) or own
         rating, results = self._ratings.get(outcome.id), self._results(outcome)
@@ -155,7 +158,7 @@ class Catalogue:
         }
         finished = own.number + 1 >= own.config.get("league", {}).get("generations", 0)
         config = own.config | {"seed": own.seed}
-        return Run(own.run, config, report | (outcome.returns or {}) if finished else {})
+        return SavedRun(own.run, config, report | (outcome.returns or {}) if finished else {})
 
     def _results(self, generation: Generation) -> dict[str, Tally]:
         """By opponent, with the matches that later generations played against it."""
@@ -164,7 +167,7 @@ class Catalogue:
 
     def _facts(self, generation: Generation) -> dict[str, str]:
         """One that does not apply is empty."""
-        run, returns = Run(generation.run, generation.config, {}), generation.returns
+        run, returns = SavedRun(generation.run, generation.config, {}), generation.returns
         return {
             "name": run.name or "",
             "group": run.group or "",

@@ -12,7 +12,7 @@ from plotly.subplots import make_subplots
 from sparring.agents.ratings import Rating, Tally
 from sparring.agents.registry import KEPT, PROMOTED, ROLLED_BACK
 from sparring.analysis.page import styled, text
-from sparring.analysis.run_history import WIN_RATE, Curve, History, Series
+from sparring.analysis.run_history import WIN_RATE, History, MetricCurve, RunSeries
 from sparring.analysis.series import band_of
 from sparring.evaluation.results import wilson
 
@@ -57,7 +57,7 @@ def curves(runs: Sequence[History], stage: str, panels: Sequence[Panel]) -> go.F
     figure = make_subplots(rows, columns, subplot_titles=titles, vertical_spacing=0.3 / rows)
     for index, panel in enumerate(panels):
         place = {"row": index // columns + 1, "col": index % columns + 1}
-        seeds: dict[Series, dict[str, Curve]] = {}
+        seeds: dict[RunSeries, dict[str, MetricCurve]] = {}
         for run, each in zip(runs, logged, strict=True):
             if not (curve := each.get(panel.metric)):
                 continue
@@ -84,7 +84,7 @@ def ratings(
         aside = (place - (len(rated) - 1) / 2) * min(0.12, 0.6 / len(rated))  # or bars would hide
         x, y = [each.number + aside for each in line], [each.rating.elo for each in line]
         promoted = [at for at, each in enumerate(line) if each.verdict == PROMOTED]
-        path = Curve(np.take(x, promoted), np.take(y, promoted))
+        path = MetricCurve(np.take(x, promoted), np.take(y, promoted))
         figure.add_trace(_line(runs[number].series, path).update(mode="lines", hoverinfo="skip"))
         notes = [f"{each.name}, {_words(each.verdict)}: {each.rating}" for each in line]
         bounds = [(each.rating.low, each.rating.high) for each in line]
@@ -195,11 +195,13 @@ def _rounds(run: History) -> list[tuple[int, Tally]]:
     ]
 
 
-def colour_of(series: Series) -> str:
+def colour_of(series: RunSeries) -> str:
     return COLOURS[series.number % len(COLOURS)]
 
 
-def _over_seeds(series: Series, seeds: Mapping[str, Curve], is_share: bool) -> Iterator[go.Scatter]:
+def _over_seeds(
+    series: RunSeries, seeds: Mapping[str, MetricCurve], is_share: bool
+) -> Iterator[go.Scatter]:
     """Their mean in its interval, and each by itself, hidden. `seeds` are by label."""
     if len(seeds) == 1:
         yield _line(series, *seeds.values())
@@ -210,7 +212,7 @@ def _over_seeds(series: Series, seeds: Mapping[str, Curve], is_share: bool) -> I
     if len(mean.steps) == 1:  # which has no area to fill
         yield _line(series, mean).update(error_y={"array": high - mean.values, "thickness": 1})
     else:
-        outline = Curve(np.append(mean.steps, mean.steps[::-1]), np.append(high, low[::-1]))
+        outline = MetricCurve(np.append(mean.steps, mean.steps[::-1]), np.append(high, low[::-1]))
         area = {"mode": "none", "fill": "toself", "fillcolor": colour_of(series), "opacity": 0.16}
         yield _line(series, outline).update(area, hoverinfo="skip")
         yield _line(series, mean)
@@ -219,7 +221,7 @@ def _over_seeds(series: Series, seeds: Mapping[str, Curve], is_share: bool) -> I
         yield _line(series, curve).update(thin, name=text(label), meta=SEED, visible=False)
 
 
-def _line(series: Series, curve: Curve) -> go.Scatter:
+def _line(series: RunSeries, curve: MetricCurve) -> go.Scatter:
     return go.Scatter(
         x=curve.steps.astype(np.float32),
         y=curve.values.astype(np.float32),
@@ -255,7 +257,7 @@ def _points(
     )
 
 
-def _of_series(series: Series) -> dict[str, object]:
+def _of_series(series: RunSeries) -> dict[str, object]:
     return {"name": text(series.label), "legendgroup": str(series.number), "showlegend": False}
 
 

@@ -11,7 +11,7 @@ from sparring.agents.standings import anchor_of, best_of, fit, outcome_of, ratin
 from sparring.analysis import dashboard_figures as figures
 from sparring.analysis.dashboard_figures import Panel, Rated
 from sparring.analysis.page import embedded, page, table, text
-from sparring.analysis.run_history import WIN_RATE, History, Series, read_history
+from sparring.analysis.run_history import WIN_RATE, History, RunSeries, read_history
 from sparring.analysis.series import assign_series
 from sparring.core.spaces import EnvSpec
 from sparring.evaluation.results import Summary
@@ -208,7 +208,7 @@ def _rewards(runs: Sequence[History]) -> list[Panel]:
     return [Panel("the game's own", "reward_game"), *panels, Panel("shaping left", "shaping", True)]
 
 
-def _series_table(name: str, rows: Sequence[Sequence[str]], series: Sequence[Series]) -> str:
+def _series_table(name: str, rows: Sequence[Sequence[str]], series: Sequence[RunSeries]) -> str:
     """Each row but the headings has its series' colour."""
     colours = "".join(
         f"#{name} tbody tr:nth-child({row}) {{ --series: {figures.colour_of(each)} }}"

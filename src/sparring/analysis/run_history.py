@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from sparring.agents.registry import ID
 from sparring.core.files import is_number
 from sparring.evaluation.results import Returns, Summary
-from sparring.runs.comparison import Run
+from sparring.runs.comparison import SavedRun
 from sparring.runs.listing import SUMMARY, read_run
 from sparring.runs.metrics import JSONL
 from sparring.runs.run_state import read_status
@@ -25,18 +25,18 @@ WHOLE_STAGES = ("league", "live")  # they report seldom, and each record matters
 FEWEST_SMOOTHED = 6  # points
 
 
-class Curve(NamedTuple):
+class MetricCurve(NamedTuple):
     steps: NDArray[np.float64]
     values: NDArray[np.float64]
 
-    def smoothed(self) -> "Curve":
+    def smoothed(self) -> "MetricCurve":
         """Means of neighbouring points, under a bell that widens with their number."""
         if (count := len(self.values)) < FEWEST_SMOOTHED:
             return self
         deviation = max(min(count / 6, 3), count / 16)
         bell = np.exp(-0.5 * (np.arange(1 - count, count) / deviation) ** 2)
         sums, weights = (np.convolve(bell, each, "valid") for each in (self.values, [1] * count))
-        return Curve(self.steps, sums / weights)
+        return MetricCurve(self.steps, sums / weights)
 
 
 class Thinned:
@@ -55,12 +55,12 @@ class Thinned:
         last = self._sums[-1]
         last[:] = last[0] + step, last[1] + value, last[2] + 1
 
-    def curve(self) -> Curve:
+    def curve(self) -> MetricCurve:
         steps, values, counts = np.transpose(self._sums)
-        return Curve(steps / counts, values / counts)
+        return MetricCurve(steps / counts, values / counts)
 
 
-class Series(NamedTuple):
+class RunSeries(NamedTuple):
     """The runs of a page that are drawn as one."""
 
     number: int = 0
@@ -70,11 +70,11 @@ class Series(NamedTuple):
 
 @dataclass
 class History:
-    run: Run
+    run: SavedRun
     state: str
-    series: Series = field(default_factory=Series)
+    series: RunSeries = field(default_factory=RunSeries)
     steps: int = 0  # of PPO
-    curves: dict[str, dict[str, Curve]] = field(default_factory=dict)  # by stage and metric
+    curves: dict[str, dict[str, MetricCurve]] = field(default_factory=dict)  # by stage and metric
     records: dict[str, list[dict[str, float]]] = field(default_factory=dict)  # of WHOLE_STAGES
     simulated: dict[str, Summary] = field(default_factory=dict)  # the closing results, by opponent
     live: tuple[str, Summary] | None = None  # the closing round, and its server

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from sparring.analysis.run_history import Curve, History, Series
+from sparring.analysis.run_history import History, MetricCurve, RunSeries
 from sparring.core.statistics import mean_interval
 from sparring.runs.comparison import Comparison, SeedSet
 from sparring.runs.settings import spelt
@@ -16,7 +16,7 @@ from sparring.runs.settings import spelt
 class Band(NamedTuple):
     """Over seeds. Where there is only one, the interval has no width."""
 
-    mean: Curve
+    mean: MetricCurve
     low: NDArray[np.float64]
     high: NDArray[np.float64]
 
@@ -31,10 +31,10 @@ def assign_series(runs: Sequence[History], comparison: Comparison) -> None:
         found += [([name], f"{label}, {name}" if label else name) for name in repeats]
     for number, (ids, label) in enumerate(sorted(found, key=lambda each: min(each[0]))):
         for name in ids:
-            runs[places[name]].series = Series(number, label, len(ids))
+            runs[places[name]].series = RunSeries(number, label, len(ids))
 
 
-def band_of(curves: Sequence[Curve]) -> Band:
+def band_of(curves: Sequence[MetricCurve]) -> Band:
     """At the steps of the longest. A seed that has not come so far has no say there."""
     steps = max(curves, key=lambda curve: curve.steps[-1]).steps
     reach = steps[-1] / len(steps)  # seeds report at slightly different steps
@@ -44,7 +44,7 @@ def band_of(curves: Sequence[Curve]) -> Band:
     )
     samples = [each[kept].tolist() for each, kept in zip(values.T, present.T, strict=True)]
     low, high = np.transpose([mean_interval(each) or (each[0], each[0]) for each in samples])
-    return Band(Curve(steps, values.mean(axis=0, where=present)), low, high)
+    return Band(MetricCurve(steps, values.mean(axis=0, where=present)), low, high)
 
 
 def _labels(comparison: Comparison) -> list[str]:

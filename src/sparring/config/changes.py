@@ -10,7 +10,7 @@ from typing import Any, get_args, get_origin, get_type_hints
 
 from sparring.config import values
 from sparring.config.schema import Config
-from sparring.config.spelling import Argument, Value, Written
+from sparring.config.spelling import Argument, InPython, Written
 from sparring.errors import Choice, SparringError
 
 Settings = dict[str, Any]  # nested, as OmegaConf merges them
@@ -31,7 +31,7 @@ class Reader:
     def override(self, override: Override) -> tuple[list[str], Settings]:
         """The keys that it gives, and its change."""
         name, value = self.parted(override) if isinstance(override, str) else override
-        written = Argument(value) if isinstance(override, str) else Value(value)
+        written = Argument(value) if isinstance(override, str) else InPython(value)
         key, kind = self._find((), Config, name, "")
         change = _nested(self._read(key, kind, written))
         return [each for each in keys(change) if each.startswith(".".join(key))], change

@@ -18,13 +18,13 @@ from omegaconf.errors import OmegaConfBaseException
 from sparring.config.changes import Override, Reader, Settings, keys
 from sparring.config.following import follow
 from sparring.config.schema import LISTING_MODES, Config
-from sparring.config.spelling import Value, read_yaml, write_yaml
+from sparring.config.spelling import read_yaml
 from sparring.core.files import user_path
 from sparring.core.source import Source
 from sparring.errors import SparringError
 from sparring.model.weights import read_header
 from sparring.runs.run_state import CONFIG, STATUS
-from sparring.runs.settings import OPPONENTS
+from sparring.runs.settings import OPPONENTS, write_yaml
 from sparring.sources.registry import load_source
 from sparring.sources.stored import StoredSource
 
@@ -153,14 +153,9 @@ def _defaults() -> dict[str, Any]:
 
 
 def _game_defaults(game: Source) -> Settings:
-    source = f"the defaults of game={game.name}"
-    try:
-        found = Value(game.defaults(), f"{source}: ", from_file=True)
-    except yaml.YAMLError as error:
-        raise SparringError(f"{source} are not YAML: {error}") from error
-    if not found.is_mapping():
-        raise SparringError(f"{source} must hold settings, as key: value")
-    return reader().file(found, {})
+    path = game.folder() / "defaults.yaml"
+    root = read_yaml(path, str(path)) if path.is_file() else None
+    return reader().file(root, {}) if root else {}
 
 
 def _read_changes(path: Path) -> Settings:

@@ -67,8 +67,7 @@ class Config:
     clean: CleanConfig
     bench: modes.BenchSettings
 
-    def stages(self) -> tuple[bool, ...]:
-        """Whether the mode collects, pretrains and runs PPO."""
+    def stages(self) -> settings.Stages:
         flags = {f"train.{name}": value for name, value in vars(self.train).items()}
         return settings.stages({"mode": self.mode, **flags})
 

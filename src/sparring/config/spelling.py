@@ -16,9 +16,10 @@ import yaml
 
 from sparring.core.files import read_text
 from sparring.errors import SparringError
+from sparring.runs.settings import UNTAGGED
 
 MAX_FILE_BYTES = 1 << 20
-UNTAGGED, TEXT_TAG = "?", "tag:yaml.org,2002:str"
+TEXT_TAG = "tag:yaml.org,2002:str"
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
 OCTAL = r"[-+]?0[0_]*[1-7][0-7_]+"  # where that gives another number than decimal does
 QUOTED = r"""'[^']*'|"[^"]*\""""
@@ -109,19 +110,17 @@ def split(text: str) -> Iterator[str]:
 
 
 @dataclass(frozen=True)
-class Value:
+class InPython:
     """A Python value. Text is read as on a command line, but is never a list or a mapping."""
 
     value: Any
     place: str = ""
-    from_file: bool = False  # where text, too, may be a reference
 
     def is_null(self) -> bool:
         return self.value is None
 
     def is_reference(self, for_text: bool) -> bool:
-        allowed = self.from_file or not for_text
-        return allowed and isinstance(self.value, str) and "${" in self.value
+        return not for_text and isinstance(self.value, str) and "${" in self.value
 
     def is_list(self) -> bool:
         return isinstance(self.value, Sequence) and not isinstance(self.value, str | bytes)
@@ -140,9 +139,9 @@ class Value:
         return [replace(self, value=each) for each in self.value] if self.is_list() else [self]
 
     def entries(self, of_numbers: bool) -> Iterator[tuple[str, Written]]:
-        if not (self.is_mapping() or (self.from_file and self.is_null())):
+        if not self.is_mapping():
             raise ValueError("must hold settings, as key: value")
-        for name, value in (self.value or {}).items():
+        for name, value in self.value.items():
             yield str(name), replace(self, value=value)
 
 
@@ -219,18 +218,6 @@ class _Loader(yaml.BaseLoader):
         return UNTAGGED  # so that a written !!str stands out
 
 
-class _Dumper(yaml.SafeDumper):
-    """Tags as !!str the text that `InFile` would take for a reference or a slip."""
-
-    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> Any:
-        if kind is yaml.ScalarNode and ("${" in value or not value.isprintable()):
-            return UNTAGGED
-        return super().resolve(kind, value, implicit)
-
-    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
-        return super().represent_scalar(tag, value, style if value.isprintable() else '"')
-
-
 def read_yaml(path: Path, source: str, resolved: bool = False) -> InFile | None:
     """None if the file is empty. Errors begin with `source`."""
     try:
@@ -243,7 +230,3 @@ def read_yaml(path: Path, source: str, resolved: bool = False) -> InFile | None:
     except (yaml.YAMLError, RecursionError) as error:
         raise SparringError(f"{source} is not YAML: {error}") from error
     return InFile(node, source, resolved) if node else None
-
-
-def write_yaml(settings: dict[str, Any]) -> str:
-    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

@@ -3,7 +3,7 @@
 import itertools
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
@@ -39,6 +39,11 @@ def load_jobs(name: str, arguments: Sequence[str]) -> dict[str, Job]:
             raise SparringError(f"the sweep would run {label} twice: list each value once")
         jobs[label] = job
     return jobs
+
+
+def swept_keys(jobs: Mapping[str, Job]) -> list[str]:
+    axes = zip(*(job.command[1] for job in jobs.values()), strict=True)
+    return [reader().parted(axis[0])[0] for axis in axes if len(set(axis)) > 1]
 
 
 def _overrides(argument: str) -> list[str]:

@@ -44,7 +44,7 @@ def ablate(context: Context) -> None:
     _check_ahead(context)
     context.announce()
     _compile(context)
-    folder, curves = context.make_folder(), []
+    folder, curves = context.journal.folder, []
     for seed in settings.seeds:
         seeded = replace(config, seed=seed)
         needed = any(arm in PRETRAINED_ARMS for arm in settings.arms)
@@ -122,7 +122,7 @@ def _data(config: Config, out: Path, needed: bool) -> Iterator[tuple[Path | None
 
 def _start_clock(context: Context) -> float:
     """Every arm builds the maps, checks a GPU and opens its logs, so no arm is charged for it."""
-    _ = context.training_maps, context.batch("ppo", 1), context.log
+    _ = context.training_maps, context.batch("ppo", 1), context.journal.log
     return time.perf_counter()
 
 

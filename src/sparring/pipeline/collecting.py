@@ -19,7 +19,7 @@ from sparring.errors import SparringError
 from sparring.games.interface import Game
 from sparring.pipeline.machine import Demand, check_fits, collection_bytes
 from sparring.pipeline.run import Run
-from sparring.pipeline.setup import Setup
+from sparring.pipeline.setup import StageSetup
 from sparring.training.collect.collection import Collected, SkillConfig, collect, plan_waves
 from sparring.training.distributed.collection import collect_together
 
@@ -47,7 +47,7 @@ class Collection:
         return cls(rows, size.matches, key, own.agent, own.skill, gamma, config.smoke_test)
 
 
-def collect_data(run: Run, setup: Setup, job: Collection, watch: Watch | None = None) -> Path:
+def collect_data(run: Run, setup: StageSetup, job: Collection, watch: Watch | None = None) -> Path:
     path = data_path(setup.out, run.journal.name)
     run.pin_maps(setup)
     check_collection_fits(setup, job)
@@ -84,7 +84,7 @@ def collect_data(run: Run, setup: Setup, job: Collection, watch: Watch | None = 
     return path
 
 
-def check_collection_fits(setup: Setup, job: Collection) -> None:
+def check_collection_fits(setup: StageSetup, job: Collection) -> None:
     source, batch = setup.source, setup.batch("collect", job.matches)
     waves = plan_waves(setup.training_envs, batch)
 
@@ -102,7 +102,7 @@ def check_collection_fits(setup: Setup, job: Collection) -> None:
     )
 
 
-def _fingerprint(setup: Setup, job: Collection, agent: Agent | None) -> str | None:
+def _fingerprint(setup: StageSetup, job: Collection, agent: Agent | None) -> str | None:
     """The code counts too, since a game's author edits its rules without raising their version.
 
     So there is none where the code is not Sparring's to read: another's game, or a bot's network.

@@ -1,12 +1,10 @@
 """What a mode is given: the game's setup, with the whole config and the run that they make."""
 
 import functools
-import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, replace
-from pathlib import Path
+from dataclasses import asdict
 from typing import Self
 
 import torch
@@ -17,20 +15,18 @@ from sparring.config.schema import MEASURING_MODES, RESUMABLE_MODES, Config
 from sparring.core.commands import sparring_command
 from sparring.core.extras import require_extra
 from sparring.core.files import check_writable, user_path, write_json
-from sparring.core.provenance import Provenance
 from sparring.core.source import Source
 from sparring.errors import SparringError
 from sparring.games.interface import Game
 from sparring.model.layers.triton_scan import set_precision
 from sparring.pipeline.display import Display
-from sparring.pipeline.journal import Journal, Stopped
 from sparring.pipeline.launch import launched
 from sparring.pipeline.machine import check_device, choose_device
 from sparring.pipeline.preset import settled
 from sparring.pipeline.run import Callback, Run
 from sparring.pipeline.self_check import FailedCheck, checked_backend
-from sparring.pipeline.setup import Setup
-from sparring.runs.metrics import MetricLog
+from sparring.pipeline.setup import StageSetup
+from sparring.runs.journal import Journal, Stopped
 from sparring.sources.registry import load_source
 from sparring.training.ranks import ALONE, Ranks
 
@@ -39,7 +35,7 @@ GPU_MODES = (*RESUMABLE_MODES, *MEASURING_MODES, "ablation", "verify", "contract
 SIMULATOR_MODES = ("eval_wm", "ablation", "play", "verify", "contract")
 
 
-class Context(Setup):
+class Context(StageSetup):
     """Its `with` block takes over the run to resume, if any, and records how the run ends."""
 
     def __init__(
@@ -66,14 +62,12 @@ class Context(Setup):
         check_device(device)
         with self.display.compiles():
             self._set_up(device if config.mode in GPU_MODES else "cpu", config)
-        config, kind, spec = self.config, self.device.type, self.source.spec
+        config, kind = self.config, self.device.type
         if kind == "cuda" and config.gpu.precision == "bfloat16":
             kind += " with gpu.precision=bfloat16"
-        settings = json.dumps(asdict(replace(config, resume=False)))
-        provenance = Provenance(spec.name, spec.rules_version, config.seed, settings)
         several = f", in each of {ranks.size} ranks" if ranks.others else ""
         self._device_words += several
-        self.journal = Journal(config, provenance, kind + several, self.say)
+        self.journal = Journal(self.source.spec, asdict(config), kind + several, self.say)
         self.run = Run(self.journal, self.display, callback)
         self.report, self.follow = self.run.report, self.run.follow
         torch.default_generator.manual_seed(config.seed)  # a GPU's draws have their own generators
@@ -82,7 +76,7 @@ class Context(Setup):
         source, ranks = self.source, self.ranks
         device, self._device_words = choose_device(name)
         self.config, self._sizes_words = settled(config, source, device, ranks.size)
-        tunes = config.mode == "bench" or config.stages()[2]
+        tunes = config.mode == "bench" or config.stages().tuning
         rl = self.config.train.rl if tunes else None
         # Ranks on the CPUs of one machine share its memory.
         alone = device.type == "cuda" or config.cluster.address
@@ -129,18 +123,6 @@ class Context(Setup):
     @property
     def run_name(self) -> str:
         return self.journal.name
-
-    @property
-    def provenance(self) -> Provenance:
-        return self.journal.provenance
-
-    @property
-    def log(self) -> MetricLog:
-        return self.journal.log
-
-    def make_folder(self) -> Path:
-        """The run's own, which only the modes that produce files need."""
-        return self.journal.folder
 
     def of_game(self, name: str) -> "Context":
         """As the same command would have it with `game=name`, and so with that game's defaults."""

@@ -14,7 +14,7 @@ from sparring.evaluation.tournament import round_robin
 from sparring.pipeline import showing
 from sparring.pipeline.context import Context
 from sparring.pipeline.run import Run
-from sparring.pipeline.setup import Setup
+from sparring.pipeline.setup import StageSetup
 from sparring.replays.recorder import record_series
 from sparring.replays.replay import Keeper
 
@@ -56,7 +56,11 @@ def entrants(context: Context) -> list[Agent]:
 
 
 def evaluate(
-    run: Run, setup: Setup, teams: tuple[Agent, Agent], matches: int, keeper: Keeper | None = None
+    run: Run,
+    setup: StageSetup,
+    teams: tuple[Agent, Agent],
+    matches: int,
+    keeper: Keeper | None = None,
 ) -> Summary | Returns:
     """Where nobody competes, the first plays alone."""
     envs, batch = setup.held_out_envs, setup.batch("evaluate", matches)
@@ -68,12 +72,12 @@ def evaluate(
     )
 
 
-def describe_maps(setup: Setup) -> str:
+def describe_maps(setup: StageSetup) -> str:
     given = setup.environment.maps
     return "the maps of environment.maps" if given else setup.held_out_maps.describe_held_out()
 
 
-def _tournament(run: Run, setup: Setup, agents: list[Agent], matches: int) -> None:
+def _tournament(run: Run, setup: StageSetup, agents: list[Agent], matches: int) -> None:
     stage = round_robin(setup.held_out_envs, agents, setup.batch("evaluate", matches))
     summaries = run.follow("tournament", "matches", stage)
 

@@ -12,7 +12,7 @@ from sparring.evaluation.results import summarize
 from sparring.live.interface import SERVER_BOT, LiveReport, has_server, load_wire
 from sparring.live.validator import Validation, Validator
 from sparring.pipeline.run import Run
-from sparring.pipeline.setup import Setup
+from sparring.pipeline.setup import StageSetup
 from sparring.replays.replay import Keeper
 from sparring.sources.registry import has_name
 
@@ -21,7 +21,7 @@ def can_play_live(source: Source, url: str | None) -> bool:
     return has_name(source) and has_server(source.name, url)
 
 
-def live_opponent(setup: Setup, name: str, key: str) -> Agent | None:
+def live_opponent(setup: StageSetup, name: str, key: str) -> Agent | None:
     return None if name.lower() == SERVER_BOT else setup.agent(name, key)
 
 
@@ -36,7 +36,7 @@ def server(game: str, given: str | None) -> Iterator[str]:
 
 def play_live(
     run: Run,
-    setup: Setup,
+    setup: StageSetup,
     url: str,
     teams: tuple[Agent, Agent | None],
     matches: int,

@@ -5,7 +5,7 @@ The run saves the outcome as plain settings, and takes them back when it resumes
 
 import copy
 import functools
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import torch
@@ -22,7 +22,7 @@ from sparring.model.layers.triton_scan import PRECISIONS
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.weights import load_policy
 from sparring.pipeline import machine
-from sparring.pipeline.resume import run_to_resume
+from sparring.runs.resume import run_to_resume
 from sparring.runs.run_state import saved_config
 from sparring.runs.settings import flattened
 from sparring.training.collect.collection import plan_waves
@@ -41,7 +41,7 @@ def settled(
     on_gpu, keys = device.type == "cuda", _open_keys(config)
     if not (on_gpu or config.gpu.sized or config.resume):
         return config, None
-    folder = run_to_resume(config, user_path(config.out)) if config.resume else None
+    folder = run_to_resume(asdict(config), user_path(config.out)) if config.resume else None
     saved = flattened(saved_config(folder)) if folder else {}
     config = copy.deepcopy(config)
     if saved and config.world_model.shared_pass is None:  # a run with no such key shared it
@@ -105,7 +105,7 @@ def _collected(config: Config, game: Source, device: torch.device, room: int) ->
 def _lanes(config: Config, game: Source, device: torch.device, ranks: int, room: int) -> int:
     settings, seats = config.world_model, config.environment.resolve(game).max_ships
     rows, model = _rows(config), settings.model(device.type == "cuda")
-    if settings.data or not config.stages()[0]:
+    if settings.data or not config.stages().collecting:
         paths = find_data_sets(settings.sources(), user_path(config.out), game.spec.name)
         with Corpus(paths, game) as corpus:
             rows, seats = corpus.rows, corpus.seats
@@ -144,7 +144,7 @@ def _rows(config: Config) -> int:
 
 def _starting_size(config: Config, game: Source, device: torch.device) -> ModelConfig:
     rl = config.train.rl
-    if rl.from_scratch or (config.stages()[1] and not rl.start):
+    if rl.from_scratch or (config.stages().pretraining and not rl.start):
         return config.policy_size(device.type == "cuda")
     start, out = rl.start or "most_recent_bc", user_path(config.out)
     return load_policy(find_weights(start, game.spec, out, "train.rl.start"), game.spec).config

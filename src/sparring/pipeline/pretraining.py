@@ -15,13 +15,13 @@ from sparring.model.networks.policy import Policy
 from sparring.model.networks.registry import new_policy
 from sparring.pipeline.machine import Demand, check_fits, pretraining_bytes
 from sparring.pipeline.run import Run
-from sparring.pipeline.setup import Setup
+from sparring.pipeline.setup import StageSetup
 from sparring.training.distributed.pretraining import pretrain_together
 from sparring.training.keeper import keep_weights
 
 
 def pretrain_model(
-    run: Run, setup: Setup, settings: WorldModelSettings, network: str, collected: Path | None
+    run: Run, setup: StageSetup, settings: WorldModelSettings, network: str, collected: Path | None
 ) -> Path | None:
     """`collected` is this run's own data set, if it made one.
 
@@ -57,7 +57,7 @@ def pretrain_model(
     return path
 
 
-def check_pretraining_fits(setup: Setup, settings: WorldModelSettings, seats: int) -> None:
+def check_pretraining_fits(setup: StageSetup, settings: WorldModelSettings, seats: int) -> None:
     device = setup.device
     shape = setup.source.spec, seats, settings.model(device.type == "cuda"), settings.segment
 
@@ -72,7 +72,7 @@ def check_pretraining_fits(setup: Setup, settings: WorldModelSettings, seats: in
 
 @contextmanager
 def _pretraining(
-    run: Run, setup: Setup, settings: WorldModelSettings, network: str, collected: Path | None
+    run: Run, setup: StageSetup, settings: WorldModelSettings, network: str, collected: Path | None
 ) -> Iterator[tuple[Policy, Stage[None]]]:
     """A new model, and the stage that trains it, once the data has been found sound."""
     game, names, resumed = setup.source, settings.sources(), run.journal.resumed("pretrain")

@@ -17,7 +17,7 @@ from sparring.evaluation.verdicts import Referee
 from sparring.model.networks.policy import Policy
 from sparring.model.weights import OtherFeatures, load_policy, read_header, trained_steps
 from sparring.pipeline.run import Run
-from sparring.pipeline.setup import Setup
+from sparring.pipeline.setup import StageSetup
 
 START = "train.rl.start"
 
@@ -27,7 +27,7 @@ Start = Callable[[], tuple[Policy, Path | None]]  # the untrained policy, and th
 
 def register_run(
     run: Run,
-    setup: Setup,
+    setup: StageSetup,
     start: Start,
     bot: Agent,
     results: Sequence[Tally],
@@ -55,7 +55,7 @@ def register_run(
 
 def register(
     run: Run,
-    setup: Setup,
+    setup: StageSetup,
     start: Start,
     policy: Policy,
     *,
@@ -99,7 +99,7 @@ def register(
 
 
 def _challenge(
-    name: str, setup: Setup, registry: Registry, referee: Referee, bot: Agent, play: Runner
+    name: str, setup: StageSetup, registry: Registry, referee: Referee, bot: Agent, play: Runner
 ) -> Challenge:
     """`name` is that of the bot's run."""
     if (best := best_of(registry)) is None:

@@ -9,8 +9,8 @@ from typing import Any
 from sparring.agents.agent import Agent
 from sparring.core.progress import Progress, Result, Stage
 from sparring.pipeline.display import Display
-from sparring.pipeline.journal import Journal
-from sparring.pipeline.setup import Setup
+from sparring.pipeline.setup import StageSetup
+from sparring.runs.journal import Journal
 from sparring.runs.run_state import ask_to_stop
 
 TRAINING_STAGES = ("collect", "pretrain", "ppo")
@@ -35,6 +35,7 @@ class Run:
         self.journal, self._display, self._callback = journal, display, callback
         self.say = display.say
         self.report: dict[str, Any] = journal.report
+        self.reached: dict[str, int] = {}  # by each stage, in this process
 
     def follow(
         self,
@@ -53,6 +54,7 @@ class Run:
                     result: Result = stop.value
                     return result
                 show(progress)
+                self.reached[name] = int(progress.done)
                 if progress.metrics or progress.curves:
                     self._record(progress.stage or name, progress)
                 if progress.note:
@@ -60,12 +62,12 @@ class Run:
                 watch(progress)
                 journal.note(name, progress, resumable=name in TRAINING_STAGES)
 
-    def pin_maps(self, setup: Setup) -> None:
+    def pin_maps(self, setup: StageSetup) -> None:
         """For a stage that trains on them."""
         _ = setup.training_maps  # which says what is wrong with a file
         self.journal.pinned("environment.maps", lambda: setup.source.map_files(setup.environment))
 
-    def pinned_agent(self, setup: Setup, name: str, key: str, pin: str | None = None) -> Agent:
+    def pinned_agent(self, setup: StageSetup, name: str, key: str, pin: str | None = None) -> Agent:
         """As when the run first asked: `best`, for one, may be another by the time of a resume."""
         agent = setup.agent(name, key)
         if agent.weights is None:

@@ -20,7 +20,7 @@ STREAMS = ("collect", "ppo", "evaluate", "live", "league")
 
 
 @dataclass
-class Setup:
+class StageSetup:
     source: Source
     environment: EnvironmentConfig
     seed: int

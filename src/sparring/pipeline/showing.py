@@ -1,7 +1,6 @@
 """What the modes that show or record matches share: the window, the saving and the export."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
@@ -15,7 +14,6 @@ from sparring.pipeline.context import Context
 from sparring.replays.replay import Keeper, Replay
 from sparring.replays.storage import new_replay_path, replay_folder, save_replay
 from sparring.viewer.config import HUMAN, VIDEOS
-from sparring.viewer.episodes import Episode
 
 if TYPE_CHECKING:
     from sparring.viewer.window import Window
@@ -39,29 +37,6 @@ def window(context: Context, game: str, overlays: bool = False) -> Iterator["Win
     title, speed = f"Sparring: {game}", context.config.play.speed
     with closing(Window(title, lambda replay: save(context, replay), speed, overlays)) as opened:
         yield opened
-
-
-def play_in_window(
-    context: Context, new_episode: Callable[[int], Episode], conclude: Callable[[Episode], None]
-) -> None:
-    config = context.config
-    overlays = not config.human_player if config.play.overlays is None else config.play.overlays
-    context.say("opening the window; H in it shows the keys")
-    new_episode(0).warm_up()
-    with window(context, config.game, overlays) as shown:
-        for number in itertools.islice(itertools.count(), config.matches):
-            episode = new_episode(number)
-            replay = episode.replay
-            shown.begin(replay, f"match {number + 1}, in the {replay.source}", episode)
-            try:
-                while replay.results is None and shown.follow():
-                    episode.step(shown.hands())
-                shown.finish()
-            finally:  # at a Ctrl-C too
-                conclude(episode)
-            if not shown.open:
-                break
-        context.report.update(shown.screen.frame_times() if shown.screen else {})
 
 
 @contextmanager

@@ -6,17 +6,18 @@ from typing import Any
 
 from sparring.agents.agent import BEST, FINE_TUNED, NEWEST
 from sparring.config.compose import Job
-from sparring.config.schema import RESUMABLE_MODES, Config
+from sparring.config.schema import RESUMABLE_MODES
+from sparring.config.sweep import swept_keys
 from sparring.core.files import check_writable, user_path, write_json
 from sparring.core.plain_text import plain
 from sparring.errors import SparringError
 from sparring.pipeline.context import Context, running
 from sparring.pipeline.display import Display
 from sparring.pipeline.judging import entrants
-from sparring.pipeline.resume import differences
 from sparring.pipeline.training import check_ahead
 from sparring.runs.checkpoints import Checkpoints
-from sparring.runs.comparison import Comparison, Run
+from sparring.runs.comparison import Comparison, SavedRun
+from sparring.runs.resume import differences
 from sparring.runs.run_state import new_run_name, run_folders, saved_config
 from sparring.training.ranks import Ranks
 
@@ -27,7 +28,7 @@ def run_sweep(jobs: Mapping[str, Job], work: Callable[[Context], None]) -> None:
     report_path = user_path(first.report) if first.report else None
     if report_path:
         check_writable(report_path)
-    group, resumed = _carried_on([job.config for job in jobs.values()])
+    group, resumed = _carried_on([asdict(job.config) for job in jobs.values()])
     group = group or f"sweep-{new_run_name()}"
     jobs = {
         label: job._replace(config=replace(job.config, group=group, resume=name, report=None))
@@ -39,7 +40,7 @@ def run_sweep(jobs: Mapping[str, Job], work: Callable[[Context], None]) -> None:
         except SparringError as error:
             raise type(error)(f"{label}: {error}") from error
     records: list[dict[str, Any]] = []
-    runs, failures = [], []
+    runs, failures, swept = [], [], swept_keys(jobs)
     try:
         for number, (label, job) in enumerate(jobs.items(), 1):
             say(plain(f"\njob {number} of {len(jobs)} in {group}: {label}"))
@@ -56,9 +57,8 @@ def run_sweep(jobs: Mapping[str, Job], work: Callable[[Context], None]) -> None:
                 failures.append((label, error))
             records.append(record)
             whole = not (record["error"] or record["report"].get("stopped"))
-            runs.append(
-                Run(record["run"] or label, asdict(job.config), record["report"] if whole else {})
-            )
+            result = record["report"] if whole else {}
+            runs.append(SavedRun(record["run"] or label, asdict(job.config), result, swept))
             if record["report"].get("stopped"):
                 say("the sweep is stopped: the same command with resume=true carries it on")
                 break
@@ -73,12 +73,12 @@ def run_sweep(jobs: Mapping[str, Job], work: Callable[[Context], None]) -> None:
         )
 
 
-def _carried_on(configs: list[Config]) -> tuple[str | None, list[str | bool]]:
+def _carried_on(configs: list[dict[str, Any]]) -> tuple[str | None, list[str | bool]]:
     """The sweep's group, and each job's `resume`. By default it is the newest that fits."""
-    first, group = configs[0], configs[0].group
-    if isinstance(first.resume, str):
-        raise SparringError(f"resume={first.resume} is one run: a sweep takes resume=true")
-    folders = run_folders(user_path(first.out)) if first.resume else []
+    first, group = configs[0], configs[0]["group"]
+    if isinstance(first["resume"], str):
+        raise SparringError(f"resume={first['resume']} is one run: a sweep takes resume=true")
+    folders = run_folders(user_path(first["out"])) if first["resume"] else []
     stored = {each.name: saved_config(each) for each in folders if Checkpoints(each).paths()}
     found: list[str | bool] = [False] * len(configs)
     for name, saved in stored.items():
@@ -87,7 +87,8 @@ def _carried_on(configs: list[Config]) -> tuple[str | None, list[str | bool]]:
         fitting = [
             index
             for index, config in enumerate(configs)
-            if not (found[index] or saved.get("name") != config.name or differences(saved, config))
+            if not found[index] and saved.get("name") == config["name"]
+            if not differences(saved, config)
         ]
         if fitting:
             group, found[fitting[-1]] = saved["group"], name

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import json
 from contextlib import ExitStack
 from dataclasses import asdict, replace
 from pathlib import Path
@@ -15,14 +16,16 @@ from sparring.agents.registry import Generation, Registry
 from sparring.agents.standings import best_of, outcome_of
 from sparring.config.stages import EvaluationSettings
 from sparring.core.files import write_json
+from sparring.core.spaces import EnvSpec
 from sparring.core.vec_env import EXPERT
 from sparring.data.sources import find_data_sets
 from sparring.errors import SparringError
 from sparring.evaluation.results import Summary
+from sparring.games.interface import GameSpec
 from sparring.live.interface import load_wire
 from sparring.live.validator import Validation
 from sparring.model.networks.registry import new_policy
-from sparring.model.weights import trained_steps
+from sparring.model.weights import read_header, signature, trained_steps
 from sparring.pipeline import live_play, showing
 from sparring.pipeline.collecting import AGENT, Collection, collect_data
 from sparring.pipeline.context import Context
@@ -30,7 +33,7 @@ from sparring.pipeline.judging import describe_maps, evaluate
 from sparring.pipeline.pretraining import check_pretraining_fits, pretrain_model
 from sparring.pipeline.registering import Start, register_run
 from sparring.pipeline.run import Run
-from sparring.pipeline.setup import Setup
+from sparring.pipeline.setup import StageSetup
 from sparring.pipeline.tuning import Tuning, check_tuning, ppo_stage, starting_policy, tuned_weights
 from sparring.training.collect.collection import check_demonstrator
 from sparring.viewer.config import HUMAN
@@ -68,6 +71,8 @@ def check_ahead(context: Context) -> None:
     """Whatever would stop a later stage should stop the run before its first."""
     config, spec, is_done = context.config, context.source.spec, context.journal.is_done
     (collecting, pretraining, tuning), settings = config.stages(), config.world_model
+    if not isinstance(spec, GameSpec):
+        _check_spaces(spec, context.out)
     if collecting and not is_done("collect"):
         name = config.collect.agent
         check_demonstrator(spec, context.agent(name, AGENT) if name else None)
@@ -88,6 +93,16 @@ def check_ahead(context: Context) -> None:
         with torch.random.fork_rng(devices=()):  # a user's network is checked as it is built
             size = settings.model(context.device.type == "cuda")
             new_policy(config.train.rl.pretrained_type, spec, size)
+
+
+def _check_spaces(spec: EnvSpec, out: Path) -> None:
+    """Environments of one name would share `best` and their means, though no bot can play both."""
+    for path in sorted((out / "models" / spec.name).glob("*/[!.]*.safetensors"))[-1:]:
+        if read_header(path).get("inputs_and_outputs") not in (None, json.dumps(signature(spec))):
+            raise SparringError(
+                f"{path.parents[1]} holds bots of another {spec.name}, with other observations or "
+                "actions: give this one an `out` of its own"
+            )
 
 
 def _check_tuning(context: Context, pretraining: bool) -> None:
@@ -155,9 +170,11 @@ def _tune(context: Context, pretrained: Path | None) -> Generation:
         try:
             context.journal.once("ppo", work)
         finally:  # a run that is stopped leaves its last good weights
+            taken = run.reached.get("ppo", 0)  # which is beyond those
             if weights.exists():
-                steps = run.report["real_steps"] + trained_steps(weights)
-                run.report.update(weights=str(weights.absolute()), real_steps=steps)
+                taken = max(taken, trained_steps(weights))
+                run.report.update(weights=str(weights.absolute()))
+            run.report["real_steps"] += taken
         return _sum_up(context, start, weights, url)
 
 
@@ -191,14 +208,14 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
                 f"  {live_play.describe(report)}",
             ]
     finally:
-        closing += [f"weights: {weights}", f"metrics: {context.log.folder}"]
+        closing += [f"weights: {weights}", f"metrics: {context.journal.folder}"]
         run.say("\n".join(["", *lines, *closing]))
-        write_json(context.log.folder / "summary.json", run.report)
+        write_json(context.journal.folder / "summary.json", run.report)
     return generation
 
 
 def _meet_rivals(
-    run: Run, setup: Setup, settings: EvaluationSettings, bot: Agent, lines: list[str]
+    run: Run, setup: StageSetup, settings: EvaluationSettings, bot: Agent, lines: list[str]
 ) -> list[Tally]:
     """Adds to `lines`. Where nobody competes, each rival plays alone, as a baseline."""
     results, tallies = {}, []

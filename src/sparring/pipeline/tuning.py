@@ -20,7 +20,7 @@ from sparring.model.weights import load_policy
 from sparring.pipeline.machine import Demand, check_fits, ppo_bytes
 from sparring.pipeline.registering import START, register
 from sparring.pipeline.run import Run
-from sparring.pipeline.setup import Setup
+from sparring.pipeline.setup import StageSetup
 from sparring.runs.settings import OPPONENTS
 from sparring.training.distributed.ppo import LeadingTrainer
 from sparring.training.keeper import keep_weights
@@ -39,13 +39,13 @@ class Tuning:
     publish_every: int  # steps, at most, between writes of the weights
 
     @classmethod
-    def of(cls, config: Config, setup: Setup) -> "Tuning":
+    def of(cls, config: Config, setup: StageSetup) -> "Tuning":
         size, train = config.policy_size(setup.device.type == "cuda"), config.train
         seats = config.tuning_seats(setup.source)
         return cls(train.rl, config.league, size, seats, train.validation.every_steps)
 
 
-def check_tuning(run: Run, setup: Setup, job: Tuning) -> None:
+def check_tuning(run: Run, setup: StageSetup, job: Tuning) -> None:
     """Refuse, before the first stage, opponents or sizes of match that PPO could not have."""
     game, device, ppo = setup.source, setup.device, job.rl.ppo_as_started()
     if job.league.generations:
@@ -64,7 +64,7 @@ def check_tuning(run: Run, setup: Setup, job: Tuning) -> None:
 
 
 def starting_policy(
-    run: Run, setup: Setup, job: Tuning, pretrained: Path | None
+    run: Run, setup: StageSetup, job: Tuning, pretrained: Path | None
 ) -> tuple[Policy, Path | None]:
     """The policy, and the weights that it comes from."""
     rl, spec = job.rl, setup.source.spec
@@ -80,12 +80,12 @@ def starting_policy(
     return policy, path
 
 
-def tuned_weights(run: Run, setup: Setup) -> Path:
+def tuned_weights(run: Run, setup: StageSetup) -> Path:
     return model_path(setup.out, setup.source.spec.name, FINE_TUNED, run.journal.name)
 
 
 def ppo_stage(
-    run: Run, setup: Setup, job: Tuning, policy: Policy, start: Path | None
+    run: Run, setup: StageSetup, job: Tuning, policy: Policy, start: Path | None
 ) -> Stage[None]:
     """It trains `policy` in place, and writes `tuned_weights`. `start` is the policy's file."""
     run.pin_maps(setup)
@@ -119,7 +119,7 @@ def ppo_stage(
     return keep_weights(stage, policy, weights, provenance, job.publish_every, resumed)
 
 
-def _named_opponents(run: Run, setup: Setup, job: Tuning) -> dict[str, Agent]:
+def _named_opponents(run: Run, setup: StageSetup, job: Tuning) -> dict[str, Agent]:
     """Each under the name that it was given, which its metrics then have."""
     plain, agents = setup.device.type == "cpu" and not setup.ranks.others, {}
     for name in job.rl.opponents:

@@ -1,7 +1,7 @@
 """Runs side by side: the settings in which they differ, and their results over seeds."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import combinations
@@ -21,6 +21,7 @@ from sparring.runs.settings import (
     flattened,
     spelt,
     stages,
+    under,
 )
 
 WIN_RATE, RETURN, ELO = "win_rate", "mean_return", "elo"
@@ -30,10 +31,11 @@ CHOOSE_RECIPE = (POLICY_TYPE, "train.rl.start")
 
 
 @dataclass(frozen=True)
-class Run:
+class SavedRun:
     id: str  # its folder's name
     config: Mapping[str, Any]  # nested, as it was saved
     report: Mapping[str, Any]  # empty until it has a result
+    swept: Collection[str] = ()  # keys that set it apart, whether or not they change its weights
 
     @cached_property
     def all_settings(self) -> Settings:
@@ -43,10 +45,11 @@ class Run:
     def settings(self) -> Settings:
         """Those that can change its result, but for the seed."""
         every = self.all_settings
-        kept = {key: value for key, value in every.items() if key != "seed" and counts(key, every)}
+        kept = {key: every[key] for key in every if counts(key, every) or under(key, *self.swept)}
+        kept = {key: value for key, value in kept.items() if key not in ("seed", "name")}
         if every.get("mode") == "train":
             kept |= zip(STAGE_FLAGS, stages(every), strict=True)
-        if stages(every)[2] and RECIPE in every:
+        if stages(every).tuning and RECIPE in every:
             kept[RECIPE] = every[RECIPE]
         return kept | {key: every[key] for key in MACHINE if every.get(key, "auto") != "auto"}
 
@@ -90,7 +93,7 @@ class Mean:
 class SeedSet:
     """Runs that differ only by seed."""
 
-    runs: tuple[Run, ...]
+    runs: tuple[SavedRun, ...]
     settings: Settings  # those in which it differs from other sets
 
     @property
@@ -103,7 +106,7 @@ class SeedSet:
         return self.runs[0].group
 
     @cached_property
-    def counted(self) -> list[Run]:
+    def counted(self) -> list[SavedRun]:
         """One run for each seed, since a repeat is no new sample: the last that has a result."""
         by_seed = {run.seed: run for run in sorted(self.runs, key=lambda run: bool(run.results))}
         return sorted(by_seed.values(), key=lambda run: run.seed or 0)
@@ -118,7 +121,7 @@ class SeedSet:
 
 
 class Comparison:
-    def __init__(self, runs: Iterable[Run]) -> None:
+    def __init__(self, runs: Iterable[SavedRun]) -> None:
         """`runs` are oldest first."""
         self.runs = list(runs)
         self.keys = differing_keys(self.runs)
@@ -132,7 +135,7 @@ class Comparison:
             for part in _split_by_name(same)
         ]
 
-    def settings_of(self, run: Run) -> Settings:
+    def settings_of(self, run: SavedRun) -> Settings:
         """Its values of the settings that differ, but for those that it has no use for."""
         return {key: run.settings[key] for key in self.keys if key in run.settings}
 
@@ -208,7 +211,7 @@ def filled_columns(rows: Sequence[Sequence[str]]) -> list[list[str]]:
     return [[cell or "-" for cell in row] for row in zip(*columns, strict=True)]
 
 
-def differing_keys(runs: Sequence[Run]) -> list[str]:
+def differing_keys(runs: Sequence[SavedRun]) -> list[str]:
     """Those in which some two runs differ of their own accord, in the config's order."""
     distinct = {spelt(run.settings): run for run in runs}.values()
     values = defaultdict(set)
@@ -222,7 +225,7 @@ def differing_keys(runs: Sequence[Run]) -> list[str]:
     ]
 
 
-def _differ(key: str, first: Run, second: Run) -> bool:
+def _differ(key: str, first: SavedRun, second: SavedRun) -> bool:
     ours, theirs = first.settings, second.settings
     if key not in ours or key not in theirs or ours[key] == theirs[key]:
         return False
@@ -233,7 +236,7 @@ def _differ(key: str, first: Run, second: Run) -> bool:
     return not (_follows_recipe(key, first, second) and _follows_recipe(key, second, first))
 
 
-def _follows_recipe(key: str, run: Run, other: Run) -> bool:
+def _follows_recipe(key: str, run: SavedRun, other: SavedRun) -> bool:
     """Whether `other` would have had this run's value, with this run's recipe."""
     recipe = run.settings.get(RECIPE)
     default = f"{RECIPES}.{recipe}.{key.removeprefix('train.rl.')}"
@@ -241,7 +244,7 @@ def _follows_recipe(key: str, run: Run, other: Run) -> bool:
     return has_it and recipe != other.settings.get(RECIPE)
 
 
-def _split_by_name(runs: list[Run]) -> list[list[Run]]:
+def _split_by_name(runs: list[SavedRun]) -> list[list[SavedRun]]:
     """One seed under two names tells of a change that no setting shows, as in a network's code."""
     names_of_seed = Counter(seed for seed, _ in {(run.seed, run.name) for run in runs})
     if max(names_of_seed.values()) == 1:

@@ -11,7 +11,7 @@ from sparring.core.files import read_text
 from sparring.core.plain_text import plain, table
 from sparring.errors import SparringError
 from sparring.runs.checkpoints import Checkpoints
-from sparring.runs.comparison import Comparison, Run, filled_columns, shown, title
+from sparring.runs.comparison import Comparison, SavedRun, filled_columns, shown, title
 from sparring.runs.run_state import age_seconds, read_status, saved_config
 from sparring.runs.settings import TRAINING_MODES, spelt
 
@@ -19,7 +19,7 @@ SUMMARY, MAX_SUMMARY_BYTES = "summary.json", 16 << 20
 OWN_COLUMNS = ("group", "mode", "game", "seed", "state", "stage")
 
 
-def read_run(folder: Path) -> Run:
+def read_run(folder: Path) -> SavedRun:
     """Whatever cannot be read is empty."""
     report = None
     with suppress(SparringError, LookupError, RecursionError, TypeError, ValueError):
@@ -27,7 +27,7 @@ def read_run(folder: Path) -> Run:
             report = json.loads(read_text(folder / SUMMARY, MAX_SUMMARY_BYTES))
         elif (state := json.loads(Checkpoints(folder).header()["state"]))["finished"]:
             report = state["report"]  # a run without PPO writes no summary
-    return Run(folder.name, saved_config(folder), report if isinstance(report, dict) else {})
+    return SavedRun(folder.name, saved_config(folder), report if isinstance(report, dict) else {})
 
 
 class Listing:
@@ -56,7 +56,7 @@ class Listing:
         text = "\n".join([heading, *map(str.__add__, lines, errors)])
         return f"{text}\n\n{self.comparison.table()}" if self.comparison.has_means else text
 
-    def _described(self, folder: Path, run: Run) -> dict[str, Any]:
+    def _described(self, folder: Path, run: SavedRun) -> dict[str, Any]:
         status, compared = read_status(folder), run.config.get("mode") in TRAINING_MODES
         return {
             "id": run.id,

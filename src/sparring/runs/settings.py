@@ -1,9 +1,11 @@
-"""A saved config as dotted keys, and which of them have a say in a run's result."""
+"""A saved config, as YAML and as dotted keys, and which of them have a say in a run's result."""
 
 import json
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
+
+import yaml
 
 Settings = dict[str, Any]  # by dotted key
 
@@ -28,6 +30,13 @@ NEVER_COUNT = (
     *(RECIPES, RECIPE),  # and here, the settings that they gave
 )
 PLAYERS = ("team1", "team2", "agents", "matches")
+UNTAGGED = "?"  # YAML's tag of a node that has none
+
+
+class Stages(NamedTuple):
+    collecting: bool
+    pretraining: bool
+    tuning: bool  # by PPO
 
 
 def flattened(node: Mapping[str, Any], prefix: str = "") -> Settings:
@@ -45,13 +54,12 @@ def under(key: str, *names: str) -> bool:
     return any(key == name or key.startswith(f"{name}.") for name in names)
 
 
-def stages(settings: Settings) -> tuple[bool, ...]:
-    """Whether the run collects, pretrains and runs PPO."""
+def stages(settings: Settings) -> Stages:
     mode, flags = settings.get("mode", "train"), [settings.get(key) for key in STAGE_FLAGS]
     if mode == "train":
-        return tuple(bool(flag) if any(flags) else flag is None for flag in flags)
+        return Stages(*(bool(flag) if any(flags) else flag is None for flag in flags))
     every = mode == "ablation"
-    return every or mode in COLLECTING_MODES, every or mode == "train_wm", every
+    return Stages(every or mode in COLLECTING_MODES, every or mode == "train_wm", every)
 
 
 def counts(key: str, settings: Settings) -> bool:
@@ -85,4 +93,21 @@ def spelt(value: Any) -> str:
         return f"{{{','.join(f'{key}:{spelt(each)}' for key, each in value.items())}}}"
     if isinstance(value, list):
         return f"[{','.join(map(spelt, value))}]"
-    return value if isinstance(value, str) else json.dumps(value, default=str)
+    # A game's default of 60 and a given 60.0 are one value.
+    return value if isinstance(value, str) else json.dumps(value, default=str).removesuffix(".0")
+
+
+class _Dumper(yaml.SafeDumper):
+    """Tags as !!str the text that a config's reader would take for a reference or a slip."""
+
+    def resolve(self, kind: type[yaml.Node], value: Any, implicit: Any) -> Any:
+        if kind is yaml.ScalarNode and ("${" in value or not value.isprintable()):
+            return UNTAGGED
+        return super().resolve(kind, value, implicit)
+
+    def represent_scalar(self, tag: str, value: Any, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, style if value.isprintable() else '"')
+
+
+def write_yaml(settings: dict[str, Any]) -> str:
+    return yaml.dump(settings, Dumper=_Dumper, sort_keys=False, allow_unicode=True)

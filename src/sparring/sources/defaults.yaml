@@ -22,7 +22,7 @@ train:
         entropy_weight: 0.01
         state_weight: 0.0
       scratch: *recipe
-      mlp: *recipe
+      mlp: {<<: *recipe, learning_rate: 0.003}  # at the others' rate, it learns far more slowly
     matches: 32
     gamma: 0.97
     gae_lambda: 0.9

@@ -23,7 +23,7 @@ from sparring.agents.standings import best_of, ratings_of
 from sparring.analysis.dashboard_figures import Panel
 from sparring.analysis.dashboard_page import BEHAVIOUR, OPTIMIZATION, PRETRAINING, learning_panels
 from sparring.analysis.dashboard_runs import spec_of
-from sparring.analysis.run_history import Curve, History, read_history
+from sparring.analysis.run_history import History, MetricCurve, read_history
 from sparring.core.source import EnvironmentConfig
 from sparring.core.spaces import EnvSpec
 from sparring.errors import SparringError
@@ -175,7 +175,7 @@ def _in_words(run: Json) -> Json:
 def _curves(history: History, spec: EnvSpec) -> Iterator[Json]:
     """Those of the dashboard's that the run has logged, results first."""
 
-    def described(panel: Panel, curve: Curve, prefix: str = "") -> Json:
+    def described(panel: Panel, curve: MetricCurve, prefix: str = "") -> Json:
         chart = {"title": prefix + panel.title, "is_share": panel.is_share}
         if panel.is_noisy:
             chart["raw"], curve = curve.values.tolist(), curve.smoothed()
@@ -190,7 +190,7 @@ def _curves(history: History, spec: EnvSpec) -> Iterator[Json]:
     for stage, panel in RECORDS.items():
         if records := [each for each in history.records.get(stage, ()) if panel.metric in each]:
             columns = (np.array([each[key] for each in records]) for key in ("step", panel.metric))
-            chart = described(panel, Curve(*columns))
+            chart = described(panel, MetricCurve(*columns))
             if stage == "league" and (step := history.league_result_step) is not None:
                 chart["result_step"] = step  # which the chart reads out, in place of the last
             yield chart

@@ -22,5 +22,5 @@ def workload(context: Context) -> Workload:
         skill=config.collect.skill,
         pretraining=config.world_model,
         rl=config.train.rl,
-        provenance=context.provenance,
+        provenance=context.journal.provenance,
     )

@@ -5,6 +5,7 @@ from dataclasses import asdict
 from sparring.analysis.catalogue import Catalogue
 from sparring.config.compose import load_config
 from sparring.pipeline.context import Context
+from sparring.sources.stored import StoredSource
 
 
 def run(context: Context) -> None:
@@ -26,6 +27,8 @@ def run(context: Context) -> None:
         report, lines = catalogue.listing(config.group)
         shown = [catalogue.best or last for last in catalogue.generations[-1:]]
         following = ["mode=models", f"models.show={shown[0].id}"] if shown else ["mode=train"]
+    if isinstance(context.source, StoredSource) and "mode=evaluate" in following:
+        following = []  # only its own script can play it
     context.report.update(report)
     context.say("\n".join(lines))
     if following:

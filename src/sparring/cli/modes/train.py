@@ -36,7 +36,9 @@ def run(context: Context) -> None:
         is_latest = data == latest_data_set(context.out, spec.name)
         context.suggest("mode=train_wm", *own, *[f"world_model.data={data}"] * (not is_latest))
     else:
-        context.say(f"next: uv run tools/analyze_lr_test.py {shell_command(context.log.folder)}")
+        context.say(
+            f"next: uv run tools/analyze_lr_test.py {shell_command(context.journal.folder)}"
+        )
 
 
 def _name(context: Context, recent: str, weights: Path) -> str:

@@ -21,6 +21,7 @@ def viz_latent_space(arguments: Sequence[str]) -> None:
     flags = _parse(arguments)
     # Imported late, so that --help does not wait for torch.
     from sparring.agents.agent import find_weights
+    from sparring.agents.registry import Registry
     from sparring.analysis.latents import default_features, feature_names, sample_latents
     from sparring.analysis.pictures import check_png_path, save_png
     from sparring.analysis.projections import pacmap, pca, plot_latents
@@ -44,7 +45,11 @@ def viz_latent_space(arguments: Sequence[str]) -> None:
 
     weights = find_weights(flags.weights or "most_recent_bc", game.spec, flags.out, "WEIGHTS")
     model = load_policy(weights, game.spec)
-    output = flags.output or flags.out / "runs" / weights.stem / "latent_space.png"
+    runs = {each.id: each.run for each in Registry(flags.out, game.spec).generations()}
+    output = (
+        flags.output
+        or flags.out / "runs" / runs.get(weights.stem, weights.stem) / "latent_space.png"
+    )
     source = flags.data or find_data_sets([], flags.out, game.spec.name)[0]
     with open_data_set(source, game) as data:
         check_png_path(output)

@@ -6,25 +6,24 @@ import shutil
 import time
 from collections.abc import Callable, Iterable
 from contextlib import ExitStack, suppress
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import torch
 
-from sparring.config.compose import to_yaml
-from sparring.config.schema import Config
-from sparring.config.spelling import write_yaml
 from sparring.core.files import InUse, remove, user_path, write_text
 from sparring.core.progress import Progress, State
 from sparring.core.provenance import Provenance
 from sparring.core.signals import Signals
+from sparring.core.spaces import EnvSpec
 from sparring.errors import SparringError
-from sparring.pipeline.resume import check_same_result, judging, products_of, run_to_resume
-from sparring.runs.checkpoints import Checkpoints
+from sparring.model.weights import signature
+from sparring.runs.checkpoints import CheckpointConfig, Checkpoints
 from sparring.runs.leftovers import abandoned, temporaries
 from sparring.runs.metrics import MetricLog, read_records, rewind
 from sparring.runs.pins import Pins
+from sparring.runs.resume import differences, judging, products_of, run_to_resume
 from sparring.runs.run_state import (
     CONFIG,
     FAILED,
@@ -33,7 +32,8 @@ from sparring.runs.run_state import (
     RunWriter,
     new_run_name,
 )
-from sparring.runs.trackers import Tracker
+from sparring.runs.settings import write_yaml
+from sparring.runs.trackers import LoggingConfig, Tracker
 
 STATUS_SECONDS = 2.0  # between updates of the progress that mode=runs shows
 KEPT_WHEN_FINISHED = 2  # the run's end and its last stage's, neither of which holds a stage's state
@@ -49,14 +49,17 @@ class Journal:
     """The folder is made when it is first needed. Only work given to `once` is checkpointed."""
 
     def __init__(
-        self, config: Config, provenance: Provenance, device: str, say: Callable[[str], None]
+        self, spec: EnvSpec, config: dict[str, Any], device: str, say: Callable[[str], None]
     ) -> None:
+        """`config` is nested, as it is saved. `device` names what decides its results."""
         self._config, self._device, self._say = config, device, say
-        self._out = user_path(config.out)
+        self._out, self._signature = user_path(config["out"]), json.dumps(signature(spec))
+        self._checkpointing = CheckpointConfig(**config["checkpoints"])
         self._arithmetic = f"torch {torch.__version__} with {torch.get_num_threads()} threads"
         if device.startswith("cuda"):
             self._arithmetic += f" and {torch.cuda.get_device_name()}"
-        self.name, self.provenance = new_run_name(), provenance
+        self.name, saved = new_run_name(), json.dumps(config | {"resume": False})
+        self.provenance = Provenance(spec.name, spec.rules_version, config["seed"], saved)
         self.report: dict[str, Any] = {}
         self._pins = Pins(self._out, {})
         self.finished = False  # before this process began
@@ -75,22 +78,22 @@ class Journal:
         config = self._config
         if (folder := run_to_resume(config, self._out)) is None:
             runs = self._out / "runs"
-            self._say(f"no mode={config.mode} run in {runs} has a checkpoint: starting afresh")
+            self._say(f"no mode={config['mode']} run in {runs} has a checkpoint: starting afresh")
             return
         with ExitStack() as unless_taken:
             writer, checkpoints = RunWriter(folder), Checkpoints(folder)
             unless_taken.callback(writer.close)
             if (found := checkpoints.load(self.provenance, self._say)) is None:
-                if config.resume is not True:
+                if config["resume"] is not True:
                     raise SparringError(
-                        f"resume={config.resume}: that run has no sound checkpoint; "
+                        f"resume={config['resume']}: that run has no sound checkpoint; "
                         "leave out resume to start a new run"
                     )
                 self._say(f"{folder.name} has no sound checkpoint: starting afresh, as a new run")
                 return
             state, provenance = found
-            saved, devices = json.loads(provenance.config), (state["device"], self._device)
-            check_same_result(folder.name, saved, config, devices)
+            saved = json.loads(provenance.config)
+            self._check_same_result(folder.name, saved, state)
             unless_taken.pop_all()
         self._writer, self._checkpoints, self._resumed = writer, checkpoints, state
         self.name, self.provenance, self._worth_keeping = folder.name, provenance, True
@@ -108,7 +111,7 @@ class Journal:
                 f"the run {self.name} has finished, but its result, {result}, is gone: "
                 "leave out resume to start a new run"
             )
-        if self.finished and ("ppo" not in self._products or judged == judging(asdict(config))):
+        if self.finished and ("ppo" not in self._products or judged == judging(config)):
             self._say(f"the run {self.name} has already finished: there is nothing to resume")
             self._say(f"its result: {result}")
         elif self.finished:
@@ -134,7 +137,7 @@ class Journal:
         for path in rewind(folder, resumed) if resumed else ():
             self._say(f"{path} has lost records since the checkpoint, and will have a gap")
         # The trackers are imported late, since they are extras, and slow to load.
-        logging, trackers = self._config.logging, []
+        logging, trackers = LoggingConfig(**self._config["logging"]), []
         if logging.tensorboard:
             from sparring.runs.tensorboard_tracker import TensorBoardTracker
 
@@ -142,7 +145,7 @@ class Journal:
         if logging.wandb:
             from sparring.runs.wandb_tracker import WandbTracker
 
-            tracker = WandbTracker(folder, logging, asdict(self._config), self._say)
+            tracker = WandbTracker(folder, logging, self._config, self._say)
             trackers.append(self._closed_at_exit(tracker))
             # wandb cannot take records back, so each resume is a new run there, told the past.
             for stage, step, metrics in read_records(folder):
@@ -207,7 +210,7 @@ class Journal:
         if progress.state and self._working:
             self._signals.patient = True
             self._resumed.pop("state", None)  # the stage has no more use for it
-            due = now - self._saved_at >= self._config.checkpoints.every_seconds
+            due = now - self._saved_at >= self._checkpointing.every_seconds
             signalled = self._signals.received
             if due or asked or signalled:
                 self._save(progress.state())
@@ -240,8 +243,20 @@ class Journal:
         if self._writer is None:
             self._writer = RunWriter(self._out / "runs" / self.name)
             self._writer.record()
-            write_text(self._writer.folder / CONFIG, to_yaml(replace(self._config, resume=False)))
+            write_text(self._writer.folder / CONFIG, write_yaml(self._config | {"resume": False}))
         return self._writer
+
+    def _check_same_result(self, name: str, saved: dict[str, Any], state: State) -> None:
+        found = differences(saved, self._config)
+        if state["device"] != self._device:
+            found.append(f"device was {state['device']} and is now {self._device}")
+        if state.get("signature", self._signature) != self._signature:
+            found.append("the game's observations or actions have changed")
+        if found:
+            raise SparringError(
+                f"cannot resume {name}, since its result would change: {'; '.join(found)}. "
+                "Give it the same settings, or leave out resume to start a new run"
+            )
 
     def _mend_config(self, saved: dict[str, Any]) -> None:
         path = self.folder / CONFIG
@@ -263,7 +278,7 @@ class Journal:
         return self._resumed.get("stage") == stage and self._resumed.get("state") is not None
 
     def _save(self, stage_state: State | None = None, finished: bool = False) -> None:
-        status, keep = self._opened().status, self._config.checkpoints.keep
+        status, keep = self._opened().status, self._checkpointing.keep
         state = {
             "finished": finished,
             "position": {"stage": status.stage, "done": status.done, "total": status.total},
@@ -273,10 +288,11 @@ class Journal:
             "generator": self._generator,
             "pins": self._pins.state,
             "device": self._device,
+            "signature": self._signature,
             "arithmetic": self._arithmetic,
             "metrics": self.log.state(),
             "report": self.report,
-            "judging": judging(asdict(self._config)),
+            "judging": judging(self._config),
         }
         self._checkpoints = self._checkpoints or Checkpoints(self.folder)
         keep = min(keep, KEPT_WHEN_FINISHED) if finished else keep

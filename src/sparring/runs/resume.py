@@ -1,14 +1,14 @@
-"""Which run `resume` means, and whether a config would give that run's result."""
+"""Which run `resume` means, and whether a config would give that run's result.
+
+A config is nested, as a run saves it.
+"""
 
 from collections.abc import Collection, Mapping
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from sparring.agents.agent import FINE_TUNED, PRETRAINED, model_path
-from sparring.config.schema import Config
 from sparring.data.layout import data_path
-from sparring.errors import SparringError
 from sparring.runs.checkpoints import Checkpoints
 from sparring.runs.run_state import find_runs, run_folders, saved_config
 from sparring.runs.settings import (
@@ -28,20 +28,20 @@ JUDGING = ("train.evaluation", "train.validation.opponent", "live.url", "live.ro
 BEFORE_THE_KEY = {SHARED_PASS: True}
 
 
-def run_to_resume(config: Config, out: Path) -> Path | None:
+def run_to_resume(config: Mapping[str, Any], out: Path) -> Path | None:
     """Of the runs that may be meant, the newest with these settings, or else the newest.
 
     `resume=true` takes none that has another name or group, and one that lacks the name only if
     its settings are these.
     """
-    asked = isinstance(config.resume, str)
-    folders = find_runs(out, config.resume, "resume") if asked else run_folders(out)
+    asked = isinstance(config["resume"], str)
+    folders = find_runs(out, config["resume"], "resume") if asked else run_folders(out)
     newest = nameless = None
     for folder in folders:
         saved = saved_config(folder) if Checkpoints(folder).paths() else {}
-        if (saved.get("mode"), saved.get("game")) != (config.mode, config.game):
+        if any(saved.get(key) != config[key] for key in ("mode", "game")):
             continue
-        labels = [(getattr(config, key), saved.get(key)) for key in ("name", "group")]
+        labels = [(config[key], saved.get(key)) for key in ("name", "group")]
         others = [] if asked else [theirs for ours, theirs in labels if ours and ours != theirs]
         same = not differences(saved, config)
         if not others:
@@ -51,20 +51,6 @@ def run_to_resume(config: Config, out: Path) -> Path | None:
         elif same and not any(others):
             nameless = nameless or folder
     return newest or nameless or (folders[0] if asked else None)
-
-
-def check_same_result(
-    name: str, saved: Mapping[str, Any], config: Config, devices: tuple[str, str]
-) -> None:
-    """`devices` are the kind that the run was on, and the kind that it would be on now."""
-    found = differences(saved, config)
-    if devices[0] != devices[1]:
-        found.append(f"device was {devices[0]} and is now {devices[1]}")
-    if found:
-        raise SparringError(
-            f"cannot resume {name}, since its result would change: {'; '.join(found)}. "
-            "Give it the same settings, or leave out resume to start a new run"
-        )
 
 
 def judging(settings: Mapping[str, Any]) -> dict[str, Any]:
@@ -84,9 +70,9 @@ def products_of(out: Path, game: str, run: str, done: Collection[str]) -> dict[s
     }
 
 
-def differences(saved: Mapping[str, Any], config: Config) -> list[str]:
-    then, now = BEFORE_THE_KEY | flattened(saved), flattened(asdict(config))
-    exempt = (*config.gpu.sized, *(STAGE_FLAGS if stages(then) == stages(now) else ()))
+def differences(saved: Mapping[str, Any], config: Mapping[str, Any]) -> list[str]:
+    then, now = BEFORE_THE_KEY | flattened(saved), flattened(config)
+    exempt = (*now["gpu.sized"], *(STAGE_FLAGS if stages(then) == stages(now) else ()))
     return [
         f"{key} was {spelt(then.get(key, 'not set'))} and is now {spelt(now.get(key, 'not set'))}"
         for key in now | then
