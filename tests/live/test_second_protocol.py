@@ -143,3 +143,12 @@ def test_what_it_lacks_is_one_line_before_any_work(line_wire, line_server, comma
     (line,) = capsys.readouterr().err.splitlines()
     assert cause in line and not heard
     assert has_server("dogfight", url) and not has_server("dogfight", None)
+
+
+def test_a_game_with_no_winner_is_not_given_a_win_rate(line_wire, line_server, monkeypatch, capsys):
+    monkeypatch.setattr(GAME, "teams", lambda seats: [0] * seats)
+    url, heard = line_server
+    command = "mode=validate", f"live.url={url}", "matches=1", "environment.match_seconds=1"
+    assert run([*BOTS, *command]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "game=dogfight has no winner" in line and not heard

@@ -201,10 +201,8 @@ class Renderer:
 
     def kills(self, old_SF: Fields, projectiles_AF: Fields, new_SF: Fields) -> NDArray[np.int32]:
         """Each seat's kills between two moments, where nothing but the states tells of them."""
-        kills_S, fallen_S = (
-            np.zeros(len(old_SF), np.int32),
-            self.alive(old_SF) & ~self.alive(new_SF),
-        )
+        kills_S = np.zeros(len(old_SF), np.int32)
+        fallen_S = self.alive(old_SF) & ~self.alive(new_SF)
         for victim in np.flatnonzero(fallen_S & self.game.has_winner(len(old_SF))).tolist():
             kills_S[self.killer(old_SF, projectiles_AF, victim)] += 1
         return kills_S

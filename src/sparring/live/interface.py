@@ -165,6 +165,11 @@ class Wire:
         all matches.
         """
         self.game.check(environment)
+        if not self.game.has_winner(environment.max_ships):
+            raise SparringError(
+                f"game={self.game.name} has no winner, and a server tells scores but no rewards: "
+                "use mode=evaluate"
+            )
         LiveConfig(url, rooms).check()
         check_range("matches", matches, 1, 10**9)
         for agent in teams:

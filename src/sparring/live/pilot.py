@@ -58,11 +58,8 @@ class Pilot:
         self, game: Game, controller: Controller, teams: Teams, numbers: Sequence[int], seed: int
     ) -> None:
         """`numbers` are those of its matches, one for each row."""
-        self._controller, self._period, self.numbers = (
-            controller,
-            game.spec.decision_seconds,
-            numbers,
-        )
+        self._controller, self.numbers = controller, numbers
+        self._period = game.spec.decision_seconds
         is_team1_MS = game.team1_seats(controller.drivers.shape[1], torch.tensor(numbers))
         self.team1_seats: list[int] = is_team1_MS.int().argmax(dim=1).tolist()
         team1, team2 = map(_on_cpu, teams)

@@ -161,9 +161,8 @@ def result_of(
     for key, score in scores.items():
         totals[team_of.get(key, key)] += score
     ours = totals.pop(teams[seat])
-    return MatchResult(
-        min(max(ours - max(totals.values(), default=0), -1), 1), ours, totals.total()
-    )
+    lead = ours - max(totals.values(), default=0)
+    return MatchResult(min(max(lead, -1), 1), ours, totals.total())
 
 
 def _rooms(count: int) -> str:

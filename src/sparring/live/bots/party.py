@@ -87,7 +87,7 @@ class Party(ABC):
         self.bots.remove(bot)
 
     def take_seats(self) -> bool:
-        """BotSeat whoever is in the room now. False if there is nothing to decide."""
+        """Seat whoever is in the room now. False if there is nothing to decide."""
         if self.layout is None:
             return False
         ids, ours = self.seating(), {bot.seat.id: bot for bot in self.bots}
