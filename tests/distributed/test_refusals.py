@@ -62,7 +62,7 @@ def test_an_unreachable_cluster_is_refused(tmp_path, capsys):
 )
 def test_a_silent_or_failed_rank_ends_a_busy_leader(event, cause, status):
     script = (
-        "import time, torch.distributed as dist; from sparring.cluster import watch; "
+        "import time, torch.distributed as dist; from sparring.training.distributed import watch; "
         f"store = dist.HashStore(); {event}; watch.Watch(store, 0, 2); time.sleep(60)"
     )
     ended = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
