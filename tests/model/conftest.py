@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from sparring.core.spaces import PRESENT, EntitySet, Integers
-from sparring.games.interface import GameSpec
+from sparring.core.spaces import LEGAL
+from sparring.model.probe import random_segment
 
 ROOT = Path(__file__).parents[2]
 
@@ -41,19 +41,11 @@ def recall():
 @pytest.fixture(scope="session")
 def noise():
     def noise(spec, matches, decisions, seats):
-        """Observations (M, T, S) in which a third of the rows are absent, but no seat's own."""
-        seen = spec.zeros(matches * decisions, seats, "cpu")
-        for name, part in seen.items():
-            kind = spec.parts.get(name)
-            if part.is_floating_point():
-                part.normal_()
-            else:
-                part.random_(min(kind.counts) if isinstance(kind, Integers) else 256 if kind else 2)
-            if name == "edges" or isinstance(kind, EntitySet):
-                part[..., PRESENT].bernoulli_(0.67)
-        if isinstance(spec, GameSpec):
-            seen["edges"][..., PRESENT].diagonal(dim1=1, dim2=2).fill_(1)
-        return seen.map(lambda part: part.unflatten(0, (matches, decisions)))
+        """Observations (M, T, S), in which half of the choices are legal."""
+        seen, _ = random_segment(spec, torch.default_generator, matches, decisions, seats)
+        if spec.legal_masks:
+            seen[LEGAL].random_(2)
+        return seen
 
     return noise
 

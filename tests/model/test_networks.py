@@ -18,7 +18,8 @@ from sparring.core.spaces import Head
 from sparring.core.vec_env import SimulatorConfig
 from sparring.errors import SparringError
 from sparring.model.fused import calls, vectors
-from sparring.model.networks import mlp, world_model
+from sparring.model.layers import attention, mamba2
+from sparring.model.networks import mlp, registry, world_model
 from sparring.model.networks.registry import find_network, new_policy
 from sparring.model.weights import load_policy, save_policy
 from sparring.networks import Encoder, EntitySet, EnvSpec, Mamba2, ModelConfig, Policy, Vector
@@ -42,11 +43,11 @@ def edited(module, old, new):
     return copied
 
 
-def train(policy, envs):
+def train(policy, envs, pretrained=False):
     """Two updates. Returns the last metrics."""
     config = load_config("config", []).train.rl.ppo()
     config = replace(config, steps=64 * envs.seats, matches=8, segment=4, opponents={"self": 1})
-    return list(fine_tune(policy, envs, SimulatorConfig(8, 0), config, False))[-1].metrics
+    return list(fine_tune(policy, envs, SimulatorConfig(8, 0), config, pretrained))[-1].metrics
 
 
 def assert_exports(policy, noise, folder):
@@ -102,6 +103,98 @@ def test_an_input_that_forward_zeroes_trains_nothing(game, environment, maps, pu
         assert torch.equal(policy.layers[0].weight, before) != learns
 
 
+def in_mamba2(old, new):
+    def edit(policy):
+        """A subclass, so that its `advance` is the leaf that both back ends know."""
+        methods = vars(edited(mamba2, old, new).Mamba2)
+        kept = {name: methods[name] for name in ("_project", "_output")}
+        policy.layers[0].time.__class__ = type("Mine", (Mamba2,), kept)
+
+    return edit
+
+
+def with_another_layer_in_a_leaf(policy):
+    layer = policy.layers[0].time
+    layer.in_proj = nn.Sequential(layer.in_proj, nn.Tanh())
+
+
+def with_no_gradient(policy):
+    policy.embed.forward = torch.no_grad()(policy.embed.forward)
+
+
+def with_relu_in_place(policy):
+    policy.embed.forward = lambda x, plain=policy.embed.forward: (y := plain(x)) + F.relu(y, True)
+
+
+EDITS = {
+    "activation": (in_mamba2("F.softplus(", "F.sigmoid("), "gives other results"),
+    "epsilon": (in_mamba2("self.norm.eps)", "1e-3)"), "gives other results"),
+    "gradient": (in_mamba2("y_E, gate_E, self", "y_E, gate_E.detach(), self"), "gives other"),
+    "no_grad": (with_no_gradient, "gives other results"),
+    "layer": (with_another_layer_in_a_leaf, "fails on it (AttributeError)"),
+    "in place": (with_relu_in_place, "has no relu"),
+    "hook": (lambda p: p.norm.register_forward_hook(lambda *given: 2 * given[2]), "has no hooks"),
+}
+
+
+@pytest.mark.skipif(not vectors.SUPPORTED, reason="needs AVX2 and FMA")
+@pytest.mark.parametrize("public", [True, False])
+@pytest.mark.parametrize(("edit", "cause"), EDITS.values(), ids=EDITS)
+def test_an_edit_that_no_trace_shows_runs_as_torch(edit, cause, public, game, noise, caplog):
+    edit(policy := world_model.WorldModel(replace(game.spec, public=public), SIZE))
+    given = noise(game.spec, 2, 3, 2), torch.zeros(2, 3, dtype=torch.bool)
+    given += (policy.initial_state(2, 2),)
+    assert torch.equal(policy.evaluate_actions(*given).logits, policy.run_as_torch(*given)[0][0])
+    [line] = caplog.messages
+    assert f"the network world_model runs as torch, since the fused CPU path {cause}" in line
+
+
+def test_a_hook_is_called_whenever_it_is_added(noise):
+    policy, heard = mlp.Mlp(SPEC, SIZE), []
+    given = noise(SPEC, 2, 3, 1), torch.zeros(2, 3, dtype=torch.bool), ()
+    policy.evaluate_actions(*given)
+    with policy.layers.register_forward_hook(lambda *given: heard.append(given[2].shape)):
+        policy.evaluate_actions(*given)
+    policy.evaluate_actions(*given)
+    assert heard == [(2, 3, 32)]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["activation", "attention"])
+def test_an_edit_that_no_trace_shows_is_exported(name, game, noise, tmp_path, caplog, monkeypatch):
+    pytest.importorskip("sparring.model.export.onnx_graph")
+    policy = world_model.WorldModel(game.spec, SIZE)
+    if name in EDITS:
+        EDITS[name][0](policy)
+    else:
+        monkeypatch.setattr(attention, "ABSENT", 0.0)
+    assert_exports(policy, noise, tmp_path)
+    assert "exporter, since the direct ONNX path gives other results" in caplog.messages[0]
+
+
+@pytest.mark.parametrize(
+    ("layer", "public"),
+    [("nn.Dropout(0.1)", True), ("nn.Softmax(1)", True), ("nn.Softmax(0)", False)],
+)
+def test_an_edited_network_of_sparrings_is_tried_out_too(layer, public, game, monkeypatch):
+    monkeypatch.setitem(registry.BUILT_IN, "mlp", edited(mlp, "nn.ReLU()", layer).Mlp)
+    with pytest.raises(SparringError, match=r"nor other rows, and have no dropout or batch norm$"):
+        new_policy("mlp", replace(game.spec, public=public), SIZE)
+
+
+@pytest.mark.parametrize("pretrained", [True, False])
+def test_frozen_weights_stay_and_tied_ones_are_saved(
+    pretrained, game, environment, maps, provenance, tmp_path
+):
+    policy, path = mlp.Mlp(game.spec, ModelConfig(32, 3)), tmp_path / "bot.safetensors"
+    frozen, tied = policy.layers[0].requires_grad_(False).weight, policy.layers[2].weight
+    policy.layers[4].weight, before = tied, (frozen.clone(), tied.clone())
+    train(policy, EnvFactory(game, environment, maps), pretrained)
+    assert torch.equal(frozen, before[0]) and not torch.equal(tied, before[1])
+    save_policy(policy, path, provenance, steps=1)
+    assert_close(load_policy(path, game.spec).state_dict(), policy.state_dict(), atol=0, rtol=0)
+
+
 class Layered(Policy):
     """Each way in which the fused path can meet a layer, and the built-in networks do not."""
 
@@ -134,8 +227,8 @@ def test_a_users_network_of_known_layers_is_fused_with_its_own_epsilons(
     close = {"atol": 1e-4, "rtol": 1e-4, "check_dtype": False}
     assert_close(found[:4], expected[:4], **close)
     assert_close(*([p.grad for p in each.parameters()] for each in (policy, exact)), **close)
-    assert caplog.messages == []
     assert_exports(policy, noise, tmp_path)
+    assert caplog.messages == []
 
 
 class Plain(Policy):
@@ -236,12 +329,13 @@ def summing(x, state, first=None):
     ("answer", "cause"),
     [
         (lambda x, first, state: x, "must return its latents and a tuple"),
-        (lambda x, first, state: (x[..., 1:], state), r"here \(3, 5, 32\), not .* \(3, 5, 31\)"),
+        (lambda x, first, state: (x[..., 1:], state), r"here \(6, 8, 32\), not .* \(6, 8, 31\)"),
         (lambda x, first, state: (x.double(), state), "not float64"),
         (lambda x, first, state: (x, ()), "its state has 0 tensors, and `state_shapes` 1"),
-        (lambda x, first, state: (x, (x,)), r"state\[0\] must be .* here \(3, 32\)"),
+        (lambda x, first, state: (x, (x,)), r"state\[0\] must be .* here \(6, 32\)"),
         (lambda x, first, state: (x, (state[0].add_(1),)), "changed the state that it was given"),
         (lambda x, first, state: summing(x, state), "must forget all where `first` is true"),
+        (lambda x, first, state: (summing(x, state, first)[0], (x[:, 0],)), "keep the rest in"),
         (lambda x, first, state: (x.flip(1), state), "neither later decisions"),
         (lambda x, first, state: (x - x.mean(0), state), "nor other rows"),
         (lambda x, first, state: (x @ x, state), r"RuntimeError: .*test_networks\.py, line \d+"),
@@ -255,6 +349,68 @@ def test_a_wrong_network_is_refused_when_it_is_built(install, answer, cause):
     install(Wrong)
     with pytest.raises(SparringError, match=f"^the network mine cannot play toy: .*{cause}"):
         new_policy("mine", SPEC, SIZE)
+
+
+class Peeking(Plain):
+    """It begins as if it read nothing later."""
+
+    def __init__(self, spec, config):
+        super().__init__(spec, config)
+        self.gate = nn.Parameter(torch.zeros(()))
+
+    def answer(self, x, first, state):
+        return x + self.gate * x.flip(1), state
+
+
+class Scaling(Plain):
+    def forward(self, seen, first, state):
+        seen["a"] /= 10
+        return super().forward(seen, first, state)
+
+
+@pytest.mark.parametrize(
+    ("network", "cause"), [(Peeking, "neither later decisions"), (Scaling, "observation in place")]
+)
+def test_a_fault_that_only_training_would_show_is_refused(install, network, cause):
+    install(network)
+    with pytest.raises(SparringError, match=cause):
+        new_policy("mine", SPEC, SIZE)
+
+
+class Lstm(Plain):
+    state_shapes = (32,), (32,)
+
+    def __init__(self, spec, config):
+        super().__init__(spec, config)
+        self.lstm = nn.LSTM(32, 32, batch_first=True)
+
+    def answer(self, x, first, state):
+        found, state = [], [part[None] for part in state]
+        for t in range(x.shape[1]):
+            y, state = self.lstm(x[:, t, None], [part * ~first[:, t, None] for part in state])
+            found.append(y)
+        return torch.cat(found, dim=1), tuple(part[0] for part in state)
+
+
+class Transformer(Plain):
+    """Over the rows of a set. Its branch must go the same way in an export."""
+
+    def __init__(self, spec, config):
+        super().__init__(spec, config)
+        self.row = nn.Linear(2, 32)
+        self.block = nn.TransformerEncoderLayer(32, 2, 32, dropout=0.0, batch_first=True)
+
+    def forward(self, seen, first, state):
+        rows = self.block(self.row(seen["b"]).flatten(0, 1)).mean(dim=1).unflatten(0, first.shape)
+        return rows + self.layer(self.encoder(seen)) if self.training else rows, state
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("network", [Lstm, Transformer])
+def test_torchs_own_layers_are_taken_and_exported(install, network, noise, tmp_path):
+    install(network)
+    assert_exports(policy := new_policy("mine", SPEC, SIZE), noise, tmp_path)
+    assert policy.training
 
 
 class Guessing(Plain):

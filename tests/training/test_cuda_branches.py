@@ -235,6 +235,25 @@ def test_ppo_waits_only_for_its_metrics_and_graphs_change_nothing(gpu, name, kin
     assert all(map(torch.equal, policy.parameters(), twin.parameters()))
 
 
+class Asking(Mlp):
+    capturable = False  # as a user's network is, unless it says otherwise
+
+    def forward(self, seen, first, state):
+        latents, state = super().forward(seen, first, state)
+        return latents * 1 if first.any() else latents, state
+
+
+def test_a_network_that_waits_for_the_gpu_learns_and_is_played_without_graphs(gpu):
+    game, environment, maps = setting("towerfall")
+    sizes = {"steps": 100, "matches": 4, "segment": 5, "minibatches": 2}
+    config = replace(load_config("config", []).train.rl.ppo(), opponents={"old": 1}, **sizes)
+    job = EnvFactory(game, environment, maps), SimulatorConfig(1, 0, backend=GPU), config, False
+    for networks in ((Asking, Mlp), (Mlp, Asking)):
+        policy, old = (kind(game.spec, ModelConfig(32, 1)).to(GPU.device) for kind in networks)
+        *_, last = fine_tune(policy, *job, frozen={"old": Agent("old", EXTERNAL, old)})
+        assert last.done >= 100
+
+
 @each_game
 @pytest.mark.usefixtures("plugins")
 def test_the_self_check_passes_in_bfloat16(gpu, name, monkeypatch):

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 
 from sparring.agents.agent import find_weights
 from sparring.agents.onnx_agent import FlatNetwork, load_onnx
-from sparring.agents.onnx_session import Session
 from sparring.core.files import user_path
 from sparring.core.spaces import MASKS, EnvSpec, Observation
 from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
 from sparring.games.registry import game_names, load_game
 from sparring.model.distribution import ActionDistribution
+from sparring.model.export.session import Session
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import Actor, Policy, RecurrentState
 from sparring.model.weights import (

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 
 from sparring.agents.encodings import combination_count, flat_features, flat_observation
-from sparring.agents.onnx_session import Session
 from sparring.core.provenance import check_stamp
 from sparring.core.spaces import EnvSpec, Head, Observation
 from sparring.errors import SparringError, check_choice
@@ -26,6 +25,7 @@ from sparring.model.export.ports import (
     observed_inputs,
     output_ports,
 )
+from sparring.model.export.session import Session
 from sparring.model.networks.policy import Actor, RecurrentState
 from sparring.model.weights import signature
 

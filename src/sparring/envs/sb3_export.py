@@ -55,7 +55,7 @@ def export_onnx(
         )
     play = GREEDY if deterministic or isinstance(model, DQN) else SAMPLE
     metadata = stamp(spec) | {"action": form, "play": play}
-    network = copy.deepcopy(_Logits(model, _scaler(model, spec))).cpu()
+    network = copy.deepcopy(_Logits(model, _scaler(model, spec))).cpu().eval()
     content = trace(network, {"observation": Port((BATCH, size))}, ["logits"], metadata)
     with replacing(user_path(os.fspath(path))) as temporary:
         temporary.write_bytes(content)

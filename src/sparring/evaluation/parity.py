@@ -12,12 +12,12 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
-from sparring.agents.onnx_session import Session
 from sparring.core.progress import Progress, Stage
 from sparring.core.source import EnvFactory
 from sparring.core.vec_env import SimulatorConfig
 from sparring.model.distribution import draw
 from sparring.model.export.ports import flat_state, observed_inputs
+from sparring.model.export.session import Session
 from sparring.model.networks.policy import Policy
 
 STEPS, MATCHES = 1000, 3

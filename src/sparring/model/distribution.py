@@ -49,7 +49,9 @@ class _Gaussian:
     """Actions are in the game's units, and densities in those of LOG_DEVIATIONS."""
 
     def __init__(self, logits_2N: Tensor, head: Continuous) -> None:
-        self.mean_N, self.log_deviation_N = logits_2N[0], logits_2N[1].clamp(*LOG_DEVIATIONS)
+        self.mean_N, given_N = logits_2N[0], logits_2N[1].detach()
+        # A plain clamp has no gradient at its bounds, so a deviation would never leave one.
+        self.log_deviation_N = given_N.clamp(*LOG_DEVIATIONS) + (logits_2N[1] - given_N)
         self._centre, self._half = (head.high + head.low) / 2, (head.high - head.low) / 2
 
     def sample(self, even_N: Tensor) -> Tensor:

@@ -34,7 +34,10 @@ def save_policy(
     policy: Policy, path: Path, provenance: Provenance, steps: int, finished: bool = True
 ) -> None:
     """`finished` is false for the weights of a stage that has not reached its end."""
-    tensors = {name: tensor.cpu().contiguous() for name, tensor in policy.state_dict().items()}
+    tensors = {  # copies, since safetensors refuses tied weights
+        name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
+        for name, tensor in policy.state_dict().items()
+    }
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise SparringError(f"the weights became NaN, and were not written to {path}")
     header = {

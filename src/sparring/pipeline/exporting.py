@@ -9,7 +9,6 @@ import numpy as np
 
 from sparring.agents.agent import CHAMPION, Agent, find_weights, name_of
 from sparring.agents.onnx_agent import load_onnx
-from sparring.agents.onnx_session import Session
 from sparring.analysis.model_card import Measured, model_card, model_config
 from sparring.core.extras import require_extra
 from sparring.core.files import replacing, sha256_of, user_path
@@ -18,6 +17,7 @@ from sparring.core.spaces import EnvSpec
 from sparring.core.vec_env import EXTERNAL
 from sparring.errors import SparringError
 from sparring.evaluation.parity import compare, decision_seconds
+from sparring.model.export.session import Session
 from sparring.model.networks.policy import Policy
 from sparring.model.weights import ONNX_FILE, WEIGHTS_FILE, load_policy, read_header, save_policy
 from sparring.pipeline.context import Context

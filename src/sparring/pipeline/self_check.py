@@ -23,8 +23,9 @@ from sparring.errors import SparringError
 from sparring.games.interface import Game, GameObservation
 from sparring.model.layers.mamba2 import Mamba2, StateUse, state_use
 from sparring.model.networks.policy import Policy
-from sparring.model.networks.registry import new_policy, random_observation
+from sparring.model.networks.registry import new_policy
 from sparring.model.networks.world_model import WorldModel
+from sparring.model.probe import random_segment
 from sparring.pipeline.gpu_obstacles import first_line
 from sparring.training.cuda_graph import Graphed, without_graphs
 from sparring.training.ppo.advantages import advantages
@@ -142,7 +143,7 @@ def _learn(game: Game, backend: Backend, rl: RlSettings) -> list[Tensor]:
 def _play(game: Source, backend: Backend) -> Observation:
     """What scripted players see, by match and decision: played by a graph, copied as collected."""
     if not isinstance(game, Game):  # a GPU has no part in its rules
-        return random_observation(game.spec, MATCHES, DECISIONS)
+        return random_segment(game.spec, torch.Generator().manual_seed(0), MATCHES, DECISIONS)[0]
     envs, config = _setting(game, backend)
     simulator = game.simulator(envs.environment, envs.maps, config)
     simulator.drivers.fill_(len(game.spec.scripted) - 1)

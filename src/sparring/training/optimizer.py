@@ -31,6 +31,7 @@ class Optimizer:
         hidden = model.hidden_matrices() if kind == "muon" else []
         rest = [each for each in self._parameters if not any(each is other for other in hidden)]
         self._muon, self._adam = Muon(hidden), Adam(rest)
+        self._bound = model.bound_deviations
 
     def gradients(self, loss: Tensor) -> Gradients:
         """Safe to call from several threads."""
@@ -53,6 +54,7 @@ class Optimizer:
         nn.utils.clip_grad_norm_(self._parameters, self._max_norm, foreach=True)
         self._adam.step(learning_rate)
         self._muon.step(learning_rate, spread)
+        self._bound()
 
     def state(self) -> State:
         """Its own tensors, not copies. Adam has none for a parameter that has had no step."""

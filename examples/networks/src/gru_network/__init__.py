@@ -10,6 +10,8 @@ from sparring.networks import Encoder, EnvSpec, ModelConfig, Observation, Policy
 
 
 class Gru(Policy):
+    capturable = True  # nothing below asks a tensor for its value, so CUDA graphs can hold it
+
     def __init__(self, spec: EnvSpec, config: ModelConfig) -> None:
         super().__init__(spec, config)
         width = config.width

@@ -1,7 +1,7 @@
 """Writes a policy's decision as an ONNX graph, for any number of matches and of seats.
 
-The graph follows the network's `forward`, and every export is checked against torch. A network
-with other operations goes through torch's own exporter, which is slower and writes a slower graph.
+The graph follows the network's `forward`, and is held to torch. A network with other operations, or
+with an edited layer, goes through torch's own exporter, which is slower and writes a slower graph.
 
 Shapes: M matches, S seats, B observers (M * S), F features.
 """
@@ -12,6 +12,7 @@ import math
 import warnings
 from collections.abc import Sequence
 from importlib.metadata import version
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -28,11 +29,14 @@ from sparring.model.export.ports import (
     Port,
     flat_state,
     observation_of,
+    observed_inputs,
     ports_of,
     stamp,
 )
+from sparring.model.export.session import Session
 from sparring.model.layers.mamba2 import StateUse, state_use
 from sparring.model.networks.policy import Policy
+from sparring.model.probe import agree, random_segment
 from sparring.model.tracing import Lacking
 
 OPSET, IR_VERSION = 17, 8  # the first with LayerNormalization, so that old runtimes can read it
@@ -43,18 +47,41 @@ def to_onnx(policy: Policy) -> bytes:
     inputs, outputs = ports_of(policy)
     metadata = stamp(policy.spec) | {"shared_pass": json.dumps(policy.config.shared_pass)}
     try:
-        g = _lowered(policy, inputs)
-    except Lacking:
-        return _exported(policy, metadata)
-    graph = g.proto(_declare(inputs), _declare(outputs))
-    model = helper.make_model(
-        graph,
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="sparring",
-        producer_version=version("sparring"),
-    )
-    return _stamped(model, metadata)
+        model = helper.make_model(
+            _lowered(policy, inputs).proto(_declare(inputs), _declare(outputs)),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            ir_version=IR_VERSION,
+            producer_name="sparring",
+            producer_version=version("sparring"),
+        )
+        if _agrees(policy, content := _stamped(model, metadata)):
+            return content
+        cause = "gives other results"
+    except Lacking as lacking:
+        cause = f"has no {lacking}"
+    except Exception as error:  # a leaf that holds other layers than it should fails in any way
+        cause = f"fails on it ({type(error).__name__})"
+    line = "the network %s goes through torch's exporter, since the direct ONNX path %s"
+    logging.getLogger(__name__).warning(line, policy.kind, cause)
+    try:
+        return trace(_Decision(policy), inputs, list(outputs), metadata)
+    except torch.onnx.OnnxExporterError as error:
+        cause = str(error.__cause__ or error).strip().partition("\n")[0]
+        raise SparringError(
+            f"torch cannot write the network {policy.kind} as ONNX: {cause}"
+        ) from error
+
+
+def _agrees(policy: Policy, content: bytes) -> bool:
+    """A trace shows neither the code inside a leaf nor all that Python does."""
+    rng = torch.Generator().manual_seed(0)
+    seen_MT, first_MT = random_segment(policy.spec, rng)
+    seen_M, first_M = seen_MT.map(lambda part: part.flatten(0, 1)), first_MT.flatten()
+    inputs = observed_inputs(seen_M, policy.spec)
+    if state := policy.initial_state(*seen_M.batch_shape):
+        inputs |= {"first": first_M, "state": flat_state(state).normal_(generator=rng)}
+    found, right = Session(Path(policy.kind), content)(inputs), _Decision(policy)(inputs)
+    return agree([found[name] for name in right], list(right.values()))
 
 
 def _lowered(policy: Policy, inputs: dict[str, Port]) -> Graph:
@@ -134,21 +161,13 @@ class _Decision(nn.Module):
         return found | ({"next_state": flat_state(after)} if after else {})
 
 
-def _exported(policy: Policy, metadata: dict[str, str]) -> bytes:
-    inputs, outputs = ports_of(policy)
-    try:
-        return trace(_Decision(policy), inputs, list(outputs), metadata)
-    except torch.onnx.OnnxExporterError as error:
-        cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise SparringError(
-            f"torch cannot write the network {policy.kind} as ONNX: {cause}"
-        ) from error
-
-
 def trace(
     network: nn.Module, inputs: dict[str, Port], outputs: Sequence[str], metadata: dict[str, str]
 ) -> bytes:
-    """Any small network on the CPU, through torch's exporter. It maps `inputs` to a dictionary."""
+    """Any small network on the CPU, through torch's exporter. It maps `inputs` to a dictionary.
+
+    It is taken in the mode that it is in. A policy plays as it learns, never in `eval` mode.
+    """
     # Traced sizes must differ from 0 and 1, which torch would take for constants.
     example = {name: port.zeros(matches=7, seats=5) for name, port in inputs.items()}
     free = {
@@ -158,7 +177,7 @@ def trace(
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it misses torchvision
     with warnings.catch_warnings(action="ignore"):  # of torch's own internals
         program = torch.onnx.export(
-            network.eval(),
+            network,
             kwargs={"inputs": example},
             input_names=list(inputs),
             output_names=outputs,

@@ -37,22 +37,14 @@ class Port(NamedTuple):
 
 def input_ports(spec: EnvSpec, state_size: int) -> dict[str, Port]:
     """Those that would be empty are left out, since not every runtime takes an empty tensor."""
-    if isinstance(spec, GameSpec):
-        edge = len(spec.edge_features)
-        ports = {
-            "tokens": Port((BATCH, SEATS, len(spec.token_features))),
-            "player_edges": Port((BATCH, SEATS, SEATS, edge)),
-            "projectile_edges": Port((BATCH, SEATS, spec.seen_projectiles, edge)),
-            "private": Port((BATCH, SEATS, len(spec.private_features))),
-        }
-    else:
-        ports = {
-            name: Port((BATCH, SEATS, *part.shape[2:]), str(part.dtype).removeprefix("torch."))
-            for name, part in observed_inputs(spec.zeros(1, 1, "cpu"), spec).items()
-        }
+    ports = {}
+    for name, part in observed_inputs(spec.zeros(1, 1, "cpu"), spec).items():
+        seats = [SEATS] * (2 if isinstance(spec, GameSpec) and name == "player_edges" else 1)
+        shape = BATCH, *seats, *part.shape[1 + len(seats) :]
+        ports[name] = Port(shape, str(part.dtype).removeprefix("torch."))
     if state_size:
         ports |= {"first": Port((BATCH,), "bool"), "state": Port((BATCH, SEATS, state_size))}
-    return {name: port for name, port in ports.items() if 0 not in port.shape}
+    return ports
 
 
 def output_ports(spec: EnvSpec, state_size: int) -> dict[str, Port]:
@@ -74,8 +66,9 @@ def flat_state(state: RecurrentState) -> Tensor:
 def observed_inputs(observation_M: Observation, spec: EnvSpec) -> dict[str, Tensor]:
     parts = {name: part for name, part in observation_M.items() if name != MASKS}
     if isinstance(spec, GameSpec):
-        seats, edges = observation_M.batch_shape[1], parts.pop("edges")
-        parts |= {"player_edges": edges[:, :, :seats], "projectile_edges": edges[:, :, seats:]}
+        seats, edges = observation_M.batch_shape[1], parts["edges"]
+        apart = {"player_edges": edges[:, :, :seats], "projectile_edges": edges[:, :, seats:]}
+        parts = {"tokens": parts["tokens"], **apart, "private": parts["private"]}
     return {name: part for name, part in parts.items() if part.numel()}
 
 

@@ -2,7 +2,7 @@
 
 import functools
 import logging
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -12,18 +12,44 @@ from torch.fx import Node
 from sparring.model.fused.lowering import Lowering, prelude
 from sparring.model.fused.program import Program, Value
 from sparring.model.fused.routine import Routine
+from sparring.model.probe import agree
 from sparring.model.tracing import Forward, Lacking, arguments_of, trace
+
+HOOKS = "_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"
+PROBES = 3  # one that agrees is enough: a ReLU within rounding of zero may open on one path only
+
+# Runs a module on inputs that it draws, fused or not. Returns the outputs and the next state.
+Probe = Callable[[torch.Generator, bool], tuple[Sequence[Tensor], Sequence[Tensor]]]
 
 
 class Fused:
     """The programs of one module, each written when it is first wanted. A copy begins anew."""
 
     def __init__(self) -> None:
-        self.lacking = False  # the module has a layer that no program can hold
+        self.lacking = False  # no program can do what the module does
         self._functions: dict[Hashable, _Function] = {}
+        self._hooks: list[Mapping[int, object]] = []  # every layer's own, which torch keeps filled
+        self._probed: set[Hashable] = set()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Fused, ()
+
+    def runs(self, module: nn.Module, forward: Forward, probe: Probe) -> bool:
+        """Whether this may be called with `forward`. If not, one line has said why.
+
+        A trace shows neither the code inside a leaf nor all that Python does. So the first time,
+        both paths must give the same outputs and gradients.
+        """
+        self._hooks = self._hooks or [getattr(m, name) for m in module.modules() for name in HOOKS]
+        if any(self._hooks):
+            _say(module.kind, "has no hooks")
+            return False
+        if not self.lacking and (use := (forward, torch.is_grad_enabled())) not in self._probed:
+            if cause := _objection(module, probe):
+                self.lacking = True
+                _say(module.kind, cause)
+            self._probed.add(use)
+        return not self.lacking
 
     def __call__(
         self,
@@ -34,28 +60,41 @@ class Fused:
         state: Sequence[Tensor] = (),
         rows: Sequence[int] = (),
         by_seat: bool = False,
-    ) -> tuple[Tensor, ...] | None:
-        """The outputs, by match, `rows` and feature, or None if the caller must run it as torch.
+    ) -> tuple[Tensor, ...]:
+        """The outputs, by match, `rows` and feature.
 
         `rows` is the number of seats, or those of decisions and of seats. `parts` go by match first
         and by feature last. `state` goes by seat and then match, and is updated in place. With
         `by_seat`, `forward` expects seats first, so none of it can run as torch on these parts.
         """
-        try:
-            if (function := self._functions.get(forward)) is None:
-                function = _Function(module, forward, list(parts), len(state), by_seat)
-                self._functions[forward] = function
-            return function(parts, first, state, tuple(rows))
-        except Lacking as lacking:
-            self.lacking = True
-            _say(getattr(module, "kind", type(module).__name__), str(lacking))
-            return None
+        if (function := self._functions.get(forward)) is None:
+            function = _Function(module, forward, list(parts), len(state), by_seat)
+            self._functions[forward] = function
+        return function(parts, first, state, tuple(rows))
+
+
+def _objection(module: nn.Module, probe: Probe) -> str | None:
+    def results(seed: int, fused: bool) -> list[Tensor]:
+        outputs, state = probe(torch.Generator().manual_seed(seed), fused)
+        loss, grads = torch.stack([each.sin().sum() for each in outputs]).sum(), list[Tensor]()
+        learning = [each for each in module.parameters() if each.requires_grad]
+        if loss.requires_grad:
+            grads += torch.autograd.grad(loss, learning, materialize_grads=True)
+        return [*outputs, *state, *grads]
+
+    try:
+        same = any(agree(results(seed, True), results(seed, False)) for seed in range(PROBES))
+    except Lacking as lacking:
+        return f"has no {lacking}"
+    except Exception as error:  # a leaf that holds other layers than it should fails in any way
+        return f"fails on it ({type(error).__name__})"
+    return None if same else "gives other results"
 
 
 @functools.cache
-def _say(network: str, lacking: str) -> None:
-    line = "the network %s runs as torch, since the fused CPU path has no %s"
-    logging.getLogger(__name__).warning(line, network, lacking)
+def _say(network: str, cause: str) -> None:
+    line = "the network %s runs as torch, since the fused CPU path %s"
+    logging.getLogger(__name__).warning(line, network, cause)
 
 
 class _Function:

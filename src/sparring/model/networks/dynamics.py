@@ -4,6 +4,7 @@ Shapes: N moments, S seats, D width, H action heads, L logits of all heads, Q pr
 """
 
 import itertools
+from collections.abc import Sequence
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +15,7 @@ from sparring.games.interface import GameSpec
 from sparring.games.transitions import Changes, Flights
 from sparring.model.fused.calls import Fused
 from sparring.model.fused.entry import takes
+from sparring.model.probe import SEATS
 
 HUBER_BETA = 0.05
 
@@ -54,6 +56,8 @@ class Dynamics(nn.Module):
 
 
 class _Head(nn.Sequential):
+    kind = "of the next state"  # its name in a message
+
     def __init__(self, inputs: int, width: int, outputs: int) -> None:
         hidden = 2 * width
         super().__init__(nn.Linear(inputs, hidden), nn.ReLU(), nn.Linear(hidden, hidden), nn.ReLU())
@@ -62,11 +66,15 @@ class _Head(nn.Sequential):
 
     def predict(self, features_F: Tensor, joined_F: Tensor) -> Tensor:
         """For any leading dimensions."""
-        parts, found = Observation(features=features_F, joined=joined_F), None
-        if takes(joined_F, self._width) and not self._fused.lacking:
-            found = self._fused(self, self._outputs, parts.map(lambda part: part.flatten(0, -2)))
-        if found is None:
+        parts = Observation(features=features_F, joined=joined_F)
+
+        def probe(rng: torch.Generator, fused: bool) -> tuple[Sequence[Tensor], tuple[()]]:
+            drawn = parts.map(lambda part: torch.randn(SEATS, part.shape[-1], generator=rng))
+            return (self._fused(self, self._outputs, drawn), ()) if fused else self._outputs(drawn)
+
+        if not (takes(joined_F, self._width) and self._fused.runs(self, self._outputs, probe)):
             return self._outputs(parts)[0][0]
+        found = self._fused(self, self._outputs, parts.map(lambda part: part.flatten(0, -2)))
         return torch.unflatten(found[0], 0, joined_F.shape[:-1])
 
     def _outputs(self, parts: Observation, *_: object) -> tuple[list[Tensor], tuple[()]]:

@@ -17,7 +17,7 @@ class Mlp(Policy):
     """Of an observer's parts or, in a shared pass, of a seat and its nearest neighbour."""
 
     kind = "mlp"
-    can_share = True
+    can_share = capturable = True
 
     def __init__(self, spec: EnvSpec, config: ModelConfig) -> None:
         super().__init__(spec, config)

@@ -3,6 +3,7 @@
 Shapes: M matches, T decisions, S seats, B observers (S * M), D width, H action heads, L logits.
 """
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -15,11 +16,13 @@ from torch import Tensor, nn
 from sparring.core.spaces import LEGAL, Continuous, EnvSpec, Observation
 from sparring.errors import SparringError, check_range
 from sparring.games.interface import GameSpec
-from sparring.model.distribution import ActionDistribution, draw, only_legal
+from sparring.model.distribution import LOG_DEVIATIONS, ActionDistribution, draw, only_legal
 from sparring.model.fused.calls import Fused
 from sparring.model.fused.entry import takes
 from sparring.model.layers.mamba2 import StateUse, state_use
 from sparring.model.networks.dynamics import Dynamics
+from sparring.model.probe import random_segment
+from sparring.model.tracing import Forward
 
 # What a policy remembers. Its callers index every tensor by seat, then match.
 RecurrentState = tuple[Tensor, ...]
@@ -74,6 +77,7 @@ class Actor(nn.Module, ABC):
     """All that it takes to play. An ONNX file has no more; a Policy can also learn."""
 
     state_shapes: Sequence[Sequence[int]] = ()  # of the tensors that one seat remembers
+    capturable: ClassVar = False  # it never waits for a GPU, so a CUDA graph can hold it
 
     def __init__(self, spec: EnvSpec) -> None:
         super().__init__()
@@ -116,7 +120,7 @@ class Policy(Actor):
     one pass for a match instead, and a seat's private inputs go to its heads.
     """
 
-    kind: str  # its name in `train.rl.policy_type`
+    kind = "unregistered"  # its name in `train.rl.policy_type`
     can_share: ClassVar = False
 
     def __init__(self, spec: EnvSpec, config: ModelConfig) -> None:
@@ -178,11 +182,12 @@ class Policy(Actor):
         latents: bool = False,
     ) -> Evaluation:
         """One decision, without gradients. Updates `state` in place."""
-        given = observation_M, first_M
-        found = self._run_fused(*given, state, latents) if self._is_fused() else None
-        if found is None:
+        given = observation_M, first_M, state, latents
+        if self._is_fused(latents):
+            found, _ = self._run_fused(*given)
+        else:
             with state_use(StateUse.OVERWRITE):
-                found, after = self.run_as_torch(*given, state, latents)
+                found, after = self.run_as_torch(*given)
             _overwrite(state, after)
         return self._evaluation(found, observation_M, latents, state)
 
@@ -198,18 +203,17 @@ class Policy(Actor):
     ) -> Evaluation:
         """`state` is left as it is. The network's own losses need the actions."""
         has_losses = actions_MTSH is not None and type(self).losses is not Policy.losses
-        given, found, latents = (observation_MT, first_MT), None, latents or has_losses
-        if self._is_fused():
-            after = _copied(state)
-            found = self._run_fused(*given, after, latents)
-        if found is None:
+        given, latents = (observation_MT, first_MT), latents or has_losses
+        if self._is_fused(latents):
+            found, after = self._run_fused(*given, _copied(state), latents)
+        else:
             with state_use(StateUse.KEEP if remember else StateUse.DISCARD):
                 found, after = self.run_as_torch(*given, state, latents)
             after = _copied(after) if remember else ()
         evaluation = self._evaluation(found, observation_MT, latents, after if remember else ())
         if has_losses and actions_MTSH is not None:
             latents_BTD, actions_BTH = map(self._by_observer, (found[2], actions_MTSH))
-            losses = self.losses(latents_BTD, *self._arranged(*given), actions_BTH)
+            losses = self.losses(latents_BTD, *self.arranged(*given), actions_BTH)
             for name, loss_BT in losses.items():
                 evaluation.losses[f"loss_{name}"] = self._by_match(loss_BT, evaluation.values.shape)
         return evaluation
@@ -239,7 +243,7 @@ class Policy(Actor):
             if self.shared_game
             else tuple(s.view(s.shape[0] * s.shape[1], *s.shape[2:]) for s in state)
         )
-        found, after = self.outputs(*self._arranged(observation, first), own)
+        found, after = self.outputs(*self.arranged(observation, first), own)
         if not self.shared_game:
             after = tuple(
                 whole if new is old else new.unflatten(0, whole.shape[:2])
@@ -252,12 +256,16 @@ class Policy(Actor):
     def warm_up(self) -> None:
         """Compile what learning needs on this thread, where Ctrl-C is heard, and change nothing."""
         if takes(self._here):
-            seen = self.spec.zeros(1, 2, "cpu").map(lambda part: part[None])
-            given = seen, torch.ones(1, 1, dtype=torch.bool), self.initial_state(1, 2)
-            logits = self.evaluate_actions(*given).logits.flatten(0, 2)
-            draw(logits.detach(), self.spec.heads, torch.Generator())
-            entropy = ActionDistribution(logits, self.spec.heads).entropy().sum()
-            torch.autograd.grad(entropy, _last_layer(self.actor).bias)
+            self._is_fused(latents=False)
+            logits_1L = torch.zeros(1, self.spec.logits, requires_grad=True)
+            draw(logits_1L.detach(), self.spec.heads, torch.Generator())
+            ActionDistribution(logits_1L, self.spec.heads).entropy().sum().backward()
+
+    @torch.no_grad()
+    def bound_deviations(self) -> None:
+        """After an update. So an export's logits, too, have the deviations that are played."""
+        if self.log_deviations_L is not None:
+            self.log_deviations_L.clamp_(*LOG_DEVIATIONS)
 
     def hidden_matrices(self) -> list[Tensor]:
         """The weights of the linear layers, without each head's last and the very narrow ones."""
@@ -266,21 +274,34 @@ class Policy(Actor):
         layers = (each for each in self.modules() if isinstance(each, nn.Linear))
         return [each.weight for each in layers if each not in last and min(each.weight.shape) >= 16]
 
-    def _is_fused(self) -> bool:
-        return takes(self._here, self.config.width) and not self._fused.lacking
+    def _is_fused(self, latents: bool) -> bool:
+        return takes(self._here, self.config.width) and self._fused.runs(
+            self, self._traced(latents), functools.partial(self._probe, latents)
+        )
+
+    def _probe(
+        self, latents: bool, rng: torch.Generator, fused: bool
+    ) -> tuple[Sequence[Tensor], RecurrentState]:
+        seen_MT, first_MT = random_segment(self.spec, rng)
+        state = self.initial_state(len(first_MT), seen_MT.batch_shape[2])
+        state = tuple(part.normal_(generator=rng) for part in state)
+        return (self._run_fused if fused else self.run_as_torch)(seen_MT, first_MT, state, latents)
 
     def _run_fused(
         self, observation: Observation, first: Tensor, state: RecurrentState, latents: bool
-    ) -> Sequence[Tensor] | None:
+    ) -> tuple[Sequence[Tensor], RecurrentState]:
         """As `run_as_torch`, and in place."""
-        forward = self.outputs if latents else self._heads_outputs
+        forward, rows = self._traced(latents), observation.batch_shape
         if self.shared_game:
-            rows = observation["tokens"].shape[1:-1]
-            return self._fused(self, forward, observation, first, state, rows, by_seat=True)
-        seen_BT, first_BT = self._arranged(observation, first)
+            given = observation, first, state, rows[1:]
+            return self._fused(self, forward, *given, by_seat=True), state
+        seen_BT, first_BT = self.arranged(observation, first)
         alone = [part.view(1, len(first_BT), *part.shape[2:]) for part in state]
         found = self._fused(self, forward, seen_BT, first_BT, alone, (first_BT.shape[1], 1))
-        return found and [self._by_match(each[:, :, 0], observation.batch_shape) for each in found]
+        return [self._by_match(each[:, :, 0], rows) for each in found], state
+
+    def _traced(self, latents: bool) -> Forward:
+        return self.outputs if latents else self._heads_outputs
 
     def _heads_outputs(
         self, observation_BT: Observation, first_BT: Tensor, state: RecurrentState
@@ -295,7 +316,7 @@ class Policy(Actor):
         logits, values = self.final_logits(found[0], seen), found[1].squeeze(-1)
         return Evaluation(logits, values, found[2] if latents else None, state, {})
 
-    def _arranged(self, observation: Observation, first: Tensor) -> tuple[Observation, Tensor]:
+    def arranged(self, observation: Observation, first: Tensor) -> tuple[Observation, Tensor]:
         """As `forward` takes them. One decision becomes a sequence of one."""
         seats, timed = observation.batch_shape[-1], first.ndim == 2
         first_SMT = (first if timed else first.unsqueeze(1)).expand(seats, -1, -1)

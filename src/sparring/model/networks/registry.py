@@ -1,9 +1,14 @@
 """Finds networks by name. Only the one that is asked for is imported.
 
-Shapes: B observers, T decisions, D width, H action heads.
+Shapes: B observers (in a shared pass, seats and matches), T decisions, D width, H action heads.
 """
 
+import copy
+import functools
+import operator
+from dataclasses import astuple
 from importlib.metadata import entry_points
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -11,13 +16,21 @@ from torch import Tensor
 from sparring.core.spaces import EnvSpec, Observation
 from sparring.errors import SparringError, check_choice
 from sparring.games.registry import describe_failure
+from sparring.model.layers.mamba2 import StateUse, state_use
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig, Policy, RecurrentState
 from sparring.model.networks.world_model import WorldModel
+from sparring.model.probe import agree, random_segment
 
 GROUP, KEY = "sparring.networks", "train.rl.policy_type"
 BUILT_IN: dict[str, type[Policy]] = {WorldModel.kind: WorldModel, Mlp.kind: Mlp}
-OBSERVERS, DECISIONS = 3, 5  # of the trial of another package's network
+# A network's trial takes an episode in these pieces, as playing and learning do between them.
+PIECES = (
+    (slice(2, 3), StateUse.OVERWRITE),
+    (slice(3, 5), StateUse.KEEP),
+    (slice(5, 6), StateUse.OVERWRITE),
+    (slice(6, 8), StateUse.DISCARD),
+)
 
 
 def is_installed(name: str) -> bool:
@@ -47,59 +60,57 @@ def find_network(name: str, key: str = KEY) -> type[Policy]:
 
 
 def new_policy(name: str, spec: EnvSpec, config: ModelConfig) -> Policy:
-    """Another package's network is tried out first."""
+    """Each network is tried out first, Sparring's own too, since they are there to be edited."""
     network = find_network(name)
-    if name in BUILT_IN:
-        return network(spec, config)
     try:
         policy = network(spec, config)
-        policy.kind = name
-        with torch.no_grad():
-            _try_out(policy)
+        with torch.random.fork_rng(devices=()):
+            _try_out(network, spec, astuple(config))
     except Exception as error:
-        cause = describe_failure(error, network.__module__)
+        own = isinstance(error, SparringError)
+        cause = error if own else describe_failure(error, network.__module__)
         raise SparringError(f"the network {name} cannot play {spec.name}: {cause}") from error
+    policy.kind = name
     return policy
 
 
-def random_observation(spec: EnvSpec, matches: int, decisions: int) -> Observation:
-    """Of two seats, and the same every time."""
-    rng, zeros = torch.Generator().manual_seed(0), spec.zeros(matches * decisions, 2, "cpu")
-    for part in filter(torch.is_floating_point, zeros.values()):
-        part.normal_(generator=rng)
-    return zeros.map(lambda part: part.unflatten(0, (matches, decisions)))
+@functools.cache
+@torch.no_grad()
+def _try_out(network: type[Policy], spec: EnvSpec, sizes: tuple[Any, ...]) -> None:
+    torch.default_generator.manual_seed(0)
+    policy = copy.deepcopy(network(spec, ModelConfig(*sizes)))  # as trainers do
+    for each in policy.parameters():  # a layer that begins as zeros would hide what comes before
+        each.copy_(each.where(each != 0, 0.1 * torch.randn_like(each)))
+    seen_MT, first_MT = random_segment(spec, torch.default_generator)
+    first_MT.fill_(False)[:, PIECES[0][0]] = True
+    seen_BT, first_BT = policy.arranged(seen_MT, first_MT)
+    state = tuple(torch.zeros(*first_BT.shape[:-1], *shape) for shape in policy.state_shapes)
+    latents_BTD, state = _checked_forward(policy, seen_BT, first_BT, state, StateUse.KEEP)
 
-
-def _try_out(policy: Policy) -> None:
-    spec, rows = policy.spec, (OBSERVERS, DECISIONS)
-    seen_BT = spec.observed(random_observation(spec, *rows)).map(lambda part: part[:, :, 0])
-    first_BT = torch.zeros(rows, dtype=torch.bool)
-    first_BT[:, 2] = True
-    state = tuple(torch.full((OBSERVERS, *shape), 0.5) for shape in policy.state_shapes)
-    latents_BTD, _ = _checked_forward(policy, seen_BT, first_BT, state)
-
-    state = tuple(torch.zeros_like(part[:1]) for part in state)
-    for t in range(2, DECISIONS):
-        now = slice(1), slice(t, t + 1)
-        seen_11 = Observation((name, part[now]) for name, part in seen_BT.items())
-        latents_11D, state = _checked_forward(policy, seen_11, first_BT[now], state)
-        if not torch.allclose(latents_11D, latents_BTD[now], rtol=1e-3, atol=1e-3):
+    one = (slice(None), slice(1)) if policy.shared_game else (slice(1),)  # match, or observer
+    state = tuple(part[one] for part in state)
+    for times, use in PIECES:
+        now = *one, times
+        seen = seen_BT.map(operator.itemgetter(now))
+        found, state = _checked_forward(policy, seen, first_BT[now], state, use)
+        if not agree([found], [latents_BTD[now]]):
             raise SparringError(
-                "a decision at a time, it gives other latents than in a batch of sequences. It "
-                "must forget all where `first` is true, keep the rest in its state, and read "
-                "neither later decisions nor other rows"
+                "a few decisions at a time, it gives other latents than in a batch of sequences. "
+                "It must forget all where `first` is true, keep the rest in its state, read "
+                "neither later decisions nor other rows, and have no dropout or batch norm"
             )
 
-    actions_BTH = torch.zeros(*rows, len(spec.heads), dtype=spec.action_dtype)
+    actions_BTH = torch.zeros(*first_BT.shape, len(spec.heads), dtype=spec.action_dtype)
     for name, loss_BT in policy.losses(latents_BTD, seen_BT, first_BT, actions_BTH).items():
-        _expect(f"the loss {name}", loss_BT, rows, "batch, time")
+        _expect(f"the loss {name}", loss_BT, tuple(first_BT.shape), "batch, time")
 
 
 def _checked_forward(
-    policy: Policy, seen_BT: Observation, first_BT: Tensor, state: RecurrentState
+    policy: Policy, seen_BT: Observation, first_BT: Tensor, state: RecurrentState, use: StateUse
 ) -> tuple[Tensor, RecurrentState]:
-    given = tuple(map(torch.clone, state))
-    found = policy(seen_BT, first_BT, given)
+    seen, given = seen_BT.map(torch.clone), tuple(map(torch.clone, state))
+    with state_use(use):
+        found = policy(seen, first_BT, given)
     if not (isinstance(found, tuple) and len(found) == 2 and isinstance(found[1], tuple | list)):
         raise SparringError("`forward` must return its latents and a tuple, which is its state")
     latents_BTD, after = found
@@ -108,10 +119,13 @@ def _checked_forward(
     )
     if len(after) != len(state):
         raise SparringError(f"its state has {len(after)} tensors, and `state_shapes` {len(state)}")
-    for at, (new, old) in enumerate(zip(after, state, strict=True)):
-        _expect(f"state[{at}]", new, tuple(old.shape), f"batch, *state_shapes[{at}]")
-    if not all(map(torch.equal, given, state)):
+    if use is not StateUse.DISCARD:
+        for at, (new, old) in enumerate(zip(after, state, strict=True)):
+            _expect(f"state[{at}]", new, tuple(old.shape), f"batch, *state_shapes[{at}]")
+    if use is not StateUse.OVERWRITE and not all(map(torch.equal, given, state)):
         raise SparringError("`forward` changed the state that it was given: return a new one")
+    if not all(torch.equal(seen[name], part) for name, part in seen_BT.items()):
+        raise SparringError("`forward` changed its observation in place: change a copy")
     return latents_BTD, tuple(after)
 
 

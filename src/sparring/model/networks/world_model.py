@@ -39,7 +39,7 @@ class Block(nn.Module):
 
 class WorldModel(Policy):
     kind = "world_model"
-    can_share = True
+    can_share = capturable = True
 
     def __init__(self, spec: EnvSpec, config: ModelConfig) -> None:
         super().__init__(spec, config)

@@ -42,7 +42,7 @@ def loss_terms(
     found = policy.evaluate_actions(*segments, actions_BTSH, latents=transitions is not None)
     distribution = ActionDistribution(found.logits.flatten(0, 2), heads)
     counted_HN = by_head(rollout.counted)
-    learns_BTS, acted_N = pick(rollout.learns)[:, None].expand_as(found.values), counted_HN.amax(0)
+    present_BTS, acted_N = pick(rollout.present), counted_HN.amax(0)
     shares_N = acted_N / acted_N.sum().clamp(min=1)
 
     def over_heads(values_HN: Tensor) -> Tensor:
@@ -56,7 +56,7 @@ def loss_terms(
     entropy_HN = distribution.entropy().t() * counted_HN
     errors_BTS = found.values - pick(targets.returns)
     weighted: dict[str, tuple[Tensor, Tensor | float]] = {
-        "value_loss": (masked_mean(errors_BTS.square(), learns_BTS), config.value_weight),
+        "value_loss": (masked_mean(errors_BTS.square(), present_BTS), config.value_weight),
         "entropy": (entropy_HN.sum(dim=0).dot(shares_N), -config.entropy_weight),
     }
     if targets.reference_logits is not None:
@@ -68,7 +68,7 @@ def loss_terms(
         job = policy.dynamics, transitions, rollout, rows_B[:some], found.latents[:some]
         weighted["state_loss"] = _state_loss(*job), config.state_weight
     for name, loss_BTS in found.losses.items():
-        weighted[name] = masked_mean(loss_BTS, learns_BTS), 1.0
+        weighted[name] = masked_mean(loss_BTS, present_BTS), 1.0
 
     terms = {"policy_loss": -gain_N.dot(shares_N), **{n: term for n, (term, _) in weighted.items()}}
     terms["loss"] = sum((w * term for term, w in weighted.values()), start=terms["policy_loss"])

@@ -47,6 +47,7 @@ class Rollout:
 
     state: RecurrentState  # before the segment
     learns: Tensor  # (M, S): the seats that the policy plays
+    present: Tensor  # those of them that have not left their match
     observation: Observation
     first: Tensor  # (M, T): a match begins
     actions: Tensor
@@ -90,7 +91,9 @@ class RolloutWorker:
         )
         self._first_M = torch.ones_like(step.restarted)
         self._episodes_M2 = step.rewards.new_zeros(share.matches, 2)  # return and length, so far
-        self._decide = Graphed(self._decide_once, device, isinstance(env, Capturable))
+        actors = policy, *(agent.policy for agent, _ in opponents if agent.policy)
+        capturable = isinstance(env, Capturable) and all(each.capturable for each in actors)
+        self._decide = Graphed(self._decide_once, device, capturable)
         self._limits: GatheredLimits | MaskedLimits = (
             MaskedLimits(step, self._state, self._value, env.decisions)
             if device.type == "cuda" and isinstance(env, Capturable)
@@ -109,6 +112,7 @@ class RolloutWorker:
         self.rollout = out = Rollout(
             tuple(map(torch.zeros_like, self._state)),
             learns_MS,
+            timed(learns_MS),
             seen.map(timed),
             timed(self._first_M),
             timed(seen[MASKS], envs.spec.action_dtype),
@@ -158,19 +162,22 @@ class RolloutWorker:
     @torch.no_grad()
     def play(self) -> Tensor:
         """Play a segment. Returns MTS: the value of the state that each decision led to."""
-        out = self.rollout
+        out, latest = self.rollout, self.env.latest
+        ended_M1S = (latest.terminated | latest.truncated)[:, None]
         for before, part in zip(out.state, self._state, strict=True):
             before.copy_(part)
         for t in range(self._config.segment):
             torch._foreach_copy_(self._slots_before[t], self._before)
             torch._foreach_copy_(self._slots_after[t], [*self._decide(), *self._after])
             self._limits.note(t)
-        masks_MTSH = out.observation[MASKS] & out.learns[:, None, :, None]
+        ended_MTS = torch.cat((ended_M1S, (out.terminated | out.truncated)[:, :-1]), dim=1)
+        out.present.copy_(out.learns[:, None] & (out.first[..., None] | ~ended_MTS))
+        masks_MTSH = out.observation[MASKS] & out.present[..., None]
         out.counted.copy_(effective(self.policy.spec.heads, masks_MTSH, out.actions))
 
         # A real ending is worth nothing more. A time limit is not part of the game, so a match
         # that it stops is worth whatever its last observation is.
-        beyond_MS = self._value(self.env.latest.observation, tuple(map(torch.clone, self._state)))
+        beyond_MS = self._value(latest.observation, tuple(map(torch.clone, self._state)))
         next_values_MTS = torch.cat((out.values[:, 1:], beyond_MS[:, None]), dim=1)
         next_values_MTS = self._limits.values(out.values).where(out.truncated, next_values_MTS)
         return next_values_MTS.masked_fill_(out.terminated, 0)

@@ -4,10 +4,10 @@ Shapes: B matches of a minibatch.
 """
 
 import copy
-import functools
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import pairwise, repeat
 from typing import Any
 
@@ -70,6 +70,9 @@ class Trainer:
         self._pretrained, self._ranks = pretrained, ranks
         self._reference = copy.deepcopy(policy) if pretrained and config.anchor_weight else None
         self._optimizer = Optimizer(policy, MAX_GRADIENT_NORM, config.optimizer, ranks)
+        # What waits while the critic learns alone. What its network has frozen stays so.
+        critic = set(policy.critic.parameters())
+        self._waiting = [p for p in policy.parameters() if p.requires_grad and p not in critic]
 
     def train(self, round_: Round, resumed: State | None = None) -> Stage[None]:
         """Progress counts this round's steps. Its state holds the trainer's."""
@@ -83,7 +86,7 @@ class Trainer:
                 workers.append(RolloutWorker(policy, envs, part, config, round_.opponents))
                 closing.callback(workers[-1].env.close)
             updates = [
-                Graphed(functools.partial(self._differentiate, worker), policy.device)
+                Graphed(partial(self._differentiate, worker), policy.device, policy.capturable)
                 for worker in workers
             ]
             learning = sum(int(worker.rollout.learns.sum()) for worker in workers)
@@ -112,16 +115,15 @@ class Trainer:
 
                 # A critic that valued the expert's play would first push the policy the wrong way.
                 critic_only = self._pretrained and share < config.value_warmup
-                policy.requires_grad_(not critic_only)
-                policy.critic.requires_grad_(True)
+                _set_learning(self._waiting, not critic_only)
                 learning_rate = config.learning_rate * (1 - 0.9 * share)
                 kl_weight = torch.full((), config.anchor_weight * fade, device=policy.device)
-                gradients = functools.partial(_gradients, means, kl_weight, critic_only)
+                gradients = partial(_gradients, means, kl_weight, critic_only)
                 for _ in range(config.epochs):
                     for rows in zip(*(worker.minibatches() for worker in workers), strict=True):
                         shares = pool.map(gradients, updates, targets, rows)
                         self._optimizer.step(shares, learning_rate, pool.map)
-                policy.requires_grad_(True)
+                _set_learning(self._waiting, True)
 
                 done += per_rollout
                 lost = ranks.total(sum(lost_projectiles(worker.env) for worker in workers))
@@ -174,6 +176,11 @@ class Trainer:
         terms = loss_terms(self.policy, *batch, self._config, kl_weight)
         detached = {name: term.detach() for name, term in terms.items()}
         return detached, self._optimizer.gradients(terms["loss"])
+
+
+def _set_learning(parameters: Sequence[Tensor], learns: bool) -> None:
+    for each in parameters:
+        each.requires_grad_(learns)
 
 
 def _gradients(

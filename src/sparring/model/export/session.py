@@ -22,7 +22,7 @@ class Session:
     """Holds no state, so threads and copies of an agent can share one."""
 
     def __init__(self, path: Path, content: bytes | None = None) -> None:
-        """`content` is what the file held when it was first opened, for a pickle."""
+        """`content` stands for the file, which may have changed, or not be there."""
         if content is None:
             refuse_pickle(path, "ONNX")
         require_extra("onnx", str(path))
