@@ -34,23 +34,15 @@ SPACES = st.recursive(
 )
 
 
-def codec_of(observation, action):
-    found = {"observation": describe(observation), "action": describe(action), "legal_masks": False}
-    return Codec("game", json.dumps(found))
+def codec_of(observation, action, legal_masks=False):
+    found = {"observation": describe(observation), "action": describe(action)}
+    return Codec("game", json.dumps(found | {"legal_masks": legal_masks}))
 
 
 def count_leaves(space):
-    inner = getattr(space, "spaces", None)
-    return (
-        1
-        if inner is None
-        else sum(
-            map(
-                count_leaves,
-                dict(enumerate(inner)).values() if isinstance(inner, tuple) else inner.values(),
-            )
-        )
-    )
+    if isinstance(space, spaces.Dict):
+        return sum(map(count_leaves, space.values()))
+    return sum(map(count_leaves, space)) if isinstance(space, spaces.Tuple) else 1
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
@@ -81,6 +73,44 @@ def test_each_kind_of_space_becomes_its_part_or_head(toy_envs):
     }
     assert spec.legal_masks and spec.heads[-1] == Continuous("action_1", 0, 4)
     assert [head.size for head in spec.heads] == [2, 3, 2, 2, 4, 2]
+
+
+@pytest.mark.parametrize(
+    ("low", "high", "expected"),
+    [(-np.inf, np.inf, (-1, 1)), (5, np.inf, (5, 7)), (-np.inf, -5, (-7, -5)), (-9, 3e38, (-1, 1))],
+)
+def test_a_head_with_one_bound_begins_within_it(low, high, expected):
+    [head] = codec_of(spaces.Discrete(2), spaces.Box(low, high, (1,))).spec.heads
+    assert (head.low, head.high) == expected
+
+
+def test_a_mask_is_flat_or_as_gymnasium_nests_it_and_is_never_ignored():
+    seen, a, b = spaces.Discrete(2), np.int8([0, 1]), (np.int8([1, 0]), np.int8([0, 0, 1]))
+    parts = {"a": seen, "b": spaces.MultiDiscrete([2, 3]), "c": spaces.Box(0, 1)}
+    for action, mask in (
+        (spaces.Dict(parts), {"b": b, "c": None, "a": a}),
+        (spaces.Tuple(parts.values()), (a, b, None)),
+        (spaces.Tuple(parts.values()), [0, 1, 1, 0, 0, 0, 1]),
+    ):
+        legal = codec_of(seen, action, True).encode(0, {"action_mask": mask})["legal"]
+        assert legal.tolist() == [0, 1, 1, 0, 0, 0, 1, 1, 1]
+    with pytest.raises(SparringError, match="does not fit the action space: KeyError"):
+        codec_of(seen, spaces.Dict(parts), True).encode(0, {"action_mask": {"a": a}})
+    with pytest.raises(SparringError, match="must come with the first observation too"):
+        codec_of(seen, seen).encode(0, {"action_mask": a})
+
+
+def test_a_game_needs_no_metadata_and_ends_when_its_agents_are_gone(toy_envs, envs_of, monkeypatch):
+    class Stale(toy_envs.Relay):
+        def step(self, actions):
+            seen, rewards, terminated, *rest = super().step(actions)
+            return seen, rewards, {"early": False} | terminated, *rest
+
+    monkeypatch.delattr(toy_envs.Relay, "metadata")
+    env = envs_of(Stale)(SimulatorConfig(1, 0))
+    env.reset()
+    ends = [bool(env.step(torch.ones(1, 2, 1, dtype=torch.int32)).restarted) for _ in range(5)]
+    assert env.spec.name == "stale" and ends == [False] * 4 + [True]
 
 
 def test_a_picture_is_the_same_with_its_channels_first_or_as_booleans():

@@ -21,12 +21,14 @@ from sparring.data.corpus import Corpus
 from sparring.errors import SparringError
 from sparring.evaluation.matches import play_episodes, play_matches
 from sparring.evaluation.results import Returns, summarize
+from sparring.model.distribution import LOG_DEVIATIONS, ActionDistribution
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import Actor, ModelConfig
 from sparring.model.networks.world_model import WorldModel
 from sparring.training.collect.collection import SkillConfig, collect
 from sparring.training.league.league import League
-from sparring.training.optimizer import Means
+from sparring.training.optimizer import Means, Optimizer
+from sparring.training.ppo.loss import loss_terms
 from sparring.training.ppo.rollout import RolloutWorker
 from sparring.training.ppo.trainer import Trainer, fine_tune
 from sparring.training.pretrain.trainer import pretrain
@@ -131,6 +133,40 @@ def test_a_seat_that_has_left_earns_and_teaches_nothing(toy_envs, envs_of, confi
     assert found["episode_return"] == pytest.approx(torch.stack(earned).sum() / (4 * 3 * 2))
 
 
+def test_a_seat_that_has_left_does_not_teach_the_critic(
+    toy_envs, envs_of, config, settings, tmp_path
+):
+    """It sees zeros, as every seat does at the start."""
+    envs = envs_of(toy_envs.Relay, match_seconds=5)
+    policy = small(Mlp, envs.spec)
+    worker = RolloutWorker(policy, envs, SimulatorConfig(4, 0), replace(config, segment=3))
+    for early in ([1, 1, 0], [0, 0, 1]):
+        targets, present = worker.collect(None, 1, Means()), worker.rollout.present
+        assert present[0].t().tolist() == [early, [1, 1, 1]]
+        targets.returns.copy_(worker.rollout.values + torch.where(present, 2, 100))
+        terms = loss_terms(policy, None, worker.rollout, targets, torch.arange(4), config)
+        assert terms["value_loss"].item() == pytest.approx(4, abs=1e-4)
+
+    demonstrations(envs, path := tmp_path / "relay.h5", 100, always(envs, 1))
+    policy.critic.weight.data.zero_()
+    still = replace(settings.world_model, epochs=1, lanes=2, segment=5, learning_rate=1e-9)
+    with Corpus([path], envs.source) as corpus:
+        *_, last = pretrain(policy, envs.source, corpus, still, 0)
+    assert last.metrics["val_value_loss"] == pytest.approx((4 + 1 + 25 + 16 + 9 + 4 + 1) / 7)
+
+
+def test_a_deviation_comes_back_from_its_bound(toy_envs, envs_of):
+    policy = small(Mlp, spec := envs_of(toy_envs.Quiz).spec)
+    optimizer, seen = Optimizer(policy, 1, "adam"), spec.zeros(1, 1, "cpu")
+    seen["legal"].fill_(True)
+    for sign, bound in zip((1, -1), LOG_DEVIATIONS, strict=True):
+        for _ in range(30):
+            logits = policy.final_logits(torch.zeros(1, 1, spec.logits), seen)[0]
+            entropy = ActionDistribution(logits, spec.heads).entropy().sum()
+            optimizer.step([optimizer.gradients(sign * entropy)], 0.5)
+        assert policy.log_deviations_L[-1] == bound
+
+
 def test_where_nobody_competes_a_bot_is_judged_by_its_return(toy_envs, envs_of, config):
     envs, seventy = envs_of(toy_envs.Relay), SimulatorConfig(70, 0)
     returns = Returns.of(finish(play_episodes(envs, always(envs, 1), seventy)))
@@ -140,6 +176,11 @@ def test_where_nobody_competes_a_bot_is_judged_by_its_return(toy_envs, envs_of, 
     against = replace(config, opponents={"old": 1})
     with pytest.raises(SparringError, match="nobody competes in game=relay"):
         fine_tune(small(Mlp, envs.spec), envs, seventy, against, False, frozen={"old": teams[0]})
+
+
+def test_results_speak_of_maps_only_in_a_game_that_has_them(maps):
+    assert maps.describe_held_out() == "held-out maps"
+    assert Maps().describe_held_out() == "seeds that training never uses"
 
 
 def test_a_game_that_cannot_be_restored_resumes_in_new_episodes(toy_envs, envs_of, config):

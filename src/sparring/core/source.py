@@ -51,7 +51,7 @@ class Maps:
 
     def describe_held_out(self) -> str:
         """What to call these maps, if `Source.maps` gave them as held out."""
-        return "seeds that training never uses"
+        return "seeds that training never uses" if type(self) is Maps else "held-out maps"
 
 
 class Source(ABC):

@@ -3,8 +3,10 @@
 A space is first written as JSON, which is stored with the weights. So a bot plays without the game.
 """
 
+import functools
 import json
 import math
+import operator
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -29,6 +31,7 @@ from sparring.errors import SparringError
 ACTION_MASK = "action_mask"  # the key, of an observation or an info, that marks the legal choices
 MOST_ENTITIES = 32  # of a Sequence
 MOST_CHOICES = 1 << 16  # of a head or an integer
+UNBOUNDED = 1e9  # a range this wide, such as that of float32, is no bound
 RESERVED = (MASKS, LEGAL, "first", "state", "logits", "value", "next_state")
 
 Space = dict[str, Any]
@@ -73,7 +76,7 @@ class Codec:
         self._leaves = {
             name: (path, leaf, _part(leaf))
             for name, path, leaf in _named(found["observation"], "observation")
-            if path != (ACTION_MASK,)
+            if path[:1] != (ACTION_MASK,)
         }
         heads = tuple(h for n, _, leaf in _named(self._action, "action") for h in _heads(n, leaf))
         parts = {name: part for name, (_, _, part) in self._leaves.items()}
@@ -87,33 +90,51 @@ class Codec:
         encoded: dict[str, NDArray[Any]] = {MASKS: np.ones(len(self.spec.heads), bool)}
         for name, (path, leaf, part) in self._leaves.items():
             try:
-                value = observation
-                for key in path:
-                    value = value[key]
-                encoded[name] = _encoded(value, leaf, part)
+                encoded[name] = _encoded(_at(observation, path), leaf, part)
             except (LookupError, TypeError, ValueError) as error:
                 raise SparringError(
                     f"{self.spec.name}: `{name}` does not fit its space: {error}"
                 ) from error
         if self.spec.legal_masks:
             encoded[LEGAL] = np.ones(self.spec.logits, bool)
-            if (mask := action_mask(observation, info)) is not None:
-                marks = np.concatenate([np.ravel(each) for each in mask])
-                if len(marks) != self._chosen_L.sum():
-                    raise SparringError(
-                        f"{self.spec.name}: {ACTION_MASK} has {len(marks)} marks, for "
-                        f"{self._chosen_L.sum()} choices"
-                    )
-                encoded[LEGAL][self._chosen_L] = marks
+        if (mask := action_mask(observation, info)) is not None:
+            marks = self._marks(mask)
+            encoded[LEGAL][self._chosen_L] = marks
         return encoded
 
     def decode(self, action_H: NDArray[Any]) -> Any:
         return _decoded(self._action, iter(action_H.tolist()))
 
+    def _marks(self, mask: Any) -> NDArray[Any]:
+        """One for each choice. The mask is flat, or nested as the action space is."""
+        where = f"{self.spec.name}: {ACTION_MASK}"
+        if not self.spec.legal_masks:
+            raise SparringError(f"{where} must come with the first observation too, from reset")
+        try:
+            if isinstance(mask, Mapping):
+                mask = [_at(mask, path) for path, leaf in _leaves(self._action) if "counts" in leaf]
+            marks = _flat(mask)
+        except (LookupError, TypeError, ValueError) as error:
+            raise SparringError(f"{where} does not fit the action space: {error!r}") from error
+        if len(marks) != (choices := self._chosen_L.sum()):
+            raise SparringError(f"{where} has {len(marks)} marks, for {choices} choices")
+        return marks
+
 
 def action_mask(observation: Any, info: Mapping[str, Any]) -> Any:
     inside = isinstance(observation, Mapping) and ACTION_MASK in observation
     return (observation if inside else info).get(ACTION_MASK)
+
+
+def _at(value: Any, path: Path) -> Any:
+    return functools.reduce(operator.getitem, path, value)
+
+
+def _flat(mask: Any) -> NDArray[np.bool_]:
+    """None stands for a Box, as in Gymnasium."""
+    if isinstance(mask, tuple | list):
+        return np.concatenate([_flat(each) for each in mask if each is not None])
+    return np.ravel(mask).astype(float).astype(bool)
 
 
 def _shortest(bounds: Any) -> Any:
@@ -187,11 +208,15 @@ def _heads(name: str, leaf: Space) -> list[Head | Continuous]:
     if leaf["kind"] == "choices":
         return list(map(Head, names, leaf["counts"]))
     lows, highs = (np.broadcast_to(leaf[key], count).tolist() for key in ("low", "high"))
-    # A head's bounds also set its scale, so one that has none gets that of most others.
-    return [
-        Continuous(name, low, high) if 0 < high - low < 1e9 else Continuous(name)
-        for name, low, high in zip(names, lows, highs, strict=True)
-    ]
+    return list(map(_continuous, names, lows, highs))
+
+
+def _continuous(name: str, low: float, high: float) -> Continuous:
+    """A head's bounds also set its scale. Without both, it has that of most others, within any."""
+    if 0 < high - low < UNBOUNDED:
+        return Continuous(name, low, high)
+    centre = min(max(0.0, low + 1), high - 1)
+    return Continuous(name, centre - 1, centre + 1)
 
 
 def _decoded(space: Space, numbers: Iterator[float]) -> Any:

@@ -90,19 +90,14 @@ class SerialVecEnv:
         self._copies = [source.new_copy() for _ in range(config.matches)]
         self._lengths_M = np.zeros(config.matches, int)
 
-        def new_step(device: torch.device | str) -> Step:
+        def new_step(device: torch.device) -> Step:
             seen, last = (self.spec.zeros(config.matches, seats, device) for _ in range(2))
             rewards_MS = torch.zeros(config.matches, seats, device=device)
-            flags = (
-                torch.zeros_like(like, dtype=torch.bool)
-                for like in (rewards_MS, rewards_MS, rewards_MS[:, 0])
-            )
-            return Step(seen, rewards_MS, next(flags), next(flags), next(flags), last)
+            flags = rewards_MS.bool(), rewards_MS.bool(), rewards_MS[:, 0].bool()
+            return Step(seen, rewards_MS, *flags, last)
 
-        self._host = new_step("cpu")
-        self.latest = (
-            new_step(config.backend.device) if config.backend.device.type == "cuda" else self._host
-        )
+        self._host = new_step(torch.device("cpu"))
+        self.latest = new_step(config.backend.device) if config.backend.cuda else self._host
         self._seen, self._last = (
             {name: part.numpy() for name, part in each.items()}
             for each in (self._host.observation, self._host.last_observation)
@@ -128,7 +123,9 @@ class SerialVecEnv:
             seen, rewards, terminated, truncated, infos = env.step(acting)
             for agent, seat in seats.items():
                 rewards_MS[m, seat] = rewards.get(agent, 0)
-                terminated_MS[m, seat] = terminated.get(agent, True)
+                # A seat that is not among the agents has left, whatever else is said of it.
+                left = agent not in env.agents and not (agent in acting and truncated.get(agent))
+                terminated_MS[m, seat] = left or terminated.get(agent, False)
                 stopped = truncated.get(agent, False) or self._lengths_M[m] >= self._limit
                 truncated_MS[m, seat] = stopped and not terminated_MS[m, seat]
             if not np.isfinite(rewards_MS[m]).all():

@@ -192,12 +192,11 @@ class _Bot:
         self._lineup = Lineup(env.spec, bot, bot, everywhere_MS, wave.seed + wave.first_match)
         actions_MSH = torch.zeros_like(env.latest.observation[MASKS], dtype=env.spec.action_dtype)
         self.chosen = dict.fromkeys(("actions", "expert_actions"), actions_MSH)
+        self._first_M = everywhere_MS[:, 0]
 
     def step(self) -> None:
-        latest = self._env.latest
-        self._env.step(
-            self.chosen["actions"].copy_(self._lineup.act(latest.observation, latest.restarted))
-        )
+        actions_MSH = self._lineup.act(self._env.latest.observation, self._first_M)
+        self._first_M = self._env.step(self.chosen["actions"].copy_(actions_MSH)).restarted
 
     def retire(self, copies_M: NDArray[np.bool_]) -> None:
         """It plays on, since idle actions may not be legal."""

@@ -75,6 +75,8 @@ def segment_loss(
         # Dodges are a quarter of the choices, but they are what an imitator loses its matches by.
         threatened_NS1 = observation["edges"][:, :, values_NS.shape[1] :, EDGE_PRESENT].any(2, True)
         weights_NSH = counted_NSH * (1 + (config.threat_weight - 1) * threatened_NS1)
+    else:  # a seat that has left sees zeros, which another may really see
+        real_NS = counted_NSH.any(dim=2)
     losses = {
         "action_loss": masked_mean(surprise_NSH, weights_NSH) * len(heads),
         "value_loss": masked_mean((values_NS - now["returns"]).square(), real_NS),
