@@ -210,7 +210,7 @@ def test_both_trackers_and_the_heat_map_carry_on_with_no_gap_and_no_repeat(serve
         with context_for(tmp_path, "resume=true", "checkpoints.every_seconds=0", *trackers) as run:
             stage = epochs(run.journal.resumed("pretrain"))
             run.journal.once("pretrain", lambda: run.follow("pretrain", "rows", stage))
-        return run.log
+        return run.journal.log
 
     with pytest.raises(KeyboardInterrupt):
         attempt()
