@@ -174,6 +174,17 @@ def test_what_does_not_fit_its_space_is_named(toy_envs, envs_of, seen, reward, c
         env.step(torch.zeros(1, 1, 1, dtype=torch.int32))
 
 
+def test_one_object_cannot_be_every_copy(toy_envs):
+    cue, relay = toy_envs.Cue(), toy_envs.Relay()
+    for make in (lambda: cue, lambda: gymnasium.Wrapper(cue), lambda: relay):
+        with pytest.raises(SparringError, match="make a new one in each call"):
+            EnvironmentSource(make)
+
+
+def test_a_game_does_not_take_the_name_of_an_installed_one(toy_envs):
+    assert EnvironmentSource(type("Towerfall", (toy_envs.Cue,), {})).spec.name == "towerfall-env"
+
+
 def test_what_is_no_environment_is_refused():
     with pytest.raises(SparringError, match="dict is no Gymnasium"):
         EnvironmentSource(dict)

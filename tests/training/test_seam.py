@@ -26,12 +26,14 @@ from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import Actor, ModelConfig
 from sparring.model.networks.world_model import WorldModel
 from sparring.training.collect.collection import SkillConfig, collect
+from sparring.training.distributed.collection import collect_together
 from sparring.training.league.league import League
 from sparring.training.optimizer import Means, Optimizer
 from sparring.training.ppo.loss import loss_terms
 from sparring.training.ppo.rollout import RolloutWorker
 from sparring.training.ppo.trainer import Trainer, fine_tune
 from sparring.training.pretrain.trainer import pretrain
+from sparring.training.ranks import Ranks
 
 
 @pytest.fixture(scope="module")
@@ -181,6 +183,27 @@ def test_where_nobody_competes_a_bot_is_judged_by_its_return(toy_envs, envs_of, 
 def test_results_speak_of_maps_only_in_a_game_that_has_them(maps):
     assert maps.describe_held_out() == "held-out maps"
     assert Maps().describe_held_out() == "seeds that training never uses"
+
+
+def test_a_few_copies_are_played_and_learnt_from_on_one_thread(toy_envs, envs_of, config):
+    envs, before, found = envs_of(toy_envs.Cue), torch.get_num_threads(), set()
+    policy, batch = small(Mlp, envs.spec), SimulatorConfig(1, 0)
+    policy.listener = lambda *_: found.add(torch.get_num_threads())
+    torch.set_num_threads(2)
+    try:
+        found.update(torch.get_num_threads() for _ in fine_tune(policy, envs, batch, config, False))
+        finish(play_episodes(envs, Agent("", EXTERNAL, policy), batch))
+        assert found == {1} and torch.get_num_threads() == envs_of(toy_envs.Quiz).threads == 2
+    finally:
+        torch.set_num_threads(before)
+
+
+def test_only_torchs_networks_demonstrate_on_other_ranks(toy_envs, envs_of, tmp_path):
+    envs, stamp = envs_of(toy_envs.Cue), Provenance("cue", 1, 0, "{}")
+    job = SimulatorConfig(1, 0), 10, SkillConfig(1, 1), 1, tmp_path / "cue.h5", stamp
+    with pytest.raises(SparringError, match="cannot go to other ranks: give safetensors"):
+        finish(collect_together(Ranks(0, 2), envs, *job, always(envs, 0)))
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_game_that_cannot_be_restored_resumes_in_new_episodes(toy_envs, envs_of, config):

@@ -1,5 +1,7 @@
-"""Where a game's tensors live."""
+"""Where a game's tensors live, and how many threads work on them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
@@ -28,3 +30,13 @@ class Backend:
 
 
 CPU = Backend.on("cpu")
+
+
+@contextmanager
+def torch_threads(most: int) -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(min(most, before))
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)

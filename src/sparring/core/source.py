@@ -12,7 +12,7 @@ import yaml
 from torch import Tensor
 
 from sparring.core.files import user_path
-from sparring.core.spaces import EnvSpec
+from sparring.core.spaces import EnvSpec, Image
 from sparring.core.vec_env import SimulatorConfig, VecEnv
 from sparring.errors import check_range
 
@@ -142,6 +142,12 @@ class EnvFactory:
     @property
     def decisions(self) -> int:
         return self.source.match_decisions(self.environment)
+
+    @property
+    def threads(self) -> int:
+        """Torch's, for a network that plays it. For a few copies, more only wait for each other."""
+        images = any(isinstance(part, Image) for part in self.spec.parts.values())
+        return torch.get_num_threads() if self.source.threaded or images else 1
 
     @property
     def has_winner(self) -> bool:

@@ -13,6 +13,7 @@ from torch import Tensor
 
 from sparring.agents.agent import Agent
 from sparring.agents.lineup import Lineup
+from sparring.core.devices import torch_threads
 from sparring.core.progress import Progress, Stage, rescaled
 from sparring.core.source import EnvFactory
 from sparring.core.vec_env import Scored, SimulatorConfig, VecEnv, drive
@@ -59,7 +60,7 @@ def _play(
         ours_MS = envs.source.team1_seats(envs.seats, torch.arange(count, device=device) + first)
         lineup = Lineup(envs.spec, *teams, ours_MS, config.seed + first)
         part = replace(config, matches=count, first_match=first, observe=lineup.needs_observations)
-        with closing(envs(part)) as env:
+        with closing(envs(part)) as env, torch_threads(envs.threads):
             drive(env, ours_MS, teams[0].driver)
             drive(env, ~ours_MS, teams[1].driver)
             seen, after_step = env.reset(), watch and watch(env, first, ours_MS)

@@ -18,6 +18,7 @@ from sparring.core.source import EnvironmentConfig, Maps, Source
 from sparring.core.spaces import Observation
 from sparring.core.vec_env import SimulatorConfig, Step
 from sparring.errors import SparringError, check_range
+from sparring.games.registry import game_names
 from sparring.sources.codec import Codec, action_mask, describe
 
 LONGEST_EPISODE = 10_000  # decisions, by default, in a game that states no limit
@@ -31,7 +32,12 @@ class EnvironmentSource(Source):
     def __init__(self, make: Callable[[], Any], name: str | None = None) -> None:
         """`name` is one that `game=` takes, if the game has any."""
         self._make, self._name = make, name
-        with closing(self.new_copy()) as env:
+        with closing(self.new_copy()) as env, closing(self.new_copy()) as other:
+            if env.unwrapped is other.unwrapped:
+                raise SparringError(
+                    "it gives the same environment each time, and many are played at once: "
+                    "make a new one in each call"
+                )
             self._seats = list(env.possible_agents)
             found = [
                 [describe(of(seat)) for of in (env.observation_space, env.action_space)]
@@ -39,7 +45,8 @@ class EnvironmentSource(Source):
             ]
             seen, infos = env.reset(seed=0)
             masked = any(action_mask(seen[seat], infos.get(seat, {})) is not None for seat in seen)
-            self._limit = getattr(env.unwrapped, "max_cycles", None) or LONGEST_EPISODE
+            limits = (getattr(each, "max_cycles", None) for each in (env, env.unwrapped))
+            self._limit = next(filter(None, limits), LONGEST_EPISODE)
             # Its own, so that its files are the same by whatever way it is given.
             name = getattr(env, "metadata", {}).get("name") or type(env.unwrapped).__name__
         if any(each != found[0] for each in found):
@@ -47,6 +54,7 @@ class EnvironmentSource(Source):
         spaces = {"observation": found[0][0], "action": found[0][1], "legal_masks": masked}
         spaces["by_agent"] = not isinstance(env, _OneAgent)
         folder = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-") or "game"
+        folder += "-env" * (folder in game_names())  # whose files and champion are not this one's
         self.codec = Codec(folder, json.dumps(spaces))
         self.spec = self.codec.spec
 
@@ -178,7 +186,7 @@ class _OneAgent:
     possible_agents = agents = (0,)
 
     def __init__(self, env: Any) -> None:
-        self._env, self.unwrapped, self.close = env, self, env.close
+        self._env, self.unwrapped, self.close = env, env.unwrapped, env.close
         self.max_cycles = env.spec and env.spec.max_episode_steps
         self.metadata = {"name": env.spec.id if env.spec else type(env.unwrapped).__name__}
 

@@ -21,6 +21,7 @@ from sparring.data.layout import row_fields
 from sparring.data.reader import DataSet
 from sparring.data.writer import new_data_set
 from sparring.errors import SparringError
+from sparring.model.networks.policy import Policy
 from sparring.training.collect.collection import (
     Collected,
     SkillConfig,
@@ -54,6 +55,11 @@ def collect_together(
 ) -> Stage[Collected]:
     game, maps = envs.source, envs.maps
     check_demonstrator(game.spec, agent)
+    if agent and not isinstance(agent.policy, Policy | None):
+        raise SparringError(
+            f"collect.agent={agent.name} is no network of torch's, and cannot go to other ranks: "
+            "give safetensors weights, or use one process"
+        )
     folder = path.absolute().with_name(f".{path.name}.ranks")
     if not folder.exists():  # the shards, and then the file that joins them
         check_space(path, rows, row_fields(game.spec, envs.seats, slots=0), copies=2)

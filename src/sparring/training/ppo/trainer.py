@@ -15,10 +15,12 @@ import torch
 from torch import Tensor
 
 from sparring.agents.agent import Agent, scripted_agents
+from sparring.core.devices import torch_threads
 from sparring.core.progress import Progress, Stage, State
 from sparring.core.source import EnvFactory
 from sparring.core.vec_env import SimulatorConfig, lost_projectiles
 from sparring.errors import SparringError
+from sparring.model.fused.entry import WIDEST
 from sparring.model.networks.policy import Policy
 from sparring.training.cuda_graph import Graphed
 from sparring.training.optimizer import Gradients, Means, Optimizer
@@ -80,7 +82,10 @@ class Trainer:
         most_workers = config.matches // (config.minibatches * len(round_.envs))
         most_workers = most_workers if round_.envs[0].source.threaded else 1
         policy.warm_up()
-        with ExitStack() as closing, WorkerPool(policy.device, most_workers, ranks) as pool:
+        with ExitStack() as closing:
+            if policy.config.width <= WIDEST:  # a wider one's updates gain by threads
+                closing.enter_context(torch_threads(round_.envs[0].threads))
+            pool = closing.enter_context(WorkerPool(policy.device, most_workers, ranks))
             workers = []
             for envs, part in self._shares(round_, pool.size):
                 workers.append(RolloutWorker(policy, envs, part, config, round_.opponents))
