@@ -6,7 +6,7 @@ defaults:
   - game_defaults
 
 mode: train
-game: towerfall  # an installed game, gym:ID or pettingzoo:MODULE
+game: towerfall  # an installed game, gym:ID, pettingzoo:MODULE, godot:PATH or godot:editor
 seed: 0
 device: auto  # cpu, cuda or cuda:N; auto takes CUDA where it works
 out: .  # where data/, runs/ and models/ go
@@ -33,6 +33,12 @@ environment:  # null takes the game's own default
   maps: []  # map files or folders; none means generated maps
   generated_maps: 256
   max_delay_ticks: 3  # each seat's inputs are late by 0 to this many ticks
+  copies: null  # that PPO steps at once, in place of train.rl.matches
+  # The rest are for a game that runs its own rules: see docs/your_game.md.
+  options: {}  # keywords for its constructor, or for starting Godot
+  workers: null  # processes that step the copies; 0 steps them in this one
+  teams: null  # a number for each of PettingZoo's agents; by default, as their rewards suggest
+  timeout_seconds: 60  # a process that is silent for so long is started again
 
 collect:
   rows: null  # overrides the rows below
@@ -84,6 +90,7 @@ train:
   run_collect: null
   run_world_model: null
   run_rl: null
+  real_steps: null  # seats' decisions for collection and PPO together, in place of rl.steps
   rl:
     policy_type: world_model  # or mlp, or a registered network
     start: null  # weights, or `scratch`; by default most_recent_bc, and scratch for the MLP
@@ -122,6 +129,7 @@ train:
         state_weight: 0.0
         opponents: {self: 0.3, expert: 0.45}
     steps: ${.tuned.${.recipe}.steps}  # decisions of learning seats
+    patience: 0  # with no budget: steps without improvement, before the rate falls; 0 takes `steps`
     matches: 512  # stepped at once, over all ranks
     segment: 32
     minibatches: ${.tuned.${.recipe}.minibatches}

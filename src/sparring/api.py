@@ -13,17 +13,15 @@ import torch
 
 from sparring.agents.bot import Bot, load_bot
 from sparring.config.compose import load_job
-from sparring.core.source import Source
 from sparring.errors import SparringError
 from sparring.pipeline import judging, training
 from sparring.pipeline.context import Context, running
 from sparring.pipeline.display import Display, NoDisplay
 from sparring.pipeline.run import Callback, Update
-from sparring.sources.registry import source_of
+from sparring.sources.registry import AnyGame, source_of
 
 __all__ = ["Bot", "Result", "SparringError", "Update", "evaluate", "load", "train"]
 
-AnyGame = str | Source | Callable[[], Any]
 Name = str | os.PathLike[str]
 
 # Torch's seed and thread count are the whole process's. A callback may evaluate, on its own thread.
@@ -109,12 +107,11 @@ def _carry_out(
     if not isinstance(settings, Mapping):
         raise SparringError(f'settings must be a dict, as in {{"seed": 1}}, not {settings!r:.60}')
     with _as_guest():
-        source = source_of(game)
-        for key, value in {"game": source.name, **fixed}.items():
+        overrides = [(str(key), value) for key, value in {**settings, **fixed}.items()]
+        job = load_job(_path("config", config), overrides, game)
+        for key, value in {"game": job.source.name, **fixed}.items():
             if str(settings.get(key, value)) != str(value):
                 raise SparringError(f"{key}={settings[key]} is at odds with this call's {value}")
-        overrides = [(str(key), value) for key, value in {**settings, **fixed}.items()]
-        job = load_job(_path("config", config), overrides, source)
         with running(job, Display() if progress else NoDisplay(), callback) as context:
             if not context.journal.finished:
                 work(context)

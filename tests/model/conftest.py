@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from sparring.core.spaces import LEGAL
+from sparring.core.names import LEGAL
 from sparring.model.probe import random_segment
 
 ROOT = Path(__file__).parents[2]

@@ -10,8 +10,8 @@ from torch.testing import assert_close
 
 from sparring.agents.encodings import flat_observation
 from sparring.agents.onnx_agent import load_onnx
+from sparring.core.names import LEGAL
 from sparring.core.spaces import (
-    LEGAL,
     PRESENT,
     Continuous,
     EntitySet,

@@ -15,8 +15,9 @@ from numpy.typing import NDArray
 from sparring.agents.agent import find_weights
 from sparring.agents.onnx_agent import FlatNetwork, load_onnx
 from sparring.core.files import user_path
-from sparring.core.spaces import MASKS, EnvSpec, Observation
-from sparring.errors import SparringError
+from sparring.core.names import MASKS
+from sparring.core.spaces import EnvSpec, Observation
+from sparring.errors import SparringError, check_choice
 from sparring.games.interface import GameSpec
 from sparring.games.registry import game_names, load_game
 from sparring.model.distribution import ActionDistribution
@@ -31,7 +32,8 @@ from sparring.model.weights import (
     read_header,
     refuse_pickle,
 )
-from sparring.sources.codec import Codec
+from sparring.sources.codec import Codec, Misfit, codecs_of
+from sparring.sources.spaces import Spaces
 from sparring.sources.stored import StoredSource
 
 # The kinds of observation of sparring.envs. Each holds all that those before it do.
@@ -47,6 +49,10 @@ class Bot:
         self._rng = torch.Generator()
         self._rng.seed()
         self.reset(seed)
+
+    def forget(self, agent: Hashable) -> None:
+        """Before an agent that has left an episode comes back into it."""
+        self._states.pop(agent, None)
 
     def reset(self, seed: int | None = None) -> None:
         """Before each episode."""
@@ -67,7 +73,7 @@ class Bot:
 
     @torch.no_grad()
     def _act(self, agent: Hashable, observation: Any, info: Mapping[str, Any]) -> Any:
-        parts, seat = self._view.encode(observation, info)
+        parts, seat = self._view.encode(agent, observation, info)
         seen_1 = Observation((name, torch.tensor(part)[None]) for name, part in parts.items())
         if first := agent not in self._states:
             self._states[agent] = self._actor.initial_state(*seen_1.batch_shape)
@@ -77,23 +83,38 @@ class Bot:
         else:
             logits_1SL, _ = self._actor.assess(*decision)
             actions_SH = ActionDistribution(logits_1SL[0], self._actor.spec.heads).likeliest()
-        return self._view.decode(actions_SH[seat].numpy())
+        return self._view.decode(agent, actions_SH[seat].numpy())
 
 
 class _SpaceView:
-    """Of a Gymnasium or PettingZoo environment."""
+    """Of another's game."""
 
     def __init__(self, spec: EnvSpec) -> None:
-        self._codec = Codec(spec.name, spec.spaces)
-        self.decode, self._by_agent = self._codec.decode, json.loads(spec.spaces)["by_agent"]
+        self._spec, self._spaces = spec, Spaces.read(spec.spaces)
+        self._codecs = codecs_of(self._spaces)
 
     def is_by_agent(self, observation: Any) -> bool:
-        if self._by_agent and not isinstance(observation, Mapping):
-            raise SparringError(f"{self._codec.spec.name} has several agents: give a dict by agent")
-        return bool(self._by_agent)
+        if self._spaces.agents and not isinstance(observation, Mapping):
+            raise SparringError(f"{self._spec.name} has several agents: give a dict by agent")
+        return bool(self._spaces.agents)
 
-    def encode(self, observation: Any, info: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
-        return {name: part[None] for name, part in self._codec.encode(observation, info).items()}, 0
+    def encode(
+        self, agent: Hashable, observation: Any, info: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], int]:
+        zeros = {name: part[0].numpy() for name, part in self._spec.zeros(1, 1, "cpu").items()}
+        try:
+            return zeros | self._codec(agent).encode([observation], [info]), 0
+        except Misfit as misfit:
+            raise SparringError(f"{self._spec.name}: {misfit}") from misfit
+
+    def decode(self, agent: Hashable, action_H: NDArray[Any]) -> Any:
+        return self._codec(agent).decode(action_H[None])[0]
+
+    def _codec(self, agent: Hashable) -> Codec:
+        if len(self._codecs) == 1 or not (agents := self._spaces.agents):
+            return self._codecs[0]
+        check_choice("agent", str(agent), agents)
+        return self._codecs[agents[str(agent)]]
 
 
 class _SeatView:
@@ -106,7 +127,9 @@ class _SeatView:
     def is_by_agent(self, observation: Any) -> bool:
         return isinstance(observation, Mapping) and "tokens" not in observation
 
-    def encode(self, observation: Any, info: Mapping[str, Any]) -> tuple[dict[str, Any], int]:
+    def encode(
+        self, agent: Hashable, observation: Any, info: Mapping[str, Any]
+    ) -> tuple[dict[str, Any], int]:
         """Every seat's parts, and which seat is the observer."""
         try:
             kind, seat = FLAT, 1
@@ -128,7 +151,7 @@ class _SeatView:
             ) from error
         return parts, seat
 
-    def decode(self, action_H: NDArray[Any]) -> NDArray[np.int64]:
+    def decode(self, agent: Hashable, action_H: NDArray[Any]) -> NDArray[np.int64]:
         return action_H.astype(np.int64)
 
     def _unflattened(self, flat_F: NDArray[Any]) -> dict[str, NDArray[Any]]:

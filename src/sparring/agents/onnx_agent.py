@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from sparring.agents.encodings import combination_count, flat_features, flat_observation
+from sparring.core.names import JOINED
 from sparring.core.provenance import check_stamp
 from sparring.core.spaces import EnvSpec, Head, Observation
 from sparring.errors import SparringError, check_choice
@@ -91,6 +92,8 @@ class Exported(_OnnxActor):
         self, observation_M: Observation, first_M: Tensor, state: RecurrentState
     ) -> tuple[Tensor, Tensor]:
         inputs = observed_inputs(observation_M, self.spec)
+        if state and self.spec.joins:
+            state[0].masked_fill_(observation_M[JOINED].transpose(0, 1), 0)
         if state:
             inputs |= {"first": first_M, "state": state[0].transpose(0, 1)}
         outputs = self._run(inputs, *observation_M.batch_shape)

@@ -6,7 +6,8 @@ Shapes: M matches, S seats, H action heads, L logits of all heads.
 import torch
 from torch import Tensor
 
-from sparring.core.spaces import LEGAL, Continuous, Observation
+from sparring.core.names import LEGAL
+from sparring.core.spaces import Continuous, Observation
 from sparring.model.distribution import only_legal
 from sparring.model.networks.policy import Actor, RecurrentState
 

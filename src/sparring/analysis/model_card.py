@@ -10,6 +10,7 @@ from typing import Any
 
 import yaml
 
+from sparring.core.names import ROLE
 from sparring.core.source import EnvironmentConfig, Source
 from sparring.core.spaces import Continuous, EnvSpec, Head
 from sparring.evaluation.parity import Parity
@@ -37,6 +38,8 @@ MEANINGS = {
     "private": "what only that seat knows. It changes no other seat's outputs, so give zeros for "
     "the seats that you do not play.",
     "legal": "for each logit, whether that choice may be made now; true for a continuous head",
+    "role": "one-hot: the seat's place among the roles of `spaces` in config.json. Only the parts "
+    "and heads that are named after that role count.",
     "first": "true at a match's first decision, which wipes that match's state",
     "state": "the last decision's `next_state`; zeros at the start",
     "logits": "the log odds of each head's choices, one head after another",
@@ -164,7 +167,7 @@ def port_tables(config: Mapping[str, Any]) -> dict[str, str]:
     """The facts `inputs` and `outputs`, from what `model_config` gave."""
     tables, meanings = {}, MEANINGS.copy()
     for name, part in config.get("parts", {}).items():
-        meanings[name] = PARTS[part["kind"]]
+        meanings[name] = MEANINGS[name] if name == ROLE else PARTS[part["kind"]]
     for kind in ("input", "output"):
         ports = config[f"{kind}s"].items()
         rows = [(f"`{name}`", f"`{Port(**port)}`", meanings[name]) for name, port in ports]

@@ -19,6 +19,7 @@ Key = tuple[str, ...]  # the name of an opponent may hold dots
 
 SCALARS = {int: values.whole_number, float: values.number, bool: values.boolean}
 THOUSANDS = r"0[0-9]{2}"
+OPTIONS = "environment", "options"
 MISSING = "???"  # OmegaConf would skip it, and keep the default
 
 
@@ -70,7 +71,9 @@ class Reader:
             raise SparringError(f"{place}{whole} is not a setting: {hint}")
         while name:
             first, _, rest = name.partition(".")
-            if get_origin(kind) is not dict:
+            if key[:2] == OPTIONS:
+                kind = Any
+            elif get_origin(kind) is not dict:
                 kind = _fields(kind)[first]
             else:
                 kind = get_args(kind)[1]
@@ -85,6 +88,8 @@ class Reader:
         if key == ("cluster",) and not written.is_mapping() and not written.is_null():
             return self._read(("cluster", "engine"), Choice, written)
         try:
+            if key[:2] == OPTIONS and key[2:]:
+                return [(key, _option(written), written.place)]
             if not is_dataclass(kind) and get_origin(kind) is not dict:
                 return [(key, self._value(key, kind, written), written.place)]
             if written.is_reference(for_text=False) and not written.is_mapping():
@@ -125,7 +130,28 @@ class Reader:
                 raise SparringError(f"{written.place}{'.'.join(key)}={text:.60} {error}") from error
         if text == MISSING:
             raise ValueError(f"is {MISSING}: give it a value")
-        return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)  # OmegaConf's escape
+        return _escaped(text)
+
+
+def _escaped(text: str) -> str:
+    """For OmegaConf."""
+    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def _option(written: Written) -> Any:
+    """A keyword of the game's, whose type only its spelling can tell."""
+    if written.is_null() or written.is_list():
+        return None if written.is_null() else list(map(_option, written.items()))
+    if written.is_mapping():
+        return {name: _option(value) for name, value in written.entries(of_numbers=False)}
+    text = written.text()
+    word = "" if written.is_quoted() else text.strip().lower()
+    if word in ("true", "false", "none"):
+        return None if word == "none" else word == "true"
+    if re.fullmatch(rf"[-+]?{values.DIGITS}", word):
+        return int(written.digits())
+    is_number = re.fullmatch(f"{values.DECIMAL}|{values.NOT_FINITE}", word)
+    return values.number(word) if is_number else _escaped(text)
 
 
 def keys(node: Any, prefix: str = "") -> Iterator[str]:

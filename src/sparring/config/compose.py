@@ -25,7 +25,8 @@ from sparring.errors import SparringError
 from sparring.model.weights import read_header
 from sparring.runs.run_state import CONFIG, STATUS
 from sparring.runs.settings import OPPONENTS, write_yaml
-from sparring.sources.registry import load_source
+from sparring.sources.outside import Hosting
+from sparring.sources.registry import AnyGame, godot_folder, load_source, source_of
 from sparring.sources.stored import StoredSource
 
 
@@ -47,10 +48,10 @@ def load_config(name: str, overrides: Sequence[Override]) -> Config:
     return load_job(name, overrides).config
 
 
-def load_job(name: str, overrides: Sequence[Override], source: Source | None = None) -> Job:
+def load_job(name: str, overrides: Sequence[Override], game: AnyGame | None = None) -> Job:
     """`name` is a config that ships with Sparring, or a YAML file of changes to the defaults.
 
-    `source` takes the place of the game that they name.
+    `game` takes the place of the one that they name.
     """
     shipped = sorted(path.stem for path in config_folder().glob("*.yaml"))
     from_file = name not in shipped and Path(name).is_file()
@@ -62,13 +63,19 @@ def load_job(name: str, overrides: Sequence[Override], source: Source | None = N
     with _hydra() as store:
         primary = "from_file" if from_file else name
         store.store(name="from_file", node=changes)
-        if source is None:
-            top = {
-                key: value for each in (_defaults(), changes, *typed) for key, value in each.items()
-            }
-            if "${" in top["game"]:  # only then, since composing takes Hydra's time
-                top["game"] = _changed(compose(primary), typed).game
-            source = _find_source(top["game"], top["mode"], user_path(top["out"]))
+        top = {key: value for each in (_defaults(), changes, *typed) for key, value in each.items()}
+        hosting, said = Hosting(), {*given, *keys(changes)}
+        # Only then, since composing takes Hydra's time.
+        if "${" in top["game"] or any(f"environment.{key}" in said for key in vars(hosting)):
+            early = _changed(compose(primary), typed)
+            found = OmegaConf.to_container(early.environment, resolve=True)
+            assert isinstance(found, dict)
+            top["game"], hosting = early.game, Hosting(**{key: found[key] for key in vars(hosting)})
+            hosting.check()
+        if game is None:
+            source = _find_source(top["game"], top["mode"], user_path(top["out"]), hosting)
+        else:
+            source = source_of(game, hosting)
         own = _game_defaults(source)
         store.store(name="game_defaults", node=own)
         merged = compose(primary)
@@ -115,10 +122,12 @@ def _hydra() -> Iterator[ConfigStore]:
         store.repo, GlobalHydra.instance().hydra = stored, outer
 
 
-def _find_source(name: str, mode: str, out: Path) -> Source:
+def _find_source(name: str, mode: str, out: Path, hosting: Hosting) -> Source:
     """What was trained on a function or an object can still be listed, under its folder's name."""
+    if mode in LISTING_MODES and (folder := godot_folder(name)):  # with no need to start it
+        return StoredSource(folder, "", name=name)
     try:
-        return load_source(name)
+        return load_source(name, hosting)
     except SparringError:
         trained = (out / "models" / name).glob("*/*.safetensors")
         if mode not in LISTING_MODES or not (weights := max(trained, default=None)):

@@ -15,6 +15,8 @@ from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.registry import find_network
 from sparring.model.networks.world_model import WorldModel
 from sparring.runs.settings import STAGE_FLAGS, stages
+from sparring.sources.outside import OutsideSource
+from sparring.sources.stored import StoredSource
 from sparring.training.ppo.config import SELF
 from sparring.viewer.config import WORLD_MODEL
 
@@ -44,10 +46,44 @@ def follow(
     elif merged.mode == "export" and has_champion(spec):
         has_own = "team1" in given or has_trained(spec, user_path(merged.out))
         merged.team1 = merged.team1 if has_own else CHAMPION
+    _host(merged, source, given)
+    if merged.league.generations or merged.train.real_steps or _has_steps(given):
+        if "train.rl.patience" in given and rl.patience:
+            raise SparringError(
+                "train.rl.patience is for a run with no budget: leave it out, or else "
+                "train.rl.steps, train.real_steps and league.generations"
+            )
+        rl.patience = 0
     find_network(rl.policy_type)
     if rl.recipe == "auto":
         rl.recipe = _recipe(rl, typed)
     check_choice("train.rl.recipe", rl.recipe, ("auto", *rl.tuned))
+
+
+def _has_steps(given: Collection[str]) -> bool:
+    return any(key.startswith("train.rl.") and key.endswith(".steps") for key in given)
+
+
+def _host(merged: DictConfig, source: Source, given: Collection[str]) -> None:
+    """`environment.copies` is PPO's number of matches, in any game."""
+    environment, rl, own = merged.environment, merged.train.rl, "train.rl.matches" in given
+    if own and environment.copies not in (None, rl.matches):
+        raise SparringError("environment.copies and train.rl.matches are the same thing: give one")
+    if not isinstance(source, OutsideSource):
+        for key in ("options", "workers", "teams"):
+            if environment[key] not in (None, {}) and not isinstance(source, StoredSource):
+                raise SparringError(f"game={source.name} has no environment.{key} to set")
+        rl.matches = environment.copies or rl.matches
+        return
+    rl.matches = rl.matches if own else source.copies
+    if rl.matches % source.copy_unit:
+        raise SparringError(
+            f"each process of game={source.name} has {source.copy_unit} agents, so "
+            f"{rl.matches} copies cannot be played: give a multiple of that"
+        )
+    if "train.rl.minibatches" not in given:
+        for recipe in rl.tuned.values():
+            recipe.minibatches = min(recipe.minibatches, rl.matches)
 
 
 def _replace_the_expert(

@@ -1,6 +1,6 @@
 """The typed shape of the configuration, and its checks. Defaults are in configs/config.yaml."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from sparring.config import modes, stages
@@ -91,7 +91,7 @@ class Config:
             check_range("matches", self.matches, 1, stages.MAX_MATCHES)
         environment = self.environment.resolve(game)
         game.check(environment)
-        self.environment = stages.EnvironmentSettings(**vars(environment))
+        self.environment = replace(self.environment, **vars(environment))
         self.train.check(game.spec)
         self.league.check(game, environment.max_ships, self.train.rl)
         for kind in self.league.shares:

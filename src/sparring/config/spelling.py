@@ -47,6 +47,9 @@ class Written(Protocol):
 
     def is_mapping(self) -> bool: ...
 
+    def is_quoted(self) -> bool:
+        """Whether it is text, even if it looks like a number."""
+
     def text(self) -> str: ...
 
     def digits(self) -> str:
@@ -77,8 +80,11 @@ class Argument:
     def is_mapping(self) -> bool:
         return self.typed.strip().startswith("{") and self.typed.strip().endswith("}")
 
+    def is_quoted(self) -> bool:
+        return bool(re.fullmatch(QUOTED, self.typed))
+
     def text(self) -> str:
-        return self.typed[1:-1] if re.fullmatch(QUOTED, self.typed) else self.typed
+        return self.typed[1:-1] if self.is_quoted() else self.typed
 
     def digits(self) -> str:
         return self.text()
@@ -128,6 +134,9 @@ class InPython:
     def is_mapping(self) -> bool:
         return isinstance(self.value, Mapping)
 
+    def is_quoted(self) -> bool:
+        return isinstance(self.value, str | os.PathLike)
+
     def text(self) -> str:
         if not isinstance(self.value, str | os.PathLike | Number | np.generic):
             raise ValueError(f"takes text, a path or a number, not a {type(self.value).__name__}")
@@ -169,6 +178,9 @@ class InFile:
 
     def is_mapping(self) -> bool:
         return isinstance(self.node, yaml.MappingNode)
+
+    def is_quoted(self) -> bool:
+        return not self._is_plain()
 
     def text(self) -> str:
         if not isinstance(self.node, yaml.ScalarNode):

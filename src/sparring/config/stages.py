@@ -34,7 +34,7 @@ SIZED_KEYS = COLLECTED, LANES, MATCHES, MINIBATCHES = (
 
 @dataclass
 class EnvironmentSettings:
-    """EnvironmentConfig, with null for whatever is left to the game."""
+    """EnvironmentConfig, with null for whatever is left to the game, and then Hosting."""
 
     max_ships: int | None
     world_size: list[int] | None
@@ -42,9 +42,15 @@ class EnvironmentSettings:
     maps: list[str]
     generated_maps: int
     max_delay_ticks: int
+    options: dict[str, Any]
+    copies: int | None
+    workers: int | None
+    teams: list[int] | None
+    timeout_seconds: float
 
     def resolve(self, game: Source) -> EnvironmentConfig:
-        given = {name: value for name, value in vars(self).items() if value is not None}
+        own = {each.name: getattr(self, each.name) for each in fields(EnvironmentConfig)}
+        given = {name: value for name, value in own.items() if value is not None}
         return replace(game.default_environment(), **given)
 
 
@@ -174,6 +180,7 @@ class TrainSettings:
     run_collect: bool | None
     run_world_model: bool | None
     run_rl: bool | None
+    real_steps: int | None
     rl: RlSettings
     evaluation: EvaluationSettings
     validation: ValidationSettings
@@ -182,6 +189,8 @@ class TrainSettings:
         if self.run_collect is self.run_world_model is self.run_rl is False:
             raise SparringError("train.run_collect, .run_world_model and .run_rl are all false")
         self.rl.ppo().check(spec)
+        if self.real_steps is not None:
+            check_range("train.real_steps", self.real_steps, 1, 10**12)
         check_range("train.rl.mlp_width", self.rl.mlp_width, 16, 2048)
         check_range("train.rl.mlp_layers", self.rl.mlp_layers, 1, 24)
         if self.rl.mlp_width % 16:

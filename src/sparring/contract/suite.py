@@ -10,8 +10,8 @@ from sparring.contract import cuda
 from sparring.contract.checks import CHECKS
 from sparring.contract.trial import Skipped, Trial
 from sparring.core.devices import Backend
+from sparring.core.failures import describe_failure
 from sparring.errors import SparringError
-from sparring.games.registry import describe_failure
 
 OK, FAILED, SKIPPED = "ok", "FAILED", "skipped"
 

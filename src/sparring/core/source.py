@@ -59,11 +59,18 @@ class Source(ABC):
     keeps_score = False  # whether its VecEnv is Scored
     threaded = True  # whether its VecEnvs may step on several threads, and gain by it
     most_copies = 1 << 22  # that are worth stepping at once
+    copy_unit = 1  # copies come in whole multiples of this
+    is_outside = False  # it runs its own rules, so its copies are dear to make and to step
 
     @property
     def name(self) -> str:
         """As `game=` takes it, in another process too."""
         return self.spec.name
+
+    @property
+    def loading(self) -> dict[str, Any]:
+        """What another process needs beside the name, as JSON."""
+        return {}
 
     @abstractmethod
     def default_environment(self) -> EnvironmentConfig: ...
@@ -108,6 +115,10 @@ class Source(ABC):
         """If not, a bot plays every seat, and is judged by its return."""
         return self.keeps_score and len(set(self.teams(seats))) > 1
 
+    def whole(self, copies: int) -> int:
+        """At least so many."""
+        return -(-copies // self.copy_unit) * self.copy_unit
+
     def team1_seats(self, seats: int, numbers_M: Tensor) -> Tensor:
         """MS: team1 plays one team and team2 all the others. Which one changes with the match."""
         teams = self.teams(seats) if self.has_winner(seats) else [0] * seats
@@ -147,7 +158,7 @@ class EnvFactory:
     def threads(self) -> int:
         """Torch's, for a network that plays it. For a few copies, more only wait for each other."""
         images = any(isinstance(part, Image) for part in self.spec.parts.values())
-        return torch.get_num_threads() if self.source.threaded or images else 1
+        return torch.get_num_threads() if images or not self.source.is_outside else 1
 
     @property
     def has_winner(self) -> bool:

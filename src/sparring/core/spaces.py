@@ -10,9 +10,7 @@ from typing import ClassVar
 import torch
 from torch import Tensor
 
-# Beside its parts, an observation has these.
-MASKS = "masks"  # (H,) bool: the heads that can have an effect now
-LEGAL = "legal"  # (L,) bool, if the spec has `legal_masks`: the choices that may be made now
+from sparring.core.names import JOINED, LEGAL, MASKS
 
 PRESENT = 0  # the column of an entity set that is its mask
 ANY_ROWS = -1  # of an entity set that has a row for each seat, however many there are
@@ -108,6 +106,9 @@ class EnvSpec:
     parts: Mapping[str, Part] = field(hash=False)  # as one observer has them
     heads: tuple[Head | Continuous, ...]
     legal_masks: bool = False
+    joins: bool = False  # seats may enter an episode that is under way
+    # If seats differ in their spaces or policies: the parts and heads of each kind, in this order.
+    roles: tuple["EnvSpec", ...] = ()
     rules_version: int = 1
     decision_seconds: float = 1.0  # in a game with no clock, a second is a decision
     scripted: tuple[str, ...] = ()  # its scripted players, the weakest first
@@ -128,6 +129,8 @@ class EnvSpec:
         kinds[MASKS] = (len(self.heads),), torch.bool
         if self.legal_masks:
             kinds[LEGAL] = (self.logits,), torch.bool
+        if self.joins:
+            kinds[JOINED] = (1,), torch.bool
         return Observation(
             (name, torch.zeros(copies, seats, *shape, dtype=dtype, device=device))
             for name, (shape, dtype) in kinds.items()

@@ -6,7 +6,7 @@ Shapes: M copies of a game, S seats, H action heads, R reward terms.
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 from torch import Tensor
 
@@ -94,6 +94,19 @@ class Capturable(Protocol):
 
 
 @runtime_checkable
+class Interrupted(Protocol):
+    """Not all of its episodes are whole: a game's process may die, for one."""
+
+    cut: Tensor  # (M,) bool: the copy restarted, and what ended is to count as no episode
+
+
+@runtime_checkable
+class Drawn(Protocol):
+    def frame(self) -> Any:
+        """The first copy as it is now, in RGB by row and column, or None if it was not asked to."""
+
+
+@runtime_checkable
 class Lossy(Protocol):
     def lost_projectiles(self) -> int:
         """How many projectiles found no free slot, since the start."""
@@ -101,6 +114,12 @@ class Lossy(Protocol):
 
 def lost_projectiles(env: VecEnv) -> int:
     return env.lost_projectiles() if isinstance(env, Lossy) else 0
+
+
+def ended_whole(env: VecEnv) -> Tensor:
+    """M: the copies whose last step ended an episode that counts."""
+    restarted_M = env.latest.restarted
+    return restarted_M & ~env.cut if isinstance(env, Interrupted) else restarted_M
 
 
 def drive(env: VecEnv, seats_MS: Tensor, driver: int) -> None:

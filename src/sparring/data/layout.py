@@ -7,7 +7,8 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from sparring.core.spaces import MASKS, EnvSpec, Head, Integers
+from sparring.core.names import MASKS
+from sparring.core.spaces import EnvSpec, Head, Integers
 from sparring.games.interface import GameSpec, Snapshot
 
 FORMAT_VERSION = 1

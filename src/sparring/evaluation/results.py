@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from sparring.agents.ratings import Tally, Z
 from sparring.core.statistics import mean_interval
 
+# By the team that team1 played: its return and the others', in each match.
+Sides = dict[int, list[tuple[float, float]]]
+
 
 @dataclass(frozen=True)
 class MatchResult:
@@ -93,6 +96,13 @@ def summarize(results: Sequence[MatchResult]) -> Summary:
         share,
         interval,
     )
+
+
+def margin(sides: Sides) -> tuple[float, float]:
+    """By how much team1 earns more, and the standard error. Each side counts the same."""
+    leads = [[ours - theirs for ours, theirs in each] for each in sides.values()]
+    variance = sum(statistics.pvariance(each) / len(each) for each in leads)
+    return statistics.fmean(map(statistics.fmean, leads)), math.sqrt(variance) / len(leads)
 
 
 def wilson(share: float, trials: float) -> tuple[float, float]:

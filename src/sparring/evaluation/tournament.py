@@ -26,8 +26,9 @@ def round_robin(
         done, home = number * config.matches, config.matches - away
         stage = play_matches(envs, (first, second), replace(config, matches=home))
         results = yield from rescaled(stage, done, total)
-        stage = play_matches(envs, (second, first), replace(config, matches=away))
-        results += [each.reversed() for each in (yield from rescaled(stage, done + home, total))]
+        if away:
+            stage = play_matches(envs, (second, first), replace(config, matches=away))
+            results += [r.reversed() for r in (yield from rescaled(stage, done + home, total))]
         summaries[first.name, second.name] = summarize(results)
         summaries[second.name, first.name] = summarize([result.reversed() for result in results])
     return summaries

@@ -2,9 +2,9 @@
 
 import functools
 import logging
-import traceback
 from importlib.metadata import EntryPoint, entry_points
 
+from sparring.core.failures import describe_failure
 from sparring.errors import SparringError, check_choice
 from sparring.games.interface import Game
 from sparring.games.spec_check import check_spec
@@ -41,16 +41,6 @@ def _load(name: str) -> Game:
             + describe_failure(error, entry.value)
         ) from error
     return game
-
-
-def describe_failure(error: BaseException, module: str) -> str:
-    """One line, with the last place that the error passed in the package of `module`."""
-    text = str(error) if isinstance(error, SparringError) else f"{type(error).__name__}: {error}"
-    package, place = module.replace(":", ".").partition(".")[0], ""
-    for frame, line in traceback.walk_tb(error.__traceback__):
-        if frame.f_globals.get("__name__", "").partition(".")[0] == package:
-            place = f" ({frame.f_code.co_filename}, line {line})"
-    return " ".join(text.split()) + place
 
 
 def _entry(name: str) -> EntryPoint:

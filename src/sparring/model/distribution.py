@@ -3,6 +3,7 @@
 Shapes: N decisions, H heads, L logits of all heads, C logits of one head.
 """
 
+import functools
 import itertools
 import math
 from collections.abc import Iterable, Sequence
@@ -23,55 +24,62 @@ _LOG_ROOT_TAU = math.log(math.tau) / 2
 
 
 class _Categorical:
-    """With decisions last, a softmax over a few choices runs on whole vectors."""
+    """One head. With decisions last, a softmax over a few choices runs on whole vectors."""
 
     def __init__(self, log_probs_CN: Tensor) -> None:
-        self.log_CN = log_probs_CN
+        self.log_CN, self.heads = log_probs_CN, 1
 
-    def sample(self, even_N: Tensor) -> Tensor:
+    def sample(self, even_1N: Tensor) -> Tensor:
         below_CN = self.log_CN.exp().cumsum(dim=0)  # its last may miss 1, and not be legal
-        return (below_CN[:-1] <= even_N * below_CN[-1]).sum(dim=0)
+        return (below_CN[:-1] <= even_1N * below_CN[-1]).sum(dim=0, keepdim=True)
 
     def likeliest(self) -> Tensor:
-        return self.log_CN.max(dim=0).indices
+        return self.log_CN.max(dim=0, keepdim=True).indices
 
-    def log_prob(self, actions_N: Tensor) -> Tensor:
-        return self.log_CN.gather(0, actions_N[None].long())[0]
+    def log_prob(self, actions_1N: Tensor) -> Tensor:
+        return self.log_CN.gather(0, actions_1N.long())
 
     def entropy(self) -> Tensor:
-        return -(self.log_CN.exp() * self.log_CN).sum(0)
+        return -(self.log_CN.exp() * self.log_CN).sum(0, keepdim=True)
 
     def divergence_from(self, reference: "_Categorical") -> Tensor:
-        return (reference.log_CN.exp() * (reference.log_CN - self.log_CN)).sum(0)
+        return (reference.log_CN.exp() * (reference.log_CN - self.log_CN)).sum(0, keepdim=True)
 
 
-class _Gaussian:
-    """Actions are in the game's units, and densities in those of LOG_DEVIATIONS."""
+class _Gaussians:
+    """G heads with the same bounds.
 
-    def __init__(self, logits_2N: Tensor, head: Continuous) -> None:
-        self.mean_N, given_N = logits_2N[0], logits_2N[1].detach()
-        # A plain clamp has no gradient at its bounds, so a deviation would never leave one.
-        self.log_deviation_N = given_N.clamp(*LOG_DEVIATIONS) + (logits_2N[1] - given_N)
-        self._centre, self._half = (head.high + head.low) / 2, (head.high - head.low) / 2
+    Actions are in the game's units, and densities in those of LOG_DEVIATIONS.
+    """
 
-    def sample(self, even_N: Tensor) -> Tensor:
-        normal_N = torch.special.ndtri(even_N.clamp(min=2**-25))
-        return self.likeliest().addcmul(normal_N, self.log_deviation_N.exp(), value=self._half)
+    def __init__(self, logits_LN: Tensor, low: float, high: float) -> None:
+        self.mean_GN, given_GN = logits_LN.unflatten(0, (-1, 2)).unbind(1)
+        self.log_deviation_GN = given_GN.detach().clamp(*LOG_DEVIATIONS)
+        if given_GN.requires_grad:
+            # A plain clamp has no gradient at its bounds, so a deviation would never leave one.
+            self.log_deviation_GN = self.log_deviation_GN + (given_GN - given_GN.detach())
+        self._centre, self._half, self.heads = (high + low) / 2, (high - low) / 2, len(given_GN)
+
+    def sample(self, even_GN: Tensor) -> Tensor:
+        normal_GN = torch.special.ndtri(even_GN.clamp(min=2**-25))
+        return self.likeliest().addcmul(normal_GN, self.log_deviation_GN.exp(), value=self._half)
 
     def likeliest(self) -> Tensor:
-        return self._centre + self._half * self.mean_N
+        plain = (self._centre, self._half) == (0, 1)
+        return self.mean_GN if plain else self._centre + self._half * self.mean_GN
 
-    def log_prob(self, actions_N: Tensor) -> Tensor:
-        normal_N = (actions_N - self.likeliest()) / (self._half * self.log_deviation_N.exp())
-        return -0.5 * normal_N.square() - self.log_deviation_N - _LOG_ROOT_TAU
+    def log_prob(self, actions_GN: Tensor) -> Tensor:
+        normal_GN = (actions_GN - self.likeliest()) / self.log_deviation_GN.exp()
+        lost_GN = self.log_deviation_GN.addcmul(normal_GN, normal_GN, value=0.5 / self._half**2)
+        return -_LOG_ROOT_TAU - lost_GN
 
     def entropy(self) -> Tensor:
-        return self.log_deviation_N + (0.5 + _LOG_ROOT_TAU)
+        return self.log_deviation_GN + (0.5 + _LOG_ROOT_TAU)
 
-    def divergence_from(self, reference: "_Gaussian") -> Tensor:
-        log_ratio_N = reference.log_deviation_N - self.log_deviation_N
-        apart_N = (reference.mean_N - self.mean_N) / self.log_deviation_N.exp()
-        return ((2 * log_ratio_N).exp() + apart_N.square() - 1) / 2 - log_ratio_N
+    def divergence_from(self, reference: "_Gaussians") -> Tensor:
+        log_ratio_GN = reference.log_deviation_GN - self.log_deviation_GN
+        apart_GN = (reference.mean_GN - self.mean_GN) / self.log_deviation_GN.exp()
+        return ((2 * log_ratio_GN).exp() + apart_GN.square() - 1) / 2 - log_ratio_GN
 
 
 class ActionDistribution:
@@ -81,45 +89,54 @@ class ActionDistribution:
         self._sizes, self._count = [head.size for head in heads], len(logits_NL)
         fused = _is_fused(logits_NL, heads)
         self._fused = softmax.normalise(logits_NL, self._sizes) if fused else None
-        self._heads: list[Any]
+        self._groups: list[Any]
         if self._fused is not None:
-            self._heads = list(map(_Categorical, self._fused[0].split(self._sizes)))
+            self._groups = list(map(_Categorical, self._fused[0].split(self._sizes)))
         else:
-            self._heads = [
-                _Categorical(part.log_softmax(0))
-                if isinstance(head, Head)
-                else _Gaussian(part, head)
-                for head, part in zip(
-                    heads, logits_NL.t().contiguous().split(self._sizes), strict=True
-                )
+            bounds, sizes = _grouped(tuple(heads))
+            self._groups = [
+                _Gaussians(part, *own) if own else _Categorical(part.log_softmax(0))
+                for own, part in zip(bounds, logits_NL.t().contiguous().split(sizes), strict=True)
             ]
 
     def sample(self, rng: torch.Generator) -> Tensor:
-        even_HN = torch.rand(len(self._heads), self._count, generator=rng, device=rng.device)
-        return torch.stack([each.sample(even_N) for each, even_N in self._with(even_HN)], dim=1)
+        even_HN = torch.rand(len(self._sizes), self._count, generator=rng, device=rng.device)
+        return torch.cat([each.sample(own).t() for each, own in self._with(even_HN)], dim=1)
 
     def likeliest(self) -> Tensor:
-        return torch.stack([each.likeliest() for each in self._heads], dim=1)
+        return torch.cat([each.likeliest().t() for each in self._groups], dim=1)
 
     def log_prob(self, actions_NH: Tensor) -> Tensor:
         if self._fused is not None:
             starts_H = torch.tensor([0, *itertools.accumulate(self._sizes[:-1])])
             return self._fused[0].gather(0, actions_NH.t().contiguous() + starts_H[:, None]).t()
-        return torch.stack([each.log_prob(own_N) for each, own_N in self._with(actions_NH.t())]).t()
+        return torch.cat([each.log_prob(own) for each, own in self._with(actions_NH.t())]).t()
 
     def entropy(self) -> Tensor:
         if self._fused is not None:
             return self._fused[1].t()
-        return torch.stack([each.entropy() for each in self._heads]).t()
+        return torch.cat([each.entropy() for each in self._groups]).t()
 
     def divergence_from(self, reference: "ActionDistribution") -> Tensor:
         """KL(reference, self)."""
-        return torch.stack(
-            [own.divergence_from(its) for own, its in self._with(reference._heads)]
-        ).t()
+        pairs = zip(self._groups, reference._groups, strict=True)
+        return torch.cat([own.divergence_from(its) for own, its in pairs]).t()
 
-    def _with(self, others: Iterable[Any]) -> Iterable[tuple[Any, Any]]:
-        return zip(self._heads, others, strict=True)
+    def _with(self, rows_HN: Tensor) -> Iterable[tuple[Any, Tensor]]:
+        return zip(self._groups, rows_HN.split([each.heads for each in self._groups]), strict=True)
+
+
+@functools.cache
+def _grouped(heads: Heads) -> tuple[list[tuple[float, float] | None], list[int]]:
+    """Each group's bounds, if it is continuous, and its number of logits."""
+    bounds: list[tuple[float, float] | None] = []
+    sizes: list[int] = []
+    for head in heads:
+        own = (head.low, head.high) if isinstance(head, Continuous) else None
+        if not (own and bounds[-1:] == [own]):
+            bounds, sizes = [*bounds, own], [*sizes, 0]
+        sizes[-1] += head.size
+    return bounds, sizes
 
 
 def draw(logits_L: Tensor, heads: Heads, rng: torch.Generator) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from sparring.core.names import JOINED
 from sparring.core.spaces import PRESENT, EntitySet, EnvSpec, Integers, Observation
 from sparring.games.interface import GameSpec
 
@@ -30,7 +31,7 @@ def random_segment(
         if part.is_floating_point():
             part.normal_(generator=rng)
         elif part.dtype == torch.bool:
-            part.fill_(True)
+            part.fill_(name != JOINED)
         else:
             part.random_(min(kind.counts) if isinstance(kind, Integers) else 256, generator=rng)
         if isinstance(kind, EntitySet):

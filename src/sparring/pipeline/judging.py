@@ -8,7 +8,7 @@ from sparring.agents.agent import Agent
 from sparring.agents.ratings import ANCHOR, rate
 from sparring.core.plain_text import table
 from sparring.errors import SparringError
-from sparring.evaluation.matches import play_episodes, play_matches
+from sparring.evaluation.matches import play_episodes, play_matches, play_sides
 from sparring.evaluation.results import Returns, Summary, summarize
 from sparring.evaluation.tournament import round_robin
 from sparring.pipeline import showing
@@ -17,6 +17,7 @@ from sparring.pipeline.run import Run
 from sparring.pipeline.setup import StageSetup
 from sparring.replays.recorder import record_series
 from sparring.replays.replay import Keeper
+from sparring.sources.outside import OutsideSource
 
 DEFAULT_MATCHES, DEFAULT_EPISODES = 1000, 100
 
@@ -70,6 +71,26 @@ def evaluate(
     return Returns.of(
         run.follow("evaluate", "episodes", play_episodes(envs, teams[0], batch, watch))
     )
+
+
+def describe_sides(
+    run: Run, setup: StageSetup, bot: Agent, rival: Agent, matches: int
+) -> list[str]:
+    """Of another's game, whose teams may have such different tasks that wins say little."""
+    if not isinstance(source := setup.source, OutsideSource):
+        return []
+    lines, batch = [], setup.batch("evaluate", matches)
+    ours, theirs = (
+        run.follow("evaluate", "matches", play_sides(setup.held_out_envs, (agent, rival), batch))
+        for agent in (bot, rival)
+    )
+    for team in sorted(ours):
+        own, its = (Returns.of([each for each, _ in sides[team]]) for sides in (ours, theirs))
+        name = source.team_name(team)
+        lines.append(f"  as {name}: {own}, where {rival.name} has {its.mean_return:.4g}")
+        found = asdict(own) | {"baseline_return": its.mean_return}
+        run.report.setdefault("sides", {}).setdefault(rival.name, {})[name] = found
+    return lines
 
 
 def describe_maps(setup: StageSetup) -> str:

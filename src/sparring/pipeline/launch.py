@@ -61,7 +61,8 @@ def launched(config: Config, game: Source) -> Iterator[tuple[Ranks, str]]:
     if not has_name(game):
         raise SparringError(
             f"several ranks each load the game by name, and {game.name} was given as a function "
-            "or an object: install it, or give it as gym:MODULE:ID or pettingzoo:MODULE"
+            "or an object, or is in an editor: install it, or give it as gym:MODULE:ID, "
+            "pettingzoo:MODULE or godot:PATH"
         )
     shares, threads = _shares(config, game), torch.get_num_threads()
     try:
@@ -165,7 +166,7 @@ def _shares(config: Config, game: Source) -> dict[str, int]:
         found["world_model.lanes"] = config.world_model.lanes
     if tuning:
         kinds = len(config.tuning_seats(game))
-        found["train.rl.matches"] = rl.matches // (rl.minibatches * kinds)
+        found["train.rl.matches"] = rl.matches // (max(rl.minibatches, game.copy_unit) * kinds)
     return {key: most for key, most in found.items() if key not in config.gpu.sized}
 
 

@@ -29,12 +29,13 @@ from sparring.model.weights import read_header, signature, trained_steps
 from sparring.pipeline import live_play, showing
 from sparring.pipeline.collecting import AGENT, Collection, collect_data
 from sparring.pipeline.context import Context
-from sparring.pipeline.judging import describe_maps, evaluate
+from sparring.pipeline.judging import describe_maps, describe_sides, evaluate
 from sparring.pipeline.pretraining import check_pretraining_fits, pretrain_model
 from sparring.pipeline.registering import Start, register_run
 from sparring.pipeline.run import Run
 from sparring.pipeline.setup import StageSetup
 from sparring.pipeline.tuning import Tuning, check_tuning, ppo_stage, starting_policy, tuned_weights
+from sparring.sources.outside import OutsideSource
 from sparring.training.collect.collection import check_demonstrator
 from sparring.viewer.config import HUMAN
 
@@ -76,6 +77,11 @@ def check_ahead(context: Context) -> None:
     if collecting and not is_done("collect"):
         name = config.collect.agent
         check_demonstrator(spec, context.agent(name, AGENT) if name else None)
+        rows, budget = Collection.of(config).rows, config.train.real_steps
+        if budget and rows * context.environment.max_ships >= budget:
+            raise SparringError(
+                f"collection alone would use up train.real_steps={budget}: lower collect.rows"
+            )
         if config.collect.render_mode == HUMAN:
             context.simulated(f"collect.render_mode={HUMAN}")
     if tuning:
@@ -123,6 +129,8 @@ def _explain(context: Context) -> None:
     """What a user may not expect of these settings."""
     config, say = context.config, context.say
     (collecting, pretraining, tuning), rl = config.stages(), config.train.rl
+    for note in context.source.notes if isinstance(context.source, OutsideSource) else ():
+        say(note)
     if tuning and pretraining and (rl.start or rl.from_scratch):
         say("PPO will not start from this run's world model: train.run_rl=true runs it alone")
     elif tuning and rl.from_scratch and EXPERT not in context.source.spec.scripted:
@@ -132,6 +140,7 @@ def _explain(context: Context) -> None:
     if (
         tuning
         and context.has_winner
+        and not context.source.is_outside
         and not live_play.can_play_live(context.source, context.config.live.url)
     ):
         say(f"{config.game} has no live server, so the bot is validated in the simulator")
@@ -148,7 +157,8 @@ def _collect(context: Context) -> Path:
 
 
 def _tune(context: Context, pretrained: Path | None) -> Generation:
-    config, run, job = context.config, context.run, Tuning.of(context.config, context)
+    config, run = context.config, context.run
+    job = Tuning.of(config, context, run.report["real_steps"])
     weights, live, url = tuned_weights(run, context), config.train.validation, None
     # Read once, so that the bot is judged against what it began as, whatever becomes of the file.
     start = functools.cache(lambda: starting_policy(run, context, job, pretrained))
@@ -225,7 +235,9 @@ def _meet_rivals(
         results[name] = asdict(result)
         if isinstance(result, Summary):
             tallies.append(result.tally("", rival.name))
-            lines += [f"against {name}, simulated on {describe_maps(setup)}:", f"  {result}"]
+            how = "" if setup.source.is_outside else "simulated "
+            lines += [f"against {name}, {how}on {describe_maps(setup)}:", f"  {result}"]
+            lines += describe_sides(run, setup, bot, rival, settings.matches)
         else:
             lines += [f"{name}, in its place:", f"  {result}"]
     run.report["simulated" if setup.has_winner else "baselines"] = results

@@ -37,12 +37,15 @@ class Tuning:
     size: ModelConfig  # of a policy that starts from scratch
     seats: list[int]  # of each size of match
     publish_every: int  # steps, at most, between writes of the weights
+    budget: int | None = None  # of real steps, in place of the settings' own
 
     @classmethod
-    def of(cls, config: Config, setup: StageSetup) -> "Tuning":
+    def of(cls, config: Config, setup: StageSetup, collected: int = 0) -> "Tuning":
+        """`collected` are the real steps that the run has taken before PPO."""
         size, train = config.policy_size(setup.device.type == "cuda"), config.train
         seats = config.tuning_seats(setup.source)
-        return cls(train.rl, config.league, size, seats, train.validation.every_steps)
+        budget = train.real_steps and train.real_steps - collected
+        return cls(train.rl, config.league, size, seats, train.validation.every_steps, budget)
 
 
 def check_tuning(run: Run, setup: StageSetup, job: Tuning) -> None:
@@ -90,6 +93,7 @@ def ppo_stage(
     """It trains `policy` in place, and writes `tuned_weights`. `start` is the policy's file."""
     run.pin_maps(setup)
     envs, resumed, ppo = setup.training_envs, run.journal.resumed("ppo"), job.rl.ppo()
+    ppo = ppo if job.budget is None else replace(ppo, steps=job.budget)
     if resumed:
         with closing(envs(setup.batch("ppo", 1))) as env:
             if not isinstance(env, Restorable):
@@ -98,7 +102,8 @@ def ppo_stage(
                     "the result will differ from an unbroken run's"
                 )
     kind = LeadingTrainer if setup.ranks.others else Trainer
-    trainer = kind(policy, setup.batch("ppo", ppo.matches), ppo, start is not None, setup.ranks)
+    batch, within = setup.batch("ppo", ppo.matches), job.budget is not None
+    trainer = kind(policy, batch, ppo, start is not None, setup.ranks, within)
     if job.league.generations:
         registry = Registry(setup.out, envs.spec)
         known = {registry.path(each.id).resolve(): each for each in registry.generations()}

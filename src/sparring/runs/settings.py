@@ -22,7 +22,7 @@ OPEN_MAPPING = re.compile(r".*\.(opponents|rewards\.(weights|presets\.[^.]+))|en
 NEVER_COUNT = (
     *("resume", "out", "report", "name", "group", "smoke_test"),
     *("checkpoints", "logging", "live", "serve"),
-    *("human_player", "play", "replay", "collect.render_mode"),
+    *("human_player", "play", "replay", "collect.render_mode", "environment.timeout_seconds"),
     *("train.validation", "train.evaluation"),
     *("team1", "team2", "agents", "matches", "traces"),
     *("eval_wm", "ablation", "runs", "clean", "models", "dashboard", "export", "bench"),

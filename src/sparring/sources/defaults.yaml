@@ -1,4 +1,4 @@
-# What any Gymnasium or PettingZoo environment changes in configs/config.yaml.
+# What any game that runs its own rules changes in configs/config.yaml.
 # Its steps are far dearer than a simulator's, so each is learnt from more often.
 collect:
   small: {rows: 10000}
@@ -13,20 +13,20 @@ train:
   rl:
     tuned:
       world_model: &recipe
-        steps: 200000
+        steps: 1000000  # of a league, and over which a pretrained start's anchor fades
         minibatches: 4
-        epochs: 4
-        optimizer: adam
-        learning_rate: 0.0005
-        value_weight: 0.5
-        entropy_weight: 0.01
+        epochs: 3
+        optimizer: muon
+        learning_rate: 0.002
+        value_weight: 2.0
+        entropy_weight: 0.003
         state_weight: 0.0
       scratch: *recipe
-      mlp: {<<: *recipe, learning_rate: 0.003}  # at the others' rate, it learns far more slowly
-    matches: 32
-    gamma: 0.97
+      mlp: *recipe
+    patience: 100000
+    gamma: 0.99
     gae_lambda: 0.9
     rewards:
-      weights: {game: 0.1}  # rewards of 1 a step would give values that swamp the policy's loss
+      team_share: 0.0
   evaluation:
     matches: 100

@@ -1,203 +1,180 @@
-"""A Gymnasium or PettingZoo environment as a Source. Its copies step in turn, in this process.
+"""A Gymnasium or PettingZoo environment as a Source."""
 
-Shapes: M copies, S seats, H action heads.
-"""
-
-import json
+import copy
+import functools
 import re
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable
 from contextlib import closing
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
-from torch import Tensor
 
-from sparring.core.source import EnvironmentConfig, Maps, Source
-from sparring.core.spaces import Observation
-from sparring.core.vec_env import SimulatorConfig, Step
-from sparring.errors import SparringError, check_range
-from sparring.games.registry import game_names
-from sparring.sources.codec import Codec, action_mask, describe
+from sparring.core.devices import usable_cores
+from sparring.core.names import LEGAL
+from sparring.core.source import Maps
+from sparring.core.spaces import Head
+from sparring.core.vec_env import SimulatorConfig
+from sparring.errors import SparringError
+from sparring.sources.codec import action_mask
+from sparring.sources.gym_copies import GymCopies, VectorCopies
+from sparring.sources.outside import Hosting, OutsideSource
+from sparring.sources.rivalry import checked_teams, find_teams
+from sparring.sources.spaces import MOST_ROLES, Role, Spaces, describe, leaves
+from sparring.sources.worker import Maker
+from sparring.sources.zoo_copies import ZooCopies
 
 LONGEST_EPISODE = 10_000  # decisions, by default, in a game that states no limit
+OBSERVERS = 64  # seats of all copies, by default
+FEWEST_COPIES, MOST_DEFAULT_WORKERS = 8, 8
+TRIAL_DECISIONS = 1000  # of random play, to see whether agents compete
 
 
-class EnvironmentSource(Source):
-    """Every seat has the same spaces, and one policy plays them all."""
+class EnvironmentSource(OutsideSource):
+    def __init__(
+        self, make: Callable[..., Any], name: str | None = None, hosting: Hosting | None = None
+    ) -> None:
+        """`make` is given the options. A game with no `name` steps here, unless told otherwise,
+        since a function may share state with its caller.
+        """
+        import gymnasium
 
-    threaded, most_copies = False, 64
-
-    def __init__(self, make: Callable[[], Any], name: str | None = None) -> None:
-        """`name` is one that `game=` takes, if the game has any."""
-        self._make, self._name = make, name
-        with closing(self.new_copy()) as env, closing(self.new_copy()) as other:
+        hosting = hosting or Hosting()
+        self._make = functools.partial(make, **hosting.options)
+        with closing(self._new()) as env, closing(self._new()) as other:
             if env.unwrapped is other.unwrapped:
                 raise SparringError(
                     "it gives the same environment each time, and many are played at once: "
                     "make a new one in each call"
                 )
-            self._seats = list(env.possible_agents)
-            found = [
-                [describe(of(seat)) for of in (env.observation_space, env.action_space)]
-                for seat in self._seats
-            ]
-            seen, infos = env.reset(seed=0)
-            masked = any(action_mask(seen[seat], infos.get(seat, {})) is not None for seat in seen)
-            limits = (getattr(each, "max_cycles", None) for each in (env, env.unwrapped))
-            self._limit = next(filter(None, limits), LONGEST_EPISODE)
-            # Its own, so that its files are the same by whatever way it is given.
-            name = getattr(env, "metadata", {}).get("name") or type(env.unwrapped).__name__
-        if any(each != found[0] for each in found):
-            raise SparringError(f"the agents of {name} differ in their spaces: give them the same")
-        spaces = {"observation": found[0][0], "action": found[0][1], "legal_masks": masked}
-        spaces["by_agent"] = not isinstance(env, _OneAgent)
-        folder = re.sub(r"[^a-z0-9_]+", "-", name.lower()).strip("-") or "game"
-        folder += "-env" * (folder in game_names())  # whose files and champion are not this one's
-        self.codec = Codec(folder, json.dumps(spaces))
-        self.spec = self.codec.spec
+            alone = isinstance(env, gymnasium.Env)
+            title, spaces, limit = _gym_facts(env) if alone else _zoo_facts(env)
+            self._vector = _vector_form(env, spaces) if alone and name else None
+            metadata = getattr(env, "metadata", {})
+        self._render_modes = metadata.get("render_modes") or ()
+        self.frames_per_second = metadata.get("render_fps") or 30
+        super().__init__(name, title, spaces, limit or LONGEST_EPISODE, hosting)
+        agents = list(spaces.agents or ["the agent"])
+        self._kind, self.seat_teams = GymCopies if alone else ZooCopies, [0] * len(agents)
+        if hosting.teams is not None:
+            self.seat_teams = checked_teams(hosting.teams, agents)
+        elif len(agents) > 1:
+            self.seat_teams = find_teams(self._random_rewards())
+        self.keeps_score = max(self.seat_teams) > 0
+        self.copies = hosting.copies or max(FEWEST_COPIES, OBSERVERS // len(agents) // 8 * 8)
+        self.most_copies = self.copies
+        self.workers = min(usable_cores(), MOST_DEFAULT_WORKERS) if name else 0
+        if hosting.workers is not None:
+            self.workers, self._vector = hosting.workers, None
+        self.threaded = self.workers > 1 and not self._vector
+        self._explain(agents)
 
-    @property
-    def name(self) -> str:
-        return self._name or self.spec.name
+    def maker(self, config: SimulatorConfig, limit: int) -> tuple[Maker, int]:
+        # Training alone staggers, and it alone can do with an idle step after each episode.
+        if self._vector and config.stagger and limit == self._limit:
+            return functools.partial(VectorCopies, self._vector), 0
+        share = -(-self.workers * config.matches // self.copies)
+        return functools.partial(self._kind, self._make), min(share, self.workers)
 
-    def new_copy(self) -> Any:
-        """With PettingZoo's parallel interface."""
+    def watched(self, video: Path | None) -> OutsideSource:
+        if "rgb_array" not in self._render_modes:
+            raise SparringError(
+                f"game={self.name} draws no pictures: it needs the render mode rgb_array"
+            )
+        shown = copy.copy(self)
+        shown._make = functools.partial(self._make, render_mode="rgb_array")
+        shown._vector, shown.workers, shown.copies = None, 0, 1
+        return shown
+
+    def _new(self) -> Any:
         import gymnasium
 
         env = self._make()
-        if isinstance(env, gymnasium.Env):
-            return _OneAgent(env)
-        if not hasattr(env, "possible_agents") or hasattr(env, "agent_iter"):
+        parallel = hasattr(env, "possible_agents") and not hasattr(env, "agent_iter")
+        if not (parallel or isinstance(env, gymnasium.Env)):
             raise SparringError(
                 f"{type(env).__name__} is no Gymnasium environment, nor PettingZoo's parallel one"
             )
         return env
 
-    def default_environment(self) -> EnvironmentConfig:
-        return EnvironmentConfig(len(self._seats), [], self._limit)
+    def _random_rewards(self) -> Any:
+        rng, rewards = torch.Generator().manual_seed(0), []
+        with closing(
+            self.vec_env(self.default_environment(), Maps(), SimulatorConfig(1, 0))
+        ) as env:
+            seen, sizes = env.reset(), [head.size for head in self.spec.heads]
+            for _ in range(TRIAL_DECISIONS):
+                draws_1SL = torch.rand(1, len(self.seat_teams), sum(sizes), generator=rng)
+                draws_1SL = (1 + draws_1SL) * seen.get(LEGAL, True)
+                actions = [
+                    draws.argmax(-1)
+                    if isinstance(head, Head)
+                    else head.low + (draws[..., 0] - 1) * (head.high - head.low)
+                    for head, draws in zip(self.spec.heads, draws_1SL.split(sizes, 2), strict=True)
+                ]
+                rewards.append(env.step(torch.stack(actions, dim=2)).rewards[0].numpy().copy())
+        return np.array(rewards)
 
-    def check(self, environment: EnvironmentConfig) -> None:
-        check_range("environment.match_seconds", environment.match_seconds, 1, 10**6)
-        for key in ("max_ships", "world_size", "maps"):
-            if getattr(environment, key) != getattr(self.default_environment(), key):
-                raise SparringError(f"game={self.spec.name} has no environment.{key} to set")
+    def _explain(self, agents: list[str]) -> None:
+        for role in self.spaces.roles:
+            for path, space in leaves(role.observation):
+                if space["kind"] == "text":
+                    self.notes.append(f"the bot does not read `{path[-1]}`, which is text")
+        if len(self.spaces.roles) > 1:
+            names = ", ".join(role.name for role in self.spaces.roles)
+            self.notes.append(f"each of these has a policy of its own: {names}")
+        if len(agents) > 1 and self.hosting.teams is None:
+            teams = " against ".join(map(self.team_name, range(max(self.seat_teams) + 1)))
+            found = f"it is {teams}" if self.keeps_score else "nobody competes"
+            self.notes.append(f"by the rewards of random play, {found}: environment.teams can say")
 
-    def vec_env(
-        self, environment: EnvironmentConfig, maps: Maps, config: SimulatorConfig
-    ) -> "SerialVecEnv":
-        return SerialVecEnv(self, len(self._seats), self.match_decisions(environment), config)
+
+def _gym_facts(env: Any) -> tuple[str, Spaces, int | None]:
+    role = Role("agent", describe(env.observation_space), describe(env.action_space))
+    spaces = Spaces([role], action_mask(*env.reset(seed=0)) is not None)
+    if env.spec is None:
+        return type(env.unwrapped).__name__, spaces, None
+    return env.spec.id, spaces, env.spec.max_episode_steps
 
 
-class SerialVecEnv:
-    def __init__(
-        self, source: EnvironmentSource, seats: int, limit: int, config: SimulatorConfig
-    ) -> None:
-        self.spec, self._codec, self._limit, self._config = source.spec, source.codec, limit, config
-        self._copies = [source.new_copy() for _ in range(config.matches)]
-        self._lengths_M = np.zeros(config.matches, int)
-
-        def new_step(device: torch.device) -> Step:
-            seen, last = (self.spec.zeros(config.matches, seats, device) for _ in range(2))
-            rewards_MS = torch.zeros(config.matches, seats, device=device)
-            flags = rewards_MS.bool(), rewards_MS.bool(), rewards_MS[:, 0].bool()
-            return Step(seen, rewards_MS, *flags, last)
-
-        self._host = new_step(torch.device("cpu"))
-        self.latest = new_step(config.backend.device) if config.backend.cuda else self._host
-        self._seen, self._last = (
-            {name: part.numpy() for name, part in each.items()}
-            for each in (self._host.observation, self._host.last_observation)
+def _zoo_facts(env: Any) -> tuple[str, Spaces, int | None]:
+    """Agents share a role if they have the same spaces, and names that differ only in a number."""
+    everyones = {
+        str(agent): Role(
+            re.sub(r"[\W_]*\d+$", "", str(agent)) or "agent",
+            describe(env.observation_space(agent)),
+            describe(env.action_space(agent)),
         )
-
-    def reset(self) -> Observation:
-        for m in range(len(self._copies)):
-            entropy = np.random.SeedSequence([self._config.seed, self._config.first_match + m])
-            self._restart(m, int(entropy.generate_state(1)[0] >> 1))
-        return self._published().observation
-
-    def step(self, actions_MSH: Tensor | None) -> Step:
-        assert actions_MSH is not None
-        rewards_MS, terminated_MS, truncated_MS, restarted_M = (
-            each.numpy() for each in self._host[1:5]
-        )
-        self._lengths_M += 1
-        for m, (env, actions_SH) in enumerate(
-            zip(self._copies, actions_MSH.numpy(force=True), strict=True)
-        ):
-            seats = {agent: seat for seat, agent in enumerate(env.possible_agents)}
-            acting = {agent: self._codec.decode(actions_SH[seats[agent]]) for agent in env.agents}
-            seen, rewards, terminated, truncated, infos = env.step(acting)
-            for agent, seat in seats.items():
-                rewards_MS[m, seat] = rewards.get(agent, 0)
-                # A seat that is not among the agents has left, whatever else is said of it.
-                left = agent not in env.agents and not (agent in acting and truncated.get(agent))
-                terminated_MS[m, seat] = left or terminated.get(agent, False)
-                stopped = truncated.get(agent, False) or self._lengths_M[m] >= self._limit
-                truncated_MS[m, seat] = stopped and not terminated_MS[m, seat]
-            if not np.isfinite(rewards_MS[m]).all():
-                raise SparringError(f"{self.spec.name} gave a reward of NaN or infinity")
-            if truncated_MS[m].any():
-                self._write(self._last, m, seen, infos, seen)
-            restarted_M[m] = (terminated_MS[m] | truncated_MS[m]).all()
-            if restarted_M[m]:
-                self._restart(m, None)
-            else:
-                self._write(self._seen, m, seen, infos, env.agents)
-        return self._published()
-
-    def close(self) -> None:
-        for env in self._copies:
-            env.close()
-
-    def _restart(self, m: int, seed: int | None) -> None:
-        self._lengths_M[m] = 0
-        seen, infos = self._copies[m].reset(seed=seed)
-        self._write(self._seen, m, seen, infos, self._copies[m].agents)
-
-    def _write(
-        self,
-        out: dict[str, NDArray[Any]],
-        m: int,
-        seen: Mapping[Any, Any],
-        infos: Mapping[Any, Any],
-        present: Container[Any],
-    ) -> None:
-        for seat, agent in enumerate(self._copies[m].possible_agents):
-            sees = agent in present and agent in seen
-            parts = self._codec.encode(seen[agent], infos.get(agent, {})) if sees else {}
-            for name, array in out.items():
-                array[m, seat] = parts.get(name, 0)
-
-    def _published(self) -> Step:
-        if self.latest is not self._host:
-            there, here = (
-                [*s.observation.values(), *s[1:5], *s.last_observation.values()]
-                for s in (self.latest, self._host)
-            )
-            torch._foreach_copy_(there, here)
-        return self.latest
+        for agent in env.possible_agents
+    }
+    if len({role.name for role in everyones.values()}) > MOST_ROLES:
+        everyones = {agent: role._replace(name="agent") for agent, role in everyones.items()}
+    roles = list({repr(role): role for role in everyones.values()}.values())
+    if not 1 <= len(roles) <= MOST_ROLES:
+        raise SparringError(f"its agents have {len(roles)} kinds of spaces: use 1 to {MOST_ROLES}")
+    agents = {agent: roles.index(role) for agent, role in everyones.items()}
+    seen, infos = env.reset(seed=0)
+    masked = any(action_mask(seen[agent], infos.get(agent) or {}) is not None for agent in seen)
+    limit = next(filter(None, (getattr(e, "max_cycles", None) for e in (env, env.unwrapped))), None)
+    title = getattr(env, "metadata", {}).get("name") or type(env.unwrapped).__name__
+    return title, Spaces(roles, masked, agents, joins=True), limit
 
 
-class _OneAgent:
-    """A Gymnasium environment with PettingZoo's parallel interface."""
+def _vector_form(env: Any, spaces: Spaces) -> Callable[[int], Any] | None:
+    """The game's own, if it has one with the same plain spaces, which restarts in the usual way."""
+    import gymnasium
 
-    possible_agents = agents = (0,)
-
-    def __init__(self, env: Any) -> None:
-        self._env, self.unwrapped, self.close = env, env.unwrapped, env.close
-        self.max_cycles = env.spec and env.spec.max_episode_steps
-        self.metadata = {"name": env.spec.id if env.spec else type(env.unwrapped).__name__}
-
-    def observation_space(self, agent: int) -> Any:
-        return self._env.observation_space
-
-    def action_space(self, agent: int) -> Any:
-        return self._env.action_space
-
-    def reset(self, seed: int | None) -> list[dict[int, Any]]:
-        return [{0: each} for each in self._env.reset(seed=seed)]
-
-    def step(self, actions: Mapping[int, Any]) -> list[dict[int, Any]]:
-        return [{0: each} for each in self._env.step(actions[0])]
+    spec, [role] = env.spec, spaces.roles
+    plain = not (spaces.legal_masks or "parts" in role.observation or "parts" in role.action)
+    if not (plain and spec and spec.vector_entry_point) or spec.additional_wrappers:
+        return None
+    make = functools.partial(gymnasium.make_vec, spec, vectorization_mode="vector_entry_point")
+    try:
+        vector = make(1)
+    except TypeError:  # it does not take the same options
+        return None
+    with closing(vector):
+        theirs = vector.single_observation_space, vector.single_action_space
+        usual = vector.metadata.get("autoreset_mode") == gymnasium.vector.AutoresetMode.NEXT_STEP
+    return make if usual and theirs == (env.observation_space, env.action_space) else None

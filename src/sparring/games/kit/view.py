@@ -4,10 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
+from sparring.core.failures import describe_failure
 from sparring.errors import SparringError
 from sparring.games.interface import Game
 from sparring.games.kit.match import Match
-from sparring.games.registry import describe_failure
 from sparring.games.view import Aims, Fields, Label, Rectangle, Renderer, Shape
 
 Draw = Callable[[Match], list[Shape]]

@@ -12,7 +12,6 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from onnx import TensorProto
 from torch import Tensor
 
 from sparring.games.interface import EDGE_DISTANCE, EDGE_PRESENT
@@ -38,8 +37,7 @@ def leaves(projectiles: int | None) -> dict[Any, Callable[..., Any]]:
 
 def _image(g: Graph, encoder: ImageEncoder, pixels_M1HWC: str) -> str:
     pixels_MCHW = g("Transpose", g("Squeeze", pixels_M1HWC, [1]), perm=[0, 3, 1, 2])
-    scaled_MCHW = g("Div", g("Cast", pixels_MCHW, to=TensorProto.FLOAT), 255.0)
-    return g("Unsqueeze", g.layer(encoder.layers, scaled_MCHW), [1])
+    return g("Unsqueeze", g.layer(encoder.layers, pixels_MCHW), [1])
 
 
 def _neighbourhood(projectiles: int | None, g: Graph, tokens_MSF: str, edges_MSJF: str) -> str:

@@ -19,7 +19,8 @@ import torch
 from onnx import ModelProto, ValueInfoProto, helper
 from torch import Tensor, nn
 
-from sparring.core.spaces import LEGAL, MASKS, PRESENT, EntitySet
+from sparring.core.names import LEGAL, MASKS
+from sparring.core.spaces import PRESENT, EntitySet
 from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
 from sparring.model.export.graph import Graph

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from sparring.core.spaces import MASKS, EnvSpec, Observation
+from sparring.core.names import JOINED, MASKS
+from sparring.core.spaces import EnvSpec, Observation
 from sparring.games.interface import GameSpec
 from sparring.model.networks.policy import Policy, RecurrentState
 from sparring.model.weights import signature
@@ -64,7 +65,7 @@ def flat_state(state: RecurrentState) -> Tensor:
 
 
 def observed_inputs(observation_M: Observation, spec: EnvSpec) -> dict[str, Tensor]:
-    parts = {name: part for name, part in observation_M.items() if name != MASKS}
+    parts = {name: part for name, part in observation_M.items() if name not in (MASKS, JOINED)}
     if isinstance(spec, GameSpec):
         seats, edges = observation_M.batch_shape[1], parts["edges"]
         apart = {"player_edges": edges[:, :, :seats], "projectile_edges": edges[:, :, seats:]}

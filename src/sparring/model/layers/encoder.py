@@ -73,7 +73,7 @@ class ImageEncoder(nn.Module):
     @leaf
     def forward(self, pixels_BTHWC: Tensor) -> Tensor:
         dtype = next(self.parameters()).dtype
-        features: Tensor = self.layers(pixels_BTHWC.flatten(0, 1).movedim(3, 1).to(dtype) / 255)
+        features: Tensor = self.layers(pixels_BTHWC.flatten(0, 1).movedim(3, 1).to(dtype))
         return torch.unflatten(features, 0, pixels_BTHWC.shape[:2])
 
 

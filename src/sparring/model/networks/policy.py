@@ -13,13 +13,15 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from sparring.core.spaces import LEGAL, Continuous, EnvSpec, Observation
+from sparring.core.names import JOINED, LEGAL, MASKS
+from sparring.core.spaces import Continuous, EnvSpec, Observation
 from sparring.errors import SparringError, check_range
 from sparring.games.interface import GameSpec
 from sparring.model.distribution import LOG_DEVIATIONS, ActionDistribution, draw, only_legal
 from sparring.model.fused.calls import Fused
 from sparring.model.fused.entry import takes
 from sparring.model.layers.mamba2 import StateUse, state_use
+from sparring.model.layers.normaliser import Moments, Normaliser, RewardScale
 from sparring.model.networks.dynamics import Dynamics
 from sparring.model.probe import random_segment
 from sparring.model.tracing import Forward
@@ -138,6 +140,10 @@ class Policy(Actor):
         self.actor = _quiet(self.new_head(joined, 2 * config.width, spec.logits))
         self.critic = _quiet(self.new_head(joined, config.width, 1))
         self.dynamics: Dynamics | None = None  # the next-state heads
+        # Sparring's own games give features and rewards of a good size already.
+        foreign = not isinstance(spec, GameSpec)
+        self.normaliser = Normaliser(spec.parts) if foreign else None
+        self.reward_scale = RewardScale() if foreign else None
 
         # As is usual with PPO, a deviation is a parameter, and follows no input.
         own = [not (isinstance(h, Continuous) and at) for h in spec.heads for at in range(h.size)]
@@ -213,7 +219,8 @@ class Policy(Actor):
         evaluation = self._evaluation(found, observation_MT, latents, after if remember else ())
         if has_losses and actions_MTSH is not None:
             latents_BTD, actions_BTH = map(self._by_observer, (found[2], actions_MTSH))
-            losses = self.losses(latents_BTD, *self.arranged(*given), actions_BTH)
+            seen_BT, first_BT = self.arranged(*given)
+            losses = self.losses(latents_BTD, self.normalised(seen_BT), first_BT, actions_BTH)
             for name, loss_BT in losses.items():
                 evaluation.losses[f"loss_{name}"] = self._by_match(loss_BT, evaluation.values.shape)
         return evaluation
@@ -222,11 +229,21 @@ class Policy(Actor):
         self, observation_BT: Observation, first_BT: Tensor, state: RecurrentState
     ) -> tuple[Sequence[Tensor], RecurrentState]:
         """`forward` and the heads: logits, values and latents. This is what is traced."""
-        latents_BTD, state = self(observation_BT, first_BT, state)
+        latents_BTD, state = self(self.normalised(observation_BT), first_BT, state)
         joined_BTF = latents_BTD
         if self.shared_game:
             joined_BTF = torch.cat((latents_BTD, observation_BT["private"]), dim=-1)
         return (self.actor(joined_BTF), self.critic(joined_BTF), latents_BTD), state
+
+    def normalised(self, observation: Observation) -> Observation:
+        return self.normaliser(observation) if self.normaliser else observation
+
+    def statistics(self, observation: Observation) -> list[tuple[Moments, Tensor]]:
+        """What the seats that are present would add to each of its running statistics."""
+        assert self.normaliser is not None
+        present = observation[MASKS].any(dim=-1)
+        pairs = zip(self.normaliser.names, self.normaliser.moments, strict=True)
+        return [(own, own.totals(observation[name][present])) for name, own in pairs]
 
     def final_logits(self, logits_L: Tensor, observation: Observation) -> Tensor:
         """From the actor's: with the learnt deviations, and no chance of an illegal choice."""
@@ -266,6 +283,9 @@ class Policy(Actor):
         """After an update. So an export's logits, too, have the deviations that are played."""
         if self.log_deviations_L is not None:
             self.log_deviations_L.clamp_(*LOG_DEVIATIONS)
+
+    def critic_parameters(self) -> list[Tensor]:
+        return list(self.critic.parameters())
 
     def hidden_matrices(self) -> list[Tensor]:
         """The weights of the linear layers, without each head's last and the very narrow ones."""
@@ -320,6 +340,8 @@ class Policy(Actor):
         """As `forward` takes them. One decision becomes a sequence of one."""
         seats, timed = observation.batch_shape[-1], first.ndim == 2
         first_SMT = (first if timed else first.unsqueeze(1)).expand(seats, -1, -1)
+        if self.spec.joins:
+            first_SMT = first_SMT | self._by_observer(observation[JOINED], timed).view_as(first_SMT)
         seen = observation if self.shared_game else self.spec.observed(observation)
         names = ("tokens", "edges", "private") if self.shared_game else seen
         seen_BT = Observation((name, self._by_observer(seen[name], timed)) for name in names)

@@ -13,12 +13,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from sparring.core.failures import describe_failure
 from sparring.core.spaces import EnvSpec, Observation
 from sparring.errors import SparringError, check_choice
-from sparring.games.registry import describe_failure
 from sparring.model.layers.mamba2 import StateUse, state_use
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig, Policy, RecurrentState
+from sparring.model.networks.roles import Roles
 from sparring.model.networks.world_model import WorldModel
 from sparring.model.probe import agree, random_segment
 
@@ -61,6 +62,8 @@ def find_network(name: str, key: str = KEY) -> type[Policy]:
 
 def new_policy(name: str, spec: EnvSpec, config: ModelConfig) -> Policy:
     """Each network is tried out first, Sparring's own too, since they are there to be edited."""
+    if spec.roles:
+        return Roles(spec, [new_policy(name, role, config) for role in spec.roles])
     network = find_network(name)
     try:
         policy = network(spec, config)
@@ -84,6 +87,7 @@ def _try_out(network: type[Policy], spec: EnvSpec, sizes: tuple[Any, ...]) -> No
     seen_MT, first_MT = random_segment(spec, torch.default_generator)
     first_MT.fill_(False)[:, PIECES[0][0]] = True
     seen_BT, first_BT = policy.arranged(seen_MT, first_MT)
+    seen_BT = policy.normalised(seen_BT)
     state = tuple(torch.zeros(*first_BT.shape[:-1], *shape) for shape in policy.state_shapes)
     latents_BTD, state = _checked_forward(policy, seen_BT, first_BT, state, StateUse.KEEP)
 

@@ -22,10 +22,11 @@ from torch import Tensor
 from sparring.agents.agent import Agent
 from sparring.agents.lineup import Lineup
 from sparring.core.files import writing
+from sparring.core.names import MASKS
 from sparring.core.progress import Progress, Stage, State
 from sparring.core.provenance import Provenance
 from sparring.core.source import EnvFactory
-from sparring.core.spaces import MASKS, EnvSpec
+from sparring.core.spaces import EnvSpec
 from sparring.core.vec_env import (
     DEMONSTRATOR,
     EXPERT,
@@ -143,7 +144,7 @@ def collect(
             return {"kept": writer.keep(), "lanes": copies, "lost": lost}
 
         while (before := writer.rows) < rows:
-            count = min(at_once, -(-(rows - before) // waves.decisions))
+            count = envs.source.whole(min(at_once, -(-(rows - before) // waves.decisions)))
             observe = bool(bot) or not isinstance(envs.source, Game)
             wave = replace(
                 config, matches=count, first_match=config.first_match + copies, observe=observe

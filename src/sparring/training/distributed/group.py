@@ -15,6 +15,7 @@ from sparring.core.devices import Backend
 from sparring.core.source import Source
 from sparring.errors import SparringError, TemporaryError
 from sparring.model.layers.triton_scan import set_precision
+from sparring.sources.outside import Hosting
 from sparring.sources.registry import load_source
 from sparring.training.distributed import collection, ppo, pretraining
 from sparring.training.distributed.config import LOOPBACK
@@ -70,14 +71,14 @@ def reporting(store: dist.Store, rank: int) -> Iterator[None]:
 
 def serve(ranks: Ranks, backend_for: Callable[[Source], Backend]) -> None:
     """Do the leader's jobs, until it ends this process."""
-    backends: dict[str, Backend] = {}
+    games: dict[str, tuple[Source, Backend]] = {}
     while True:
         job = ranks.receive(0)
-        game = load_source(job["game"])
         set_precision(job["precision"])
-        if job["game"] not in backends:
-            backends[job["game"]] = backend_for(game)
-        WORK[job["kind"]](job, ranks, game, backends[job["game"]])
+        if job["game"] not in games:
+            game = load_source(job["game"], Hosting(**job["loading"]))
+            games[job["game"]] = game, backend_for(game)
+        WORK[job["kind"]](job, ranks, *games[job["game"]])
 
 
 def _connect(store: dist.Store, rank: int, size: int, device: torch.device) -> Ranks:

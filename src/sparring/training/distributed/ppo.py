@@ -36,6 +36,7 @@ class LeadingTrainer(Trainer):
             "seed": self._simulator.seed,
             "config": asdict(self._config),
             "pretrained": self._pretrained,
+            "within": self._within,
             "policy": pack_policy(self.policy),
             "trainer": self.state(),
             "seats": [each.seats for each in round_.envs],
@@ -54,7 +55,7 @@ def work(job: State, ranks: Ranks, game: Source, backend: Backend) -> None:
         unpack_envs(job["envs"], game),
     )
     simulator = SimulatorConfig(1, job["seed"], backend=backend)
-    trainer = Trainer(policy, simulator, config, job["pretrained"], ranks)
+    trainer = Trainer(policy, simulator, config, job["pretrained"], ranks, job["within"])
     trainer.load(job["trainer"])
     envs = [first.changed(max_ships=seats) for seats in job["seats"]]
     opponents = [Opponent(unpack_agent(each, spec, device), n) for each, n in job["opponents"]]

@@ -16,7 +16,7 @@ from sparring.training.ppo.rollout import ITSELF
 
 def new_job(kind: str, game: Source) -> State:
     """What `group.serve` reads of every job."""
-    return {"kind": kind, "game": game.name, "precision": precision()}
+    return {"kind": kind, "game": game.name, "loading": game.loading, "precision": precision()}
 
 
 def pack_envs(envs: EnvFactory) -> State:

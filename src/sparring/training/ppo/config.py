@@ -94,10 +94,13 @@ class PpoConfig:
     anchor_share: float  # the share of the steps over which that fades
     opponents: dict[str, float]  # relative shares of the matches, by agent
     rewards: RewardConfig = field(default_factory=RewardConfig, kw_only=True)
+    # Steps without improvement, before the learning rate falls. With 0, the run takes `steps`.
+    patience: int = field(default=0, kw_only=True)
 
     def check(self, spec: EnvSpec) -> None:
         limits = {
             "steps": (1, 10**12),
+            "patience": (0, 10**12),
             "matches": (1, MOST_MATCHES),
             "segment": (2, 1024),
             "minibatches": (1, self.matches),

@@ -12,12 +12,14 @@ from torch import Tensor
 
 from sparring.agents.agent import Agent
 from sparring.agents.lineup import Seated
+from sparring.core.names import MASKS
 from sparring.core.progress import State
 from sparring.core.source import EnvFactory
-from sparring.core.spaces import MASKS, Observation
+from sparring.core.spaces import Observation
 from sparring.core.vec_env import (
     EXTERNAL,
     Capturable,
+    Interrupted,
     Restorable,
     Scored,
     Shaped,
@@ -91,6 +93,10 @@ class RolloutWorker:
         )
         self._first_M = torch.ones_like(step.restarted)
         self._episodes_M2 = step.rewards.new_zeros(share.matches, 2)  # return and length, so far
+        self._discounted_MS = torch.zeros_like(step.rewards)  # the rewards so far
+        self.returns: list[
+            float
+        ] = []  # of the episodes that the last segment ended, if it is asked
         actors = policy, *(agent.policy for agent, _ in opponents if agent.policy)
         capturable = isinstance(env, Capturable) and all(each.capturable for each in actors)
         self._decide = Graphed(self._decide_once, device, capturable)
@@ -108,6 +114,7 @@ class RolloutWorker:
             self.transitions, before, after = found
         after |= {"results": env.results} if isinstance(env, Scored) else {}
         after |= {"terms": env.terms} if isinstance(env, Shaped) else {}
+        after |= {"cut": env.cut} if isinstance(env, Interrupted) else {}
         ends = step.rewards, step.terminated, step.truncated, step.restarted
         self.rollout = out = Rollout(
             tuple(map(torch.zeros_like, self._state)),
@@ -136,16 +143,38 @@ class RolloutWorker:
 
     @torch.no_grad()
     def collect(self, reference: Policy | None, shaping: float, means: Means) -> Targets:
-        """Refill `rollout`, with the rewards that are learnt from."""
-        out, config = self.rollout, self._config
-        next_values_MTS = self.play()
+        self.refill(shaping, means)
+        return self.targets(reference)
+
+    @torch.no_grad()
+    def refill(self, shaping: float, means: Means) -> None:
+        """Play `rollout` anew, with the rewards that are learnt from."""
+        out, self._next_values_MTS = self.rollout, self.play()
         terms_MTSR = out.extras.get("terms", out.rewards[..., None][..., :0])
         parts_MTSP = self._rewards.parts(out.rewards, terms_MTSR, shaping)
-        (self._score_matches if self._has_winner else self._score_episodes)(means)
+        if self._has_winner:
+            self._score_matches(means)
+        if not self._has_winner or self._config.patience:
+            self._score_episodes(means)
         self._describe(terms_MTSR, parts_MTSP, means)
         out.rewards.copy_(self._rewards.total(parts_MTSP))
 
-        steps = out.rewards, out.values, next_values_MTS, out.terminated | out.truncated
+    def discounted(self) -> Tensor:
+        """After each refill: the discounted sums of the rewards so far, of seats that learn."""
+        out, sums_MS = self.rollout, self._discounted_MS
+        sums_MTS, kept_MTS = (
+            out.rewards.clone(),
+            self._config.gamma * ~(out.terminated | out.truncated),
+        )
+        for now_MS, kept_MS in zip(sums_MTS.unbind(1), kept_MTS.unbind(1), strict=True):
+            torch.mul(now_MS.add_(sums_MS), kept_MS, out=sums_MS)
+        return sums_MTS[out.present].double()
+
+    @torch.no_grad()
+    def targets(self, reference: Policy | None) -> Targets:
+        out, config, scale = self.rollout, self._config, self.policy.reward_scale
+        rewards_MTS = scale(out.rewards) if scale and scale.totals_2[0] else out.rewards
+        steps = rewards_MTS, out.values, self._next_values_MTS, out.terminated | out.truncated
         advantages_MTS = advantages(*steps, config.gamma, config.gae_lambda)
         returns_MTS = advantages_MTS + out.values
         acted_MTS = out.counted.any(dim=-1)
@@ -201,6 +230,7 @@ class RolloutWorker:
             return []
         theirs = (part for rival in self._rivals for part in rival.state)
         ours = [*self.env.tensors(), self._first_M, *self._state, *theirs, *self._reference_state]
+        ours += [self._discounted_MS] if self.policy.reward_scale else []
         return ours if self._has_winner else [*ours, self._episodes_M2]
 
     def _seat(
@@ -243,16 +273,23 @@ class RolloutWorker:
         won_MT = ((out.extras["results"] > 0) & ours_MS[:, None]).any(dim=2)
         for name, against_M in self._against.items():
             means.add_masked(f"reward_vs_{name}", rate_M, against_M)
-            means.add_masked(f"win_rate_vs_{name}", won_MT, out.restarted & against_M[:, None])
+            means.add_masked(f"win_rate_vs_{name}", won_MT, self._ended() & against_M[:, None])
 
     def _score_episodes(self, means: Means) -> None:
         """The return, as the mean of the seats', and the length of the episodes that ended."""
         out, sums_M2 = self.rollout, self._episodes_M2
-        steps_MT2 = torch.stack((out.rewards.mean(dim=2), torch.ones_like(out.restarted)), dim=2)
+        steps_MT2 = torch.stack((out.rewards.mean(dim=2), out.present.any(dim=2)), dim=2)
         for step_M2, goes_on_M in zip(steps_MT2.unbind(1), (~out.restarted).unbind(1), strict=True):
             torch.mul(step_M2.add_(sums_M2), goes_on_M[:, None], out=sums_M2)
-        means.add_masked("episode_return", steps_MT2[..., 0], out.restarted)
-        means.add_masked("episode_length", steps_MT2[..., 1], out.restarted)
+        means.add_masked("episode_return", steps_MT2[..., 0], ended_MT := self._ended())
+        means.add_masked("episode_length", steps_MT2[..., 1], ended_MT)
+        if self._config.patience:
+            self.returns = steps_MT2[..., 0][ended_MT].tolist()
+
+    def _ended(self) -> Tensor:
+        """MT: where a whole episode did."""
+        out = self.rollout
+        return out.restarted & ~out.extras["cut"] if "cut" in out.extras else out.restarted
 
     def _describe(self, terms_MTSR: Tensor, parts_MTSP: Tensor, means: Means) -> None:
         """What a seat that learns does in a minute, and what it earns by each."""

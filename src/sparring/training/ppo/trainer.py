@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import pairwise, repeat
+from itertools import chain, pairwise, repeat
 from typing import Any
 
 import torch
@@ -16,21 +16,26 @@ from torch import Tensor
 
 from sparring.agents.agent import Agent, scripted_agents
 from sparring.core.devices import torch_threads
-from sparring.core.progress import Progress, Stage, State
+from sparring.core.progress import Progress, Stage, State, finish
 from sparring.core.source import EnvFactory
-from sparring.core.vec_env import SimulatorConfig, lost_projectiles
+from sparring.core.vec_env import EXTERNAL, SimulatorConfig, lost_projectiles
 from sparring.errors import SparringError
+from sparring.evaluation.matches import play_sides
+from sparring.evaluation.results import margin
 from sparring.model.fused.entry import WIDEST
 from sparring.model.networks.policy import Policy
 from sparring.training.cuda_graph import Graphed
 from sparring.training.optimizer import Gradients, Means, Optimizer
 from sparring.training.ppo.config import SELF, PpoConfig
 from sparring.training.ppo.loss import loss_terms
+from sparring.training.ppo.plateau import Plateau
 from sparring.training.ppo.rollout import ITSELF, Opponent, RolloutWorker, Targets
 from sparring.training.ranks import ALONE, Ranks
+from sparring.training.statistics import has_observed, observe, observe_returns
 from sparring.training.workers import WorkerPool
 
 MAX_GRADIENT_NORM = 0.5
+DUEL_MATCHES = 128
 
 Update = Graphed[tuple[dict[str, Tensor], Gradients]]
 
@@ -67,25 +72,30 @@ class Trainer:
         config: PpoConfig,
         pretrained: bool,
         ranks: Ranks = ALONE,
+        within: bool = False,
     ) -> None:
+        """`within` rounds the steps down to whole rollouts, and not up."""
         self.policy, self._simulator, self._config = policy, simulator, config
-        self._pretrained, self._ranks = pretrained, ranks
+        self._pretrained, self._ranks, self._within = pretrained, ranks, within
         self._reference = copy.deepcopy(policy) if pretrained and config.anchor_weight else None
         self._optimizer = Optimizer(policy, MAX_GRADIENT_NORM, config.optimizer, ranks)
         # What waits while the critic learns alone. What its network has frozen stays so.
-        critic = set(policy.critic.parameters())
+        critic = set(policy.critic_parameters())
         self._waiting = [p for p in policy.parameters() if p.requires_grad and p not in critic]
 
     def train(self, round_: Round, resumed: State | None = None) -> Stage[None]:
         """Progress counts this round's steps. Its state holds the trainer's."""
         config, policy, ranks, means = self._config, self.policy, self._ranks, Means()
-        most_workers = config.matches // (config.minibatches * len(round_.envs))
-        most_workers = most_workers if round_.envs[0].source.threaded else 1
+        source, plateau = round_.envs[0].source, self._plateau(round_.envs[0])
+        most_workers = config.matches // (
+            max(config.minibatches, source.copy_unit) * len(round_.envs)
+        )
         policy.warm_up()
         with ExitStack() as closing:
             if policy.config.width <= WIDEST:  # a wider one's updates gain by threads
                 closing.enter_context(torch_threads(round_.envs[0].threads))
-            pool = closing.enter_context(WorkerPool(policy.device, most_workers, ranks))
+            pool = WorkerPool(policy.device, most_workers if source.threaded else 1, ranks)
+            closing.enter_context(pool)
             workers = []
             for envs, part in self._shares(round_, pool.size):
                 workers.append(RolloutWorker(policy, envs, part, config, round_.opponents))
@@ -96,48 +106,61 @@ class Trainer:
             ]
             learning = sum(int(worker.rollout.learns.sum()) for worker in workers)
             per_rollout = config.segment * ranks.total(learning)
-            total, done = -(-config.steps // (round_.of * per_rollout)) * per_rollout, 0
+            total, done = self._steps(round_, per_rollout), 0
             if resumed is not None:
                 self.load(resumed)
                 done = resumed["done"]
                 for worker, saved in zip(workers, resumed["learners"], strict=True):
                     worker.load(saved)
+                if plateau:
+                    plateau.load(resumed["plateau"])
 
             def state() -> State:
                 everyone = ranks.interleaved([worker.state() for worker in workers])
-                return self.state() | {"done": done, "learners": everyone}
+                own = {"plateau": plateau.state()} if plateau else {}
+                return self.state() | {"done": done, "learners": everyone} | own
 
-            while done < total:
-                share = (round_.number + done / total) / round_.of
+            while plateau.rate if plateau else done < total:
+                share = min(1.0, (round_.number + done / total) / round_.of)
                 fade = max(0.0, 1 - share / config.anchor_share) if config.anchor_share else 0.0
-                reference, shaping = (
-                    self._reference if fade else None,
-                    config.rewards.shaping(share),
-                )
-                targets = pool.map(
-                    RolloutWorker.collect, workers, *map(repeat, (reference, shaping, means))
+                shaping, blind = config.rewards.shaping(share), not has_observed(policy)
+                targets = self._collect(
+                    pool, workers, self._reference if fade else None, shaping, means
                 )
 
                 # A critic that valued the expert's play would first push the policy the wrong way.
                 critic_only = self._pretrained and share < config.value_warmup
                 _set_learning(self._waiting, not critic_only)
-                learning_rate = config.learning_rate * (1 - 0.9 * share)
+                learning_rate = config.learning_rate * (
+                    plateau.rate if plateau else 1 - 0.9 * share
+                )
                 kl_weight = torch.full((), config.anchor_weight * fade, device=policy.device)
                 gradients = partial(_gradients, means, kl_weight, critic_only)
-                for _ in range(config.epochs):
+                # A rollout from before there were any statistics only gives the first.
+                for _ in range(0 if blind else config.epochs):
                     for rows in zip(*(worker.minibatches() for worker in workers), strict=True):
                         shares = pool.map(gradients, updates, targets, rows)
                         self._optimizer.step(shares, learning_rate, pool.map)
                 _set_learning(self._waiting, True)
+                if policy.reward_scale:  # only now, so that playing and learning agree
+                    observe(policy, [worker.rollout.observation for worker in workers], ranks)
 
-                done += per_rollout
+                done, note = done + per_rollout, None
                 lost = ranks.total(sum(lost_projectiles(worker.env) for worker in workers))
                 more = {
                     "learning_rate": learning_rate,
                     "shaping": shaping,
                     "lost_projectiles": lost,
                 }
-                yield Progress(done, total, means.take(ranks) | more, state=state)
+                end = total
+                if plateau:
+                    ended = ranks.interleaved([worker.returns for worker in workers])
+                    plateau.note(done, ranks.share({"all": list(chain(*ended))})["all"])
+                    end = max(plateau.end, done + per_rollout) if plateau.rate else done
+                    note = None if plateau.rate else plateau.conclusion()
+                yield Progress(done, end, means.take(ranks) | more, state=state, note=note)
+        if plateau:
+            policy.load_state_dict(plateau.best.state_dict())
 
     def restart_from(self, policy: Policy) -> None:
         """Take these weights, and forget the momentum that led away from them."""
@@ -158,12 +181,58 @@ class Trainer:
             self._reference.load_state_dict(state["anchor"])
         self._optimizer.load(state["optimizer"])
 
+    def _collect(
+        self,
+        pool: WorkerPool,
+        workers: Sequence[RolloutWorker],
+        reference: Policy | None,
+        shaping: float,
+        means: Means,
+    ) -> list[Targets]:
+        if not self.policy.reward_scale:
+            return pool.map(
+                RolloutWorker.collect, workers, *map(repeat, (reference, shaping, means))
+            )
+        pool.map(RolloutWorker.refill, workers, repeat(shaping), repeat(means))
+        # Before the rewards are scaled, since the first that is not 0 would otherwise be immense.
+        observe_returns(self.policy, [worker.discounted() for worker in workers], self._ranks)
+        return [worker.targets(reference) for worker in workers]
+
+    def _steps(self, round_: Round, per_rollout: int) -> int:
+        """Of this round, in whole rollouts."""
+        steps, each = self._config.steps, round_.of * per_rollout
+        if not self._within:
+            return -(-steps // each) * per_rollout
+        if steps < each:
+            raise SparringError(
+                f"train.real_steps leaves PPO {steps:,} steps, and it needs {each:,} or more: "
+                "raise it, or lower environment.copies or train.rl.segment"
+            )
+        return steps // each * per_rollout
+
+    def _plateau(self, envs: EnvFactory) -> Plateau | None:
+        if not self._config.patience:
+            return None
+
+        def duel(policy: Policy, best: Policy) -> tuple[float, float]:
+            found = 0.0, 0.0
+            if self._ranks.rank == 0:
+                teams = Agent("", EXTERNAL, policy), Agent("", EXTERNAL, best)
+                seed = self._simulator.seed + (1 << 40)  # the same each time, and not training's
+                batch = replace(self._simulator, matches=DUEL_MATCHES, seed=seed)
+                found = margin(finish(play_sides(envs, teams, batch)))
+            ahead, error = self._ranks.share({"found": found})["found"]
+            return ahead, error
+
+        return Plateau(self.policy, self._config.patience, duel if envs.has_winner else None)
+
     def _shares(self, round_: Round, workers: int) -> Sequence[tuple[EnvFactory, SimulatorConfig]]:
         """One for each of this rank's workers in each of the round's settings."""
         matches, ranks = self._config.matches, self._ranks
         envs = [each for each in round_.envs for _ in range(workers * ranks.size)]
-        first = round_.number * matches
-        bounds = pairwise(first + matches * part // len(envs) for part in range(len(envs) + 1))
+        first, unit = round_.number * matches, envs[0].source.copy_unit
+        ends = (matches // unit * part // len(envs) * unit for part in range(len(envs) + 1))
+        bounds = pairwise(first + end for end in ends)
         parts = (
             replace(self._simulator, matches=b - a, first_match=a, stagger=True) for a, b in bounds
         )

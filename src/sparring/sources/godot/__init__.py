@@ -1,0 +1,1 @@
+"""Games that have the Godot RL Agents plug-in."""

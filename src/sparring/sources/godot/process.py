@@ -1,0 +1,104 @@
+"""Starts an exported Godot game or a project folder, and ends it."""
+
+import os
+import re
+import shutil
+import subprocess
+import threading
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from sparring.errors import SparringError
+from sparring.sources.copies import Lost
+from sparring.sources.godot.wire import Connection, listen
+
+PROJECT = "project.godot"
+ENGINES = ("godot", "godot4", "Godot")
+IMPORT_SECONDS, ENDING_SECONDS = 1800, 0.5
+PLATFORMS = ("", ".x86_64", ".arm64", ".exe", ".app")
+
+
+def command_for(path: Path, engine: str | None) -> list[str]:
+    """An export may be given without its ending. A project is imported, if it has not been."""
+    path = path.parent if path.name == PROJECT else path
+    if (path / PROJECT).is_file():
+        return _project_command(path, engine)
+    found = next((p for end in PLATFORMS if (p := Path(f"{path}{end}")).exists()), None)
+    if found and found.suffix == ".app":
+        found = min((found / "Contents" / "MacOS").glob("[!.]*"), default=None)
+    if found is None or found.is_dir():
+        raise SparringError(f"{path} is no exported game, and no folder with a {PROJECT}")
+    if found.suffix == ".pck":
+        return [_engine(engine), "--main-pack", str(found.absolute())]
+    if not os.access(found, os.X_OK):
+        raise SparringError(f"{found} may not be run: allow it, as with `chmod +x`")
+    return [str(found.absolute())]
+
+
+@contextmanager
+def started(command: Sequence[str], seed: int, seconds: float) -> Iterator[Connection]:
+    """The game, on a port of its own, for the length of the block."""
+    with listen(0) as server:
+        own = [f"--port={server.getsockname()[1]}", f"--env_seed={seed}"]
+        try:
+            game = subprocess.Popen(
+                [*command, *own],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.PIPE,
+            )
+        except OSError as error:
+            raise SparringError(f"cannot run {command[0]}: {error.strerror}") from error
+        errors = deque[bytes](maxlen=50)
+        reader = threading.Thread(target=errors.extend, args=(game.stderr,), daemon=True)
+
+        def check() -> None:
+            if game.poll() is not None:
+                reader.join(ENDING_SECONDS)
+                raise Lost(f"it ended, with status {game.returncode}")
+
+        try:
+            reader.start()
+            with closing(Connection(server, seconds, check)) as connection:
+                yield connection
+            game.wait(ENDING_SECONDS)  # in which it may finish its files
+        except subprocess.TimeoutExpired:
+            pass
+        except Lost as lost:
+            raise Lost(f"{lost}{_complaint(list(errors))}") from lost
+        finally:
+            game.kill()
+            game.wait()
+
+
+def _project_command(folder: Path, engine: str | None) -> list[str]:
+    command = [_engine(engine), "--path", str(folder.absolute())]
+    is_old = b"config_version=4" in (folder / PROJECT).read_bytes()  # Godot 3 has no --import
+    if not is_old and not (folder / ".godot" / "global_script_class_cache.cfg").is_file():
+        importing = [*command, "--headless", "--import"]
+        try:
+            subprocess.run(importing, capture_output=True, timeout=IMPORT_SECONDS, check=False)
+        except (OSError, subprocess.TimeoutExpired) as error:
+            raise SparringError(
+                f"cannot import {folder}: {error}; open it in the editor"
+            ) from error
+    return command
+
+
+def _engine(given: str | None) -> str:
+    names = [name] if (name := given or os.environ.get("GODOT")) else ENGINES
+    if found := next(filter(None, map(shutil.which, names)), None):
+        return str(Path(found).absolute())
+    raise SparringError(
+        f"a project needs Godot, and {names[0]} is not found: put it on the PATH, give its path "
+        "in the variable GODOT, or export the game"
+    )
+
+
+def _complaint(lines: Sequence[bytes]) -> str:
+    """A script's error is the likeliest cause, and else the first of the engine's."""
+    text = re.sub(r"\x1b\[[\d;]*m", "", b"".join(lines).decode(errors="replace"))
+    found = re.search(r"SCRIPT ERROR.*(\n\s+at: .*)?", text) or re.search(r"(?i).*error.*", text)
+    return f", and said: {' '.join(found[0].split()):.200}" if found else ""

@@ -1,0 +1,110 @@
+"""Ends a run that has no budget, once it no longer improves, and keeps its best weights.
+
+The run is judged in windows. When it has not improved for a while, the learning rate falls to
+the next of RATES, and after the last the run ends.
+"""
+
+import copy
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field
+
+from sparring.core.progress import State
+from sparring.model.networks.policy import Policy
+
+RATES = (1.0, 0.3, 0.1)  # of the learning rate
+WINDOWS = 8  # to a wait
+EPISODES = 32  # of a window, at least
+LONGER_WAIT = 1 / 3  # of the steps so far, if that is more than the patience
+GAIN = 0.01  # of all that was gained so far: less is no improvement
+
+# The margin by which one policy outplays another, and its standard error.
+Duel = Callable[[Policy, Policy], tuple[float, float]]
+
+
+@dataclass
+class _Standing:
+    level: int = 0  # among RATES
+    waiting_since: int = 0  # a step, as are the next two
+    window_since: int = 0
+    best_at: int = 0
+    first: float | None = None  # mean returns of a window
+    record: float = 0.0
+    mark: float = 0.0  # at the last improvement
+    returns: list[float] = field(default_factory=list)  # of this window
+
+
+class Plateau:
+    """It goes by the returns of training's own episodes or, where seats compete, by `duel`."""
+
+    def __init__(self, policy: Policy, patience: int, duel: Duel | None) -> None:
+        self._policy, self._patience, self._duel = policy, patience, duel
+        self._now, self.best = _Standing(), copy.deepcopy(policy)
+        # A window's weights are those of its start: a collapse at its end would not show yet.
+        self._candidate = copy.deepcopy(policy)
+
+    @property
+    def rate(self) -> float:
+        """0 once the run is over."""
+        return (*RATES, 0.0)[self._now.level]
+
+    @property
+    def end(self) -> int:
+        """About the step at which the run ends, unless it improves."""
+        now = self._now
+        return now.waiting_since + self._wait() + (len(RATES) - 1 - now.level) * self._wait(1)
+
+    def conclusion(self) -> str:
+        now = self._now
+        if not now.waiting_since or not now.best_at:
+            return "training never bettered its start: try a budget, as in train.rl.steps=5e6"
+        return f"it no longer improves, and keeps the weights of step {now.best_at:,}"
+
+    def note(self, done: int, returns: Sequence[float]) -> None:
+        """After an update, with the returns of the episodes that ended in its rollout."""
+        now = self._now
+        now.returns += returns
+        shortest = self._wait(0) / WINDOWS * (2 if self._duel else 1)
+        if done - now.window_since < shortest or len(now.returns) < EPISODES:
+            return
+        if self._outplays_best(done, self._duel) if self._duel else self._earns_more():
+            now.waiting_since = done
+        elif done - now.waiting_since >= self._wait():
+            now.level, now.waiting_since = now.level + 1, done
+        now.window_since, now.returns = done, []
+        self._candidate.load_state_dict(self._policy.state_dict())
+
+    def state(self) -> State:
+        weights = [each.state_dict() for each in (self.best, self._candidate)]
+        return {"standing": asdict(self._now), "weights": weights}
+
+    def load(self, state: State) -> None:
+        self._now = _Standing(**copy.deepcopy(state["standing"]))
+        for policy, weights in zip((self.best, self._candidate), state["weights"], strict=True):
+            policy.load_state_dict(weights)
+
+    def _wait(self, level: int | None = None) -> int:
+        """Steps without improvement, before the rate falls. A lower rate shows its gain sooner."""
+        whole = max(self._patience, int(LONGER_WAIT * self._now.waiting_since))
+        return whole // 2 if (self._now.level if level is None else level) else whole
+
+    def _earns_more(self) -> bool:
+        """Later weights have learnt more, so they take the place of any not surely better."""
+        now, mean = self._now, statistics.fmean(self._now.returns)
+        if now.first is None:
+            now.first = now.record = now.mark = mean
+        error = statistics.stdev(now.returns) / math.sqrt(len(now.returns))
+        if mean >= now.record - 2 * error:
+            self.best.load_state_dict(self._candidate.state_dict())
+            now.best_at, now.record = now.window_since, max(now.record, mean)
+        improved = mean > now.mark + GAIN * (now.mark - now.first)
+        now.mark = mean if improved else now.mark
+        return improved
+
+    def _outplays_best(self, done: int, duel: Duel) -> bool:
+        margin, error = duel(self._policy, self.best)
+        if margin > error:
+            self.best.load_state_dict(self._policy.state_dict())
+            self._now.best_at = done
+        return margin > error
