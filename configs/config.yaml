@@ -190,6 +190,7 @@ dashboard:
 
 export:  # of team1, which plays `matches` (200) against team2 for its model card
   folder: null  # by default a new one, in models/GAME/export/
+  format: null  # onnx, or godot, which adds GDScript; by default what the game needs
 
 play:
   physics: simulator  # or world_model

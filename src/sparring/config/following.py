@@ -4,7 +4,14 @@ from collections.abc import Collection
 
 from omegaconf import DictConfig, OmegaConf
 
-from sparring.agents.agent import CHAMPION, PRETRAINED, RANDOM, has_champion, has_trained
+from sparring.agents.agent import (
+    CHAMPION,
+    FINE_TUNED,
+    PRETRAINED,
+    RANDOM,
+    has_champion,
+    has_trained,
+)
 from sparring.config.stages import SCRATCH
 from sparring.core.files import user_path
 from sparring.core.source import Source
@@ -39,7 +46,9 @@ def follow(
         _play_alone(merged, source.name, typed, given)
     if merged.mode == "play":  # which needs no training: a team is what the game ships
         shipped = CHAMPION if has_champion(spec) else rival
-        if "team1" not in given:
+        if "team1" not in given and not (
+            source.is_outside and has_trained(spec, user_path(merged.out), FINE_TUNED)
+        ):
             merged.team1 = shipped
         if "team2" not in given and (merged.human_player or merged.play.physics == WORLD_MODEL):
             merged.team2 = shipped

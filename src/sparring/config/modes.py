@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from sparring.config.stages import MAX_MATCHES, SCRATCH
-from sparring.errors import SparringError, check_choice, check_range
+from sparring.errors import Choice, SparringError, check_choice, check_range
 from sparring.games.registry import game_names
 
 BENCH_PARTS = (
     *("limit", "simulator", "gymnasium", "collection"),
     *("pretraining", "ppo", "inference", "start"),
 )
+ONNX, GODOT = "onnx", "godot"
 MAX_AGENTS, MAX_COMPARED, MAX_RUNS = 32, 8, 32
 PRETRAINED_ARMS = ("imitation", "dynamics")
 ARMS = (SCRATCH, *PRETRAINED_ARMS, "mlp")
@@ -74,6 +75,11 @@ class DashboardSettings:
 @dataclass
 class ExportSettings:
     folder: str | None
+    format: Choice | None
+
+    def check(self) -> None:
+        if self.format is not None:
+            check_choice("export.format", self.format, (ONNX, GODOT))
 
 
 @dataclass

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from numpy.typing import NDArray
 
+from sparring.core.names import JOINED
 from sparring.core.progress import Progress, Stage
 from sparring.core.source import EnvFactory
 from sparring.core.vec_env import SimulatorConfig
@@ -40,15 +41,17 @@ def compare(policy: Policy, session: Session, envs: EnvFactory, seed: int) -> St
     """The policy plays itself on the CPU. Each of the two carries its own state throughout."""
     spec, seats, rng = envs.spec, envs.seats, torch.Generator().manual_seed(seed)
     seconds = min(envs.environment.match_seconds, MATCH_DECISIONS * spec.decision_seconds)
-    state = policy.initial_state(MATCHES, seats)
+    state = policy.initial_state(matches := envs.source.whole(MATCHES), seats)
     carried = {"state": flat_state(state)} if state else {}
-    first_M, resets, rows = torch.ones(MATCHES, dtype=torch.bool), 0, []
+    first_M, resets, rows = torch.ones(matches, dtype=torch.bool), 0, []
     largest = {name: torch.zeros(()) for name in session.outputs}
-    config = SimulatorConfig(MATCHES, seed, stagger=True)
+    config = SimulatorConfig(matches, seed, stagger=True)
     with closing(envs.changed(match_seconds=seconds)(config)) as env:
         seen_M = env.reset()
         for step in range(STEPS):
             inputs = observed_inputs(seen_M, spec) | ({"first": first_M} if state else {})
+            if state and spec.joins:
+                carried["state"] = carried["state"].masked_fill(seen_M[JOINED], 0)
             found = session(inputs | carried)
             logits_MSL, values_MS = policy.assess(seen_M, first_M, state)
             expected = {"logits": logits_MSL, "value": values_MS}

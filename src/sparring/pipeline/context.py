@@ -32,7 +32,7 @@ from sparring.training.ranks import ALONE, Ranks
 
 # No other mode so much as looks for a GPU.
 GPU_MODES = (*RESUMABLE_MODES, *MEASURING_MODES, "ablation", "verify", "contract", "bench")
-SIMULATOR_MODES = ("eval_wm", "ablation", "play", "verify", "contract")
+SIMULATOR_MODES = ("eval_wm", "ablation", "verify", "contract")
 
 
 class Context(StageSetup):

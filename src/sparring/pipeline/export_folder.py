@@ -5,6 +5,7 @@ Its config.json notes the SHA-256 of each file as it was written, and the facts 
 
 import hashlib
 import json
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -23,17 +24,20 @@ MAX_TEXT_BYTES = 1 << 20
 class ExportFolder:
     """As it is now. Making one refuses a folder in which an export would lose something."""
 
-    def __init__(self, path: Path, game: str) -> None:
+    def __init__(self, path: Path, game: str, more: Collection[str] = ()) -> None:
+        """`more` are the files that this format adds."""
         self._path = path
         if path.is_file():
             raise self._refusal("is a file: give a folder")
-        taken = [name for name in FILES if (path / name).exists()]
+        taken = [name for name in (*FILES, *more) if (path / name).exists()]
         self._earlier = _read_config(path / CONFIG_FILE)
         if taken and not self._earlier:
             raise self._refusal(f"has a {taken[0]} that no export wrote: choose another folder")
         noted = self._earlier.get(DIGESTS, {})
         for name in taken:
             check_writable(path / name)
+            if name in more and name not in noted:
+                raise self._refusal(f"has a {name} that no export wrote: choose another folder")
             if name != CARD_FILE and name in noted and noted[name] != self._digest(name):
                 raise self._refusal(
                     f"has a {name} that was changed after its export: choose another folder"
@@ -59,6 +63,8 @@ class ExportFolder:
             same = self._digest(ONNX_FILE) == digests[ONNX_FILE]
             text = self._revised(self._card, card, same)
         config = self._earlier | config | {FACTS: card.facts}
+        # Files of another format's export stay, and are still that export's to replace.
+        digests = self._earlier.get(DIGESTS, {}) | digests
         config[DIGESTS] = digests | {CONFIG_FILE: _config_digest(config)}
         return {
             CARD_FILE: text.encode(),

@@ -10,6 +10,7 @@ import numpy as np
 from sparring.agents.agent import CHAMPION, Agent, find_weights, name_of
 from sparring.agents.onnx_agent import load_onnx
 from sparring.analysis.model_card import Measured, model_card, model_config
+from sparring.config.modes import GODOT, ONNX
 from sparring.core.extras import require_extra
 from sparring.core.files import replacing, sha256_of, user_path
 from sparring.core.provenance import Provenance
@@ -17,13 +18,22 @@ from sparring.core.spaces import EnvSpec
 from sparring.core.vec_env import EXTERNAL
 from sparring.errors import SparringError
 from sparring.evaluation.parity import compare, decision_seconds
+from sparring.evaluation.results import Returns, Summary
 from sparring.model.export.session import Session
 from sparring.model.networks.policy import Policy
-from sparring.model.weights import ONNX_FILE, WEIGHTS_FILE, load_policy, read_header, save_policy
+from sparring.model.weights import (
+    ONNX_FILE,
+    WEIGHTS_FILE,
+    is_onnx,
+    load_policy,
+    read_header,
+    save_policy,
+)
 from sparring.pipeline.context import Context
 from sparring.pipeline.export_folder import CARD_FILE, SAMPLE_FILE, ExportFolder
 from sparring.pipeline.judging import describe_maps, evaluate
 from sparring.pipeline.public_config import public_config
+from sparring.sources.godot.source import GodotSource
 
 DEFAULT_MATCHES = 200
 WRONG_BEYOND = 1e-2  # rounding stays far below this, even in a large model
@@ -46,7 +56,8 @@ def export(context: Context) -> Path:
     opponent = context.agent(config.team2, "team2") if context.has_winner else None
     folder = context.out / "models" / spec.name / "export" / context.run_name
     folder = folder if config.export.folder is None else user_path(config.export.folder)
-    ExportFolder(folder, spec.name)  # to refuse it before the work
+    more = _for_godot(context, policy)
+    ExportFolder(folder, spec.name, more)  # to refuse it before the work
     context.announce()
     if (name := Path(name_of(weights, spec, context.out)).name) == CHAMPION:
         context.say(f"exporting the champion that ships with {spec.name}: team1 can name another")
@@ -60,11 +71,12 @@ def export(context: Context) -> Path:
         save_policy(policy, copy, provenance, steps)
         np.savez_compressed(sample := io.BytesIO(), allow_pickle=False, **measured.parity.sample)
         contents = {ONNX_FILE: graph.read_bytes(), WEIGHTS_FILE: copy.read_bytes()}
-        contents[SAMPLE_FILE] = sample.getvalue()
+        contents |= {SAMPLE_FILE: sample.getvalue(), **more}
+        stock = _as_stock(context, policy) if any(map(is_onnx, map(Path, more))) else None
         card = model_card(name, policy, context.source, measured)
         # Read again, since the card may have been edited in the meantime.
-        texts = ExportFolder(folder, spec.name).describe(model_config(policy), card, contents)
-        for file, content in {SAMPLE_FILE: contents[SAMPLE_FILE], **texts}.items():
+        texts = ExportFolder(folder, spec.name, more).describe(model_config(policy), card, contents)
+        for file, content in {SAMPLE_FILE: contents[SAMPLE_FILE], **more, **texts}.items():
             staged.enter_context(replacing(folder / file)).write_bytes(content)
 
     difference = max(measured.parity.differences.values())
@@ -77,6 +89,13 @@ def export(context: Context) -> Path:
     )
     if texts[CARD_FILE].decode().splitlines() != card.text.splitlines():
         context.say(f"{CARD_FILE} keeps your edits: check that they hold for these weights")
+    if more:
+        context.say(f"for Godot, copy {folder / GODOT} into the project, and add its player.gd")
+        context.report.update(godot=str(folder.absolute() / GODOT))
+    if stock:
+        forgets = ", and no memory" * bool(policy.state_shapes)
+        context.say(f"as the plug-in plays ONNX, with the likeliest action{forgets}:\n{stock}")
+        context.report.update(stock=asdict(stock))
     context.say(f"folder: {folder}")
     context.report.update(
         path=str(folder.absolute()),
@@ -88,6 +107,27 @@ def export(context: Context) -> Path:
         **asdict(measured.summary),
     )
     return folder
+
+
+def _for_godot(context: Context, policy: Policy) -> dict[str, bytes]:
+    """The files that the format adds."""
+    is_godot, asked = isinstance(context.source, GodotSource), context.config.export.format
+    if asked == GODOT and not is_godot:
+        raise SparringError(
+            f"export.format={GODOT} is for a bot of game=godot:PATH or godot:editor"
+        )
+    if asked == ONNX or not is_godot:
+        return {}
+    from sparring.model.export.godot.files import godot_files
+
+    return {f"{GODOT}/{name}": content for name, content in godot_files(policy).items()}
+
+
+def _as_stock(context: Context, policy: Policy) -> Summary | Returns:
+    from sparring.model.export.godot.files import AsStock
+
+    bot = Agent(context.config.team1, EXTERNAL, AsStock(policy))
+    return evaluate(context.run, context, (bot, bot), context.config.matches or DEFAULT_MATCHES)
 
 
 def _public_stamp(weights: Path, spec: EnvSpec) -> tuple[Provenance, int]:

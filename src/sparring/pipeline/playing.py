@@ -14,6 +14,8 @@ from sparring.evaluation.results import MatchResult, Returns, summarize
 from sparring.model.networks.world_model import WorldModel
 from sparring.pipeline import showing
 from sparring.pipeline.context import Context
+from sparring.pipeline.watching import watch
+from sparring.sources.outside import OutsideSource
 from sparring.viewer.config import WORLD_MODEL
 from sparring.viewer.episodes import Episode, Fixture, ImaginedEpisode, SimulatedEpisode
 
@@ -22,6 +24,9 @@ MOST_MAPS = 16  # each is surveyed before the first match can start
 
 def play(context: Context) -> None:
     config = context.config
+    if isinstance(context.source, OutsideSource):
+        watch(context, context.source)
+        return
     context.game.view()  # which refuses a game that cannot be drawn
     if (path := showing.export_path(context)) is None:
         instead = "record the match instead, by adding replay.export=match.gif or .mp4"

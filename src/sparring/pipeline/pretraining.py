@@ -9,6 +9,7 @@ from sparring.config.stages import WorldModelSettings
 from sparring.core.progress import Stage
 from sparring.core.spaces import Head
 from sparring.data.corpus import Corpus
+from sparring.data.demonstrations import convert
 from sparring.data.latest import lasting_name
 from sparring.data.sources import find_data_sets
 from sparring.model.networks.policy import Policy
@@ -82,6 +83,10 @@ def _pretraining(
         lambda: own or map(lasting_name, find_data_sets(names, setup.out, game.spec.name)),
     )
     size = settings.model(on_gpu=setup.device.type == "cuda")
+    for at, path in enumerate(paths := list(paths)):
+        if path.suffix.lower() == ".json":
+            paths[at] = run.journal.folder / f"demonstrations-{at}.h5"
+            convert(path, game.spec, paths[at], run.journal.provenance)
     with Corpus(paths, game) as corpus:
         check_pretraining_fits(setup, settings, corpus.seats)
         corpus.split(settings.validation_share)

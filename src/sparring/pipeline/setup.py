@@ -59,7 +59,7 @@ class StageSetup:
         if not isinstance(self.source, Game):
             raise SparringError(
                 f"{asked_by} needs a game that Sparring simulates, and game={self.source.name} "
-                "runs its own rules: it can be trained, evaluated and exported"
+                "runs its own rules: it can be trained, evaluated, watched and exported"
             )
         return self.source
 

@@ -42,6 +42,8 @@ class OutsideSource(Source):
     is_outside = True
     copies: int  # that PPO steps at once
     frames_per_second: float
+    own_window = False  # when it is watched. If not, its VecEnv is Drawn.
+    revives = True  # its processes are started again, and are not closed by a person
 
     def __init__(
         self, name: str | None, title: str, spaces: Spaces, limit: int, hosting: Hosting
@@ -104,6 +106,7 @@ class OutsideSource(Source):
             len(self.seat_teams),
             config.backend.device,
             self.hosting.timeout_seconds if workers else None,
+            self.revives,
         )
         return Contest(env, self.seat_teams) if self.keeps_score else env
 

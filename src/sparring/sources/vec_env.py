@@ -55,8 +55,10 @@ class OutsideVecEnv:
         seats: int,
         device: torch.device,
         timeout: float | None,
+        revives: bool,
     ) -> None:
-        """With a `timeout`, each group has a worker."""
+        """With a `timeout`, each group has a worker. If it `revives`, a lost one is replaced."""
+        self._revives = revives
         self.spec, self._maker, self._assignment, self._timeout = spec, maker, assignment, timeout
         self._rows = [slice(*pair) for pair in pairwise(bounds)]
         one = {name: part[0, 0].numpy() for name, part in spec.zeros(1, 1, "cpu").items()}
@@ -117,6 +119,8 @@ class OutsideVecEnv:
             try:
                 group.wait()
             except Lost as lost:
+                if not self._revives:
+                    raise
                 self._replace(index, lost)
 
     def _replace(self, index: int, lost: Lost) -> None:

@@ -2,11 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-
-import numpy as np
-from PIL import Image
 
 from sparring.core.files import replacing
 from sparring.core.progress import Progress, Stage
@@ -16,11 +13,10 @@ from sparring.replays.storage import header_of, save_replay
 from sparring.viewer.config import VIDEOS, ReplayConfig
 from sparring.viewer.hud import Scene
 from sparring.viewer.painter import Canvas, Pixels
+from sparring.viewer.video import FPS, HEIGHT, MOST_FRAMES, PALETTE_FRAMES, write_video
 
-HEIGHT, FPS = {".gif": 400, ".mp4": 720}, {".gif": 25, ".mp4": 60}  # the defaults
 BAR_SHARE, GAP, WIDEST = 0.08, 4, 3  # of the height; pixels between scenes; width over height
 VERDICT_SECONDS = 1.5  # for which a video stays on the end of a match
-PALETTE_FRAMES, MOST_FRAMES = 12, 500_000
 
 
 def export(replays: Sequence[Replay], path: Path, config: ReplayConfig) -> Stage[None]:
@@ -38,7 +34,9 @@ def export(replays: Sequence[Replay], path: Path, config: ReplayConfig) -> Stage
                 f"{path} would have over {MOST_FRAMES:,} frames: set replay.seconds"
             )
         times = [config.start + frame / fps for frame in range(max(round(seconds * fps), 1))]
-        yield from _write_video(film, times, fps, path)
+        sampled = times[:: -(-len(times) // PALETTE_FRAMES)] + times[-1:]
+        frames, samples = map(film.frame, times), map(film.frame, sampled)
+        yield from write_video(frames, len(times), samples, fps, path)
         return
     clip = _clip(replays[0], config.start, config.seconds or math.inf)
     (_write_json if suffix == ".json" else save_replay)(clip, path)
@@ -62,52 +60,6 @@ class Film:
         for scene in self._scenes:
             scene.paint(now := scene.replay.start + seconds, scene.replay.draw(now))
         return self.canvas.rgba
-
-
-def _write_video(film: Film, times: list[float], fps: int, path: Path) -> Iterator[Progress]:
-    import av  # of an extra
-
-    gif = path.suffix.lower() == ".gif"
-    palette = _palette(film, times) if gif else None
-    options = {} if gif else {"movflags": "faststart"}
-    with (
-        replacing(path) as temporary,
-        # As a URL, since FFmpeg would take a name with a colon in it for one.
-        av.open(f"file:{temporary}", "w", "gif" if gif else "mp4", options) as container,
-    ):
-        stream = container.add_stream("gif" if gif else "h264", fps)
-        assert isinstance(stream, av.VideoStream)
-        stream.width, stream.height = film.canvas.width, film.canvas.height
-        stream.pix_fmt = "pal8" if gif else "yuv420p"
-        stream.options = {} if gif else {"preset": "veryfast", "crf": "20"}
-        for number, seconds in enumerate(times):
-            pixels = film.frame(seconds)
-            if palette is None:
-                frame = av.VideoFrame.from_ndarray(pixels, "rgba")
-            else:
-                frame = av.VideoFrame.from_ndarray(_indexed(pixels, palette), "pal8")  # type: ignore[arg-type]
-            frame.pts = number
-            container.mux(stream.encode(frame))
-            yield Progress(number + 1, len(times))
-        container.mux(stream.encode())
-
-
-def _palette(film: Film, times: list[float]) -> Image.Image:
-    """One for the whole GIF, so that what stands still is stored once."""
-    sampled = times[:: -(-len(times) // PALETTE_FRAMES)] + times[-1:]
-    packed = np.concatenate([film.frame(seconds).view(np.uint32).flatten() for seconds in sampled])
-    colours, counts = np.unique(packed, return_counts=True)
-    # By plain counts, the sky would take the entries that the few bright pixels need.
-    weighted = colours.repeat(np.ceil(counts**0.4).astype(int)).view(np.uint8).reshape(1, -1, 4)
-    return Image.fromarray(weighted).convert("RGB").quantize(255, kmeans=1)
-
-
-def _indexed(pixels: Pixels, palette: Image.Image) -> tuple[Pixels, Pixels]:
-    picture = Image.fromarray(pixels).convert("RGB")
-    colours = np.array(palette.getpalette(), np.uint8).reshape(-1, 3)[:255]
-    argb = np.zeros((256, 4), np.uint8)  # an entry is left clear, for pixels that do not change
-    argb[: len(colours), 0], argb[: len(colours), 1:] = 255, colours
-    return np.asarray(picture.quantize(palette=palette, dither=Image.Dither.NONE)), argb
 
 
 def _clip(replay: Replay, start: float, seconds: float) -> Replay:

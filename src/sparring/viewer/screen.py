@@ -12,7 +12,7 @@ import numpy as np
 from sparring.errors import SparringError
 from sparring.games.controls import BUTTON
 from sparring.games.view import Point
-from sparring.viewer.painter import Canvas
+from sparring.viewer.painter import Canvas, Pixels
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 import pygame
@@ -94,6 +94,17 @@ class Screen:
     def show(self, canvas: Canvas) -> None:
         picture = pygame.image.frombuffer(canvas.rgba.data, (canvas.width, canvas.height), "RGBX")
         pygame.display.get_surface().blit(picture, (0, 0))
+        pygame.display.flip()
+
+    def show_fitted(self, rgb: Pixels) -> None:
+        """A game's own picture, as large as fits."""
+        picture, surface = (
+            pygame.surfarray.make_surface(rgb.swapaxes(0, 1)),
+            pygame.display.get_surface(),
+        )
+        place = picture.get_rect().fit(surface.get_rect())
+        surface.fill("black")
+        surface.blit(pygame.transform.scale(picture, place.size), place)
         pygame.display.flip()
 
     def time_left(self) -> float:

@@ -33,7 +33,7 @@ HEADLESS = ("--headless", "--disable-render-loop")
 
 
 class GodotSource(OutsideSource):
-    frames_per_second = TICKS
+    frames_per_second, own_window = TICKS, True
 
     def __init__(self, target: str, hosting: Hosting) -> None:
         name, options, self._editor = f"godot:{target}", hosting.options, None
@@ -79,7 +79,7 @@ class GodotSource(OutsideSource):
             raise SparringError("the editor records its own videos: turn on its Movie Maker mode")
         shown = copy.copy(self)
         shown._showing = ["--speedup=1", *(("--write-movie", str(video)) if video else ())]
-        shown.copies = self.copy_unit
+        shown.copies, shown.revives = self.copy_unit, False
         return shown
 
     def _copies(self, hosting: Hosting) -> int:

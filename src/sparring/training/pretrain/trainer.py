@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import math
 import time
 from dataclasses import dataclass
@@ -12,8 +13,10 @@ from torch import Tensor
 
 from sparring.core.progress import Progress, Stage, State
 from sparring.core.source import Maps, Source
+from sparring.core.spaces import Observation
 from sparring.data.corpus import Corpus, Part, span_rows
 from sparring.data.feed import Segment, in_order, shuffled, windows
+from sparring.data.layout import field_of
 from sparring.errors import Choice, check_choice, check_range
 from sparring.evaluation.closed_loop import CONTEXT, MODEL, STEPS, roll_out
 from sparring.games.interface import Game
@@ -24,6 +27,7 @@ from sparring.training.optimizer import OPTIMIZERS, Gradients, Means, Optimizer
 from sparring.training.pretrain.loss import LossConfig, segment_loss
 from sparring.training.pretrain.schedule import SchedulerConfig
 from sparring.training.ranks import ALONE, Ranks
+from sparring.training.statistics import has_observed, observe
 from sparring.training.workers import WorkerPool
 
 MOST_LANES = 4096
@@ -31,6 +35,7 @@ UPDATES_PER_REPORT = 20
 RANGE_TEST_REPORTS = 2000  # about, at most
 DIVERGED = 4  # a range test ends once its loss is this many times its first
 VALIDATION_LANES, VALIDATION_WINDOWS = 64, 256
+STATISTICS_LANES, STATISTICS_BATCHES = 16, 64
 
 
 @dataclass
@@ -75,6 +80,8 @@ def pretrain(
     The last report has no state, so a resumed stage always gives it.
     """
     training, held_out = corpus.split(config.validation_share)
+    if resumed is None and not has_observed(model):
+        _observe(model, training, config.segment)
     learner, means = copy.deepcopy(model), Means()
     optimizer = Optimizer(learner, 1.0, config.optimizer, ranks)
     sweeping, own = config.scheduler.is_range_test, slice(ranks.rank, None, ranks.size)
@@ -164,6 +171,15 @@ class Lanes:
             model, game, self._transitions, segment, self.state, self._config, means, diagnose
         )
         return loss
+
+
+def _observe(model: Policy, part: Part, length: int) -> None:
+    """Take the statistics from a sample of the rows. Each rank takes the same."""
+    with shuffled(part, STATISTICS_LANES, length, 1, np.random.default_rng(0)) as feed:
+        for [(rows, _)] in itertools.islice(feed, STATISTICS_BATCHES):
+            names = model.spec.zeros(0, 0, "meta")
+            seen = Observation((name, rows[field_of(name)][rows["real"]]) for name in names)
+            observe(model, [seen.map(lambda each: each.to(model.device))], ALONE)
 
 
 def _predicted(model: Policy, game: Source, config: LossConfig) -> Game | None:
