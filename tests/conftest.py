@@ -78,7 +78,7 @@ def toy_envs():
     pytest.importorskip("pettingzoo")
     with pytest.MonkeyPatch.context() as patch:
         patch.syspath_prepend(TESTS / "fixtures")
-        return importlib.import_module("toy_envs")
+        yield importlib.import_module("toy_envs")
 
 
 @pytest.fixture(scope="session")
@@ -90,6 +90,15 @@ def envs_of():
         return EnvFactory(source, source.default_environment(), Maps()).changed(**changes)
 
     return envs_of
+
+
+@pytest.fixture(scope="session")
+def fake_godot(tmp_path_factory):
+    """fixtures/fake_godot.py, as an exported game."""
+    path = tmp_path_factory.mktemp("godot") / "Signs.x86_64"
+    path.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{TESTS}/fixtures/fake_godot.py" "$@"\n')
+    path.chmod(0o755)
+    return path
 
 
 @pytest.fixture

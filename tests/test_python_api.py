@@ -93,7 +93,7 @@ def test_a_loaded_bot_answers_each_agent_that_it_is_asked_about(relay, toy_envs)
     with pytest.raises(sparring.SparringError, match="give a dict by agent"):
         bot.act(np.zeros(1))
     with pytest.raises(sparring.SparringError, match="does not fit its space"):
-        bot.act({"early": np.zeros(2)})
+        bot.act({"runner_0": np.zeros(2)})
 
 
 def test_a_call_neither_feels_nor_changes_its_callers_state(relay, toy_envs, tmp_path, capsys):

@@ -1,16 +1,21 @@
-import json
-
 import numpy as np
+import psutil
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sparring.core.source import EnvFactory, Maps
 from sparring.core.spaces import Continuous, EntitySet, Head, Image, Integers, Vector
 from sparring.core.vec_env import Restorable, Scored, SimulatorConfig
 from sparring.errors import SparringError
-from sparring.sources.codec import Codec, describe
+from sparring.sources.codec import Codec, Misfit
 from sparring.sources.environment import EnvironmentSource
+from sparring.sources.outside import Hosting
+from sparring.sources.registry import load_source
+from sparring.sources.rivalry import find_teams
+from sparring.sources.spaces import Role, Spaces, describe
+from sparring.sources.specs import spec_of
 
 gymnasium = pytest.importorskip("gymnasium")
 spaces = gymnasium.spaces
@@ -35,8 +40,10 @@ SPACES = st.recursive(
 
 
 def codec_of(observation, action, legal_masks=False):
-    found = {"observation": describe(observation), "action": describe(action)}
-    return Codec("game", json.dumps(found | {"legal_masks": legal_masks}))
+    found = Spaces([Role("agent", describe(observation), describe(action))], legal_masks)
+    codec = Codec(Spaces.read(found.text()), 0)
+    codec.spec = spec_of("game", found.text())
+    return codec
 
 
 def count_leaves(space):
@@ -50,17 +57,17 @@ def count_leaves(space):
 def test_any_space_is_observed_whole_and_any_action_lies_in_it(space, seed):
     codec, rng = codec_of(space, space), np.random.default_rng(seed)
     space.seed(seed)
-    encoded, zeros = codec.encode(space.sample(), {}), codec.spec.zeros(1, 1, "cpu")
+    encoded, zeros = codec.encode([space.sample()], [{}]), codec.spec.zeros(1, 1, "cpu")
     assert len(codec.spec.parts) == count_leaves(space) == len(zeros) - 1
     assert len({head.name for head in codec.spec.heads}) == len(codec.spec.heads)
     for name, like in zeros.items():
         assert name.isidentifier() and name.isascii()
-        assert (encoded[name].shape, encoded[name].dtype) == (like.shape[2:], like.numpy().dtype)
+        assert (encoded[name].shape, encoded[name].dtype) == (like.shape[1:], like.numpy().dtype)
     action = [
         rng.integers(h.size) if isinstance(h, Head) else rng.normal(0, 300)
         for h in codec.spec.heads
     ]
-    assert space.contains(codec.decode(np.array(action)))
+    assert space.contains(*codec.decode(np.array([action])))
 
 
 def test_each_kind_of_space_becomes_its_part_or_head(toy_envs):
@@ -92,19 +99,19 @@ def test_a_mask_is_flat_or_as_gymnasium_nests_it_and_is_never_ignored():
         (spaces.Tuple(parts.values()), (a, b, None)),
         (spaces.Tuple(parts.values()), [0, 1, 1, 0, 0, 0, 1]),
     ):
-        legal = codec_of(seen, action, True).encode(0, {"action_mask": mask})["legal"]
+        legal = codec_of(seen, action, True).encode([0], [{"action_mask": mask}])["legal"][0]
         assert legal.tolist() == [0, 1, 1, 0, 0, 0, 1, 1, 1]
-    with pytest.raises(SparringError, match="does not fit the action space: KeyError"):
-        codec_of(seen, spaces.Dict(parts), True).encode(0, {"action_mask": {"a": a}})
-    with pytest.raises(SparringError, match="must come with the first observation too"):
-        codec_of(seen, seen).encode(0, {"action_mask": a})
+    with pytest.raises(Misfit, match="does not fit the action space: KeyError"):
+        codec_of(seen, spaces.Dict(parts), True).encode([0], [{"action_mask": {"a": a}}])
+    with pytest.raises(Misfit, match="must come with the first observation too"):
+        codec_of(seen, seen).encode([0], [{"action_mask": a}])
 
 
 def test_a_game_needs_no_metadata_and_ends_when_its_agents_are_gone(toy_envs, envs_of, monkeypatch):
     class Stale(toy_envs.Relay):
         def step(self, actions):
             seen, rewards, terminated, *rest = super().step(actions)
-            return seen, rewards, {"early": False} | terminated, *rest
+            return seen, rewards, {"runner_0": False} | terminated, *rest
 
     monkeypatch.delattr(toy_envs.Relay, "metadata")
     env = envs_of(Stale)(SimulatorConfig(1, 0))
@@ -117,8 +124,8 @@ def test_a_picture_is_the_same_with_its_channels_first_or_as_booleans():
     lit = np.random.default_rng(0).random((6, 7, 2)) < 0.5
     for picture in (lit, lit.astype(np.uint8) * 255, lit.transpose(2, 0, 1)):
         space = spaces.Box(0, int(picture.max()), picture.shape, picture.dtype)
-        encoded = codec_of(space, spaces.Discrete(2)).encode(picture, {})
-        assert np.array_equal(encoded["observation"], lit * 255)
+        encoded = codec_of(space, spaces.Discrete(2)).encode([picture], [{}])
+        assert np.array_equal(encoded["observation"][0], lit * 255)
 
 
 def test_a_seat_that_leaves_waits_and_a_time_limit_keeps_the_last_observation(toy_envs, envs_of):
@@ -170,7 +177,7 @@ def test_what_does_not_fit_its_space_is_named(toy_envs, envs_of, seen, reward, c
 
     env = envs_of(Broken)(SimulatorConfig(1, 0))
     env.reset()
-    with pytest.raises(SparringError, match=cause):
+    with pytest.raises(SparringError, match=f"broken, copy 0, step 1: .*{cause}"):
         env.step(torch.zeros(1, 1, 1, dtype=torch.int32))
 
 
@@ -188,5 +195,43 @@ def test_a_game_does_not_take_the_name_of_an_installed_one(toy_envs):
 def test_what_is_no_environment_is_refused():
     with pytest.raises(SparringError, match="dict is no Gymnasium"):
         EnvironmentSource(dict)
-    with pytest.raises(SparringError, match="Text"):
-        describe(spaces.Text(3))
+    with pytest.raises(SparringError, match=r"Graph.* is not supported: use Box"):
+        describe(spaces.Graph(spaces.Discrete(2), None))
+
+
+def test_an_agent_that_comes_back_is_marked_as_new(toy_envs, envs_of):
+    env = envs_of(toy_envs.Latecomer)(SimulatorConfig(1, 0))
+    env.reset()
+    found = []
+    for _ in range(4):
+        seen = env.step(torch.ones(1, 2, 1, dtype=torch.int32)).observation
+        found.append((bool(seen["masks"][0, 0]), bool(seen["joined"][0, 0])))
+    assert found == [(True, False), (False, False), (True, True), (True, False)]
+
+
+def test_agents_with_other_spaces_have_roles_and_rivals_have_teams(toy_envs):
+    hunt, relay = EnvironmentSource(toy_envs.Hunt), EnvironmentSource(toy_envs.Relay)
+    assert [role.name for role in hunt.spec.roles] == ["fox", "hare"] and not relay.spec.roles
+    assert (hunt.teams(2), relay.teams(2)) == ([0, 1], [0, 0])
+    assert EnvironmentSource(toy_envs.Hunt, hosting=Hosting(teams=[7, 7])).teams(2) == [0, 0]
+
+
+@settings(max_examples=50, derandomize=True, deadline=None)
+@given(st.lists(st.integers(0, 1), min_size=2, max_size=6), st.integers(0, 99))
+def test_teams_are_found_from_who_loses_when_another_gains(teams, seed):
+    rng, sides = np.random.default_rng(seed), np.array(teams) == teams[0]
+    goals = rng.choice([-1, 0, 0, 0, 1], (200, 1))
+    assert find_teams(goals * np.where(sides, 1, -2)) == (~sides).astype(int).tolist()
+    assert set(find_teams(rng.normal(size=(200, len(teams))))) == {0}
+
+
+def test_a_games_own_vector_form_is_used_in_training_and_loses_no_reward():
+    source = load_source("gym:CartPole-v1")
+    envs = EnvFactory(source, source.default_environment(), Maps())
+    env, rewards, decisions = envs(SimulatorConfig(4, 0, stagger=True)), 0, 0
+    seen = env.reset()
+    assert not psutil.Process().children()
+    for _ in range(50):
+        decisions += int(seen["masks"].sum())
+        rewards += float(env.step(torch.ones(4, 1, 1, dtype=torch.int32)).rewards.sum())
+    assert 150 < rewards == decisions < 200

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import is_dataclass
 from types import NoneType, UnionType
-from typing import Any, get_args, get_origin, get_type_hints
+from typing import Any, Union, get_args, get_origin, get_type_hints
 
 from sparring.config import values
 from sparring.config.schema import Config
@@ -108,7 +108,7 @@ class Reader:
             if isinstance(default, bool) and not written.is_list():
                 word = written.text().lower()
                 kind = bool if word.isalpha() and word in values.TRUE + values.FALSE else kind
-        choices = get_args(kind) if isinstance(kind, UnionType) else (kind,)
+        choices = get_args(kind) if get_origin(kind) in (UnionType, Union) else (kind,)
         [kind] = (each for each in choices if each is not NoneType)
         kind, any_case = str if kind == Choice else kind, kind == Choice
         if written.is_null():

@@ -57,12 +57,12 @@ class EnvironmentSource(OutsideSource):
         super().__init__(name, title, spaces, limit or LONGEST_EPISODE, hosting)
         agents = list(spaces.agents or ["the agent"])
         self._kind, self.seat_teams = GymCopies if alone else ZooCopies, [0] * len(agents)
+        self.copies = hosting.copies or max(FEWEST_COPIES, OBSERVERS // len(agents) // 8 * 8)
         if hosting.teams is not None:
             self.seat_teams = checked_teams(hosting.teams, agents)
         elif len(agents) > 1:
             self.seat_teams = find_teams(self._random_rewards())
         self.keeps_score = max(self.seat_teams) > 0
-        self.copies = hosting.copies or max(FEWEST_COPIES, OBSERVERS // len(agents) // 8 * 8)
         self.most_copies = self.copies
         self.workers = min(usable_cores(), MOST_DEFAULT_WORKERS) if name else 0
         if hosting.workers is not None:

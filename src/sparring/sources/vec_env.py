@@ -134,8 +134,8 @@ class OutsideVecEnv:
             self._losses.append(self._steps)
             if len(self._losses) > MOST_LOSSES and self._steps - self._losses[0] < WITHIN_STEPS:
                 raise TemporaryError(
-                    f"{game} keeps failing, and the last time {lost}: once it is mended, "
-                    "resume=true carries a training run on"
+                    f"{game} keeps failing (once it is mended, resume=true carries a training run "
+                    f"on): the last time {lost}"
                 ) from lost
             logging.getLogger(__name__).warning("%s is started again, since %s", game, lost)
             self._groups[index] = group = self._start(self._rows[index])

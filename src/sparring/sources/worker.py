@@ -61,7 +61,7 @@ class Worker:
 
     def dismiss(self) -> None:
         """Before `close`, so that several end side by side."""
-        with suppress(SparringError):
+        with suppress(SparringError, ValueError):  # it has died, or is closed
             self._child.send("close")
 
     def close(self) -> None:

@@ -47,6 +47,7 @@ COPIES_BYTES = 1 << 30  # for the matches under way, were all to reach the time 
 # More copies share Python's time for a step, but more of them idle while a wave's last matches end.
 FEWEST_CPU_COPIES, MOST_CPU_COPIES, TIME_LIMITS_A_COPY = 64, 256, 3
 WAVE_TIME_LIMITS = 8  # how long a wave begins new matches. A kill loses the wave under way.
+DEAR_WAVE_STEPS = 10_000
 STEPS_TO_A_REPORT = 16
 OUTCOME_FIELDS = ("actions", "expert_actions", "rewards")
 
@@ -76,6 +77,10 @@ class Waves:
     played: dict[str, Field]  # those of them that wait in memory until their match ends
     decisions: int  # of a match that reaches the time limit
     seats: int
+    dear: bool = False  # a new wave starts processes
+
+    def is_long(self, steps: int) -> bool:
+        return steps >= max(WAVE_TIME_LIMITS * self.decisions, DEAR_WAVE_STEPS * self.dear)
 
     @property
     def copy_bytes(self) -> int:
@@ -97,7 +102,7 @@ def plan_waves(envs: EnvFactory, config: SimulatorConfig) -> Waves:
         slots = sample.projectiles.shape[1]
     fields = row_fields(envs.spec, envs.seats, slots)
     played = {name: fields[name] for name in (*state_fields(envs.spec), *OUTCOME_FIELDS)}
-    return Waves(fields, played, envs.decisions, envs.seats)
+    return Waves(fields, played, envs.decisions, envs.seats, envs.source.is_outside)
 
 
 def check_demonstrator(spec: EnvSpec, agent: Agent | None) -> None:
@@ -250,7 +255,7 @@ def _play_wave(
             yield rows + int(lengths_M.sum()) // 2
         # The matches under way have about half of a match each to go.
         expected = rows + lengths_M.sum() + (lengths_M > 0).sum() * rows / matches / 2
-        if ended_M.all() or expected >= wanted or steps >= WAVE_TIME_LIMITS * waves.decisions:
+        if (ended_M.all() and not waves.dear) or expected >= wanted or waves.is_long(steps):
             open_M &= ~ended_M
             players.retire(ended_M)
 
