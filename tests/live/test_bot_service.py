@@ -14,7 +14,7 @@ from aiohttp import web
 from sparring.agents.agent import champion_path
 from sparring.live.bots import routes, service
 from sparring.live.bots.__main__ import bot_service
-from sparring.live.interface import Hosting
+from sparring.live.serve_job import ServeJob
 from sparring.live.towerfall.api import Api
 from sparring.live.towerfall.bots import lookout
 from sparring.live.towerfall.match import Seat
@@ -74,13 +74,11 @@ def visit(server, tmp_path, monkeypatch):
     monkeypatch.setattr("sparring.live.towerfall.match.LEAVE_SECONDS", 30)
 
     def visit(story, secret=None, url=server.url):
-        hosting = Hosting(
-            "127.0.0.1", 0, 0, secret, [], url, "towerfall", {}, str(tmp_path), seed=0
-        )
+        job = ServeJob("127.0.0.1", 0, 0, secret, [], url, "towerfall", {}, str(tmp_path), seed=0)
 
         async def run():
             async with (
-                bot_service(hosting, print) as address,
+                bot_service(job, print) as address,
                 aiohttp.ClientSession(address) as session,
                 Api(server.url) as api,
                 asyncio.timeout(120),

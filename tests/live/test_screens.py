@@ -12,8 +12,8 @@ from aiohttp import web
 from sparring.games.towerfall import state as s
 from sparring.live.bot_proxy import BotService
 from sparring.live.guard import Guard
-from sparring.live.interface import Hosting
 from sparring.live.listening import serving
+from sparring.live.serve_job import ServeJob
 from sparring.live.towerfall.lobby import camera, screens
 from sparring.live.towerfall.lobby.screens import add_lobby
 from sparring.live.towerfall.server import limits
@@ -27,7 +27,7 @@ from sparring.web import site
 async def hosted(out, bots=None):
     arena = Arena()
     add_lobby(app := make_app(arena, service=BotService(bots)), arena, Guard(), out)
-    site.add_site(app, Guard(), Hosting("", 0, 0, None, [], None, "towerfall", {}, str(out), 0))
+    site.add_site(app, Guard(), ServeJob("", 0, 0, None, [], None, "towerfall", {}, str(out), 0))
     ticking = asyncio.create_task(arena.run())
     async with serving(app) as url, aiohttp.ClientSession(url) as session, asyncio.timeout(60):
 

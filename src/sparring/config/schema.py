@@ -7,7 +7,8 @@ from sparring.config import modes, stages
 from sparring.config.stages import SIZES as SIZES
 from sparring.core.source import Source
 from sparring.errors import Choice, SparringError, check_choice, check_range
-from sparring.live.interface import LiveConfig, ServeConfig
+from sparring.live.interface import LiveConfig
+from sparring.live.serve_job import ServeConfig
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
 from sparring.runs import settings

@@ -40,7 +40,7 @@ def convert(path: Path, spec: EnvSpec, target: Path, provenance: Provenance) -> 
     role, fields = _role_of(path, spec, *played[0][1:]), row_fields(spec, 1, 0)
     with new_data_set(target, spec, fields, Maps().documents(), 0, provenance) as writer:
         for number, seen, acted in played:
-            rows = {
+            rows: Rows = {
                 name: np.zeros((len(acted), *shape), kind) for name, (shape, kind) in fields.items()
             }
             try:

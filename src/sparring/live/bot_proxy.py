@@ -13,8 +13,8 @@ from aiohttp import web
 from sparring.core.processes import Child
 from sparring.errors import SparringError
 from sparring.live.guard import SECRET_HEADER
-from sparring.live.interface import Hosting
 from sparring.live.requests import Json, Refusal
+from sparring.live.serve_job import ServeJob
 
 BOTS_MODULE, POLL_SECONDS = "sparring.live.bots", 0.1
 WAIT_SECONDS = 120.0  # for the service to start, and for its answer; either may compile the rules
@@ -31,16 +31,16 @@ class BotService:
         if not starting:
             self._settled.set()
 
-    async def keep(self, hosting: Hosting, say: Callable[[str], None]) -> None:
+    async def keep(self, job: ServeJob, say: Callable[[str], None]) -> None:
         """Run it. One that cannot start is an error. One that dies later is started again."""
         while True:
             stack = ExitStack()
             try:
                 child = stack.enter_context(Child(BOTS_MODULE))
-                child.send(asdict(hosting))
+                child.send(asdict(job))
                 self._url = await _next_reply(child)
                 self._settled.set()
-                say(f"the bot service is at {self._url}, for the server at {hosting.url}")
+                say(f"the bot service is at {self._url}, for the server at {job.url}")
                 try:
                     while True:
                         say(await _next_reply(child))

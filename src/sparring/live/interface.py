@@ -3,10 +3,9 @@
 It is registered under the entry point group `sparring.live`, by the game's name.
 """
 
-import re
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -24,6 +23,7 @@ from sparring.games.interface import Game
 from sparring.games.registry import load_game
 from sparring.live.client import Client, Controller, PlainController
 from sparring.live.series import LiveSeries, reach
+from sparring.live.serve_job import ServeJob
 from sparring.replays.replay import Keeper
 
 if TYPE_CHECKING:  # every command imports this module, and few need aiohttp
@@ -33,7 +33,6 @@ if TYPE_CHECKING:  # every command imports this module, and few need aiohttp
     from sparring.live.guard import Guard
 
 SERVER_BOT = "server_bot"  # as team2: the bot that the server's own "add bot" route spawns
-SECRET_VARIABLE = "SPARRING_SECRET"
 START_SECONDS = 300  # a server's first start compiles the rules, perhaps beside a training run
 
 
@@ -45,48 +44,6 @@ class LiveConfig:
 
     def check(self) -> None:
         check_range("live.rooms", self.rooms, 1, 64)
-
-
-@dataclass
-class ServeConfig:
-    host: str = "127.0.0.1"
-    port: int = 4000  # 0 is any that is free
-    bot_port: int | None = 8080  # None starts no bot service
-    origins: list[str] = field(default_factory=list)
-    secret: str | None = field(default=None, repr=False)
-
-    def __post_init__(self) -> None:
-        """The secret moves out of the fields, which are all that is printed or saved."""
-        self.withheld, self.secret = check_secret("serve.secret", self.secret), None
-
-    def check(self) -> None:
-        check_range("serve.port", self.port, 0, 65535)
-        check_range("serve.bot_port", self.bot_port or 0, 0, 65535)
-        for origin in self.origins:
-            if not re.fullmatch(r"https?://[\w.:\[\]-]+/?", str(origin)):
-                raise SparringError(f"serve.origins holds {origin!r:.80}: use http://HOST:PORT")
-
-
-def check_secret(key: str, secret: str | None) -> str | None:
-    if secret and not re.fullmatch(r"[!-~]{1,256}", secret):  # it travels in a header
-        raise SparringError(f"{key} must be up to 256 ASCII characters, with no space")
-    return secret or None
-
-
-@dataclass(frozen=True)
-class Hosting:
-    """What mode=serve is to run. As a dict, it is JSON."""
-
-    host: str
-    port: int
-    bot_port: int | None
-    secret: str | None = field(repr=False)  # always set off loopback
-    origins: list[str]  # of the other web pages that may use the bot routes
-    url: str | None  # of the game's server. If one is given, only the bot service runs.
-    game: str
-    environment: dict[str, Any]  # its `maps` are served in place of the server's own
-    out: str  # where runs/ and models/ are
-    seed: int
 
 
 @dataclass(frozen=True)
@@ -214,7 +171,7 @@ class Wire:
             f"game={self.game.spec.name} has no drift check: mode=validate plays on its server"
         )
 
-    def lobby(self, hosting: Hosting, guard: "Guard", bots: "BotService") -> Lobby | None:
+    def lobby(self, job: ServeJob, guard: "Guard", bots: "BotService") -> Lobby | None:
         """A server in this process, on which people play from the site."""
         return None
 

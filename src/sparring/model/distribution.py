@@ -53,7 +53,7 @@ class _Gaussians:
     """
 
     def __init__(self, logits_LN: Tensor, low: float, high: float) -> None:
-        self.mean_GN, given_GN = logits_LN.unflatten(0, (-1, 2)).unbind(1)
+        self.mean_GN, given_GN = torch.unflatten(logits_LN, 0, (-1, 2)).unbind(1)
         self.log_deviation_GN = given_GN.detach().clamp(*LOG_DEVIATIONS)
         if given_GN.requires_grad:
             # A plain clamp has no gradient at its bounds, so a deviation would never leave one.

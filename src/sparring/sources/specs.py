@@ -39,7 +39,8 @@ def spec_of(name: str, text: str) -> EnvSpec:
     if len(spaces.roles) == 1:
         return made(name, seen[0], acted[0])
     roles = map(made, (role.name for role in spaces.roles), seen, acted)
-    return made(name, *([leaf for own in each for leaf in own] for each in (seen, acted)), *roles)
+    all_seen, all_acted = ([leaf for own in each for leaf in own] for each in (seen, acted))
+    return made(name, all_seen, all_acted, *roles)
 
 
 def _part(space: Space) -> Part:

@@ -13,8 +13,8 @@ from aiohttp.typedefs import Handler
 from sparring.core.processes import Child
 from sparring.errors import SparringError
 from sparring.live.guard import Guard
-from sparring.live.interface import Hosting
 from sparring.live.requests import Refusal
+from sparring.live.serve_job import ServeJob
 
 STUDIO_MODULE = "sparring.web.studio"
 MAX_WAITING = 32  # questions
@@ -37,9 +37,9 @@ HEADERS = {
 }
 
 
-def add_site(app: web.Application, guard: Guard, hosting: Hosting, *folders: Path) -> None:
+def add_site(app: web.Application, guard: Guard, job: ServeJob, *folders: Path) -> None:
     """A file in one of `folders` is served in place of the site's own of that name."""
-    studio = Studio(json.dumps([hosting.out, hosting.game, hosting.environment]))
+    studio = Studio(json.dumps([job.out, job.game, job.environment]))
     files = {p.name: p for each in (FILES, *folders) for p in each.iterdir() if p.suffix in TYPES}
 
     def asking(question: str) -> Handler:

@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from sparring.errors import SparringError
 from sparring.live.guard import is_loopback
-from sparring.live.interface import SECRET_VARIABLE, Hosting, check_secret
+from sparring.live.serve_job import SECRET_VARIABLE, ServeJob, check_secret
 from sparring.pipeline.context import Context
 from sparring.web import hosting
 
@@ -20,7 +20,7 @@ def run(context: Context) -> None:
         )
     if config.live.url and serve.bot_port is None:
         raise SparringError("live.url with serve.bot_port=null leaves nothing to serve")
-    job = Hosting(
+    job = ServeJob(
         host=serve.host,
         port=serve.port,
         bot_port=serve.bot_port,

@@ -1,6 +1,6 @@
 """The bot service, as a child process of mode=serve.
 
-Its first message is a Hosting, as a dict, whose `url` is the game's server. Its first reply is its
+Its first message is a ServeJob, as a dict, whose `url` is the game's server. Its first reply is its
 own URL, and any later one is a line for the user.
 """
 
@@ -24,30 +24,31 @@ from sparring.live.bots.party import BotClient
 from sparring.live.bots.routes import ServiceRoutes
 from sparring.live.bots.service import Service
 from sparring.live.guard import Guard
-from sparring.live.interface import SERVER_BOT, Hosting, load_wire
+from sparring.live.interface import SERVER_BOT, load_wire
 from sparring.live.listening import serving
 from sparring.live.pilot import Pilot
+from sparring.live.serve_job import ServeJob
 from sparring.model.fused import vectors
 
 
 @asynccontextmanager
-async def bot_service(hosting: Hosting, say: Callable[[str], None]) -> AsyncIterator[str]:
+async def bot_service(job: ServeJob, say: Callable[[str], None]) -> AsyncIterator[str]:
     """Gives its URL. The game's server need not be up yet. At the end, the bots leave."""
-    wire = load_wire(hosting.game)
+    wire = load_wire(job.game)
     assert issubclass(wire.client, BotClient)
-    assert hosting.url is not None and hosting.bot_port is not None
+    assert job.url is not None and job.bot_port is not None
     torch.set_num_threads(1)  # a second would gain nothing, and would wait for a busy core
-    models = Catalog(wire, Path(hosting.out), onnx=not vectors.SUPPORTED and _has_onnx(say))
+    models = Catalog(wire, Path(job.out), onnx=not vectors.SUPPORTED and _has_onnx(say))
     # It compiles, so that no bot waits for that. The champion is held, and so stays loaded.
     agent = models.agent(CHAMPION) if models.shipped else Agent(SERVER_BOT, EXTERNAL)
     controller = wire.controller(1, wire.game.default_environment().max_ships, 0)
     Pilot(wire.game, controller, (agent, agent), [0], 0)
-    async with wire.client(hosting.url) as client:
-        service = Service(client, Pacer(wire, hosting.seed))
-        app = ServiceRoutes(service, models, Guard(hosting.secret)).app()
+    async with wire.client(job.url) as client:
+        service = Service(client, Pacer(wire, job.seed))
+        app = ServiceRoutes(service, models, Guard(job.secret)).app()
         try:
             async with (
-                serving(app, hosting.host, hosting.bot_port, "serve.bot_port") as url,
+                serving(app, job.host, job.bot_port, "serve.bot_port") as url,
                 asyncio.TaskGroup() as tasks,
             ):
                 jobs = [*map(tasks.create_task, (service.pacer.run(), service.watch_server(say)))]
@@ -67,9 +68,9 @@ def _has_onnx(say: Callable[[str], None]) -> bool:
     return True
 
 
-async def main(hosting: Hosting) -> None:
+async def main(job: ServeJob) -> None:
     news: asyncio.Queue[str] = asyncio.Queue()  # which must wait, since the URL goes first
-    async with bot_service(hosting, news.put_nowait) as url:
+    async with bot_service(job, news.put_nowait) as url:
         gc.freeze()  # or a full collection would walk all of torch, and every bot would wait
         reply(url)
         while True:
@@ -77,4 +78,4 @@ async def main(hosting: Hosting) -> None:
 
 
 if __name__ == "__main__":
-    event_loop.run(main(Hosting(**next(child_messages()))))
+    event_loop.run(main(ServeJob(**next(child_messages()))))

@@ -11,8 +11,9 @@ from sparring.live.bot_proxy import BotService
 from sparring.live.bots.party import BotClient, Party
 from sparring.live.event_loop import in_background
 from sparring.live.guard import Guard
-from sparring.live.interface import Drift, Hosting, Lobby, Wire
+from sparring.live.interface import Drift, Lobby, Wire
 from sparring.live.series import reach
+from sparring.live.serve_job import ServeJob
 from sparring.live.towerfall.api import REACH_SECONDS, Api
 from sparring.live.towerfall.bots.lookout import Lookout
 from sparring.live.towerfall.drift.check import DriftCheck
@@ -52,7 +53,7 @@ class TowerfallWire(Wire):
         check = DriftCheck(client, reach(client), with_maps)
         return in_background(check.run, check.progress)
 
-    def lobby(self, hosting: Hosting, guard: Guard, bots: BotService) -> Lobby:
-        arena = Arena(served_maps(hosting.environment["maps"]))
-        add_lobby(app := make_app(arena, guard, bots), arena, guard, Path(hosting.out))
+    def lobby(self, job: ServeJob, guard: Guard, bots: BotService) -> Lobby:
+        arena = Arena(served_maps(job.environment["maps"]))
+        add_lobby(app := make_app(arena, guard, bots), arena, guard, Path(job.out))
         return Lobby(app, arena.run, FILES)

@@ -70,4 +70,4 @@ class RewardScale(nn.Module):
 
     def forward(self, rewards: Tensor) -> Tensor:
         count, squares = self.totals_2
-        return rewards * (squares / count.clamp(min=1) + EPSILON).rsqrt().float()
+        return rewards * torch.rsqrt(squares / count.clamp(min=1) + EPSILON).float()

@@ -85,4 +85,4 @@ class GodotCopies(Copies):
 
     def _show(self, out: Parts, observations: Sequence[Any]) -> None:
         for role, members in enumerate(self._members):
-            self.write(out, role, (members, 0), [observations[m] for m in members], ())
+            self.write(out, role, (members, 0), [observations[int(m)] for m in members], ())

@@ -101,7 +101,8 @@ class _Editor:
     def __init__(self, hosting: Hosting) -> None:
         if unused := hosting.options.keys() - {"port"}:
             raise SparringError(f"the editor starts the game, so set {min(unused)} there")
-        self._port, self._connection = hosting.options.get("port", DEFAULT_PORT), None
+        self._port = hosting.options.get("port", DEFAULT_PORT)
+        self._connection: Connection | None = None
         if not isinstance(self._port, int):
             raise SparringError("environment.options.port must be a whole number")
         check_range("environment.options.port", self._port, 1, 65535)

@@ -96,9 +96,9 @@ def godot_files(policy: Policy) -> dict[str, bytes]:
 
 def _actions(role: Role) -> list[Action]:
     return [
-        (name, "discrete", *part["counts"])
+        (name, "discrete", part["counts"][0])
         if "counts" in part
-        else (name, "continuous", *part["shape"])
+        else (name, "continuous", part["shape"][0])
         for name, part in role.action["parts"]
     ]
 

@@ -76,9 +76,9 @@ class Script:
         )
 
     def _run(self, node: Node) -> None:
-        given, options = map_aggregate(arguments_of(node, self._values.__getitem__), _tensor)  # type: ignore[misc]
+        given, options = _with_weights(arguments_of(node, self._values.__getitem__))
         call = node.target if callable(node.target) else getattr(Tensor, node.target)
-        self._values[node] = call(*given, **options)  # type: ignore[misc]
+        self._values[node] = call(*given, **options)
         if name_of(node) != "ones_like" and self._varying.intersection(node.all_input_nodes):
             self._varying.add(node)
 
@@ -94,8 +94,8 @@ class Script:
 
     def _written(self, node: Node) -> str:
         name = name_of(node)
-        given, options = map_aggregate((node.args, node.kwargs), _tensor)  # type: ignore[misc]
-        x, *rest = given or [None]  # type: ignore[misc]
+        given, options = _with_weights((node.args, node.kwargs))
+        x, *rest = given or [None]
         if leaf := self._leaves.get(node.target):
             return leaf(x, *rest)
         if node.target is operator.getitem and isinstance(self._values[x], tuple) and rest == [0]:
@@ -190,6 +190,7 @@ class Script:
         return self._linear(self._name(x), own_DI @ values_ID, bias_D)
 
 
-def _tensor(argument: Any) -> Any:
-    is_weight = isinstance(argument, Weight)
-    return argument.module.get_parameter(argument.name) if is_weight else argument
+def _with_weights(arguments: Any) -> Any:
+    return map_aggregate(
+        arguments, lambda a: a.module.get_parameter(a.name) if isinstance(a, Weight) else a
+    )

@@ -25,8 +25,8 @@ def stock_onnx(policy: Policy, keys: Sequence[str], actions: Sequence[Action]) -
     inputs = [_floats("state_ins", [1])]
     for key, (name, part) in zip(keys, policy.spec.parts.items(), strict=True):
         inputs.append(_floats(key, [1, math.prod(part.shape)]))
-        kind = TensorProto.INT32 if isinstance(part, Integers) else TensorProto.FLOAT
-        g("Cast", g("Unsqueeze", key, [0]), to=kind, name=INNER + name)
+        dtype = TensorProto.INT32 if isinstance(part, Integers) else TensorProto.FLOAT
+        g("Cast", g("Unsqueeze", key, [0]), to=dtype, name=INNER + name)
     if "state" in ports:
         g("Identity", torch.tensor([True]), name=f"{INNER}first")
         g("Identity", ports["state"].zeros(1, 1), name=f"{INNER}state")
