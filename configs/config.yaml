@@ -139,6 +139,7 @@ train:
     gamma: 0.985
     gae_lambda: 0.9
     clip: 0.2
+    target_kl: 0.0  # the learning rate falls while approx_kl is above this; 0 leaves it alone
     value_weight: ${.tuned.${.recipe}.value_weight}
     entropy_weight: ${.tuned.${.recipe}.entropy_weight}
     state_weight: ${.tuned.${.recipe}.state_weight}

@@ -16,7 +16,7 @@ import sparring
 from sparring.cli.main import run
 
 ROOT = Path(__file__).parents[2]
-TINY = "device=cpu", "world_model.size=tiny"
+TINY = "device=cpu", "world_model.width=32"
 FAULTY = "game=gym:toy_envs:Faulty-v0", "environment.workers=0", "environment.copies=8"
 needs_godot = pytest.mark.skipif(
     not shutil.which(os.environ.get("GODOT", "godot")), reason="needs Godot 4, on PATH or in GODOT"

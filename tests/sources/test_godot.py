@@ -4,7 +4,8 @@ import json
 import logging
 import socket
 import subprocess
-from contextlib import closing
+import time
+from contextlib import closing, suppress
 
 import psutil
 import pytest
@@ -151,3 +152,17 @@ def test_spaces_that_cannot_be_played_are_refused(change, said):
     )
     with pytest.raises(SparringError, match=said):
         cast_of(info | change)
+
+
+def test_a_waiting_game_is_stopped_and_still_ends_with_its_worker(load):
+    with opened(load()) as env:
+        env.reset()
+        [worker] = (each for each in psutil.Process().children() if each.children())
+        [game] = worker.children()
+        while game.status() != psutil.STATUS_STOPPED:
+            time.sleep(0.01)
+        worker.kill()
+        with suppress(psutil.NoSuchProcess):
+            while game.status() != psutil.STATUS_ZOMBIE:
+                time.sleep(0.01)
+        assert env.step(still(env)).truncated.all()

@@ -5,6 +5,7 @@ collect:
   massive: {rows: 50000}
 
 world_model:
+  blocks: 1
   epochs: 4
   lanes: 16
   value_weight: 0.0  # PPO scales the rewards, so its critic would have to unlearn these values
@@ -14,18 +15,19 @@ train:
     tuned:
       world_model: &recipe
         steps: 1000000  # of a league, and over which a pretrained start's anchor fades
-        minibatches: 4
-        epochs: 3
+        minibatches: 2
+        epochs: 4
         optimizer: muon
         learning_rate: 0.002
-        value_weight: 2.0
-        entropy_weight: 0.003
+        value_weight: 1.0
+        entropy_weight: 0.005
         state_weight: 0.0
       scratch: *recipe
       mlp: *recipe
     patience: 100000
+    target_kl: 0.02
     gamma: 0.99
-    gae_lambda: 0.9
+    gae_lambda: 0.92
     rewards:
       team_share: 0.0
   evaluation:

@@ -1,9 +1,12 @@
 """Starts an exported Godot game or a project folder, and ends it."""
 
+import functools
 import os
 import re
 import shutil
+import signal
 import subprocess
+import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
@@ -48,6 +51,8 @@ def started(command: Sequence[str], seed: int, seconds: float) -> Iterator[Conne
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.DEVNULL,
                 stderr=subprocess.PIPE,
+                # If this process is killed, the system then ends the game, stopped or not.
+                process_group=None if sys.platform == "win32" else 0,
             )
         except OSError as error:
             raise SparringError(f"cannot run {command[0]}: {error.strerror}") from error
@@ -62,7 +67,11 @@ def started(command: Sequence[str], seed: int, seconds: float) -> Iterator[Conne
         try:
             reader.start()
             with closing(Connection(server, seconds, check)) as connection:
+                if sys.platform != "win32":  # where the game sleeps a millisecond at a time
+                    connection.awake = functools.partial(_awake, game)
                 yield connection
+            if sys.platform != "win32":
+                game.send_signal(signal.SIGCONT)
             game.wait(ENDING_SECONDS)  # in which it may finish its files
         except subprocess.TimeoutExpired:
             pass
@@ -71,6 +80,14 @@ def started(command: Sequence[str], seed: int, seconds: float) -> Iterator[Conne
         finally:
             game.kill()
             game.wait()
+
+
+@contextmanager
+def _awake(game: "subprocess.Popen[bytes]") -> Iterator[None]:
+    """It is stopped at other times, since a game that waits polls, and takes the learner's core."""
+    game.send_signal(signal.SIGCONT)
+    yield
+    game.send_signal(signal.SIGSTOP)
 
 
 def _project_command(folder: Path, engine: str | None) -> list[str]:

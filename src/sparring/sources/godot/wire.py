@@ -7,6 +7,7 @@ import socket
 import struct
 import time
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from sparring.errors import SparringError
@@ -36,6 +37,7 @@ class Connection:
     def __init__(self, server: socket.socket, seconds: float, check: Callable[[], None]) -> None:
         """Waits for the game, and shakes hands. `check` raises if there is no use in waiting."""
         self.seconds, self._check = seconds, check
+        self.awake: Callable[[], AbstractContextManager[None]] = nullcontext  # round each answer
         server.settimeout(LOOK_SECONDS)
         self._socket: socket.socket = self._patiently(server.accept, "connect", self._deadline())[0]
         try:
@@ -59,14 +61,16 @@ class Connection:
         """The answer must be of this kind."""
         self.send(message)
         self._socket.settimeout(LOOK_SECONDS)
-        [length] = LENGTH.unpack(self._read(LENGTH.size, deadline := self._deadline()))
-        if length > MOST_BYTES:
-            raise SparringError(
-                f"the game announced a message of {length:,} bytes, and the limit is "
-                f"{MOST_BYTES >> 20} MiB: give it fewer agents or smaller cameras"
-            )
+        with self.awake():
+            [length] = LENGTH.unpack(self._read(LENGTH.size, deadline := self._deadline()))
+            if length > MOST_BYTES:
+                raise SparringError(
+                    f"the game announced a message of {length:,} bytes, and the limit is "
+                    f"{MOST_BYTES >> 20} MiB: give it fewer agents or smaller cameras"
+                )
+            body = self._read(length, deadline)
         try:
-            answer = json.loads(self._read(length, deadline))
+            answer = json.loads(body)
         except (ValueError, RecursionError) as error:
             raise SparringError(f"the game sent a message that is not JSON ({error})") from error
         if not isinstance(answer, dict) or answer.get("type") != kind:

@@ -96,6 +96,7 @@ class PpoConfig:
     rewards: RewardConfig = field(default_factory=RewardConfig, kw_only=True)
     # Steps without improvement, before the learning rate falls. With 0, the run takes `steps`.
     patience: int = field(default=0, kw_only=True)
+    target_kl: float = field(default=0.0, kw_only=True)
 
     def check(self, spec: EnvSpec) -> None:
         limits = {

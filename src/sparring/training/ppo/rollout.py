@@ -160,12 +160,12 @@ class RolloutWorker:
         out.rewards.copy_(self._rewards.total(parts_MTSP))
 
     def discounted(self) -> Tensor:
-        """After each refill: the discounted sums of the rewards so far, of seats that learn."""
+        """After each refill: the discounted sums of the rewards so far, of seats that learn.
+
+        They run on across a time limit, as the values that they stand for do.
+        """
         out, sums_MS = self.rollout, self._discounted_MS
-        sums_MTS, kept_MTS = (
-            out.rewards.clone(),
-            self._config.gamma * ~(out.terminated | out.truncated),
-        )
+        sums_MTS, kept_MTS = out.rewards.clone(), self._config.gamma * ~out.terminated
         for now_MS, kept_MS in zip(sums_MTS.unbind(1), kept_MTS.unbind(1), strict=True):
             torch.mul(now_MS.add_(sums_MS), kept_MS, out=sums_MS)
         return sums_MTS[out.present].double()

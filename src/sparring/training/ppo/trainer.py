@@ -36,6 +36,7 @@ from sparring.training.workers import WorkerPool
 
 MAX_GRADIENT_NORM = 0.5
 DUEL_MATCHES = 128
+LEAST_BRAKE = 0.02
 
 Update = Graphed[tuple[dict[str, Tensor], Gradients]]
 
@@ -79,6 +80,7 @@ class Trainer:
         self._pretrained, self._ranks, self._within = pretrained, ranks, within
         self._reference = copy.deepcopy(policy) if pretrained and config.anchor_weight else None
         self._optimizer = Optimizer(policy, MAX_GRADIENT_NORM, config.optimizer, ranks)
+        self._brake = 1.0  # the share of the learning rate that `target_kl` allows
         # What waits while the critic learns alone. What its network has frozen stays so.
         critic = set(policy.critic_parameters())
         self._waiting = [p for p in policy.parameters() if p.requires_grad and p not in critic]
@@ -131,9 +133,8 @@ class Trainer:
                 # A critic that valued the expert's play would first push the policy the wrong way.
                 critic_only = self._pretrained and share < config.value_warmup
                 _set_learning(self._waiting, not critic_only)
-                learning_rate = config.learning_rate * (
-                    plateau.rate if plateau else 1 - 0.9 * share
-                )
+                schedule = plateau.rate if plateau else 1 - 0.9 * share
+                learning_rate = config.learning_rate * min(schedule, self._brake)
                 kl_weight = torch.full((), config.anchor_weight * fade, device=policy.device)
                 gradients = partial(_gradients, means, kl_weight, critic_only)
                 # A rollout from before there were any statistics only gives the first.
@@ -158,7 +159,12 @@ class Trainer:
                     plateau.note(done, ranks.share({"all": list(chain(*ended))})["all"])
                     end = max(plateau.end, done + per_rollout) if plateau.rate else done
                     note = None if plateau.rate else plateau.conclusion()
-                yield Progress(done, end, means.take(ranks) | more, state=state, note=note)
+                metrics = means.take(ranks) | more
+                if config.target_kl and (kl := metrics.get("approx_kl")):
+                    # KL goes with the square of the rate.
+                    change = min(max((config.target_kl / kl) ** 0.25, 1 / 1.5), 1.1)
+                    self._brake = max(min(schedule, self._brake) * change, LEAST_BRAKE)
+                yield Progress(done, end, metrics, state=state, note=note)
         if plateau:
             policy.load_state_dict(plateau.best.state_dict())
 
@@ -173,6 +179,7 @@ class Trainer:
             "policy": self.policy.state_dict(),
             "anchor": self._reference and self._reference.state_dict(),
             "optimizer": self._optimizer.state(),
+            **({"brake": self._brake} if self._config.target_kl else {}),
         }
 
     def load(self, state: State) -> None:
@@ -180,6 +187,7 @@ class Trainer:
         if self._reference is not None:
             self._reference.load_state_dict(state["anchor"])
         self._optimizer.load(state["optimizer"])
+        self._brake = state["brake"] if self._config.target_kl else 1.0
 
     def _collect(
         self,
