@@ -22,7 +22,7 @@ eval_wm:
   windows: 64
 
 train:
-  rl: {steps: 24000, matches: 64, minibatches: 2}
+  rl: {steps: 24000, patience: 0, matches: 64, minibatches: 2}
   evaluation: {matches: 32}
   validation: {every_steps: 10000, rooms: 2}
 

@@ -131,7 +131,9 @@ def test_a_callback_stops_a_run_on_any_thread_and_it_resumes(toy_envs, tmp_path,
     assert (first.stopped, first.real_steps, first.weights.is_file()) == (True, 128, True)
     second = sparring.train(toy_envs.Cue, BRIEF | {"out": tmp_path, "resume": "a"}, callback=watch)
     assert (second.run, second.stopped, second.real_steps) == (first.run, False, 256)
-    assert updates == [("ppo", step, True) for step in (64, 128, 192, 256)]
+    assert updates == [
+        ("ppo", step, step > 64) for step in (64, 128, 192, 256)
+    ]  # the first only looks
     said = capsys.readouterr().out
     assert "cannot be restored, so its episodes begin anew" in said and "it is the best" in said
 

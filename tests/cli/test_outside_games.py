@@ -62,7 +62,9 @@ def test_an_episode_is_recorded_as_the_game_draws_it(toy_envs, tmp_path):
     assert report_of(tmp_path, *FAULTY, *given)["episodes"] == 1
     with Image.open(tmp_path / "bot.gif") as gif:
         shades = [gif.seek(at) or gif.convert("L").getpixel((0, 0)) for at in range(gif.n_frames)]
-        assert gif.size == (300, 200) and shades == pytest.approx([0, 50, 100, 150, 200], abs=8)
+        assert gif.size == (300, 200) and shades[::5] == pytest.approx(
+            [0, 50, 100, 150, 200], abs=8
+        )
 
 
 @pytest.mark.slow

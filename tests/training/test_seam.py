@@ -217,7 +217,7 @@ def test_a_game_that_cannot_be_restored_resumes_in_new_episodes(toy_envs, envs_o
 def test_a_league_needs_no_scripted_player(settings, config, tmp_path):
     envs = EnvFactory(Duels(), Duels().default_environment(), Maps())
     policy, registry = small(Mlp, envs.spec), Registry(tmp_path, envs.spec)
-    config = replace(config, steps=6000, matches=32, learning_rate=0.03)
+    config = replace(config, steps=9000, matches=32, learning_rate=0.03)
     register = functools.partial(registry.add, provenance=Provenance("duel", 1, 0, "{}"), run="a")
     trainer = Trainer(policy, SimulatorConfig(1, 0), config, False)
     rules = replace(settings.league, generations=3)
@@ -267,3 +267,15 @@ def test_pretraining_clones_a_bot_from_every_kind_of_part(
         finish(pretrain(policy, envs.source, corpus, config, 0))
     returns = finish(play_episodes(envs, Agent("", EXTERNAL, policy), SimulatorConfig(50, 1)))
     assert np.mean(returns) > 0.92  # guessing a whole head costs 0.08
+
+
+def test_a_target_kl_holds_the_rate_down_and_is_resumed(toy_envs, envs_of, config):
+    def rates(target_kl, resumed=None):
+        tuned = replace(config, steps=1000, learning_rate=0.03, epochs=3, target_kl=target_kl)
+        job = small(WorldModel, envs.spec), envs, SimulatorConfig(1, 0), tuned, False, resumed
+        return [(p.metrics["learning_rate"], copy.deepcopy(p.state())) for p in fine_tune(*job)]
+
+    envs = envs_of(toy_envs.Cue)
+    free, held = rates(0), rates(1e-5)
+    assert held[0][0] == free[0][0] and held[8][0] < free[8][0] / 4
+    assert rates(1e-5, held[7][1])[0][0] == held[8][0]

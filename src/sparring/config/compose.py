@@ -66,7 +66,8 @@ def load_job(name: str, overrides: Sequence[Override], game: AnyGame | None = No
         top = {key: value for each in (_defaults(), changes, *typed) for key, value in each.items()}
         hosting, said = Hosting(), {*given, *keys(changes)}
         # Only then, since composing takes Hydra's time.
-        if "${" in top["game"] or any(f"environment.{key}" in said for key in vars(hosting)):
+        hosted = tuple(f"environment.{key}" for key in vars(hosting))
+        if "${" in top["game"] or any(key.startswith(hosted) for key in said):
             early = _changed(compose(primary), typed)
             found = OmegaConf.to_container(early.environment, resolve=True)
             assert isinstance(found, dict)

@@ -255,7 +255,9 @@ def _play_wave(
             yield rows + int(lengths_M.sum()) // 2
         # The matches under way have about half of a match each to go.
         expected = rows + lengths_M.sum() + (lengths_M > 0).sum() * rows / matches / 2
-        if (ended_M.all() and not waves.dear) or expected >= wanted or waves.is_long(steps):
+        # If all end together, a new wave can have just the copies that are still needed.
+        anew = ended_M.all() and not (waves.dear and rows + len(ended_M) * rows / matches <= wanted)
+        if anew or expected >= wanted or waves.is_long(steps):
             open_M &= ~ended_M
             players.retire(ended_M)
 

@@ -4,6 +4,7 @@ Shapes: B matches of a minibatch.
 """
 
 import copy
+import math
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -160,10 +161,8 @@ class Trainer:
                     end = max(plateau.end, done + per_rollout) if plateau.rate else done
                     note = None if plateau.rate else plateau.conclusion()
                 metrics = means.take(ranks) | more
-                if config.target_kl and (kl := metrics.get("approx_kl")):
-                    # KL goes with the square of the rate.
-                    change = min(max((config.target_kl / kl) ** 0.25, 1 / 1.5), 1.1)
-                    self._brake = max(min(schedule, self._brake) * change, LEAST_BRAKE)
+                if config.target_kl and not (blind or critic_only):
+                    self._brake = _braked(min(schedule, self._brake), metrics, config.target_kl)
                 yield Progress(done, end, metrics, state=state, note=note)
         if plateau:
             policy.load_state_dict(plateau.best.state_dict())
@@ -258,6 +257,12 @@ class Trainer:
         terms = loss_terms(self.policy, *batch, self._config, kl_weight)
         detached = {name: term.detach() for name, term in terms.items()}
         return detached, self._optimizer.gradients(terms["loss"])
+
+
+def _braked(share: float, metrics: Mapping[str, float], target_kl: float) -> float:
+    """KL goes with the square of the rate, so this goes half of the way to the target."""
+    change = math.pow(target_kl / max(1e-9, metrics["approx_kl"]), 0.25)
+    return max(share * min(max(change, 1 / 1.5), 1.1), LEAST_BRAKE)
 
 
 def _set_learning(parameters: Sequence[Tensor], learns: bool) -> None:
