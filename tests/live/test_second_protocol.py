@@ -146,7 +146,7 @@ def test_what_it_lacks_is_one_line_before_any_work(line_wire, line_server, comma
 
 
 def test_a_game_with_no_winner_is_not_given_a_win_rate(line_wire, line_server, monkeypatch, capsys):
-    monkeypatch.setattr(GAME, "teams", lambda seats: [0] * seats)
+    monkeypatch.setattr(type(GAME), "teams", lambda self, seats: [0] * seats)
     url, heard = line_server
     command = "mode=validate", f"live.url={url}", "matches=1", "environment.match_seconds=1"
     assert run([*BOTS, *command]) == 1
