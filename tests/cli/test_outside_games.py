@@ -156,7 +156,7 @@ def test_the_plug_ins_onnx_file_has_its_ports_and_its_layout(fake_godot, tmp_pat
 @needs_godot
 @pytest.mark.parametrize("recording", ["probe", "MultiAgentSimple"])
 @pytest.mark.parametrize("network", ["world_model", "mlp"])
-def test_gdscript_gives_the_networks_outputs(fake_godot, tmp_path, recording, network):
+def test_gdscript_gives_the_networks_outputs(fake_godot, tmp_path, recording, network, monkeypatch):
     from sparring.model.export.godot.files import godot_files
     from sparring.model.networks.policy import ModelConfig
     from sparring.model.networks.registry import new_policy
@@ -164,6 +164,7 @@ def test_gdscript_gives_the_networks_outputs(fake_godot, tmp_path, recording, ne
     from sparring.sources.registry import load_source
 
     torch.manual_seed(0)
+    monkeypatch.setenv("DISPLAY", "unused")
     spec = load_source(f"godot:{fake_godot}", Hosting({"replay": recording})).spec
     policy = new_policy(network, spec, ModelConfig(32, 2))
     for parameter in policy.parameters():

@@ -60,7 +60,12 @@ def test_what_old_and_new_plug_ins_really_sent_is_read(load, game, agents, roles
         assert seen["masks"].any(dim=2).all() and all(seen[name].any() for name in env.spec.parts)
 
 
-def test_every_kind_of_part_is_read_and_a_cameras_channels_come_last(load):
+def test_every_kind_of_part_is_read_and_a_cameras_channels_come_last(load, monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    with pytest.raises(SparringError, match="has a camera, and there is no display: use xvfb-run"):
+        load(replay="probe")
+    monkeypatch.setenv("DISPLAY", "unused")
     with opened(load(replay="probe")) as env:
         assert env.spec.parts == {
             "obs": Vector(3),
@@ -71,6 +76,14 @@ def test_every_kind_of_part_is_read_and_a_cameras_channels_come_last(load):
         assert env.spec.heads == (*turns, Head("fire", 3))
         seen = env.reset()
         assert seen["camera_2d"].view(4, 3).tolist() == [[1, 2, 3]] * 4 and seen["level"] == 2
+
+
+def test_an_alpha_that_the_camera_did_not_declare_is_dropped():
+    seen = {"camera_2d": {"size": [3, 1, 2], "space": "box"}}
+    acted = {"go": {"size": 2, "action_type": "discrete"}}
+    spaces, _ = cast_of({"n_agents": 1, "observation_space": seen, "action_space": acted})
+    found = Codec(spaces, 0).encode([{"camera_2d": "010203ff040506ff"}], ())
+    assert found["camera_2d"].tolist() == [[[[1, 2, 3], [4, 5, 6]]]]
 
 
 def test_godot_3_sends_its_pictures_as_half_floats():

@@ -185,10 +185,14 @@ class Meter:
     def __init__(self, unit: str) -> None:
         self.unit, self.rate, self.latest = unit, 0.0, Progress(0, 1)
         self._first: tuple[float, int] | None = None
+        self._shown: dict[str, float] = {}  # the latest of each: not every update ends an episode
 
     def update(self, progress: Progress) -> None:
         now, self.latest = time.perf_counter(), progress
         self._first = self._first or (now, progress.done)
+        self._shown = self._shown | {
+            k: v for k, v in progress.metrics.items() if k in SHOWN_METRICS
+        }
         if now > self._first[0]:
             self.rate = (progress.done - self._first[1]) / (now - self._first[0])
 
@@ -201,8 +205,7 @@ class Meter:
         text = f"{latest.done / latest.total:.0%}, {self.amount()}"
         if self.rate > 0:
             text += f", {clock((latest.total - latest.done) / self.rate)} left"
-        shown = (name for name in SHOWN_METRICS if name in latest.metrics)
-        return ", ".join((text, *(f"{name} {latest.metrics[name]:.2f}" for name in shown)))
+        return ", ".join((text, *(f"{name} {value:.2f}" for name, value in self._shown.items())))
 
 
 def clock(seconds: float) -> str:

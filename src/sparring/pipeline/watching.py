@@ -15,7 +15,6 @@ from PIL import Image
 
 from sparring.agents.agent import Agent
 from sparring.agents.lineup import Lineup
-from sparring.core.progress import Progress, Stage
 from sparring.core.source import EnvFactory
 from sparring.core.vec_env import Drawn, ended_whole
 from sparring.errors import SparringError
@@ -54,7 +53,7 @@ def watch(context: Context, source: OutsideSource) -> None:
     returns: list[float] = []
     try:
         if path:
-            context.follow("export", "frames", _record(context, source, teams, returns, path))
+            _record(context, source, teams, returns, path)
             context.say(f"wrote {path} ({path.stat().st_size / 1000:,.0f} kB)")
             context.report.update(path=str(path.absolute()))
         else:
@@ -126,7 +125,7 @@ def _record(
     teams: tuple[Agent, Agent],
     returns: list[float],
     path: Path,
-) -> Stage[None]:
+) -> None:
     """The frames wait in a file, since a GIF needs their colours first."""
     from sparring.viewer import video
 
@@ -148,7 +147,6 @@ def _record(
             for rgb in itertools.islice(video.retimed(pictures, given_fps, fps), begin, end):
                 Image.fromarray(rgb).save(Path(folder, f"{count}.png"), compress_level=1)
                 count += 1
-                yield Progress(0, count)
         if not count:
             raise SparringError(f"replay.start={own.start:g} is past the end of the episode")
 
@@ -157,4 +155,5 @@ def _record(
                 return video.resized(np.asarray(picture), height)
 
         samples = map(frame, range(0, count, -(-count // video.PALETTE_FRAMES)))
-        yield from video.write_video(map(frame, range(count)), count, samples, fps, path)
+        stage = video.write_video(map(frame, range(count)), count, samples, fps, path)
+        context.follow("export", "frames", stage)

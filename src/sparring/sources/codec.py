@@ -170,6 +170,8 @@ def _pixels(values: Sequence[Any], space: Space) -> NDArray[np.uint8]:
         if values[0] is None:
             raise ValueError("the game drew no picture: it needs a display")
         raw = np.array([np.frombuffer(bytes.fromhex(each), space["hex"]) for each in values])
+        if space["shape"][2] == 3 and raw.shape[1] == 4 * math.prod(space["shape"][:2]):
+            raw = raw.reshape(len(raw), -1, 4)[..., :3].reshape(len(raw), -1)  # OpenGL adds alpha
         values = raw if raw.dtype == np.uint8 else (raw.clip(0, 1) * 255).round()  # type: ignore[assignment]
     pixels = _shaped(np.asarray(values), space)
     if pixels.dtype.kind not in "biu" and not np.isfinite(pixels).all():

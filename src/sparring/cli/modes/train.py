@@ -12,6 +12,7 @@ from sparring.games.interface import GameSpec
 from sparring.model.networks.world_model import WorldModel
 from sparring.pipeline.context import Context
 from sparring.pipeline.training import train
+from sparring.sources.godot.source import GodotSource
 
 
 def run(context: Context) -> None:
@@ -24,6 +25,8 @@ def run(context: Context) -> None:
         against = [f"team2={config.team2}", "matches=1000"] * context.has_winner
         context.suggest("mode=dashboard", f"dashboard.runs={context.run_name}")
         context.suggest("mode=evaluate", f"team1={name}", *against)
+        if isinstance(context.source, GodotSource):
+            context.suggest("mode=export", f"team1={name}")
     elif pretrained:
         name = _name(context, "most_recent_bc", pretrained)
         predicts = isinstance(spec, GameSpec) and spec.has_transitions and not own

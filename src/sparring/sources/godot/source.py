@@ -3,6 +3,8 @@
 import copy
 import functools
 import logging
+import os
+import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
@@ -58,6 +60,10 @@ class GodotSource(OutsideSource):
         self.copies = self.most_copies = self._copies(hosting)
         self.threaded = self.copies > self.copy_unit
         drawn = options.get("window") or has_camera(spaces)
+        displays = os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")
+        if drawn and sys.platform == "linux" and not displays:
+            why = "has a camera" if has_camera(spaces) else "is to open a window"
+            raise SparringError(f"game={name} {why}, and there is no display: use xvfb-run")
         # Each frame is then one tick, and takes no longer than its work does.
         pace = () if "speedup" in options else ("--speedup=1", "--fixed-fps", str(TICKS))
         self._showing = [*pace, *(("--disable-vsync",) if drawn else HEADLESS)]
