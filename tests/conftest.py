@@ -94,9 +94,9 @@ def envs_of():
 
 @pytest.fixture(scope="session")
 def fake_godot(tmp_path_factory):
-    """fixtures/fake_godot.py, as an exported game."""
+    """fixtures/fake_godot.py, behind a script that stays its parent."""
     path = tmp_path_factory.mktemp("godot") / "Signs.x86_64"
-    path.write_text(f'#!/bin/sh\nexec "{sys.executable}" "{TESTS}/fixtures/fake_godot.py" "$@"\n')
+    path.write_text(f'#!/bin/sh\n"{sys.executable}" "{TESTS}/fixtures/fake_godot.py" "$@"\n')
     path.chmod(0o755)
     return path
 

@@ -49,6 +49,23 @@ def test_a_run_with_no_budget_ends_by_itself_whatever_the_rewards_size(toy_envs,
     assert "it no longer improves" in capsys.readouterr().out
     means = [v for k, v in load_file(report["weights"]).items() if k.endswith("mean_F")]
     assert means[0].item() == pytest.approx(2, abs=0.05)
+    [saved] = tmp_path.glob("runs/2*/config.yaml")
+    assert run(["--config-name", str(saved), f"resume={saved.parent.name}"]) == 0
+
+
+def test_a_game_that_fails_while_it_is_watched_says_why(
+    toy_envs, fake_godot, tmp_path, capsys, monkeypatch
+):
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    for game, option, said in (
+        (FAULTY[0], "prize=0", "the game failed: AssertionError: no screen"),
+        (f"game=godot:{fake_godot}", "fault=crash", "with status 1, and said: SCRIPT ERROR"),
+    ):
+        assert (
+            run([*TINY, f"out={tmp_path}", game, "mode=play", f"environment.options.{option}"]) == 1
+        )
+        [line] = capsys.readouterr().err.splitlines()
+        assert said in line
 
 
 def test_real_steps_are_never_overdrawn(toy_envs, tmp_path, capsys):

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import psutil
 import pytest
@@ -5,10 +7,13 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from sparring.agents.agent import load_agent
+from sparring.core.progress import finish
 from sparring.core.source import EnvFactory, Maps
 from sparring.core.spaces import Continuous, EntitySet, Head, Image, Integers, Vector
 from sparring.core.vec_env import Restorable, Scored, SimulatorConfig
 from sparring.errors import SparringError
+from sparring.evaluation.matches import play_sides
 from sparring.sources.codec import Codec, Misfit
 from sparring.sources.environment import EnvironmentSource
 from sparring.sources.outside import Hosting
@@ -235,3 +240,12 @@ def test_a_games_own_vector_form_is_used_in_training_and_loses_no_reward():
         decisions += int(seen["masks"].sum())
         rewards += float(env.step(torch.ones(4, 1, 1, dtype=torch.int32)).rewards.sum())
     assert 150 < rewards == decisions < 200
+
+
+@pytest.mark.parametrize("copies", [1, 3, 16])
+def test_each_side_is_played_as_often_by_any_number_of_copies(toy_envs, copies):
+    source = EnvironmentSource(toy_envs.Hunt, hosting=Hosting(copies=copies, teams=[0, 1]))
+    envs = EnvFactory(source, source.default_environment(), Maps())
+    bot = load_agent("random", source.spec, Path(), "team1")
+    sides = finish(play_sides(envs, (bot, bot), SimulatorConfig(50, 0)))
+    assert [len(sides[team]) for team in range(2)] == [25, 25]

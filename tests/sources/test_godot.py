@@ -24,8 +24,11 @@ from sparring.sources.registry import load_source
 @pytest.fixture(autouse=True)
 def no_child_is_left(fake_godot):
     yield
-    commands = (each.info["cmdline"] or () for each in psutil.process_iter(["cmdline", "ppid"]))
-    assert not [each for each in commands if f"--owner={fake_godot}" in each]
+    own = f"--owner={fake_godot}"
+    left = [
+        each for each in psutil.process_iter(["cmdline"]) if own in (each.info["cmdline"] or ())
+    ]
+    assert all(each.status() == psutil.STATUS_ZOMBIE for each in psutil.wait_procs(left, 5)[1])
 
 
 @pytest.fixture
@@ -171,7 +174,7 @@ def test_a_waiting_game_is_stopped_and_still_ends_with_its_worker(load):
     with opened(load()) as env:
         env.reset()
         [worker] = (each for each in psutil.Process().children() if each.children())
-        [game] = worker.children()
+        _, game = worker.children(recursive=True)
         while game.status() != psutil.STATUS_STOPPED:
             time.sleep(0.01)
         worker.kill()

@@ -96,3 +96,16 @@ def test_no_worker_outlives_a_trainer_that_is_killed_even_if_it_is_frozen(
         trainer.kill()
     alive = psutil.wait_procs(children, timeout=30)[1]
     assert len(children) >= 2 and all(each.status() == psutil.STATUS_ZOMBIE for each in alive)
+
+
+def test_every_copy_gets_the_time_to_close(toy_envs, tmp_path):
+    (folder := tmp_path / "closed").mkdir()
+    with opened(toy_envs.Faulty, 6, workers=2, options={"order": str(folder)}) as env:
+        env.reset()
+        before = len(list(folder.iterdir()))
+    assert len(list(folder.iterdir())) == before + 6
+
+
+def test_the_shares_of_a_named_game_do_not_follow_the_cores(toy_envs, monkeypatch):
+    monkeypatch.setattr("sparring.sources.environment.usable_cores", lambda: 1)
+    assert EnvironmentSource(toy_envs.Cue, "gym:Cue").threaded

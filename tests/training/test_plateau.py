@@ -54,3 +54,10 @@ def test_where_seats_compete_only_beating_the_best_counts(game):
 
     rates, best = follow(game, lambda done: done, duel)
     assert (rates[-1], best) == (0, 20_000)
+
+
+def test_a_run_that_learnt_nothing_says_so(game):
+    plateau = Plateau(Mlp(game.spec, ModelConfig(16, 1)), PATIENCE, None)
+    for done in itertools.takewhile(lambda _: plateau.rate, itertools.count(UPDATE, UPDATE)):
+        plateau.note(done, [0.0] * 40)
+    assert plateau.conclusion().startswith("training never bettered its start")

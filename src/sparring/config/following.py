@@ -56,8 +56,10 @@ def follow(
         has_own = "team1" in given or has_trained(spec, user_path(merged.out))
         merged.team1 = merged.team1 if has_own else CHAMPION
     _host(merged, source, given)
-    if merged.league.generations or merged.train.real_steps or _has_steps(given):
-        if "train.rl.patience" in given and rl.patience:
+    # A run's own config.yaml has every key, and its patience says whether `steps` is a budget.
+    budgets = typed if "train.rl.patience" in given and rl.patience else given
+    if merged.league.generations or merged.train.real_steps or _has_steps(budgets):
+        if "train.rl.patience" in typed and rl.patience:
             raise SparringError(
                 "train.rl.patience is for a run with no budget: leave it out, or else "
                 "train.rl.steps, train.real_steps and league.generations"

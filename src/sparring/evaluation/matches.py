@@ -82,7 +82,10 @@ def _play(
     rounds = -(-config.matches // at_once) if source.is_outside else 1
     for first in range(0, config.matches, at_once * rounds):
         wanted = min(at_once * rounds, config.matches - first)
-        all_M = torch.arange(count := source.whole(-(-wanted // rounds)), device=device)
+        # A copy keeps its side in all rounds, so each side needs as many.
+        sides = len(set(source.teams(envs.seats))) if rounds > 1 else 1
+        count = source.whole(-(-wanted // (rounds * sides)) * sides)
+        all_M = torch.arange(count, device=device)
         ours_MS = source.team1_seats(envs.seats, all_M + first)
         lineup = Lineup(envs.spec, *teams, ours_MS, config.seed + first)
         part = replace(config, matches=count, first_match=first, observe=lineup.needs_observations)

@@ -5,7 +5,7 @@ import math
 import tempfile
 import time
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from sparring.errors import SparringError
 from sparring.evaluation.results import Returns
 from sparring.pipeline import showing
 from sparring.pipeline.context import Context
-from sparring.sources.copies import Lost
+from sparring.sources.copies import CLOSED, Lost
 from sparring.sources.outside import OutsideSource
 from sparring.viewer.config import SIMULATOR, VIDEOS
 from sparring.viewer.painter import Pixels
@@ -57,8 +57,8 @@ def watch(context: Context, source: OutsideSource) -> None:
             context.say(f"wrote {path} ({path.stat().st_size / 1000:,.0f} kB)")
             context.report.update(path=str(path.absolute()))
         else:
-            frames = _frames(context, source.watched(None), teams, returns, config.matches)
-            with closing(frames), suppress(Lost):  # as when the game's own window is closed
+            frames = _frames(context, source.watched(), teams, returns, config.matches)
+            with closing(frames):
                 _show(frames, config.game, source.frames_per_second * config.play.speed)
     finally:  # at a Ctrl-C too
         if returns:
@@ -83,7 +83,12 @@ def _frames(
         seen, first_M = env.reset(), torch.ones(source.copies, dtype=torch.bool)
         while ended < (episodes or math.inf):
             yield None if source.own_window else _picture(env.frame())
-            step = env.step(lineup.act(seen, first_M))
+            try:
+                step = env.step(lineup.act(seen, first_M))
+            except Lost as lost:
+                if str(lost).startswith(CLOSED):  # as with its window
+                    return
+                raise SparringError(f"game={source.name} failed: {lost}") from lost
             sums_M += (step.rewards * ours_MS).sum(dim=1) / ours_MS.sum(dim=1)
             first_M, whole_M = step.restarted, ended_whole(env)
             returns += sums_M[whole_M].tolist()
@@ -135,7 +140,8 @@ def _record(
     end = begin + math.ceil(min((own.seconds or math.inf) * fps, video.MOST_FRAMES))
     with tempfile.TemporaryDirectory(prefix="sparring-") as folder:
         movie, count = Path(folder, "movie.avi"), 0
-        shown = source.watched(movie)
+        given_fps = source.frames_per_second * context.config.play.speed
+        shown = source.watched(movie, math.ceil(end / fps * given_fps) + 1)
         with closing(
             _frames(context, shown, teams, returns, context.config.matches or 1)
         ) as played:
@@ -143,7 +149,6 @@ def _record(
             if source.own_window:
                 list(pictures)
                 pictures = video.read_video(movie)
-            given_fps = source.frames_per_second * context.config.play.speed
             for rgb in itertools.islice(video.retimed(pictures, given_fps, fps), begin, end):
                 Image.fromarray(rgb).save(Path(folder, f"{count}.png"), compress_level=1)
                 count += 1

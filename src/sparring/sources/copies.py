@@ -19,6 +19,7 @@ from sparring.sources.codec import Misfit, Parts, codecs_of
 from sparring.sources.spaces import Spaces
 
 ALIGNMENT = 64  # bytes
+CLOSED = "it closed the connection"  # begins the message of a game that ended with no error
 
 Kinds = Mapping[str, tuple[Sequence[int], str]]  # each array's shape and dtype
 

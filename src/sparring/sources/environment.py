@@ -64,7 +64,8 @@ class EnvironmentSource(OutsideSource):
             self.seat_teams = find_teams(self._random_rewards())
         self.keeps_score = max(self.seat_teams) > 0
         self.most_copies = self.copies
-        self.workers = min(usable_cores(), MOST_DEFAULT_WORKERS) if name else 0
+        # Two at least, so that PPO has the same shares, and so the same result, on any machine.
+        self.workers = min(max(usable_cores(), 2), MOST_DEFAULT_WORKERS) if name else 0
         if hosting.workers is not None:
             self.workers, self._vector = hosting.workers, None
         self.threaded = self.workers > 1 and not self._vector
@@ -77,7 +78,7 @@ class EnvironmentSource(OutsideSource):
         share = -(-self.workers * config.matches // self.copies)
         return functools.partial(self._kind, self._make), min(share, self.workers)
 
-    def watched(self, video: Path | None) -> OutsideSource:
+    def watched(self, video: Path | None = None, frames: int = 0) -> OutsideSource:
         if "rgb_array" not in self._render_modes:
             raise SparringError(
                 f"game={self.name} draws no pictures: it needs the render mode rgb_array"

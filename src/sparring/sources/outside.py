@@ -7,6 +7,9 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor
+
 from sparring.core.source import EnvironmentConfig, Maps, Source
 from sparring.core.vec_env import SimulatorConfig, VecEnv
 from sparring.errors import SparringError, check_range
@@ -59,8 +62,8 @@ class OutsideSource(Source):
         """What makes these copies, and among how many workers. With 0, they step here."""
 
     @abstractmethod
-    def watched(self, video: Path | None) -> "OutsideSource":
-        """With a few copies, which draw: to a window, or for this file."""
+    def watched(self, video: Path | None = None, frames: int = 0) -> "OutsideSource":
+        """With a few copies, which draw: to a window, or at most `frames` for this file."""
 
     @property
     def name(self) -> str:
@@ -75,6 +78,11 @@ class OutsideSource(Source):
 
     def teams(self, seats: int) -> list[int]:
         return self.seat_teams
+
+    def team1_seats(self, seats: int, numbers_M: Tensor) -> Tensor:
+        """In plain turns, since a few copies play all the matches."""
+        teams_S = torch.tensor(self.seat_teams, device=numbers_M.device)
+        return teams_S == numbers_M[:, None] % (max(self.seat_teams) + 1)
 
     def team_name(self, team: int) -> str:
         pairs = zip(self.spaces.agents or (), self.seat_teams, strict=True)
@@ -107,6 +115,7 @@ class OutsideSource(Source):
             config.backend.device,
             self.hosting.timeout_seconds if workers else None,
             self.revives,
+            tracebacks=not self._name or self.hosting.workers == 0,
         )
         return Contest(env, self.seat_teams) if self.keeps_score else env
 

@@ -6,8 +6,8 @@ Shapes: M copies, S seats, H action heads, G teams.
 import logging
 import tempfile
 from collections import deque
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import pairwise
 
@@ -19,9 +19,9 @@ from torch import Tensor
 from sparring.core.names import MASKS
 from sparring.core.spaces import EnvSpec, Observation
 from sparring.core.vec_env import Step
-from sparring.errors import TemporaryError
+from sparring.errors import SparringError, TemporaryError
 from sparring.sources.copies import Arrays, Assignment, Layout, Lost
-from sparring.sources.worker import Maker, Place, Worker
+from sparring.sources.worker import Maker, Place, Worker, game_failure
 
 MOST_LOSSES, WITHIN_STEPS = 3, 2000  # of processes, that are started again
 
@@ -56,9 +56,10 @@ class OutsideVecEnv:
         device: torch.device,
         timeout: float | None,
         revives: bool,
+        tracebacks: bool,
     ) -> None:
         """With a `timeout`, each group has a worker. If it `revives`, a lost one is replaced."""
-        self._revives = revives
+        self._revives, self._tracebacks = revives, tracebacks
         self.spec, self._maker, self._assignment, self._timeout = spec, maker, assignment, timeout
         self._rows = [slice(*pair) for pair in pairwise(bounds)]
         one = {name: part[0, 0].numpy() for name, part in spec.zeros(1, 1, "cpu").items()}
@@ -96,7 +97,8 @@ class OutsideVecEnv:
 
     def frame(self) -> NDArray[np.uint8] | None:
         first = self._groups[0]
-        return first.copies.frame() if isinstance(first, _Local) else None
+        with self._explained():
+            return first.copies.frame() if isinstance(first, _Local) else None
 
     def close(self) -> None:
         with self._stack:
@@ -117,11 +119,21 @@ class OutsideVecEnv:
             group.ask(order)
         for index, group in enumerate(self._groups):
             try:
-                group.wait()
+                with self._explained():
+                    group.wait()
             except Lost as lost:
                 if not self._revives:
                     raise
                 self._replace(index, lost)
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # the game's own code may raise anything
+            if self._tracebacks or isinstance(error, SparringError):
+                raise
+            raise SparringError(game_failure(error)) from error
 
     def _replace(self, index: int, lost: Lost) -> None:
         """Its episodes are truncated where they stood, so that none is learnt as an ending."""

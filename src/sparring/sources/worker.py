@@ -7,6 +7,7 @@ import base64
 import os
 import pickle
 import sys
+import time
 from collections.abc import Callable
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
@@ -21,6 +22,7 @@ from sparring.sources.copies import Arrays, Assignment, Copies, Layout, Lost
 
 STARTING = 5  # times the time limit, which a process may take to import and make its game
 MARGIN_SECONDS = 2  # so that a worker whose own game has frozen is the first to say so
+LEAVING_SECONDS = 3  # for a game's own `close`, before it is interrupted
 
 Maker = Callable[[Assignment, Arrays], Copies]
 
@@ -39,7 +41,7 @@ class Worker:
         job = _pickled(maker, assignment, place)
         self._child = self._stack.enter_context(Child(__name__))
         self._child.send([sys.path, job])
-        self._seconds = timeout
+        self._seconds, self._leaving_by = timeout, 0.0
 
     def ask(self, order: str) -> None:
         """To `reset` or to `step`."""
@@ -63,9 +65,16 @@ class Worker:
         """Before `close`, so that several end side by side."""
         with suppress(SparringError, ValueError):  # it has died, or is closed
             self._child.send("close")
+            self._leaving_by = time.perf_counter() + LEAVING_SECONDS
 
     def close(self) -> None:
-        self._stack.close()
+        with self._stack, suppress(SparringError):  # which says that it has ended
+            while (left := self._leaving_by - time.perf_counter()) > 0:
+                self._child.receive(left)
+
+
+def game_failure(error: Exception) -> str:
+    return f"the game failed: {describe_failure(error)}; environment.workers=0 shows its traceback"
 
 
 def _pickled(maker: Maker, assignment: Assignment, place: Place) -> str:
@@ -97,8 +106,7 @@ def _serve() -> None:
         except SparringError as error:
             reply({"lost" if isinstance(error, Lost) else "error": str(error)})
         except Exception as error:  # the game's own code may raise anything
-            cause = describe_failure(error)
-            reply({"error": f"the game failed: {cause}; environment.workers=0 shows its traceback"})
+            reply({"error": game_failure(error)})
 
 
 def _tidy(file: str, parent: int) -> None:

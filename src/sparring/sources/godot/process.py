@@ -10,11 +10,11 @@ import sys
 import threading
 from collections import deque
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 from sparring.errors import SparringError
-from sparring.sources.copies import Lost
+from sparring.sources.copies import CLOSED, Lost
 from sparring.sources.godot.wire import Connection, listen
 
 PROJECT = "project.godot"
@@ -61,23 +61,25 @@ def started(command: Sequence[str], seed: int, seconds: float) -> Iterator[Conne
 
         def check() -> None:
             if game.poll() is not None:
-                reader.join(ENDING_SECONDS)
-                raise Lost(f"it ended, with status {game.returncode}")
+                raise Lost(CLOSED)
 
         try:
             reader.start()
             with closing(Connection(server, seconds, check)) as connection:
-                if sys.platform != "win32":  # where the game sleeps a millisecond at a time
-                    connection.awake = functools.partial(_awake, game)
+                connection.awake = functools.partial(_awake, game)
                 yield connection
-            if sys.platform != "win32":
-                game.send_signal(signal.SIGCONT)
-            game.wait(ENDING_SECONDS)  # in which it may finish its files
-        except subprocess.TimeoutExpired:
-            pass
+            _signal(game, "SIGCONT")
+            with suppress(subprocess.TimeoutExpired):
+                game.wait(ENDING_SECONDS)  # in which it may finish its files
         except Lost as lost:
-            raise Lost(f"{lost}{_complaint(list(errors))}") from lost
+            with suppress(subprocess.TimeoutExpired):
+                game.wait(ENDING_SECONDS)
+                reader.join(ENDING_SECONDS)
+            status = game.returncode
+            cause = f"it ended, with status {status}" if status else CLOSED if status == 0 else lost
+            raise Lost(f"{cause}{_complaint(list(errors))}") from lost
         finally:
+            _signal(game, "SIGKILL")
             game.kill()
             game.wait()
 
@@ -85,9 +87,16 @@ def started(command: Sequence[str], seed: int, seconds: float) -> Iterator[Conne
 @contextmanager
 def _awake(game: "subprocess.Popen[bytes]") -> Iterator[None]:
     """It is stopped at other times, since a game that waits polls, and takes the learner's core."""
-    game.send_signal(signal.SIGCONT)
+    _signal(game, "SIGCONT")
     yield
-    game.send_signal(signal.SIGSTOP)
+    _signal(game, "SIGSTOP")
+
+
+def _signal(game: "subprocess.Popen[bytes]", name: str) -> None:
+    """To its group, since it may be a script that starts the game. Windows has neither."""
+    if sys.platform != "win32":
+        with suppress(ProcessLookupError, PermissionError):  # macOS's answer for a zombie
+            os.killpg(game.pid, getattr(signal, name))
 
 
 def _project_command(folder: Path, engine: str | None) -> list[str]:

@@ -80,11 +80,12 @@ class GodotSource(OutsideSource):
         dial = functools.partial(started, command, seconds=seconds)
         return functools.partial(GodotCopies, dial), -(-config.matches // self.copy_unit)
 
-    def watched(self, video: Path | None) -> OutsideSource:
+    def watched(self, video: Path | None = None, frames: int = 0) -> OutsideSource:
         if video and self._editor:
             raise SparringError("the editor records its own videos: turn on its Movie Maker mode")
         shown = copy.copy(self)
-        shown._showing = ["--speedup=1", *(("--write-movie", str(video)) if video else ())]
+        movie = ("--write-movie", str(video), "--quit-after", str(frames)) if video else ()
+        shown._showing = ["--speedup=1", *movie]
         shown.copies, shown.revives = self.copy_unit, False
         return shown
 

@@ -11,7 +11,7 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from sparring.errors import SparringError
-from sparring.sources.copies import Lost
+from sparring.sources.copies import CLOSED, Lost
 
 HOST, DEFAULT_PORT = "127.0.0.1", 11008  # the plug-in dials no other host
 MOST_BYTES = 64 << 20  # of a message
@@ -91,7 +91,7 @@ class Connection:
             chunk = self._patiently(receive, "answer", deadline)
             if not chunk:
                 self._check()
-                raise Lost("it closed the connection")
+                raise Lost(CLOSED)
             found += chunk
         return found
 

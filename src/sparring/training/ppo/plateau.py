@@ -29,6 +29,7 @@ class _Standing:
     waiting_since: int = 0  # a step, as are the next two
     window_since: int = 0
     best_at: int = 0
+    improved: bool = False  # ever
     first: float | None = None  # mean returns of a window
     record: float = 0.0
     mark: float = 0.0  # at the last improvement
@@ -57,7 +58,7 @@ class Plateau:
 
     def conclusion(self) -> str:
         now = self._now
-        if not now.waiting_since or not now.best_at:
+        if not now.improved:
             return "training never bettered its start: try a budget, as in train.rl.steps=5e6"
         return f"it no longer improves, and keeps the weights of step {now.best_at:,}"
 
@@ -69,7 +70,7 @@ class Plateau:
         if done - now.window_since < shortest or len(now.returns) < EPISODES:
             return
         if self._outplays_best(done, self._duel) if self._duel else self._earns_more():
-            now.waiting_since = done
+            now.waiting_since, now.improved = done, True
         elif done - now.waiting_since >= self._wait():
             now.level, now.waiting_since = now.level + 1, done
         now.window_since, now.returns = done, []
