@@ -14,6 +14,7 @@ from safetensors.torch import load_file
 
 import sparring
 from sparring.cli.main import run
+from sparring.config.compose import load_config
 
 ROOT = Path(__file__).parents[2]
 TINY = "device=cpu", "world_model.width=32"
@@ -66,6 +67,14 @@ def test_a_game_that_fails_while_it_is_watched_says_why(
         )
         [line] = capsys.readouterr().err.splitlines()
         assert said in line
+
+
+@pytest.mark.parametrize(
+    ("given", "gamma"),
+    [("seed=0", 0.99), ("environment.match_seconds=25", 0.92), ("train.rl.gamma=0.999", 0.999)],
+)
+def test_the_discount_follows_a_short_time_limit(toy_envs, given, gamma):
+    assert load_config("config", [*FAULTY, given]).train.rl.gamma == pytest.approx(gamma)
 
 
 def test_real_steps_are_never_overdrawn(toy_envs, tmp_path, capsys):

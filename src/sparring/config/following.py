@@ -27,6 +27,8 @@ from sparring.sources.stored import StoredSource
 from sparring.training.ppo.config import SELF
 from sparring.viewer.config import WORLD_MODEL
 
+LEAST_GAMMA, HORIZONS_AN_EPISODE = 0.9, 2
+
 
 def follow(
     merged: DictConfig,
@@ -92,6 +94,10 @@ def _host(merged: DictConfig, source: Source, given: Collection[str]) -> None:
             f"each process of game={source.name} has {source.copy_unit} agents, so "
             f"{rl.matches} copies cannot be played: give a multiple of that"
         )
+    if "train.rl.gamma" not in given:
+        # Values that reach far past the time limit are guesses on guesses, which drown the rewards.
+        limit = environment.match_seconds or source.default_environment().match_seconds
+        rl.gamma = min(rl.gamma, max(LEAST_GAMMA, 1 - HORIZONS_AN_EPISODE / max(1, limit)))
     if "train.rl.minibatches" not in given:
         for recipe in rl.tuned.values():
             recipe.minibatches = min(recipe.minibatches, rl.matches)

@@ -26,7 +26,7 @@ from sparring.sources.worker import Maker
 from sparring.sources.zoo_copies import ZooCopies
 
 LONGEST_EPISODE = 10_000  # decisions, by default, in a game that states no limit
-COPIES, CROWDED_COPIES = 32, 16  # by default: of a game of one agent, and of several
+COPIES, FEWEST_COPIES, OBSERVERS = 32, 8, 256  # by default; a crowd has fewer copies
 MOST_DEFAULT_WORKERS = 8
 TRIAL_DECISIONS = 1000  # of random play, to see whether agents compete
 
@@ -57,7 +57,7 @@ class EnvironmentSource(OutsideSource):
         super().__init__(name, title, spaces, limit or LONGEST_EPISODE, hosting)
         agents = list(spaces.agents or ["the agent"])
         self._kind, self.seat_teams = GymCopies if alone else ZooCopies, [0] * len(agents)
-        self.copies = hosting.copies or (CROWDED_COPIES if agents[1:] else COPIES)
+        self.copies = hosting.copies or min(COPIES, max(FEWEST_COPIES, OBSERVERS // len(agents)))
         if hosting.teams is not None:
             self.seat_teams = checked_teams(hosting.teams, agents)
         elif len(agents) > 1:
