@@ -59,8 +59,8 @@ async def _host(job: ServeJob, say: Say) -> None:
             done, _ = await asyncio.wait(jobs, return_when="FIRST_COMPLETED")
             done.pop().result()
         finally:  # the bots leave their rooms while the server still listens
-            for job in jobs:
-                job.cancel()
+            for task in jobs:
+                task.cancel()
             await asyncio.wait(jobs)
 
 

@@ -53,8 +53,8 @@ async def bot_service(job: ServeJob, say: Callable[[str], None]) -> AsyncIterato
             ):
                 jobs = [*map(tasks.create_task, (service.pacer.run(), service.watch_server(say)))]
                 yield url
-                for job in jobs:
-                    job.cancel()
+                for task in jobs:
+                    task.cancel()
         finally:
             await service.close()
 
