@@ -246,6 +246,6 @@ def test_a_games_own_vector_form_is_used_in_training_and_loses_no_reward():
 def test_each_side_is_played_as_often_by_any_number_of_copies(toy_envs, copies):
     source = EnvironmentSource(toy_envs.Hunt, hosting=Hosting(copies=copies, teams=[0, 1]))
     envs = EnvFactory(source, source.default_environment(), Maps())
-    bot = load_agent("random", source.spec, Path(), "team1")
+    bot = load_agent("random", source.spec, Path())
     sides = finish(play_sides(envs, (bot, bot), SimulatorConfig(50, 0)))
     assert [len(sides[team]) for team in range(2)] == [25, 25]
