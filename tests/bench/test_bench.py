@@ -13,7 +13,7 @@ import torch
 from sparring.bench import report, sampling
 from sparring.bench.benchmark import plan
 from sparring.bench.case import Case, CaseResult, Series
-from sparring.bench.hardware import CAN_PIN, usable_cores
+from sparring.bench.hardware import CAN_PIN
 from sparring.bench.limit import operations, products, quickest
 from sparring.bench.sampling import Peak
 from sparring.bench.timing import measure
@@ -21,6 +21,7 @@ from sparring.cli.main import run
 from sparring.cli.modes.bench import workload
 from sparring.config.compose import load_config
 from sparring.config.modes import BenchSettings
+from sparring.core.devices import usable_cores
 from sparring.core.progress import finish
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig

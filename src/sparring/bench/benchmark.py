@@ -10,9 +10,10 @@ from typing import Any
 
 from sparring.bench import limit, report, simulation, stages
 from sparring.bench.case import Case, Series, Workload
-from sparring.bench.hardware import describe_machine, usable_cores
+from sparring.bench.hardware import describe_machine
 from sparring.bench.timing import measure, rehearse
 from sparring.config.modes import BENCH_PARTS, BenchSettings
+from sparring.core.devices import usable_cores
 from sparring.core.plain_text import table
 from sparring.core.progress import Stage
 from sparring.errors import SparringError, check_range

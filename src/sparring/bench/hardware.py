@@ -14,6 +14,8 @@ from typing import Any
 import psutil
 import torch
 
+from sparring.core.devices import usable_cores
+
 CAN_PIN = sys.platform == "linux"
 
 
@@ -34,10 +36,6 @@ def describe_machine(device: torch.device) -> dict[str, Any]:
         "versions": {"python": platform.python_version()} | {n: version(n) for n in packages},
         "gpu": gpu,
     }
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if CAN_PIN else os.cpu_count() or 1
 
 
 def fewer_threads() -> list[int]:

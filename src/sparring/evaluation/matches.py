@@ -93,10 +93,8 @@ def _play(
             drive(env, ours_MS, teams[0].driver)
             drive(env, ~ours_MS, teams[1].driver)
             seen, after_step = env.reset(), watch and watch(env, first, ours_MS)
-            returns_MS, none_MS = (
-                torch.zeros_like(ours_MS).double(),
-                torch.zeros_like(ours_MS).int(),
-            )
+            returns_MS = torch.zeros_like(ours_MS, dtype=torch.float64)
+            none_MS = torch.zeros_like(ours_MS, dtype=torch.int32)
             scores = (env.results, env.kills) if isinstance(env, Scored) else (none_MS, none_MS)
             # The last round takes what is played after a copy has had its share.
             kept = [like.new_zeros(rounds + 1, *like.shape) for like in (returns_MS, *scores)]

@@ -7,7 +7,7 @@ Shapes: M copies, S seats, H action heads.
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -166,3 +166,19 @@ class Copies(ABC):
         own = self.assignment
         entropy = np.random.SeedSequence([own.seed, own.first + m, own.steps])
         return int(entropy.generate_state(1)[0] >> 1)
+
+
+class EnvCopies(Copies):
+    """Each is an environment of its own, with `render` and `close`."""
+
+    def __init__(self, make: Callable[[], Any], assignment: Assignment, arrays: Arrays) -> None:
+        super().__init__(assignment, arrays)
+        self._envs = [make() for _ in range(self.count)]
+
+    def frame(self) -> NDArray[np.uint8] | None:
+        picture: NDArray[np.uint8] | None = self._envs[0].render()
+        return picture
+
+    def close(self) -> None:
+        for env in self._envs:
+            env.close()

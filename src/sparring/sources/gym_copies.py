@@ -4,19 +4,14 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from sparring.core.names import MASKS
-from sparring.sources.copies import Arrays, Assignment, Copies
+from sparring.sources.copies import Arrays, Assignment, Copies, EnvCopies
 
 ALL = slice(None), 0
 
 
-class GymCopies(Copies):
-    def __init__(self, make: Callable[[], Any], assignment: Assignment, arrays: Arrays) -> None:
-        super().__init__(assignment, arrays)
-        self._envs = [make() for _ in range(self.count)]
-
+class GymCopies(EnvCopies):
     def begin(self) -> None:
         self.stagger()
         found = [env.reset(seed=seed) for env, seed in zip(self._envs, self.seeds, strict=True)]
@@ -35,23 +30,14 @@ class GymCopies(Copies):
                     raise self.fault(m, f"the reward is {reward!r:.60}, not a number") from None
                 arrays.rewards[m] = reward
         arrays.terminated[ALL], arrays.truncated[ALL] = terminated, truncated
-        arrays.truncated[ALL] = (arrays.truncated[ALL] | self.out_of_time()) > arrays.terminated[
-            ALL
-        ]
+        stopped_M = arrays.truncated[ALL] | self.out_of_time()
+        arrays.truncated[ALL] = stopped_M > arrays.terminated[ALL]
         np.logical_or(arrays.terminated[ALL], arrays.truncated[ALL], out=arrays.restarted)
         for m in np.flatnonzero(arrays.restarted).tolist():
             if arrays.truncated[m, 0]:
                 self.write(arrays.last, 0, ([m], 0), [seen[m]], [infos[m]])
             seen[m], infos[m] = self._envs[m].reset()
         self.write(arrays.seen, 0, ALL, seen, infos)
-
-    def frame(self) -> NDArray[np.uint8] | None:
-        picture: NDArray[np.uint8] | None = self._envs[0].render()
-        return picture
-
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()
 
 
 class VectorCopies(Copies):

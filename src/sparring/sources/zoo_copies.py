@@ -8,12 +8,9 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from sparring.core.names import JOINED, LEGAL, MASKS, ROLE
 from sparring.sources.codec import Parts
-from sparring.sources.copies import Arrays, Assignment, Copies
+from sparring.sources.copies import Arrays, Assignment, EnvCopies
 
 
 def parallel_env(module: str, /, **options: Any) -> Any:
@@ -27,10 +24,9 @@ class _Sight(NamedTuple):
     present: Container[Any]
 
 
-class ZooCopies(Copies):
+class ZooCopies(EnvCopies):
     def __init__(self, make: Callable[[], Any], assignment: Assignment, arrays: Arrays) -> None:
-        super().__init__(assignment, arrays)
-        self._envs = [make() for _ in range(self.count)]
+        super().__init__(make, assignment, arrays)
         self._agents = list(self._envs[0].possible_agents)
         self._roles_S = list((self.spaces.agents or {}).values())
 
@@ -62,14 +58,6 @@ class ZooCopies(Copies):
             sights.append(self._restart(m, None) if over else _Sight(m, seen, infos, present))
         self._show(arrays.seen, sights)
         arrays.seen[JOINED][..., 0] = absent_MS & arrays.seen[MASKS].any(axis=2)
-
-    def frame(self) -> NDArray[np.uint8] | None:
-        picture: NDArray[np.uint8] | None = self._envs[0].render()
-        return picture
-
-    def close(self) -> None:
-        for env in self._envs:
-            env.close()
 
     def _restart(self, m: int, seed: int | None) -> _Sight:
         seen, infos = self._envs[m].reset(seed=seed)

@@ -94,9 +94,7 @@ class RolloutWorker:
         self._first_M = torch.ones_like(step.restarted)
         self._episodes_M2 = step.rewards.new_zeros(share.matches, 2)  # return and length, so far
         self._discounted_MS = torch.zeros_like(step.rewards)  # the rewards so far
-        self.returns: list[
-            float
-        ] = []  # of the episodes that the last segment ended, if it is asked
+        self.returns: list[float] = []  # of the last segment's episodes, for a plateau
         actors = policy, *(agent.policy for agent, _ in opponents if agent.policy)
         capturable = isinstance(env, Capturable) and all(each.capturable for each in actors)
         self._decide = Graphed(self._decide_once, device, capturable)
