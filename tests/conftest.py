@@ -9,6 +9,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
+import psutil
 import pytest
 import torch
 
@@ -99,6 +100,13 @@ def fake_godot(tmp_path_factory):
     path.write_text(f'#!/bin/sh\n"{sys.executable}" "{TESTS}/fixtures/fake_godot.py" "$@"\n')
     path.chmod(0o755)
     return path
+
+
+@pytest.fixture
+def new_children():
+    """Lists this test's own. An earlier test's helper, such as a fork server, may still run."""
+    before = set(psutil.Process().children())
+    return lambda: set(psutil.Process().children()) - before
 
 
 @pytest.fixture

@@ -243,11 +243,11 @@ def test_a_script_with_no_guard_trains_cartpole_by_name(tmp_path):
 
 
 @pytest.mark.slow
-def test_several_ranks_train_a_named_game_time_after_time(tmp_path):
+def test_several_ranks_train_a_named_game_time_after_time(tmp_path, new_children):
     pytest.importorskip("gymnasium")
     threads = torch.get_num_threads()
     same_weights(*(brief("gym:CartPole-v1", tmp_path / n, {"cluster.workers": 2}) for n in "ab"))
-    assert torch.get_num_threads() == threads and not psutil.Process().children()
+    assert torch.get_num_threads() == threads and not new_children()
 
 
 @pytest.mark.slow
@@ -261,13 +261,13 @@ def test_a_kit_game_that_is_not_installed_trains_and_resumes_exactly(tmp_path, m
 
 
 @pytest.mark.slow
-def test_live_play_works_under_a_running_loop(tmp_path):
+def test_live_play_works_under_a_running_loop(tmp_path, new_children):
     async def in_a_loop():
         settings = {"train.run_rl": True, "train.rl.policy_type": "mlp", "live.rooms": 1}
         settings["environment"] = {"match_seconds": 1, "generated_maps": 1}
         return brief("towerfall", tmp_path, settings)
 
-    assert asyncio.run(in_a_loop()).live["matches"] == 1 and not psutil.Process().children()
+    assert asyncio.run(in_a_loop()).live["matches"] == 1 and not new_children()
 
 
 @pytest.mark.slow

@@ -1,7 +1,6 @@
 from pathlib import Path
 
 import numpy as np
-import psutil
 import pytest
 import torch
 from hypothesis import given, settings
@@ -230,12 +229,12 @@ def test_teams_are_found_from_who_loses_when_another_gains(teams, seed):
     assert set(find_teams(rng.normal(size=(200, len(teams))))) == {0}
 
 
-def test_a_games_own_vector_form_is_used_in_training_and_loses_no_reward():
+def test_a_games_own_vector_form_is_used_in_training_and_loses_no_reward(new_children):
     source = load_source("gym:CartPole-v1")
     envs = EnvFactory(source, source.default_environment(), Maps())
     env, rewards, decisions = envs(SimulatorConfig(4, 0, stagger=True)), 0, 0
     seen = env.reset()
-    assert not psutil.Process().children()
+    assert not new_children()
     for _ in range(50):
         decisions += int(seen["masks"].sum())
         rewards += float(env.step(torch.ones(4, 1, 1, dtype=torch.int32)).rewards.sum())

@@ -170,10 +170,10 @@ def test_spaces_that_cannot_be_played_are_refused(change, said):
         cast_of(info | change)
 
 
-def test_a_waiting_game_is_stopped_and_still_ends_with_its_worker(load):
+def test_a_waiting_game_is_stopped_and_still_ends_with_its_worker(load, new_children):
     with opened(load()) as env:
         env.reset()
-        [worker] = (each for each in psutil.Process().children() if each.children())
+        [worker] = (each for each in new_children() if each.children())
         _, game = worker.children(recursive=True)
         while game.status() != psutil.STATUS_STOPPED:
             time.sleep(0.01)
