@@ -72,12 +72,16 @@ def evaluate(
 
 
 def load(
-    weights: Name, *, sample: bool = True, seed: int | None = None, game: AnyGame | None = None
+    weights: Name,
+    *,
+    sample: bool | None = None,
+    seed: int | None = None,
+    game: AnyGame | None = None,
 ) -> Bot:
     """From weights, an export's folder or its ONNX file.
 
-    Without `sample`, it takes its likeliest action. `game` is needed only for a kit game that is
-    not installed, and for a name such as "champion" in place of a file.
+    `sample` is whether it draws its actions or takes the likeliest: by default, as it was judged.
+    `game` is needed only for a kit game that is not installed, and for a name such as "champion".
     """
     path = _path("weights", weights)
     with _turn:

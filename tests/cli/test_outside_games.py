@@ -77,6 +77,21 @@ def test_the_discount_follows_a_short_time_limit(toy_envs, given, gamma):
     assert load_config("config", [*FAULTY, given]).train.rl.gamma == pytest.approx(gamma)
 
 
+def test_a_bot_keeps_the_better_way_to_choose_its_actions(toy_envs, tmp_path, capsys):
+    pytest.importorskip("onnx")
+    report = report_of(tmp_path, *FAULTY, "train.rl.steps=768")
+    assert (report["sample"], report["mean_return"]) == (False, 5)
+    assert "it takes its likeliest action: sampling would earn" in capsys.readouterr().out
+    exported = report_of(tmp_path, *FAULTY, "mode=export", "team1=best")
+    assert exported["mean_return"] == 5 and not sparring.load(exported["onnx"]).sample
+    assert sparring.load(report["weights"], sample=True).sample
+
+
+@pytest.mark.parametrize(("given", "blocks"), [("seed=0", 1), ("world_model.size=large", 6)])
+def test_a_size_that_is_given_is_the_whole_size(toy_envs, given, blocks):
+    assert load_config("config", [*FAULTY, given]).policy_size(on_gpu=False).blocks == blocks
+
+
 def test_real_steps_are_never_overdrawn(toy_envs, tmp_path, capsys):
     assert report_of(tmp_path, *FAULTY, "train.real_steps=1000")["real_steps"] == 768
     assert run([*TINY, *FAULTY, f"out={tmp_path}", "train.real_steps=100"]) == 1

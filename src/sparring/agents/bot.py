@@ -43,8 +43,10 @@ KINDS = FLAT, TOKENS, FULL = "flat", "tokens", "full"
 class Bot:
     """It remembers each agent's episode until `reset`. `sample` may be changed at any time."""
 
-    def __init__(self, actor: Actor, sample: bool, seed: int | None) -> None:
-        spec, self._actor, self.sample = actor.spec, actor, sample
+    def __init__(self, actor: Actor, sample: bool | None, seed: int | None) -> None:
+        spec, self._actor = actor.spec, actor
+        self.sample = actor.sample if sample is None else sample
+        actor.sample = True
         self._view = _SeatView(actor) if isinstance(spec, GameSpec) else _SpaceView(spec)
         self._rng = torch.Generator()
         self._rng.seed()
@@ -177,7 +179,7 @@ def _least_observation(actor: Actor) -> str:
     return FLAT if isinstance(actor, Mlp) else FULL
 
 
-def load_bot(name: str, spec: EnvSpec | None, sample: bool, seed: int | None) -> Bot:
+def load_bot(name: str, spec: EnvSpec | None, sample: bool | None, seed: int | None) -> Bot:
     """With no `spec`, the file says which game it is for."""
     path = user_path(name)
     if (path / WEIGHTS_FILE).is_file():  # which needs no onnxruntime

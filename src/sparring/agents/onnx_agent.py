@@ -28,10 +28,9 @@ from sparring.model.export.ports import (
 )
 from sparring.model.export.session import Session
 from sparring.model.networks.policy import Actor, RecurrentState
-from sparring.model.weights import signature
+from sparring.model.weights import GREEDY, SAMPLE, signature
 
-SAMPLE, GREEDY = "sample", "greedy"  # the values of the metadata's `sparring_play`
-MULTI_DISCRETE, DISCRETE = "multi_discrete", "discrete"  # and of its `sparring_action`
+MULTI_DISCRETE, DISCRETE = "multi_discrete", "discrete"  # the metadata's `sparring_action`
 
 
 def load_onnx(path: Path, spec: EnvSpec, device: torch.device | str = "cpu") -> Actor:
@@ -82,11 +81,12 @@ class _OnnxActor(Actor):
 
 
 class Exported(_OnnxActor):
-    """Samples, as the policy that it was made from does."""
+    """Plays as the policy that it was made from does."""
 
     def __init__(self, spec: EnvSpec, session: Session, state_size: int) -> None:
         super().__init__(spec, session, output_ports(spec, state_size))
         self.state_shapes = [(state_size,)] if state_size else []
+        self.sample = session.metadata.get("play") != GREEDY
 
     def assess(
         self, observation_M: Observation, first_M: Tensor, state: RecurrentState

@@ -60,6 +60,10 @@ SAMPLING = {
     f"standard deviation, to be held from {LOG_DEVIATIONS[0]:g} to {LOG_DEVIATIONS[1]:g}. Sample "
     "it, clip the sample to -1 and 1, and stretch that to the range.",
 }
+LIKELIEST = (
+    "This bot takes its likeliest action, as in the results above: the choice with the largest "
+    "logit or, for a head with a range, its first logit, clipped to -1 and 1 and stretched to it."
+)
 CAVEAT = "A draw is not a win. Against other opponents, and on a live server, it may do worse."
 
 
@@ -155,7 +159,7 @@ def model_card(name: str, policy: Policy, game: Source, measured: Measured) -> C
         facts["inputs"],
         facts["outputs"],
         "## Actions",
-        *dict.fromkeys(SAMPLING[type(head)] for head in spec.heads),
+        *dict.fromkeys(SAMPLING[type(head)] if policy.sample else LIKELIEST for head in spec.heads),
         _heads(spec),
         *(_features(spec) if isinstance(spec, GameSpec) else ()),
         *([notes.read_text(encoding="utf-8-sig").strip()] if notes.is_file() else []),

@@ -57,6 +57,9 @@ def follow(
     elif merged.mode == "export" and has_champion(spec):
         has_own = "team1" in given or has_trained(spec, user_path(merged.out))
         merged.team1 = merged.team1 if has_own else CHAMPION
+    if "world_model.size" in given:
+        for key in {"world_model.width", "world_model.blocks"}.intersection(games_own) - {*given}:
+            OmegaConf.update(merged, key, None)
     _host(merged, source, given)
     # A run's own config.yaml has every key, and its patience says whether `steps` is a budget.
     budgets = typed if "train.rl.patience" in given and rl.patience else given

@@ -15,7 +15,6 @@ from stable_baselines3.common.vec_env import VecNormalize
 from torch import Tensor, nn
 
 from sparring.agents.encodings import flat_features
-from sparring.agents.onnx_agent import GREEDY, SAMPLE
 from sparring.core.files import replacing, user_path
 from sparring.envs.actions import DISCRETE, MULTI_DISCRETE, Actions
 from sparring.errors import SparringError
@@ -23,6 +22,7 @@ from sparring.games.interface import EDGE_PRESENT, GameSpec
 from sparring.games.registry import load_game
 from sparring.model.export.onnx_graph import trace
 from sparring.model.export.ports import BATCH, Port, stamp
+from sparring.model.weights import GREEDY, SAMPLE
 
 LOAD_SCALING = (
     "load the model with env=VecNormalize.load(FILE, env), from what its save(FILE) wrote"

@@ -22,6 +22,7 @@ from sparring.model.networks.registry import is_installed, new_policy
 FORMAT_VERSION = 3
 SHARED_VERSION = 2  # which has only networks whose seats share a pass, and still serves for those
 WEIGHTS_FILE, ONNX_FILE = "model.safetensors", "model.onnx"  # in an exported folder
+SAMPLE, GREEDY = "sample", "greedy"  # the values of `play`, in a header and in ONNX's metadata
 PICKLE_STARTS = (b"PK\x03\x04", *(bytes([0x80, protocol]) for protocol in range(2, 6)))
 ZEROED_BLOCK = bytes(4096)  # what a failing disk or a broken copy leaves, and training never does
 
@@ -49,6 +50,7 @@ def save_policy(
         "inputs_and_outputs": json.dumps(signature(policy.spec)),
         "steps": steps,
         "finished": json.dumps(finished),
+        **({} if policy.sample else {"play": GREEDY}),
     }
     with replacing(path) as temporary:
         temporary.write_bytes(with_checksum(header, tensors))
@@ -86,6 +88,7 @@ def load_policy(path: Path, spec: EnvSpec, device: torch.device | str = "cpu") -
         raise SparringError(f"{path} is damaged: its tensors do not fit its header") from error
     if damage := _damage(header, tensors):
         raise SparringError(f"{path} is damaged: {damage}; use another copy, or train again")
+    policy.sample = header.get("play") != GREEDY
     return policy.to(device)
 
 

@@ -20,12 +20,13 @@ from sparring.core.spaces import EnvSpec
 from sparring.core.vec_env import EXPERT
 from sparring.data.sources import find_data_sets
 from sparring.errors import SparringError
-from sparring.evaluation.results import Summary
+from sparring.evaluation.results import Returns, Summary
 from sparring.games.interface import GameSpec
 from sparring.live.interface import load_wire
 from sparring.live.validator import Validation
+from sparring.model.networks.policy import Policy
 from sparring.model.networks.registry import new_policy
-from sparring.model.weights import read_header, signature, trained_steps
+from sparring.model.weights import read_header, save_policy, signature, trained_steps
 from sparring.pipeline import live_play, showing
 from sparring.pipeline.collecting import AGENT, Collection, collect_data
 from sparring.pipeline.context import Context
@@ -196,8 +197,7 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
     try:
         bot, returns = context.agent(str(weights), "weights"), None
         if not context.has_winner:
-            alone = evaluate(run, context, (bot, bot), config.train.evaluation.matches)
-            lines += [f"on {describe_maps(context)}:", f"  {alone}"]
+            alone = _play_alone(context, bot, weights, lines)
             run.report.update(returns := asdict(alone))
         tallies = _meet_rivals(run, context, config.train.evaluation, bot, lines)
         league = config.league.generations and outcome_of(context.run_name, registry.generations())
@@ -222,6 +222,34 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
         run.say("\n".join(["", *lines, *closing]))
         write_json(context.journal.folder / "summary.json", run.report)
     return generation
+
+
+def _play_alone(context: Context, bot: Agent, weights: Path, lines: list[str]) -> Returns:
+    """Adds to `lines`. In another's game, the weights keep the better way to choose actions."""
+    policy, matches = bot.policy, context.config.train.evaluation.matches
+    found: dict[bool, Returns] = {}
+    assert isinstance(policy, Policy)
+    saved, choosing = (
+        policy.sample,
+        context.source.is_outside and not context.config.league.generations,
+    )
+    for policy.sample in (True, False) if choosing else (saved,):
+        result = evaluate(context.run, context, (bot, bot), matches)
+        assert isinstance(result, Returns)
+        found[policy.sample] = result
+    policy.sample = max(found, key=lambda sample: found[sample].mean_return)
+    if policy.sample != saved:
+        save_policy(policy, weights, context.journal.provenance, trained_steps(weights))
+    lines += [f"on {describe_maps(context)}:", f"  {found[policy.sample]}"]
+    if other := found.get(not policy.sample):
+        how = (
+            "it samples its actions: the likeliest"
+            if policy.sample
+            else "it takes its likeliest action: sampling"
+        )
+        lines.append(f"  {how} would earn {other.mean_return:.4g}")
+        context.report.update(sample=policy.sample)
+    return found[policy.sample]
 
 
 def _meet_rivals(

@@ -80,6 +80,7 @@ def starting_policy(
         raise SparringError(
             f"{path} needs train.rl.policy_type={policy.kind}, not {rl.policy_type}"
         )
+    policy.sample = True  # what suited the start may not suit the result
     return policy, path
 
 

@@ -39,6 +39,7 @@ from sparring.model.layers.mamba2 import StateUse, state_use
 from sparring.model.networks.policy import Policy
 from sparring.model.probe import agree, random_segment
 from sparring.model.tracing import Lacking
+from sparring.model.weights import GREEDY
 
 OPSET, IR_VERSION = 17, 8  # the first with LayerNormalization, so that old runtimes can read it
 
@@ -47,6 +48,7 @@ OPSET, IR_VERSION = 17, 8  # the first with LayerNormalization, so that old runt
 def to_onnx(policy: Policy) -> bytes:
     inputs, outputs = ports_of(policy)
     metadata = stamp(policy.spec) | {"shared_pass": json.dumps(policy.config.shared_pass)}
+    metadata |= {} if policy.sample else {"play": GREEDY}
     try:
         model = helper.make_model(
             _lowered(policy, inputs).proto(_declare(inputs), _declare(outputs)),

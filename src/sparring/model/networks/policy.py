@@ -79,6 +79,7 @@ class Actor(nn.Module, ABC):
     """All that it takes to play. An ONNX file has no more; a Policy can also learn."""
 
     state_shapes: Sequence[Sequence[int]] = ()  # of the tensors that one seat remembers
+    sample = True  # or else `choose` takes the likeliest action. PPO always samples.
     capturable: ClassVar = False  # it never waits for a GPU, so a CUDA graph can hold it
 
     def __init__(self, spec: EnvSpec) -> None:
@@ -104,11 +105,14 @@ class Actor(nn.Module, ABC):
         state: RecurrentState,
         rng: torch.Generator,
     ) -> Tensor:
-        """Every seat's actions, MSH, sampled as in training. Updates `state` in place."""
+        """Every seat's actions, MSH. Updates `state` in place."""
         logits_MSL, values_MS = self.assess(observation_M, first_M, state)
         if self.listener:
             self.listener(logits_MSL, values_MS)
-        return draw(logits_MSL, self.spec.heads, rng)[0]
+        if self.sample:
+            return draw(logits_MSL, self.spec.heads, rng)[0]
+        actions_NH = ActionDistribution(logits_MSL.flatten(0, 1), self.spec.heads).likeliest()
+        return torch.unflatten(actions_NH, 0, logits_MSL.shape[:2])
 
     @property
     def device(self) -> torch.device:

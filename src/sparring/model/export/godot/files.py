@@ -41,6 +41,8 @@ func logits(observation: Dictionary) -> PackedFloat32Array:
 class AsStock(Actor):
     """Plays as the plug-in plays the ONNX file: with no memory, and the likeliest action."""
 
+    sample = False
+
     def __init__(self, policy: Policy) -> None:
         super().__init__(policy.spec)
         self.policy, self.state_shapes = policy, policy.state_shapes
@@ -49,17 +51,6 @@ class AsStock(Actor):
         self, observation_M: Observation, first_M: torch.Tensor, state: RecurrentState
     ) -> tuple[torch.Tensor, None]:
         return self.policy.assess(observation_M, torch.ones_like(first_M), state)[0], None
-
-    def choose(
-        self,
-        observation_M: Observation,
-        first_M: torch.Tensor,
-        state: RecurrentState,
-        rng: torch.Generator,
-    ) -> torch.Tensor:
-        logits_MSL = self.assess(observation_M, first_M, state)[0]
-        actions_NH = ActionDistribution(logits_MSL.flatten(0, 1), self.spec.heads).likeliest()
-        return torch.unflatten(actions_NH, 0, logits_MSL.shape[:2])
 
 
 @torch.no_grad()
@@ -90,6 +81,7 @@ def godot_files(policy: Policy) -> dict[str, bytes]:
             _check_stock(found[f"{stem}.onnx"], member, actions, sample[0])
     for name in ("runtime.gd", "player.gd", "check.gd"):
         text = files(__package__).joinpath(name).read_text(encoding="utf-8")
+        text = text.replace("var sample := true", f"var sample := {json.dumps(policy.sample)}")
         found[name] = text.replace("BOTS := {}", f"BOTS := {{{', '.join(bots)}}}").encode()
     return found | {"sample.json": json.dumps(samples).encode()}
 
