@@ -76,6 +76,7 @@ world_model:
   threat_weight: 6.0  # how many times a choice counts if its seat sees a projectile
   two_step: true  # every other time, the player head's features are of its own last prediction
   validation_share: 0.03
+  clone: null  # the name of the one bot to imitate, in recordings of a server
 
 eval_wm:
   model: most_recent_world_model  # or a weights file
@@ -191,7 +192,8 @@ dashboard:
 
 export:  # of team1, which plays `matches` (200) against team2 for its model card
   folder: null  # by default a new one, in models/GAME/export/
-  format: null  # onnx, or godot, which adds GDScript; by default what the game needs
+  format: null  # onnx, or godot or tankroyale, which add a bot for that; by default the game's own
+  name: Sparring  # of a Tank Royale bot and its directory
 
 play:
   physics: simulator  # or world_model
@@ -213,6 +215,8 @@ live:
   url: null  # an embedded server
   rooms: 24  # at most: fewer if the machine falls behind
   save_maps: null  # a folder, into which mode=verify copies that server's maps
+  bots: []  # Tank Royale: bot directories or names of connected bots, in place of team2
+  turns_a_second: -1  # Tank Royale: the pace that the server is set to; -1 is no limit
 
 serve:  # with live.url, only the bot service runs, for that server
   host: 127.0.0.1

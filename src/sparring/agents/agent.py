@@ -68,6 +68,13 @@ def has_trained(spec: EnvSpec, out: Path, stage: str = "*") -> bool:
     return any((out / "models" / spec.name).glob(f"{stage}/*.safetensors"))
 
 
+def is_agent(name: str, spec: EnvSpec) -> bool:
+    """Whether it is one of the names of agents, or a path. It may still fail to load."""
+    known = (*spec.scripted, "scripted", RANDOM, *NEWEST, BEST, CHAMPION)
+    is_path = user_path(name).exists() or Path(name).name != name
+    return name.lower() in known or bool(ID.fullmatch(name.lower())) or is_path
+
+
 def load_agent(
     name: str, spec: EnvSpec, out: Path, device: torch.device | str = "cpu", key: str = "agent"
 ) -> Agent:

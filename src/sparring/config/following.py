@@ -18,6 +18,7 @@ from sparring.core.source import Source
 from sparring.core.spaces import EnvSpec
 from sparring.core.vec_env import EXPERT
 from sparring.errors import SparringError, check_choice
+from sparring.live.interface import SERVER_BOT
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.registry import find_network
 from sparring.model.networks.world_model import WorldModel
@@ -27,6 +28,8 @@ from sparring.sources.stored import StoredSource
 from sparring.training.ppo.config import SELF
 from sparring.viewer.config import WORLD_MODEL
 
+# Recordings of one player are few, so they are read often, and more of them is held out.
+CLONING = {"world_model.epochs": 20, "world_model.validation_share": 0.15, "world_model.lanes": 16}
 LEAST_GAMMA, HORIZONS_AN_EPISODE = 0.9, 2
 
 
@@ -38,6 +41,8 @@ def follow(
     games_own: Collection[str],
 ) -> None:
     """`typed` are the keys of the overrides, and `given` those and the keys of the user's file."""
+    if bots := merged.live.bots:
+        _meet_guests(merged, len(bots), given)
     spec, rl, seats = source.spec, merged.train.rl, merged.environment.max_ships
     rival = EXPERT if EXPERT in spec.scripted else (RANDOM, *spec.scripted)[-1]
     if rival != EXPERT:
@@ -60,6 +65,10 @@ def follow(
     if "world_model.size" in given:
         for key in {"world_model.width", "world_model.blocks"}.intersection(games_own) - {*given}:
             OmegaConf.update(merged, key, None)
+    if merged.world_model.clone:
+        for key, value in CLONING.items():
+            if key not in given:
+                OmegaConf.update(merged, key, value)
     _host(merged, source, given)
     # A run's own config.yaml has every key, and its patience says whether `steps` is a budget.
     budgets = typed if "train.rl.patience" in given and rl.patience else given
@@ -74,6 +83,16 @@ def follow(
     if rl.recipe == "auto":
         rl.recipe = _recipe(rl, typed)
     check_choice("train.rl.recipe", rl.recipe, ("auto", *rl.tuned))
+
+
+def _meet_guests(merged: DictConfig, count: int, given: Collection[str]) -> None:
+    """`live.bots` are the server's own bots, and a series against them has a seat for each."""
+    key = "team2" if merged.mode == "validate" else "train.validation.opponent"
+    if key in given and OmegaConf.select(merged, key) != SERVER_BOT:
+        raise SparringError(f"live.bots takes the place of {key}: give one of them")
+    OmegaConf.update(merged, key, SERVER_BOT)
+    if merged.mode == "validate":
+        merged.environment.max_ships = merged.environment.max_ships or 1 + count
 
 
 def _has_steps(given: Collection[str]) -> bool:

@@ -1,5 +1,6 @@
 """The settings of the modes that do not train, and their checks."""
 
+import re
 from dataclasses import dataclass
 
 from sparring.config.stages import MAX_MATCHES, SCRATCH
@@ -10,7 +11,7 @@ BENCH_PARTS = (
     *("limit", "simulator", "gymnasium", "collection"),
     *("pretraining", "ppo", "inference", "start"),
 )
-ONNX, GODOT = "onnx", "godot"
+ONNX, GODOT, TANK_ROYALE = "onnx", "godot", "tankroyale"
 MAX_AGENTS, MAX_COMPARED, MAX_RUNS = 32, 8, 32
 PRETRAINED_ARMS = ("imitation", "dynamics")
 ARMS = (SCRATCH, *PRETRAINED_ARMS, "mlp")
@@ -76,10 +77,15 @@ class DashboardSettings:
 class ExportSettings:
     folder: str | None
     format: Choice | None
+    name: str
 
     def check(self) -> None:
         if self.format is not None:
-            check_choice("export.format", self.format, (ONNX, GODOT))
+            check_choice("export.format", self.format, (ONNX, GODOT, TANK_ROYALE))
+        if not re.fullmatch(r"[A-Z][A-Za-z0-9_]{0,24}", self.name):
+            raise SparringError(
+                "export.name must be a capital letter, and up to 24 letters, digits or _"
+            )
 
 
 @dataclass

@@ -51,7 +51,10 @@ class EnvironmentSettings:
     def resolve(self, game: Source) -> EnvironmentConfig:
         own = {each.name: getattr(self, each.name) for each in fields(EnvironmentConfig)}
         given = {name: value for name, value in own.items() if value is not None}
-        return replace(game.default_environment(), **given)
+        usual = (
+            game.environment_for(self.max_ships) if self.max_ships else game.default_environment()
+        )
+        return replace(usual, **given)
 
 
 @dataclass

@@ -29,10 +29,13 @@ from sparring.kernels.sources import reached
 SIMULATED = Backend(CPU.device, cuda=True)
 MATCHES = 70  # more than a block of threads, and not a whole number of them
 CAPABILITY = (9, 0)
+WIDE = r"\.f64"
 FORBIDDEN = {
-    r"\.f64": "computes in 64-bit floats: pass every number that meets a float through f32",
+    WIDE: "computes in 64-bit floats: pass every number that meets a float through f32",
     # The assembler may fuse a multiply that has no `.rn`.
-    r"fma\.|mul\.f32|\.approx": "would round unlike a CPU: use Sparring's mathematics, not math's",
+    r"fma\.|mul\.f(32|64)|\.approx": (
+        "would round unlike a CPU: use Sparring's mathematics, not math's"
+    ),
     r"malloc|NRT_": "allocates memory",
 }
 
@@ -108,7 +111,7 @@ def compile_kernels(trial: Trial, traces: Path | None = None) -> dict[str, str]:
         parameters = ptx.partition(".entry")[2].partition(")")[0].count(".param")
         require(parameters == len(words(arguments)), f"the driver cannot pass {name}'s arguments")
         for pattern, breach in FORBIDDEN.items():
-            if re.search(pattern, ptx):
+            if re.search(pattern, ptx) and not (pattern == WIDE and trial.game.float64):
                 raise SparringError(f"the kernel {name} {breach}{_widenings(kernel)}")
     return compiled
 

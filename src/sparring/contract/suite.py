@@ -39,6 +39,7 @@ def run_checks(trial: Trial, backend: Backend, traces: Path | None) -> Iterator[
         yield attempt(check.__name__, str(check.__doc__), functools.partial(check, trial))
     promise = "simulated CUDA equals the CPU, bit for bit"
     yield attempt("simulated_cuda", promise, lambda: cuda.require_as_on_cpu(trial, played))
-    promise = "the kernels compile for sm_90, with no 64-bit float and no allocation"
+    narrow = "no 64-bit float and " * (not trial.game.float64)
+    promise = f"the kernels compile for sm_90, with {narrow}no allocation"
     yield attempt("cuda_code", promise, lambda: cuda.compile_kernels(trial, traces))
     yield attempt("gpu", "it equals the CPU, bit for bit", lambda: cuda.gpu(trial, backend))

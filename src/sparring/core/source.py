@@ -49,6 +49,10 @@ class Maps:
     def scenery(self, index: int) -> Scenery:
         return Scenery((0, 0, 0, 0), [])
 
+    def players(self) -> list[list[str]]:
+        """By map and seat: who played, if these are the maps of recordings that say so."""
+        return []
+
     def describe_held_out(self) -> str:
         """What to call these maps, if `Source.maps` gave them as held out."""
         return "seeds that training never uses" if type(self) is Maps else "held-out maps"
@@ -74,6 +78,10 @@ class Source(ABC):
 
     @abstractmethod
     def default_environment(self) -> EnvironmentConfig: ...
+
+    def environment_for(self, seats: int) -> EnvironmentConfig:
+        """The defaults, where they follow the number of players."""
+        return self.default_environment()
 
     @abstractmethod
     def vec_env(

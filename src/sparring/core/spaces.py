@@ -111,6 +111,7 @@ class EnvSpec:
     roles: tuple["EnvSpec", ...] = ()
     rules_version: int = 1
     decision_seconds: float = 1.0  # in a game with no clock, a second is a decision
+    keeps_points: bool = False  # what `Scored.kills` counts is a score, and not kills
     scripted: tuple[str, ...] = ()  # its scripted players, the weakest first
     reward_terms: tuple[str, ...] = ()  # what PPO may add to the game's own reward
     spaces: str = field(default="", repr=False)  # of another's game, as its source reads them

@@ -36,7 +36,7 @@ class DataWriter:
     def __init__(
         self, path: Path, temporary: Path, fields: Mapping[str, Field], gamma: float
     ) -> None:
-        self._path, self._temporary, self._fields = path, temporary, fields
+        self._path, self._temporary, self.fields = path, temporary, fields
         self._closing = ExitStack()
         self._kept: list[int] = []  # the row at which each shard stops
         self._last: Rows = {  # the chunk that is being filled
@@ -61,7 +61,7 @@ class DataWriter:
                     compression=None if name == UNPACKED else "lzf",
                     fletcher32=True,
                 )
-                for name, (shape, dtype) in self._fields.items()
+                for name, (shape, dtype) in self.fields.items()
             }
         if kept:
             with closing(Archive(_shards(self._path, kept)[-1])) as shard:
@@ -125,7 +125,7 @@ class DataWriter:
             self._put_packed(name, row, *pack(chunk, name != UNPACKED))
 
     def _put_packed(self, name: str, row: int, packed: NDArray[np.uint8], skipped: int) -> None:
-        corner = row, *[0] * len(self._fields[name].shape)
+        corner = row, *[0] * len(self.fields[name].shape)
         self._arrays[name].id.write_direct_chunk(corner, packed, skipped)
         self._target.check()
 

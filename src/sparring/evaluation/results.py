@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from sparring.agents.ratings import Tally, Z
+from sparring.core.spaces import EnvSpec
 from sparring.core.statistics import mean_interval
 
 # By the team that team1 played: its return and the others', in each match.
@@ -42,6 +43,12 @@ class Summary:
             first, second, self.wins, self.draws, self.losses, self.kills, self.other_kills
         )
 
+    def describe(self, spec: EnvSpec) -> str:
+        text = str(self)
+        if spec.keeps_points:
+            return text.replace("kill share", "share of score").replace("no kills", "no score")
+        return text
+
     def __str__(self) -> str:
         text = (
             f"{self.wins} wins, {self.draws} draws, {self.losses} losses "
@@ -63,6 +70,9 @@ class Returns:
     @classmethod
     def of(cls, returns: Sequence[float]) -> "Returns":
         return cls(len(returns), statistics.fmean(returns), mean_interval(returns))
+
+    def describe(self, spec: EnvSpec) -> str:
+        return str(self)
 
     def __str__(self) -> str:
         spread = self.return_interval and " (95% interval {:.4g} to {:.4g})".format(

@@ -72,6 +72,7 @@ class Game(Source):
 
     spec: GameSpec
     keeps_score = True
+    float64 = False  # its rules need 64-bit floats, at which most GPUs are slow
     foreign_layout: ForeignLayout | None = None  # of another program's data sets of this game
 
     def vec_env(

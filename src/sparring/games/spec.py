@@ -39,6 +39,7 @@ class GameSpec(EnvSpec):
     parts: Mapping[str, Part] = field(init=False, hash=False, repr=False)
     # Every seat may know every token and edge, so seats can share one pass of a network.
     public: bool = False
+    sees_players: bool = True  # if not, no edge is present, and a seat's private features tell all
     decision_ticks: int
     player_fields: tuple[str, ...]
     projectile_fields: tuple[str, ...] = ()
@@ -60,7 +61,7 @@ class GameSpec(EnvSpec):
         parts: dict[str, Part] = {
             "token": Vector(token),
             "private": Vector(len(self.private_features)),
-            "players": EntitySet(ANY_ROWS, edge + token),
+            "players": EntitySet(ANY_ROWS * self.sees_players, edge + token),
             "projectiles": EntitySet(self.seen_projectiles, edge),
         }
         object.__setattr__(self, "parts", {n: p for n, p in parts.items() if 0 not in p.shape})

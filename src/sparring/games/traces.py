@@ -28,9 +28,11 @@ class TraceReport:
     ticks_matched: int
     differences: list[str]  # the first few
     required_share: float = 1.0  # of the ticks, for the simulator to pass
+    rounds: int | None = None  # played whole from their inputs alone, where a game does that too
+    rounds_matched: int | None = None
 
     @classmethod
-    def of(cls, path: Path, matches: Iterable[Compared], share: float = 1.0) -> "TraceReport":
+    def of(cls, path: Path | str, matches: Iterable[Compared], share: float = 1.0) -> "TraceReport":
         ticks = matched = 0
         differences: list[str] = []
         for wrong_T, words in matches:
@@ -41,13 +43,15 @@ class TraceReport:
         return cls(ticks, matched, differences, share)
 
 
-def read_matches(path: Path, game: str, parse: Callable[[Any, int], Trace]) -> Iterator[Trace]:
+def read_matches(
+    path: Path, game: str, parse: Callable[[Any, int], Trace], ticks: str = "ticks"
+) -> Iterator[Trace]:
     """`parse` takes a JSON object that has some ticks, and its line."""
     for line, match in read_json_values(path, MAX_FILE_BYTES):
         refusal = f"{path}, line {line}: not a recorded match of {game}"
         try:
             require(isinstance(match, dict), "expected a JSON object")
-            require(1 <= len(match["ticks"]) <= MAX_TICKS, f"a match has 1 to {MAX_TICKS} ticks")
+            require(1 <= len(match[ticks]) <= MAX_TICKS, f"a match has 1 to {MAX_TICKS} {ticks}")
             yield parse(match, line)
         except KeyError as error:
             raise SparringError(f"{refusal}: it has no field {error}") from error

@@ -3,9 +3,9 @@
 It is registered under the entry point group `sparring.live`, by the game's name.
 """
 
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import entry_points
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +17,7 @@ from sparring.core.processes import Child
 from sparring.core.progress import Stage
 from sparring.core.source import EnvironmentConfig
 from sparring.core.vec_env import EXTERNAL
+from sparring.data.layout import Rows
 from sparring.errors import SparringError, TemporaryError, check_range
 from sparring.evaluation.results import MatchResult
 from sparring.games.interface import Game
@@ -24,6 +25,7 @@ from sparring.games.registry import load_game
 from sparring.live.client import Client, Controller, PlainController
 from sparring.live.series import LiveSeries, reach
 from sparring.live.serve_job import ServeJob
+from sparring.model.networks.policy import Policy
 from sparring.replays.replay import Keeper
 
 if TYPE_CHECKING:  # every command imports this module, and few need aiohttp
@@ -41,9 +43,14 @@ class LiveConfig:
     url: str | None = None  # None starts an embedded server
     rooms: int = 24  # the most matches at once
     save_maps: str | None = None  # a folder, into which mode=verify copies the server's maps
+    # For a server that others' bots connect to, and that is paced by turns.
+    bots: list[str] = field(default_factory=list)  # opponents, in place of team2
+    turns_a_second: int = -1  # at most; -1 is no limit
 
     def check(self) -> None:
         check_range("live.rooms", self.rooms, 1, 64)
+        if self.turns_a_second != -1:
+            check_range("live.turns_a_second", self.turns_a_second, 1, 100_000)
 
 
 @dataclass(frozen=True)
@@ -86,18 +93,28 @@ class Drift:
     ticks_matched: int
     required_share: float
     maps: dict[str, str]  # the text of a map file, by the server's name for the map
+    differences: Sequence[str] = ()  # the first few, where a check goes by ticks and not by rules
+    rounds: tuple[int, int] | None = None  # that were played whole, and that matched
 
 
 class Wire:
     """A subclass need only name its `client`. All else is optional."""
 
-    client: type[Client]
+    client: type[Client] = Client  # unless it has a `reach` and a `play` of its own
     # Our own server, as a child process. It takes a free loopback port, and replies with its URL.
     server_module: str | None = None
     scripted: tuple[str, ...] = ()  # the scripted players that its `controller` can play
+    counts = "match-seconds"  # the unit of the progress of `play`
+    has_guests = False  # others' bots, which `live.bots` names
+    can_watch = False
+    export_format: str | None = None  # of `bot_files`
 
     def __init__(self, game: Game) -> None:
-        self.game = game
+        self.game, self.settings = game, LiveConfig()
+
+    def agent(self, name: str, load: Callable[[str], Agent]) -> Agent | None:
+        """None is SERVER_BOT. `load` gives one of Sparring's own."""
+        return None if name.lower() == SERVER_BOT else load(name)
 
     def controller(self, rows: int, seats: int, seed: int) -> Controller:
         return PlainController(self.game, rows, seats)
@@ -171,6 +188,17 @@ class Wire:
             f"game={self.game.spec.name} has no drift check: mode=validate plays on its server"
         )
 
+    def watch(self, url: str, seats: int) -> Generator[tuple[str, Rows] | None, None, None]:
+        """With `can_watch`: the map and the rows of each match that others play, without end.
+
+        While it waits it yields None, several times a second.
+        """
+        raise SparringError(f"game={self.game.spec.name} cannot watch a server")
+
+    def bot_files(self, policy: Policy, name: str) -> dict[str, bytes]:
+        """With an `export_format`: the files of a bot that plays on the server by itself."""
+        raise SparringError(f"game={self.game.spec.name} has no format of its own")
+
     def lobby(self, job: ServeJob, guard: "Guard", bots: "BotService") -> Lobby | None:
         """A server in this process, on which people play from the site."""
         return None
@@ -185,8 +213,11 @@ def has_server(game: str, url: str | None) -> bool:
     return has_wire(game) and bool(url or load_wire(game).server_module)
 
 
-def load_wire(game: str) -> Wire:
+def load_wire(game: str, settings: LiveConfig | None = None) -> Wire:
     if not has_wire(game):
         raise SparringError(f"game={game} has no live server: use mode=evaluate")
     wire: Wire = entry_points(group="sparring.live")[game].load()(load_game(game))
+    wire.settings = settings or LiveConfig()
+    if wire.settings.bots and not wire.has_guests:
+        raise SparringError(f"game={game} has no live.bots: give team2")
     return wire

@@ -1,7 +1,6 @@
 """Decides for every room at once, by the clock, at the rate that the agents were trained at.
 
-Nothing else in the client loop keeps time. A protocol that is paced by turns would change when
-`run` decides, and when `fly` ends.
+Nothing else in the client loop keeps time.
 """
 
 import asyncio
@@ -62,7 +61,7 @@ class Pilot:
         self._period = game.spec.decision_seconds
         is_team1_MS = game.team1_seats(controller.drivers.shape[1], torch.tensor(numbers))
         self.team1_seats: list[int] = is_team1_MS.int().argmax(dim=1).tolist()
-        team1, team2 = map(_on_cpu, teams)
+        team1, team2 = map(on_cpu, teams)
         plays_both = team2.policy is not None or team2.driver != EXTERNAL
         self.ours: list[list[bool]] = (is_team1_MS | plays_both).tolist()
         self.names = [[(team1 if is1 else team2).label for is1 in row] for row in is_team1_MS]
@@ -133,7 +132,7 @@ class Pilot:
             flight.over.set_exception(error)
 
 
-def _on_cpu(agent: Agent) -> Agent:
+def on_cpu(agent: Agent) -> Agent:
     """The mirrored state is on the CPU, and a few dozen rooms are too few to gain from a GPU."""
     if agent.policy is None or agent.policy.device.type == "cpu":
         return agent

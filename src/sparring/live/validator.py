@@ -4,7 +4,7 @@ Training never waits for it, and its results never steer training, so a run repe
 """
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from sparring.core.progress import finish
 from sparring.core.source import EnvironmentConfig
 from sparring.errors import SparringError
 from sparring.evaluation.results import MatchResult
-from sparring.live.interface import SERVER_BOT, LiveReport, load_wire
+from sparring.live.interface import LiveConfig, LiveReport, load_wire
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,7 @@ class Validation:
     out: str
     rooms: int
     seed: int
+    live: LiveConfig = field(default_factory=LiveConfig)
 
 
 class Validator(Child):
@@ -61,9 +62,9 @@ def _report_from(answer: dict[str, Any]) -> LiveReport:
 
 
 def _play(job: Validation) -> LiveReport:
-    wire, out = load_wire(job.game), user_path(job.out)
+    wire, out = load_wire(job.game, job.live), user_path(job.out)
     spec = wire.game.spec
-    opponent = None if job.opponent.lower() == SERVER_BOT else load_agent(job.opponent, spec, out)
+    opponent = wire.agent(job.opponent, lambda name: load_agent(name, spec, out))
     teams = load_agent(job.weights, spec, out), opponent
     return finish(wire.play(job.url, job.environment, teams, job.rooms, job.rooms, job.seed))
 
@@ -71,6 +72,7 @@ def _play(job: Validation) -> LiveReport:
 if __name__ == "__main__":
     for message in child_messages():
         message["environment"] = EnvironmentConfig(**message["environment"])
+        message["live"] = LiveConfig(**message["live"])
         try:
             reply(asdict(_play(Validation(**message))))
         except SparringError as error:

@@ -17,10 +17,12 @@ from sparring.data.layout import data_path
 from sparring.data.reuse import find_identical, fingerprint_of, reuse, write_receipt
 from sparring.errors import SparringError
 from sparring.games.interface import Game
+from sparring.live.interface import Wire
 from sparring.pipeline.machine import Demand, check_fits, collection_bytes
 from sparring.pipeline.run import Run
 from sparring.pipeline.setup import StageSetup
 from sparring.training.collect.collection import Collected, SkillConfig, collect, plan_waves
+from sparring.training.collect.watching import collect_watched
 from sparring.training.distributed.collection import collect_together
 
 AGENT = "collect.agent"
@@ -67,6 +69,26 @@ def collect_data(run: Run, setup: StageSetup, job: Collection, watch: Watch | No
         collected = run.follow("collect", "rows", stage)
         if fingerprint:
             write_receipt(path, fingerprint, vars(collected))
+    return _announce(run, setup, job, path, collected)
+
+
+def watch_server(run: Run, setup: StageSetup, job: Collection, wire: Wire, url: str) -> Path:
+    """Record what others play there."""
+    if job.agent or setup.ranks.others:
+        raise SparringError(
+            "with live.url, one process records others' play: "
+            "leave out collect.agent and cluster.workers"
+        )
+    path, journal = data_path(setup.out, run.journal.name), run.journal
+    run.say(f"watching {url}, {wire.reach(url)}, from the next game that starts")
+    seen = setup.training_envs, wire.watch(url, setup.environment.max_ships), job.rows, job.gamma
+    stage = collect_watched(*seen, path, journal.provenance, journal.resumed("collect"))
+    return _announce(run, setup, job, path, run.follow("collect", "rows", stage))
+
+
+def _announce(
+    run: Run, setup: StageSetup, job: Collection, path: Path, collected: Collected
+) -> Path:
     run.journal.log.write("collect", collected.rows, vars(collected))
     run.say(
         f"data: {path} ({collected.rows:,} rows, {collected.matches:,} matches, "

@@ -19,6 +19,7 @@ from sparring.core.vec_env import EXTERNAL
 from sparring.errors import SparringError
 from sparring.evaluation.parity import compare, decision_seconds
 from sparring.evaluation.results import Returns, Summary
+from sparring.live.interface import has_wire, load_wire
 from sparring.model.export.session import Session
 from sparring.model.networks.policy import Policy
 from sparring.model.weights import (
@@ -34,6 +35,7 @@ from sparring.pipeline.export_folder import CARD_FILE, SAMPLE_FILE, ExportFolder
 from sparring.pipeline.judging import describe_maps, evaluate
 from sparring.pipeline.public_config import public_config
 from sparring.sources.godot.source import GodotSource
+from sparring.sources.registry import has_name
 
 DEFAULT_MATCHES = 200
 WRONG_BEYOND = 1e-2  # rounding stays far below this, even in a large model
@@ -56,7 +58,8 @@ def export(context: Context) -> Path:
     opponent = context.agent(config.team2, "team2") if context.has_winner else None
     folder = context.out / "models" / spec.name / "export" / context.run_name
     folder = folder if config.export.folder is None else user_path(config.export.folder)
-    more = _for_godot(context, policy)
+    for_godot, for_server = _for_godot(context, policy), _for_server(context, policy)
+    more = for_godot | for_server
     ExportFolder(folder, spec.name, more)  # to refuse it before the work
     context.announce()
     if (name := Path(name_of(weights, spec, context.out)).name) == CHAMPION:
@@ -77,19 +80,26 @@ def export(context: Context) -> Path:
         # Read again, since the card may have been edited in the meantime.
         texts = ExportFolder(folder, spec.name, more).describe(model_config(policy), card, contents)
         for file, content in {SAMPLE_FILE: contents[SAMPLE_FILE], **more, **texts}.items():
-            staged.enter_context(replacing(folder / file)).write_bytes(content)
+            (written := staged.enter_context(replacing(folder / file))).write_bytes(content)
+            if content.startswith(b"#!"):
+                written.chmod(written.stat().st_mode | 0o111)
 
     difference = max(measured.parity.differences.values())
     against = f" against {opponent.name}" if opponent else ""
     context.say(f"as ONNX, {name}{against}, on {measured.maps}:")
-    context.say(str(measured.summary))
+    context.say(measured.summary.describe(spec))
     context.say(
         f"within {difference:.1e} of torch over {measured.parity.steps:,} decisions; "
         f"one takes {measured.decision_ms:.2f} ms on one thread"
     )
     if texts[CARD_FILE].decode().splitlines() != card.text.splitlines():
         context.say(f"{CARD_FILE} keeps your edits: check that they hold for these weights")
-    if more:
+    if for_server:
+        context.say(
+            f"bot directory: {folder / config.export.name}; give the GUI {folder} as a root"
+        )
+        context.report.update(bot=str(folder.absolute() / config.export.name))
+    if for_godot:
         context.say(f"for Godot, copy {folder / GODOT} into the project, and add its player.gd")
         context.report.update(godot=str(folder.absolute() / GODOT))
     if stock:
@@ -121,6 +131,17 @@ def _for_godot(context: Context, policy: Policy) -> dict[str, bytes]:
     from sparring.model.export.godot.files import godot_files
 
     return {f"{GODOT}/{name}": content for name, content in godot_files(policy).items()}
+
+
+def _for_server(context: Context, policy: Policy) -> dict[str, bytes]:
+    """The files of a bot that joins the game's server by itself, if its wire has such a format."""
+    config, asked = context.config, context.config.export.format
+    wire = load_wire(config.game) if has_name(context.source) and has_wire(config.game) else None
+    if wire and wire.export_format and asked in (None, wire.export_format):
+        return wire.bot_files(policy, config.export.name)
+    if asked not in (None, ONNX, GODOT):
+        raise SparringError(f"export.format={asked} is for a bot of game={asked}")
+    return {}
 
 
 def _as_stock(context: Context, policy: Policy) -> Summary | Returns:

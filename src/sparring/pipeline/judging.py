@@ -33,7 +33,7 @@ def judge(context: Context) -> None:
         return
     result = evaluate(run, context, (agents[0], agents[-1]), matches, keeper)
     run.say(f"{' against '.join(agent.name for agent in agents)}, on {describe_maps(context)}:")
-    run.say(str(result))
+    run.say(result.describe(context.source.spec))
     run.report.update(zip(("team1", "team2"), (agent.source for agent in agents), strict=False))
     run.report.update({"matches": matches} | asdict(result))
     showing.say_saved(context)

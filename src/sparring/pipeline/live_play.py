@@ -8,8 +8,9 @@ from typing import Any
 from sparring.agents.agent import Agent
 from sparring.core.progress import Progress
 from sparring.core.source import Source
+from sparring.core.spaces import EnvSpec
 from sparring.evaluation.results import summarize
-from sparring.live.interface import SERVER_BOT, LiveReport, has_server, load_wire
+from sparring.live.interface import LiveReport, Wire, has_server, load_wire
 from sparring.live.validator import Validation, Validator
 from sparring.pipeline.run import Run
 from sparring.pipeline.setup import StageSetup
@@ -21,8 +22,8 @@ def can_play_live(source: Source, url: str | None) -> bool:
     return has_name(source) and has_server(source.name, url)
 
 
-def live_opponent(setup: StageSetup, name: str, key: str) -> Agent | None:
-    return None if name.lower() == SERVER_BOT else setup.agent(name, key)
+def live_agent(setup: StageSetup, wire: Wire, name: str, key: str) -> Agent | None:
+    return wire.agent(name, lambda own: setup.agent(own, key))
 
 
 @contextmanager
@@ -37,15 +38,16 @@ def server(game: str, given: str | None) -> Iterator[str]:
 def play_live(
     run: Run,
     setup: StageSetup,
+    wire: Wire,
     url: str,
     teams: tuple[Agent, Agent | None],
     matches: int,
     rooms: int,
     keeper: Keeper | None = None,
 ) -> LiveReport:
-    wire, seed = load_wire(setup.source.name), setup.seed_for("live")
+    seed = setup.seed_for("live")
     stage = wire.play(url, setup.environment, teams, matches, rooms, seed, keeper)
-    return run.follow("live", "match-seconds", stage)
+    return run.follow("live", wire.counts, stage)
 
 
 @contextmanager
@@ -58,9 +60,10 @@ def validating(run: Run, job: Validation, every_steps: int) -> Iterator[Callable
                 run.say(f"live play at step {step:,} failed, and training goes on: {report}")
                 continue
             run.say(f"live at step {step:,}, against {job.opponent} on {report.server}:")
-            run.say(f"  {describe(report)}")
+            run.say(f"  {describe(report, spec)}")
             log_result(run, step, report)
 
+    spec = load_wire(job.game).game.spec
     with Validator(job, every_steps) as validator:
         yield watch
 
@@ -71,8 +74,8 @@ def log_result(run: Run, step: int, report: LiveReport) -> None:
     run.journal.log.write("live", step, numbers)
 
 
-def describe(report: LiveReport) -> str:
-    text = str(summarize(report.results))
+def describe(report: LiveReport, spec: EnvSpec) -> str:
+    text = summarize(report.results).describe(spec)
     if report.voided:
         text += f"; {report.voided} voided by a dropped connection"
     if report.voided_late:

@@ -12,6 +12,7 @@ from sparring.data.corpus import Corpus
 from sparring.data.demonstrations import convert
 from sparring.data.latest import lasting_name
 from sparring.data.sources import find_data_sets
+from sparring.errors import SparringError
 from sparring.model.networks.policy import Policy
 from sparring.model.networks.registry import new_policy
 from sparring.pipeline.machine import Demand, check_fits, pretraining_bytes
@@ -40,16 +41,23 @@ def pretrain_model(
         run.say(f"range test: {journal.folder} (it saves no model)")
         run.report.update(run=str(journal.folder.absolute()))
         return None
+    teacher = settings.clone or "expert"
     matched = ", ".join(
         f"{head.name} {1 - metrics[f'val_error_{head.name}']:.0%}"
         for head in spec.heads
         if isinstance(head, Head) and f"val_error_{head.name}" in metrics
     )
-    matched = matched and f"; expert matched on {matched}"
+    matched = matched and f"; {teacher} matched on {matched}"
     run.say(f"on held-out matches: loss {metrics['val_loss']:.3f}{matched}")
+    if "val_action_error" in metrics:
+        run.say(f"  all of its action is matched {1 - metrics['val_action_error']:.1%}")
+        run.report.update(actions_matched=1 - metrics["val_action_error"])
     if "val_action_error_on_change" in metrics:
         share = 1 - metrics["val_action_error_on_change"]
-        run.say(f"  where the expert changes its action, all of it is matched {share:.1%}")
+        run.say(
+            f"  where {settings.clone or 'the expert'} changes its action, "
+            f"all of it is matched {share:.1%}"
+        )
     if "val_rollout_error_px" in metrics:
         run.say(f"  closed-loop rollouts are {metrics['val_rollout_error_px']:.1f} px off")
     count = sum(each.numel() for each in model.parameters())
@@ -71,6 +79,18 @@ def check_pretraining_fits(setup: StageSetup, settings: WorldModelSettings, seat
     )
 
 
+def _check_recorded(player: str, corpus: Corpus) -> None:
+    tables = (corpus.maps(group).players() for group in corpus.groups)
+    names = sorted({name for table in tables for seats in table for name in seats if name})
+    if player.lower() not in map(str.lower, names):
+        found = (
+            f"has {', '.join(names[:20])}"
+            if names
+            else "names no players: record some with mode=collect live.url=..."
+        )
+        raise SparringError(f"world_model.clone={player} is not in the data, which {found}")
+
+
 @contextmanager
 def _pretraining(
     run: Run, setup: StageSetup, settings: WorldModelSettings, network: str, collected: Path | None
@@ -89,6 +109,8 @@ def _pretraining(
             convert(path, game.spec, paths[at], run.journal.provenance)
     with Corpus(paths, game) as corpus:
         check_pretraining_fits(setup, settings, corpus.seats)
+        if settings.clone:
+            _check_recorded(settings.clone, corpus)
         corpus.split(settings.validation_share)
         if not own and resumed is None:
             run.follow("check data", "rows", corpus.verify())

@@ -28,7 +28,7 @@ from sparring.model.networks.policy import Policy
 from sparring.model.networks.registry import new_policy
 from sparring.model.weights import read_header, save_policy, signature, trained_steps
 from sparring.pipeline import live_play, showing
-from sparring.pipeline.collecting import AGENT, Collection, collect_data
+from sparring.pipeline.collecting import AGENT, Collection, collect_data, watch_server
 from sparring.pipeline.context import Context
 from sparring.pipeline.judging import describe_maps, describe_sides, evaluate
 from sparring.pipeline.pretraining import check_pretraining_fits, pretrain_model
@@ -119,8 +119,8 @@ def _check_tuning(context: Context, pretraining: bool) -> None:
     if train.validation.every_steps and config.live.url:
         load_wire(config.game).reach(config.live.url)
     if _plays_live(context):
-        rival = live_play.live_opponent(context, train.validation.opponent, LIVE_RIVAL)
-        load_wire(config.game).check_agent(rival)
+        wire = load_wire(config.game, config.live)
+        wire.check_agent(live_play.live_agent(context, wire, train.validation.opponent, LIVE_RIVAL))
     if (train.rl.start or not pretraining) and not context.journal.is_done("ppo"):
         job = replace(job, size=starting_policy(context.run, context, job, None)[0].config)
     check_tuning(context.run, context, job)
@@ -153,6 +153,14 @@ def _plays_live(context: Context) -> bool:
 
 
 def _collect(context: Context) -> Path:
+    config, url = context.config, context.config.live.url
+    if (
+        url
+        and config.mode != "train"
+        and live_play.can_play_live(context.source, url)
+        and (wire := load_wire(config.game)).can_watch
+    ):
+        return watch_server(context.run, context, Collection.of(config), wire, url)
     with showing.spectator(context) as watch:
         return collect_data(context.run, context, Collection.of(context.config), watch)
 
@@ -171,7 +179,7 @@ def _tune(context: Context, pretrained: Path | None) -> Generation:
             run.follow("ppo", "steps", stage)
             return
         played = config.game, url, context.environment, str(weights), live.opponent
-        validation = Validation(*played, config.out, live.rooms, config.seed)
+        validation = Validation(*played, config.out, live.rooms, config.seed, config.live)
         with live_play.validating(run, validation, live.every_steps) as watch:
             run.follow("ppo", "steps", stage, watch)
 
@@ -209,13 +217,14 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
         ]
         if url is not None:
             name, rooms = config.train.validation.opponent, config.live.rooms
-            teams = bot, live_play.live_opponent(context, name, LIVE_RIVAL)
-            report = live_play.play_live(run, context, url, teams, rooms, rooms)
+            wire = load_wire(config.game, config.live)
+            teams = bot, live_play.live_agent(context, wire, name, LIVE_RIVAL)
+            report = live_play.play_live(run, context, wire, url, teams, rooms, rooms)
             run.report.update(live=live_play.report_fields(report))
             live_play.log_result(run, config.train.rl.steps, report)
             lines += [
                 f"against {name}, live on {report.server}:",
-                f"  {live_play.describe(report)}",
+                f"  {live_play.describe(report, context.source.spec)}",
             ]
     finally:
         closing += [f"weights: {weights}", f"metrics: {context.journal.folder}"]
@@ -264,7 +273,10 @@ def _meet_rivals(
         if isinstance(result, Summary):
             tallies.append(result.tally("", rival.name))
             how = "" if setup.source.is_outside else "simulated "
-            lines += [f"against {name}, {how}on {describe_maps(setup)}:", f"  {result}"]
+            lines += [
+                f"against {name}, {how}on {describe_maps(setup)}:",
+                f"  {result.describe(setup.source.spec)}",
+            ]
             lines += describe_sides(run, setup, bot, rival, settings.matches)
         else:
             lines += [f"{name}, in its place:", f"  {result}"]

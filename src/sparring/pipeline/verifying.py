@@ -17,7 +17,9 @@ def replay_traces(run: Run, game: Game, traces: str, backend: Backend) -> None:
     replay = game.replay(user_path(traces), backend)
     for difference in replay.differences:
         run.say(difference)
-    run.report.update(asdict(replay))
+    run.report.update({name: value for name, value in asdict(replay).items() if value is not None})
+    if replay.rounds:
+        _count_rounds(run, replay.rounds, replay.rounds_matched or 0)
     _check_share(run, traces, replay.ticks_matched, replay.ticks, replay.required_share)
 
 
@@ -25,22 +27,31 @@ def probe_server(run: Run, game: str, url: str, folder: Path | None) -> None:
     wire = load_wire(game)
     if folder:
         check_writable(folder / "map.json")
-    drift = run.follow("probes", "rooms", wire.drift(url, with_maps=folder is not None))
+    drift = run.follow(
+        "probes",
+        "rounds" if wire.counts == "rounds" else "rooms",
+        wire.drift(url, with_maps=folder is not None),
+    )
     run.say(f"{url}, {drift.server}:")
-    run.say(f"{'rule':<15}{'server':>9}{'simulator':>11}  {'':<22}{'samples':>8}")
+    if drift.rules:
+        run.say(f"{'rule':<15}{'server':>9}{'simulator':>11}  {'':<22}{'samples':>8}")
     for check in drift.rules:
         found = "-" if check.server is None else f"{check.server:z.2f}"
         row = f"{check.rule:<15}{found:>9}{check.simulator:>11.2f}  {check.unit:<22}"
         run.say(f"{row}{check.samples:>8}  {_verdict(check)}")
     failed = [c for c in drift.rules if not c.agrees and (c.samples or not c.needs_a_map)]
     differences = [_difference(check) for check in failed]
+    for difference in drift.differences:
+        run.say(difference)
+    if drift.rounds:
+        _count_rounds(run, *drift.rounds)
     run.report.update(
         server=drift.server,
         ticks=drift.ticks,
         ticks_matched=drift.ticks_matched,
         required_share=drift.required_share,
         rules=[asdict(check) | {"verdict": _verdict(check)} for check in drift.rules],
-        differences=differences,
+        differences=[*differences, *drift.differences],
     )
     if folder:
         _save_maps(run, folder, drift.maps)
@@ -50,11 +61,16 @@ def probe_server(run: Run, game: str, url: str, folder: Path | None) -> None:
         raise SparringError(f"{url} differs from the simulator: {'; '.join(differences)}")
 
 
+def _count_rounds(run: Run, rounds: int, matched: int) -> None:
+    run.report.update(rounds=rounds, rounds_matched=matched)
+    run.say(f"{matched} of {rounds} rounds matched whole from their intents, scores included")
+
+
 def _check_share(run: Run, source: str, matched: int, ticks: int, required: float) -> None:
     share = matched / max(ticks, 1)
     run.say(f"{matched:,} of {ticks:,} ticks matched ({share:.4%})")
     if share < required:
-        raise SparringError(f"{source}: {share:.3%} of ticks matched, under {required:.1%}")
+        raise SparringError(f"{source}: {share:.3%} of ticks matched, under {100 * required:g}%")
 
 
 def _verdict(check: RuleCheck) -> str:

@@ -3,22 +3,26 @@
 from sparring.live.interface import SERVER_BOT, load_wire
 from sparring.pipeline import showing
 from sparring.pipeline.context import Context
-from sparring.pipeline.live_play import describe, live_opponent, play_live, report_fields, server
+from sparring.pipeline.live_play import describe, live_agent, play_live, report_fields, server
 
 
 def run(context: Context) -> None:
     config, rooms = context.config, context.config.live.rooms
-    load_wire(config.game)  # a game with no server is refused before its agents are
-    teams = context.agent(config.team1, "team1"), live_opponent(context, config.team2, "team2")
+    wire = load_wire(config.game, config.live)  # with no server, it is refused before the agents
+    first = live_agent(context, wire, config.team1, "team1") or context.agent(config.team1, "team1")
+    teams = first, live_agent(context, wire, config.team2, "team2")
     if config.environment.maps:
         context.say("environment.maps is not used: a live server plays its own maps")
     keeper = showing.keeper(context)
     with server(config.game, config.live.url) as url:
-        report = play_live(context.run, context, url, teams, config.matches or rooms, rooms, keeper)
-    opponent = teams[1].name if teams[1] else SERVER_BOT
+        report = play_live(
+            context.run, context, wire, url, teams, config.matches or rooms, rooms, keeper
+        )
+    opponent = teams[1].name if teams[1] else ", ".join(config.live.bots) or SERVER_BOT
     context.say(f"{teams[0].name} against {opponent}, on {report.server}:")
-    context.say(describe(report))
+    context.say(describe(report, wire.game.spec))
     team2 = teams[1].source if teams[1] else SERVER_BOT
     context.report.update(team1=teams[0].source, team2=team2, **report_fields(report))
     showing.say_saved(context)
-    context.suggest("mode=evaluate", f"team1={config.team1}", "team2=expert")
+    if first.policy or first.name in wire.game.spec.scripted:
+        context.suggest("mode=evaluate", f"team1={config.team1}", "team2=expert")

@@ -3,7 +3,7 @@
 Shapes: B lanes, T decisions, N rows (B * T), S seats, H action heads, L logits, D width.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -34,6 +34,7 @@ class LossConfig:
     value_weight: float
     threat_weight: float  # how many times a choice counts if its seat sees a projectile
     two_step: bool  # every other time, the player head's features are of its own last prediction
+    clone: str | None = field(default=None, kw_only=True)  # the one recorded player to imitate
 
 
 def segment_loss(
@@ -51,6 +52,9 @@ def segment_loss(
     Without `transitions`, the next state is not predicted.
     """
     batch = {name: uploaded(values, model.device) for name, values in segment.rows.items()}
+    if config.clone:
+        seats_NS = uploaded(seats_of(config.clone, segment), model.device)
+        batch["action_masks"] = batch["action_masks"] & seats_NS[..., None]
     now = {name: values[:, :-1].flatten(0, 1) for name, values in batch.items()}
     first_BT, real_N1, heads = batch["first"][:, :-1], now["real"][:, None], model.spec.heads
     observation = _observation(game, now, segment.maps)
@@ -100,6 +104,8 @@ def segment_loss(
             by_head["prob"] = (-surprise_NSH).exp()
             by_head["entropy"] = distribution.entropy().view(expert_NSH.shape)
             means.add_masked("norm_latent", latents_NSD.norm(dim=2), real_NS)
+        if config.clone:
+            means.add_masked("action_error", (wrong_NSH & counted_NSH).any(2), counted_NSH.any(2))
         counts_H = counted_NSH.sum(dim=(0, 1))
         for name, values_NSH in by_head.items():
             means_H = (values_NSH * counted_NSH).sum(dim=(0, 1)) / counts_H.clamp(min=1)
@@ -109,6 +115,16 @@ def segment_loss(
         wrong_BTSH, counted_BTSH = wrong_NSH.unflatten(0, shape), counted_NSH.unflatten(0, shape)
         _score_changes(heads, wrong_BTSH, counted_BTSH, batch, means)
     return loss, found.state
+
+
+def seats_of(player: str, segment: Segment) -> Tensor:
+    """BTS: where this player sat. Maps that name nobody have it in no seat."""
+    nobody = [False] * segment.rows["actions"].shape[2]
+    table = [
+        [name.lower() == player.lower() for name in names] or nobody
+        for names in segment.maps.players()
+    ]
+    return torch.tensor(table)[segment.rows["map_ids"].long()]
 
 
 def _observation(game: Source, rows: Batch, maps: Maps) -> Observation:

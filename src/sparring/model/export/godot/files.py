@@ -14,7 +14,7 @@ import torch
 from sparring.core.spaces import Image, Integers, Observation
 from sparring.errors import SparringError
 from sparring.model.distribution import ActionDistribution
-from sparring.model.export.godot.script import Script
+from sparring.model.export.godot.gdscript import GdScript
 from sparring.model.export.godot.stock import Action, slots, stock_onnx
 from sparring.model.export.session import Session
 from sparring.model.networks.policy import Actor, Policy, RecurrentState
@@ -63,7 +63,7 @@ def godot_files(policy: Policy) -> dict[str, bytes]:
         stem = f"bot_{at}_{re.sub(r'[^a-z0-9]+', '_', role.name.lower())}" if roles[1:] else "bot"
         keys, actions = [key for key, _ in role.observation["parts"]], _actions(role)
         try:
-            script = Script(member, keys)
+            script = GdScript(member, keys)
         except Lacking as lacking:
             raise SparringError(
                 f"the network {policy.kind} cannot be written as GDScript, which has no {lacking}: "

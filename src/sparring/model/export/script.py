@@ -1,15 +1,15 @@
-"""Writes a network's `forward` as lines of GDScript, which call those of runtime.gd.
+"""Writes a network's `forward` as lines of GDScript or Python, which call a small runtime.
 
 Shapes: O outputs and I inputs of a layer, D width.
 """
 
 import json
 import operator
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.fx import Node
 from torch.fx.node import map_aggregate
@@ -22,18 +22,20 @@ from sparring.model.layers.normaliser import LIMIT, Moments
 from sparring.model.networks.policy import Policy
 from sparring.model.tracing import Lacking, Weight, arguments_of, name_of, trace
 
-BLOCK = 4  # the side of a Projection
+BLOCK = 4  # numbers, that GDScript works on at once
 FUNCTIONS = ("gelu", "sigmoid", "silu", "tanh")  # that the runtime applies to each number
 
 
-class Script:
+class Script(ABC):
     """`keys` are the game's own names of the parts. `lines` are the body of `logits`."""
+
+    declaration: str  # of a variable, from its name and its value
 
     @torch.no_grad()
     def __init__(self, policy: Policy, keys: Sequence[str]) -> None:
         self.lines: list[str] = []
-        self._numbers: list[Tensor] = []
-        self._matrices: list[list[int]] = []
+        self.numbers: list[Tensor] = []
+        self.matrices: list[list[Any]] = []
         self._leaves: dict[Any, Callable[..., str]] = {
             Moments.forward: self._normalise,
             IntegersEncoder.forward: self._embed,
@@ -46,6 +48,7 @@ class Script:
 
         # One decision is run, for the sizes, and for whatever does not depend on the observation.
         seen = spec.zeros(1, 1, "cpu")
+        seen.update(spec.observed(seen))
         self._values: dict[Node, Any] = {node: seen[name] for name, node in traced.parts.items()}
         self._values[traced.first] = torch.ones(1, 1, dtype=torch.bool)
         self._values.update(zip(traced.state, (torch.zeros(1, *s) for s in shapes), strict=True))
@@ -65,15 +68,6 @@ class Script:
         for at in (~unset_L.isnan()).nonzero()[:, 0].tolist():
             self.lines.append(f"{logits}[{at}] = {unset_L[at].item()!r}")
         self.lines.append(f"return {logits}")
-
-    def resource(self) -> str:
-        """The weights, as a text resource, which an export of the game takes along by itself."""
-        arrays = (", ".join(f"{each:.9g}" for each in own.tolist()) for own in self._numbers)
-        numbers = ",\n".join(f"PackedFloat32Array({each})" for each in arrays)
-        return (
-            '[gd_resource type="Resource" format=3]\n\n[resource]\n'
-            f"metadata/matrices = {self._matrices}\nmetadata/numbers = [{numbers}]\n"
-        )
 
     def _run(self, node: Node) -> None:
         given, options = _with_weights(arguments_of(node, self._values.__getitem__))
@@ -119,21 +113,16 @@ class Script:
         return int(self._values[node].numel()) if isinstance(node, Node) else 0
 
     def _line(self, expression: str) -> str:
-        self.lines.append(f"var x{len(self.lines)} := {expression}")
+        self.lines.append(self.declaration.format(f"x{len(self.lines)}", expression))
         return f"x{len(self.lines) - 1}"
 
     def _array(self, values: Tensor) -> int:
-        self._numbers.append(values.float().flatten())
-        return len(self._numbers) - 1
+        self.numbers.append(values.float().flatten())
+        return len(self.numbers) - 1
 
+    @abstractmethod
     def _matrix(self, weight_OI: Tensor, bias_O: Tensor | None) -> int:
-        outputs, inputs = weight_OI.shape
-        bias_O = weight_OI.new_zeros(outputs) if bias_O is None else bias_O
-        weight_OI = F.pad(weight_OI, (0, -inputs % BLOCK, 0, -outputs % BLOCK))
-        # Block after block along the inputs, and each block by column.
-        blocks = weight_OI.view(len(weight_OI) // BLOCK, BLOCK, -1).transpose(1, 2)
-        self._matrices.append([self._array(blocks), self._array(bias_O), outputs])
-        return len(self._matrices) - 1
+        """Add it to `matrices`, as the runtime wants it, and return its place."""
 
     def _linear(self, x: str, weight_OI: Tensor, bias_O: Tensor | None = None) -> str:
         return self._line(f"_linear({x}, {self._matrix(weight_OI, bias_O)})")

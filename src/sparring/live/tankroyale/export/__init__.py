@@ -1,0 +1,1 @@
+"""A bot directory, in plain Python on the official Bot API."""

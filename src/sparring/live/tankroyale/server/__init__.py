@@ -1,0 +1,1 @@
+"""An embedded server, which plays by the simulator's rules."""
