@@ -121,6 +121,11 @@ class EnvSpec:
         return sum(head.size for head in self.heads)
 
     @property
+    def seats_stand_alone(self) -> bool:
+        """Whether a seat's own row of an observation holds all that it sees."""
+        return True
+
+    @property
     def action_dtype(self) -> torch.dtype:
         return torch.int32 if all(isinstance(h, Head) for h in self.heads) else torch.float32
 

@@ -67,6 +67,10 @@ class GameSpec(EnvSpec):
         object.__setattr__(self, "parts", {n: p for n, p in parts.items() if 0 not in p.shape})
 
     @property
+    def seats_stand_alone(self) -> bool:
+        return not (self.sees_players or self.seen_projectiles)
+
+    @property
     def has_transitions(self) -> bool:
         return bool(self.player_motion)
 
@@ -80,6 +84,8 @@ class GameSpec(EnvSpec):
     def observed(self, observation: Observation) -> Observation:
         """Each seat that an observer sees is a row of `players`: the edge to it, and its token."""
         tokens_SF, edges_SJF = observation["tokens"], observation["edges"]
+        if self.seats_stand_alone:
+            return super().observed(Observation(token=tokens_SF, private=observation["private"]))
         seats = tokens_SF.shape[-2]
         players_SSF = edges_SJF[..., :seats, :]
         theirs_SSF = tokens_SF.unsqueeze(-3).expand(*players_SSF.shape[:-1], -1)

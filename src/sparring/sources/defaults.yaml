@@ -15,19 +15,19 @@ train:
     tuned:
       world_model: &recipe
         steps: 1000000  # of a league, and over which a pretrained start's anchor fades
-        minibatches: 2
-        epochs: 4
+        minibatches: 4
+        epochs: 3
         optimizer: muon
         learning_rate: 0.002
-        value_weight: 1.0
-        entropy_weight: 0.005
+        value_weight: 3.0
+        entropy_weight: 0.002
         state_weight: 0.0
       scratch: *recipe
       mlp: *recipe
     patience: 100000
-    target_kl: 0.02
+    target_kl: 0.04
     gamma: 0.99
-    gae_lambda: 0.92
+    gae_lambda: 0.95
     rewards:
       team_share: 0.0
   evaluation:

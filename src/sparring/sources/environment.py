@@ -26,7 +26,7 @@ from sparring.sources.worker import Maker
 from sparring.sources.zoo_copies import ZooCopies
 
 LONGEST_EPISODE = 10_000  # decisions, by default, in a game that states no limit
-COPIES, FEWEST_COPIES, OBSERVERS = 32, 8, 256  # by default; a crowd has fewer copies
+COPIES, FEWEST_COPIES, OBSERVERS = 64, 8, 128  # by default; a crowd has fewer copies
 MOST_DEFAULT_WORKERS = 8
 TRIAL_DECISIONS = 1000  # of random play, to see whether agents compete
 

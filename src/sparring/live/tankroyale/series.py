@@ -98,8 +98,8 @@ class Series:
             )
             if self._turn_seconds > LONGEST_TURN_SECONDS:
                 raise SparringError(
-                    f"Sparring's bot skips over {MOST_LATE:.0%} of its turns on {self.url}, however "
-                    "long they are, so there is no live result: free some CPU, or use mode=evaluate"
+                    f"Sparring's bot skips over {MOST_LATE:.0%} of its turns on {self.url}, "
+                    "however long they are: free some CPU, or use mode=evaluate"
                 )
             return
         self._results += game.results

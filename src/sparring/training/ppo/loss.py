@@ -25,10 +25,16 @@ def loss_terms(
     config: PpoConfig,
     reference_weight: Tensor | float = 0.0,
 ) -> dict[str, Tensor]:
-    """`loss` is their weighted sum. Without `transitions`, the next state is not predicted."""
+    """`loss` is their weighted sum. Without `transitions`, the next state is not predicted.
 
-    def pick(tensor_M: Tensor) -> Tensor:
-        return tensor_M.index_select(0, rows_B)
+    `rows_B` are matches or else, in two columns, a match and one of its seats.
+    """
+    matches_B, seats_B = (rows_B, None) if rows_B.ndim == 1 else rows_B.unbind(1)
+
+    def pick(tensor_MTS: Tensor) -> Tensor:
+        if seats_B is None:
+            return tensor_MTS.index_select(0, matches_B)
+        return tensor_MTS[matches_B, :, seats_B].unsqueeze(2)
 
     def flat(tensor_MTS: Tensor) -> Tensor:
         return pick(tensor_MTS).flatten(0, 2)
@@ -38,7 +44,11 @@ def loss_terms(
         return flat(tensor_MTSH).t().to(torch.float32, memory_format=torch.contiguous_format)
 
     heads, actions_BTSH = policy.spec.heads, pick(rollout.actions)
-    segments = rollout.observation.map(pick), pick(rollout.first), state_of(rollout.state, rows_B)
+    if seats_B is None:
+        state = state_of(rollout.state, matches_B)
+    else:
+        state = tuple(part[seats_B, matches_B][None] for part in rollout.state)
+    segments = rollout.observation.map(pick), rollout.first.index_select(0, matches_B), state
     found = policy.evaluate_actions(*segments, actions_BTSH, latents=transitions is not None)
     distribution = ActionDistribution(found.logits.flatten(0, 2), heads)
     counted_HN = by_head(rollout.counted)

@@ -87,6 +87,8 @@ class RolloutWorker:
         self._rewards = Rewards(config.rewards, envs.spec, envs.source.teams(envs.seats), device)
         self._has_winner, env = envs.has_winner, self.env
         learns_MS = self._seat(envs, share, opponents)
+        apart = envs.spec.seats_stand_alone and not (policy.shared_game or policy.dynamics)
+        self._learners_N2 = learns_MS.nonzero() if apart and not learns_MS.all() else None
         seen, step = env.reset(), env.latest
         self._state, self._reference_state = (
             policy.initial_state(*learns_MS.shape) for _ in range(2)
@@ -210,8 +212,11 @@ class RolloutWorker:
         return next_values_MTS.masked_fill_(out.terminated, 0)
 
     def minibatches(self) -> tuple[Tensor, ...]:
-        order_M = torch.randperm(len(self._first_M), generator=self.rng, device=self.rng.device)
-        return order_M.tensor_split(self._config.minibatches)
+        """Of matches or, if that saves work, of the seats that learn: see `loss_terms`."""
+        rows = self._first_M if self._learners_N2 is None else self._learners_N2
+        order = torch.randperm(len(rows), generator=self.rng, device=self.rng.device)
+        order = order if self._learners_N2 is None else self._learners_N2[order]
+        return order.tensor_split(self._config.minibatches)
 
     def state(self) -> State:
         """Between two segments."""
