@@ -95,6 +95,7 @@ train:
   rl:
     policy_type: world_model  # or mlp, or a registered network
     start: null  # weights, or `scratch`; by default most_recent_bc, and scratch for the MLP
+    seats: null  # sizes of match to mix, as in [2,2,6]; by default environment.max_ships
     mlp_width: 128
     mlp_layers: 2
     recipe: auto  # which defaults below; auto goes by policy_type and start

@@ -82,7 +82,11 @@ class Config:
     def tuning_seats(self, game: Source) -> list[int]:
         """Each size of match that PPO plays."""
         seats = self.environment.resolve(game).max_ships
-        return self.league.seats(game, seats) if self.league.generations else [seats]
+        return (
+            self.league.seats(game, seats)
+            if self.league.generations
+            else self.train.rl.seats or [seats]
+        )
 
     def check(self, game: Source) -> None:
         """Also fills in the game's defaults."""
@@ -94,6 +98,13 @@ class Config:
         game.check(environment)
         self.environment = replace(self.environment, **vars(environment))
         self.train.check(game.spec)
+        for seats in self.train.rl.seats or ():
+            check_range("train.rl.seats", seats, 1, 1000)
+            if self.league.generations or game.is_outside:
+                raise SparringError(
+                    "train.rl.seats is for plain PPO in a simulator: a league has league.enemies"
+                )
+            game.check(replace(environment, max_ships=seats))
         self.league.check(game, environment.max_ships, self.train.rl)
         for kind in self.league.shares:
             check_choice("league.shares", kind, ("self", "scripted", "generations"))

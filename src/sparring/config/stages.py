@@ -128,6 +128,7 @@ class TunedSettings:
 class RlSettings(PpoConfig):
     policy_type: Choice
     start: str | None
+    seats: list[int] | None  # sizes of match, which share the matches evenly
     mlp_width: int
     mlp_layers: int
     recipe: Choice  # a key of `tuned`

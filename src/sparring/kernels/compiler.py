@@ -21,7 +21,7 @@ from numba.extending import intrinsic
 Shapes: TypeAlias = tuple[Any, ...]
 
 # Calls to the C library, which may set errno, and the instructions that give the same values.
-_INSTRUCTIONS = {"sqrtf": "llvm.sqrt.f32", "floorf": "llvm.floor.f32"}
+_INSTRUCTIONS = {"sqrtf": "llvm.sqrt.f32", "sqrt": "llvm.sqrt.f64", "floorf": "llvm.floor.f32"}
 
 
 class _RuleLibrary(codegen.JITCodeLibrary):  # type: ignore[misc]

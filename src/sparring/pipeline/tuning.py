@@ -120,7 +120,9 @@ def ppo_stage(
         )
         stage = league.run(ppo.steps, resumed)
     else:
-        stage = trainer.train(Round.plain(envs, ppo, _named_opponents(run, setup, job)), resumed)
+        plain = Round.plain(envs, ppo, _named_opponents(run, setup, job))
+        sizes = [envs.changed(max_ships=seats) for seats in job.seats]
+        stage = trainer.train(replace(plain, envs=sizes), resumed)
     weights, provenance = tuned_weights(run, setup), run.journal.provenance
     return keep_weights(stage, policy, weights, provenance, job.publish_every, resumed)
 

@@ -30,7 +30,7 @@ from sparring.kernels.launch import Kernel, map_tensors
 from sparring.kernels.rng import fork
 from sparring.kernels.rule import Array, inline_rule
 
-BEGIN, EXPLAIN, HEAR, ORDER, ANSWER = (1 << bit for bit in range(5))  # jobs, done in this order
+BEGIN, EXPLAIN, HEAR, SENSE, ORDER, ANSWER = (1 << bit for bit in range(6))  # jobs, in order
 JOBS, TURN, EVENTS, DRIVER, SEED, SEAT = range(6)
 STARTS = (0, *itertools.accumulate(c.HEAD_SIZES))  # of each head, among all choices
 # Degrees or pixels a turn, which decide between choices that explain a decision equally well.
@@ -98,8 +98,8 @@ def attend(b: int, table: _Table) -> None:
         note_state(memory, notes[TURN], table.states[b])
         for at in range(notes[EVENTS]):
             note_event(memory, table.events[b, at])
-        if c.decides(notes[TURN]):
-            sense(memory, table.features[b])
+    if jobs & SENSE:
+        sense(memory, table.features[b])
     if jobs & ORDER:
         if notes[DRIVER] != EXTERNAL:
             habits, seen = fork(0, notes[SEED]), table.features[b]
@@ -172,13 +172,13 @@ class Crew:
         explain: bool = False,
     ) -> None:
         """By bot: its state, and its events' rows. If a decision follows, it gets features."""
-        table = self._table
+        table, jobs = self._table, HEAR | EXPLAIN * explain | SENSE * c.decides(turn)
         for b, (state, rows) in ticks.items():
             table.states[b], rows = [state[name] for name in t.STATE], rows[: table.events.shape[1]]
             if rows:
                 table.events[b, : len(rows)] = rows
             table.notes[b, :DRIVER] = (
-                table.notes[b, JOBS] | HEAR | EXPLAIN * explain,
+                table.notes[b, JOBS] | jobs,
                 turn,
                 len(rows),
             )

@@ -19,7 +19,7 @@ from sparring.games.interface import (
 from sparring.games.tankroyale import state as s
 from sparring.games.tankroyale.bot import controls as c
 from sparring.games.tankroyale.bot import terms as t
-from sparring.games.tankroyale.bot.layout import OLD_SPEED, memory_size
+from sparring.games.tankroyale.bot.layout import C_BINS, CONTACTS, OLD_SPEED, contact, memory_size
 from sparring.games.tankroyale.bot.senses import sense
 from sparring.games.tankroyale.bot.tracking import befriend, begin, note_event, note_state
 from sparring.games.tankroyale.observation import observe_match, show_shells, show_tanks
@@ -27,6 +27,7 @@ from sparring.games.tankroyale.rules import play_turn, score_of, start_round
 from sparring.games.tankroyale.scripted import BEND, EXPERT, LEVELS, choose
 from sparring.games.tankroyale.spec import REWARD_TERMS, SHELLS_PER_SEAT, SPEC
 from sparring.games.tankroyale.state import Setup, World
+from sparring.kernels.instructions import prefetch
 from sparring.kernels.launch import Kernel
 from sparring.kernels.rng import Key, below, decision_key, fork
 from sparring.kernels.rule import Array, clear, fill, inline_rule
@@ -185,10 +186,28 @@ def _start(m: int, table: TankTable, setup: Setup, plan: simulator.Setup, key: K
 
 
 @inline_rule
+def _fetch_match(m: int, table: TankTable) -> None:
+    """A network's pass between two steps leaves none of this in the cache."""
+    world, memories = table.world, table.memories[m]
+    prefetch(world.bots[m])
+    prefetch(world.intents[m])
+    prefetch(world.bullets[m, :6])
+    prefetch(world.events[m, :4])
+    for seat in range(min(len(memories), 2)):
+        prefetch(memories[seat, :CONTACTS])
+        prefetch(memories[seat, contact(1 - seat) : contact(1 - seat) + C_BINS])
+    prefetch(world.done_to[m])
+    prefetch(table.snapshot.players[m])
+    prefetch(table.snapshot.private[m])
+    prefetch(table.snapshot.projectiles[m])
+
+
+@inline_rule
 def step_match(m: int, table: TankTable, setup: Setup, plan: simulator.Setup) -> None:
     """A decision, and then a new round's first turn if one is due. One loop compiles both once."""
     counters, outcome, number = table.counters[m], table.outcome, plan.first_match + m
     key, starting = decision_key(plan.seed, number, counters[CLOCK]), counters[CLOCK] == 0
+    _fetch_match(min(m + 1, len(table.counters) - 1), table)
     while True:
         if starting:
             _start(m, table, setup, plan, fork(key, START))

@@ -27,7 +27,6 @@ OVERSHOOT = 15.0  # degrees, by which a locked radar sweeps past its target
 RESERVE = 0.01  # of energy, which keeps a bot from being disabled by its own shot
 
 
-@inline_rule
 def decides(turn: int) -> bool:
     """Whether a decision follows the tick of this turn."""
     return (turn - 1) % DECISION_TURNS == 0
