@@ -79,7 +79,8 @@ def describe(report: LiveReport, spec: EnvSpec) -> str:
     if report.voided:
         text += f"; {report.voided} voided by a dropped connection"
     if report.voided_late:
-        text += f"; {report.voided_late} voided as late, and played up to {report.rooms} at a time"
+        text += f"; {report.voided_late} voided as late"
+        text += f", and played up to {report.rooms} at a time" * (report.rooms > 0)
     return text
 
 

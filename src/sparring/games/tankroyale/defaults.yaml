@@ -17,7 +17,7 @@ train:
         entropy_weight: 0.002  # with more, its rare rewards no longer hold the policy together
         state_weight: 0.0
         opponents: &mix
-          {self: 0.15, expert: 0.35, intermediate: 0.1, beginner: 0.05, patrol: 0.1, circler: 0.1, chaser: 0.1, turret: 0.05}
+          {self: 0.25, expert: 0.35, intermediate: 0.1, beginner: 0.05, patrol: 0.06, circler: 0.06, chaser: 0.08, turret: 0.05}
       scratch: {steps: 20000000, entropy_weight: 0.002, opponents: *mix}
       mlp: {steps: 30000000, entropy_weight: 0.002, opponents: *mix}
     gamma: 0.985

@@ -17,7 +17,7 @@ from sparring.games.tankroyale.remote import Camera
 from sparring.games.tankroyale.state import TURNS_A_SECOND, Setup
 from sparring.live.client import Voided, retried
 from sparring.live.interface import LiveReport
-from sparring.live.pilot import MOST_LATE
+from sparring.live.pilot import MOST_LATE, Late
 from sparring.live.tankroyale.controller import Controller, controlling, game_setup
 from sparring.live.tankroyale.entrants import Side, seat
 from sparring.live.tankroyale.link import understood
@@ -25,7 +25,7 @@ from sparring.live.tankroyale.player import Player
 from sparring.live.tankroyale.standings import Standings, result_of
 from sparring.replays.replay import Keeper, Replay
 
-GAME_ROUNDS = 35
+GAME_ROUNDS, SHORT_ROUND = 35, 100  # the second is in turns
 TURN_SECONDS, LONGEST_TURN_SECONDS = 0.03, 2.0
 
 
@@ -54,7 +54,7 @@ class Series:
                 self._sit, f"live.url={self.url}: a game", "check the server and the bots"
             )
         late = self._skipped / max(self._turns, 1)
-        return LiveReport(self._server, self._results, self._voided, late, self._voided_late, 1)
+        return LiveReport(self._server, self._results, self._voided, late, self._voided_late)
 
     def progress(self) -> Progress:
         playing = self._playing
@@ -87,21 +87,27 @@ class Series:
         kept = self.keeper.matches - done if self.keeper else 0
         game = self._playing = _Game(self.game, self.url, self._server, sessions[0][0], kept)
         rounds = min(GAME_ROUNDS, self.rounds - done)
-        await controller.play(
-            game_setup(self.setup, len(everyone), rounds, self._turn_seconds), everyone, game.follow
-        )
-        self._playing = None
-        if any(each.skipped > MOST_LATE * each.turns for each in self._players):
-            self._voided_late, self._turn_seconds = (
-                self._voided_late + rounds,
-                4 * self._turn_seconds,
-            )
+
+        def follow(message: Message) -> None:
+            game.follow(message)
+            if message["type"] == "RoundEndedEventForObserver":
+                least = (rounds - len(game.results)) * SHORT_ROUND
+                if any(each.skipped > MOST_LATE * (each.turns + least) for each in self._players):
+                    raise Late
+
+        try:
+            setup = game_setup(self.setup, len(everyone), rounds, self._turn_seconds)
+            await controller.play(setup, everyone, follow)
+        except Late:
+            self._playing, self._turn_seconds = None, 4 * self._turn_seconds
+            self._voided_late += len(game.results)
             if self._turn_seconds > LONGEST_TURN_SECONDS:
                 raise SparringError(
                     f"Sparring's bot skips over {MOST_LATE:.0%} of its turns on {self.url}, "
                     "however long they are: free some CPU, or use mode=evaluate"
-                )
+                ) from None
             return
+        self._playing = None
         self._results += game.results
         self._turns += sum(each.turns for each in self._players)
         self._skipped += sum(each.skipped for each in self._players)

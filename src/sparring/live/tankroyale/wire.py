@@ -14,7 +14,7 @@ from sparring.errors import SparringError, check_range
 from sparring.games.tankroyale.spec import SPEC
 from sparring.games.tankroyale.state import Setup
 from sparring.live.event_loop import in_background
-from sparring.live.interface import Drift, LiveReport, Wire
+from sparring.live.interface import SERVER_BOT, Drift, LiveReport, Wire
 from sparring.live.pilot import on_cpu
 from sparring.live.tankroyale import link, observer
 from sparring.live.tankroyale.directories import Directory, is_directory, read_directory
@@ -38,7 +38,7 @@ class TankWire(Wire):
         """A bot directory, one of Sparring's agents, or else the name of a connected bot."""
         if is_directory(user_path(name)):
             read_directory(user_path(name))
-        elif is_agent(name, SPEC) or not self.settings.url:
+        elif is_agent(name, SPEC) or name.lower() == SERVER_BOT or not self.settings.url:
             return super().agent(name, load)
         return Agent(name, EXTERNAL)
 
