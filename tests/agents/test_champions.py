@@ -8,7 +8,9 @@ from sparring.evaluation.matches import play_matches
 from sparring.games.registry import load_game
 
 
-@pytest.mark.parametrize("name", ["towerfall", "dogfight"])
+@pytest.mark.parametrize(
+    "name", ["towerfall", "dogfight", pytest.param("tankroyale", marks=pytest.mark.slow)]
+)
 def test_the_shipped_champion_is_small_and_beats_the_expert(name, maps, tmp_path):
     """It would not, if the observations came to mean something else."""
     game = load_game(name)

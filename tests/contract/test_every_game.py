@@ -17,7 +17,9 @@ def trial(name, **changes):
 
 
 @each_check
-@pytest.mark.parametrize("name", game_names())
+@pytest.mark.parametrize(
+    "name", [pytest.param(n, marks=[pytest.mark.slow] * (n == "tankroyale")) for n in game_names()]
+)
 @pytest.mark.usefixtures("maps")  # which puts it among the tests that need compiled kernels
 def test_a_registered_game_keeps_the_contract(name, check):
     check(trial(name, match_seconds=12))
@@ -27,7 +29,14 @@ def test_a_registered_game_keeps_the_contract(name, check):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "seats"),
-    [("sumo", 2), ("sumo", 5), ("dodgeball", 4), ("towerfall", 5), ("dogfight", 3)],
+    [
+        ("sumo", 2),
+        ("sumo", 5),
+        ("dodgeball", 4),
+        ("towerfall", 5),
+        ("dogfight", 3),
+        ("tankroyale", 4),
+    ],
 )
 def test_plug_ins_and_other_numbers_of_seats_keep_it_too(plugins, name, seats, check):
     check(trial(name, max_ships=seats))

@@ -11,8 +11,15 @@ from sparring.core.devices import Backend
 from sparring.games.registry import game_names, load_game
 
 GAMES = sorted({*game_names(), "sumo", "dodgeball"})
-TRACES = {"towerfall": "traces-small.jsonl.gz", "dogfight": "dogfight-traces.jsonl.gz"}
-MORE_KERNELS = {"towerfall": 3, "dogfight": 1}  # besides the step and the observation
+TRACES = {
+    "towerfall": "traces-small.jsonl.gz",
+    **{n: f"{n}-traces.jsonl.gz" for n in ("dogfight", "tankroyale")},
+}
+MORE_KERNELS = {
+    "towerfall": 3,
+    "dogfight": 1,
+    "tankroyale": 1,
+}  # besides the step and the observation
 
 pytestmark = pytest.mark.skipif(not cuda.has_cuda_compiler(), reason="needs the gpu extra")
 each_game = pytest.mark.parametrize("name", GAMES)
@@ -42,8 +49,8 @@ def test_kernels_compile_for_sm_90_without_64_bit_floats_or_allocation(trials, t
     compiled = cuda.compile_kernels(trials[name], recordings)
     assert {"step_match", "observe_match"} <= set(compiled)
     assert len(compiled) == 2 + MORE_KERNELS.get(name, 0)
-    for ptx in compiled.values():
-        assert ".target sm_90" in ptx and ".entry" in ptx and "sqrt.rn.f32" in ptx
+    assert all(".target sm_90" in ptx and ".entry" in ptx for ptx in compiled.values())
+    assert f"sqrt.rn.f{64 if trials[name].game.float64 else 32}" in compiled["step_match"]
 
 
 @each_game

@@ -100,7 +100,7 @@ class Drift:
 class Wire:
     """A subclass need only name its `client`. All else is optional."""
 
-    client: type[Client] = Client  # unless it has a `reach` and a `play` of its own
+    client: type[Client]  # unless it has a `reach` and a `play` of its own
     # Our own server, as a child process. It takes a free loopback port, and replies with its URL.
     server_module: str | None = None
     scripted: tuple[str, ...] = ()  # the scripted players that its `controller` can play

@@ -36,7 +36,9 @@ async def _host(job: ServeJob, say: Say) -> None:
     """Ends only by failing, or by being cancelled."""
     game, guard = job.game, Guard(job.secret, job.origins)
     wire = load_wire(game) if job.url or has_wire(game) else None
-    has_bots = wire and issubclass(wire.client, BotClient) and job.bot_port is not None
+    has_bots = (
+        wire and issubclass(getattr(wire, "client", object), BotClient) and job.bot_port is not None
+    )
     if job.url:
         if not (wire and has_bots):
             raise SparringError(f"game={game} has no bot service: leave live.url out, for the site")

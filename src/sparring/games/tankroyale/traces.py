@@ -133,7 +133,7 @@ def _correct(arena: Arena, turn: Turn, origins: dict[int, tuple[int, Message]]) 
 
 def _difference(arena: Arena, turn: Turn) -> str:
     told = arena.events()
-    pairs = [
+    pairs: list[tuple[str, Any, Any]] = [
         ("bots", arena.states(), turn.states),
         (
             "bullets",

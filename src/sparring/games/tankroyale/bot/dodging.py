@@ -114,13 +114,13 @@ def _bump(apart: float, sharpness: float) -> float:
 def danger(memory: Array, wave: int, factor: float, sharpness: float) -> float:
     """The share of what is known of enemies' aim that points near this guess factor."""
     head_on, linear = memory[m.SEEN_HEAD_ON], memory[m.SEEN_LINEAR]
-    total: float = head_on * _bump(factor, sharpness)
+    total = head_on * _bump(factor, sharpness)
     total += linear * _bump(factor - memory[wave + m.W_LINEAR], sharpness)
     count, weight = int(min(memory[m.SEEN_COUNT], m.KEPT_HITS)), 0.5
     for at in range(count):
         total += weight * _bump(factor - memory[m.SEEN_FACTORS + at], sharpness)
-    known: float = head_on + linear + weight * count
-    return total / known
+    share: float = total / (head_on + linear + weight * count)
+    return share
 
 
 @inline_rule

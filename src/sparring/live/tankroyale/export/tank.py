@@ -12,7 +12,7 @@ from robocode_tank_royale.bot_api import Bot, BotInfo, events
 from sparring.games.tankroyale.bot import controls, layout, senses, terms, tracking
 
 
-class Tank(Bot):
+class Tank(Bot):  # type: ignore[misc]
     def __init__(self, network: Any) -> None:
         super().__init__(BotInfo.from_file(str(Path(__file__).with_suffix(".json"))))
         self._network, self._round, self._turns, self._skipped = network, 0, 0, 0
@@ -90,7 +90,7 @@ class Tank(Bot):
             both = *bullet(event.bullet), *bullet(event.hit_bullet)
             return [terms.BULLETS_MET, 0, seats[event.hit_bullet.owner_id], 0, 0, *both]
         if isinstance(event, events.BulletHitBotEvent | events.HitByBulletEvent):
-            who = seats[event.bullet.owner_id], seats[getattr(event, "victim_id", self.my_id)]
+            who = seats[event.bullet.owner_id], seats[int(getattr(event, "victim_id", self.my_id))]
             return [terms.HIT, *who, event.energy, event.damage, *bullet(event.bullet)]
         return []
 
