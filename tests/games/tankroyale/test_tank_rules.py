@@ -42,8 +42,8 @@ def test_every_recorded_turn_and_round_is_reproduced(tmp_path):
     ("spoil", "said"),
     [
         (lambda turn: turn["bots"][0].__setitem__(2, 700.0), "bots 0 x: recorded 700.0"),
-        (lambda turn: turn["bullets"].pop(), "bullets: recorded 3, simulated 4"),
-        (lambda turn: turn["events"].pop(), "events: recorded 1, simulated 2"),
+        (lambda turn: turn["bullets"].pop(), "bullets: recorded 2, simulated 3"),
+        (lambda turn: turn["events"].pop(), "events: recorded 2, simulated 3"),
         (lambda turn: turn["seen"][1].pop(), "bot 1's events"),
     ],
 )
