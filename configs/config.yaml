@@ -49,6 +49,7 @@ collect:
     rows: 600000
     matches: 2048  # stepped at once, at most, and on a CPU no more than 256
   agent: null  # a bot that demonstrates, in place of the expert
+  watch: null  # record others' play at live.url; by default in the collecting modes, if the game can
   skill:
     expert_share: 0.3  # of matches, in which every player has full skill
     lowest: 0.6  # elsewhere, skills are uniform from this to 1

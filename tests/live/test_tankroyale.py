@@ -26,9 +26,12 @@ from sparring.live.listening import serving
 from sparring.live.tankroyale import entrants, link
 from sparring.live.tankroyale.controller import controlling, game_setup
 from sparring.live.tankroyale.directories import read_directory
+from sparring.live.tankroyale.export.files import bot_files
 from sparring.live.tankroyale.player import Player
 from sparring.live.tankroyale.server import hall
 from sparring.live.tankroyale.standings import Standings, result_of
+from sparring.model.networks.policy import ModelConfig
+from sparring.model.networks.registry import new_policy
 from sparring.replays.storage import load_replay
 
 WIRE = Path(__file__).parents[1] / "fixtures/tankroyale-wire.jsonl.gz"
@@ -241,7 +244,7 @@ def test_a_bot_that_never_connects_is_named(tmp_path, capsys, monkeypatch, new_c
         said = refusal(capsys, tmp_path, *given, f"live.url={url}", f"team2={broken}")
         assert "Broken never connected: it ended with status 3, and said: no module right" in said
         monkeypatch.setattr(entrants, "BOOT_SECONDS", 3)
-        mute = directory(tmp_path, "Mute", f"sleep 600 & echo $! >{tmp_path}/pid; wait")
+        mute = directory(tmp_path, "Mute", f"sleep 600 & echo $! >{tmp_path}/pid")
         said = refusal(capsys, tmp_path, *given, f"live.url={url}", f"team2={mute}")
         assert "did not connect as Mute" in said and not new_children()
     with suppress(FileNotFoundError):
@@ -293,6 +296,8 @@ def test_battles_are_recorded_through_a_lost_server_and_a_bot_is_cloned(tmp_path
     with h5py.File(path) as file:
         kept = file["actions"][:]
         assert len(file["episode_lengths"]) == 4  # each round of three is two matches
+    said = refusal(capsys, tmp_path, "mode=collect", "collect.rows=2500", "resume=true")
+    assert "collect.watch was true" in said
     with server() as url, ThreadPoolExecutor(1) as pool:
         pool.submit(battle, url, 2, 60)
         assert watch(tmp_path, url, "resume=true") == 0
@@ -300,9 +305,15 @@ def test_battles_are_recorded_through_a_lost_server_and_a_bot_is_cloned(tmp_path
         assert np.array_equal(file["actions"][: len(kept)], kept) and len(file["actions"]) >= 2500
 
     said = refusal(capsys, tmp_path, "mode=train_wm", "world_model.clone=Walls")
-    assert "world_model.clone=Walls is not in the data, which has chaser, turret" in said
+    assert (
+        "world_model.clone=Walls needs two matches of that bot, and the data has chaser, turret"
+        in said
+    )
     clone = report_of(tmp_path, "mode=train_wm", "world_model.clone=chaser")
     assert clone["actions_matched"] > 0.2  # its gun and power are drawn anew for each round
+    report_of(tmp_path, "mode=collect", "collect.rows=1")
+    report_of(tmp_path, "mode=clean", "clean.delete=[old_data,latest_data]")
+    assert list(tmp_path.glob("data/*/2*/aggregated_data.h5")) == [path]
     rival = f"train.rl.opponents={{{clone['weights']}:1}}"
     brief = "train.rl.steps=4096", "train.rl.matches=64", "train.evaluation.matches=4"
     given = "train.rl.policy_type=mlp", "train.run_rl=true", "train.validation.every_steps=0"
@@ -325,6 +336,36 @@ def test_the_exported_champion_plays_on_the_official_api(tmp_path, monkeypatch):
     alone = report_of(tmp_path, *given, f"team1={bot}")
     twins = report_of(tmp_path, *given, f"team1={bot}Twins", "environment.max_ships=4")
     assert alone["wins"] == 3 and alone["kill_share"] > 0.7 and twins["wins"] >= 2
+
+
+@slow
+def test_two_directories_of_one_name_keep_their_seats(tmp_path):
+    pytest.importorskip("robocode_tank_royale")
+    policies = {
+        "new": load_agent("champion", SPEC, tmp_path).policy,
+        "old": new_policy("mlp", SPEC, ModelConfig(16, 1)),
+    }
+    for root, policy in policies.items():
+        for path, content in bot_files(policy, "Same").items():
+            (tmp_path / root / path).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / root / path).write_bytes(content)
+        pause = 3 * (root == "new")
+        (tmp_path / root / "Same/Same.sh").write_text(f'sleep {pause}; "{sys.executable}" Same.py')
+    given = f"team1={tmp_path}/new/Same", f"team2={tmp_path}/old/Same", "matches=2"
+    assert report_of(tmp_path, "mode=validate", *given)["wins"] == 2
+
+
+@pytest.mark.parametrize(
+    ("given", "said"),
+    [
+        ("live.bots=[A,B]", "2 bots do not fit the 1 seats"),
+        ("train.rl.seats=[2,11]", "environment.max_ships"),
+        ("train.rl.seats=[2,3] train.rl.matches=4", "for train.rl.seats"),
+        ("collect.watch=true", "collect.watch needs live.url"),
+    ],
+)
+def test_what_would_fail_after_training_is_refused_before(tmp_path, capsys, given, said):
+    assert said in refusal(capsys, tmp_path, *given.split())
 
 
 @slow

@@ -167,7 +167,7 @@ class _SeatView:
 
 def _least_observation(actor: Actor) -> str:
     """Only in a shared pass is the MLP limited to the nearest seat, as a flat observation is."""
-    if isinstance(actor, FlatNetwork):
+    if isinstance(actor, FlatNetwork) or actor.spec.seats_stand_alone:
         return FLAT
     if isinstance(actor, Policy):
         shared = actor.config.shared_pass

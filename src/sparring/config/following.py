@@ -18,12 +18,13 @@ from sparring.core.source import Source
 from sparring.core.spaces import EnvSpec
 from sparring.core.vec_env import EXPERT
 from sparring.errors import SparringError, check_choice
-from sparring.live.interface import SERVER_BOT
+from sparring.live.interface import SERVER_BOT, has_wire, load_wire
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.registry import find_network
 from sparring.model.networks.world_model import WorldModel
-from sparring.runs.settings import STAGE_FLAGS, stages
+from sparring.runs.settings import COLLECTING_MODES, STAGE_FLAGS, stages
 from sparring.sources.outside import OutsideSource
+from sparring.sources.registry import has_name
 from sparring.sources.stored import StoredSource
 from sparring.training.ppo.config import SELF
 from sparring.viewer.config import WORLD_MODEL
@@ -65,6 +66,7 @@ def follow(
     if "world_model.size" in given:
         for key in {"world_model.width", "world_model.blocks"}.intersection(games_own) - {*given}:
             OmegaConf.update(merged, key, None)
+    _watch(merged, source)
     if merged.world_model.clone:
         for key, value in CLONING.items():
             if key not in given:
@@ -83,6 +85,16 @@ def follow(
     if rl.recipe == "auto":
         rl.recipe = _recipe(rl, typed)
     check_choice("train.rl.recipe", rl.recipe, ("auto", *rl.tuned))
+
+
+def _watch(merged: DictConfig, source: Source) -> None:
+    """It is a setting so that a recording and a simulation never resume one another."""
+    name, asked = source.name, merged.collect.watch
+    able = merged.live.url and has_name(source) and has_wire(name) and load_wire(name).can_watch
+    if asked and not able:
+        raise SparringError("collect.watch needs live.url, and a game whose server has observers")
+    if able and asked is None and merged.mode in COLLECTING_MODES:
+        merged.collect.watch = True
 
 
 def _meet_guests(merged: DictConfig, count: int, given: Collection[str]) -> None:

@@ -105,6 +105,11 @@ class Config:
                     "train.rl.seats is for plain PPO in a simulator: a league has league.enemies"
                 )
             game.check(replace(environment, max_ships=seats))
+        if sizes := len(self.train.rl.seats or ()):
+            least = sizes * self.train.rl.minibatches
+            check_range(
+                "train.rl.matches, for train.rl.seats,", self.train.rl.matches, least, 1 << 18
+            )
         self.league.check(game, environment.max_ships, self.train.rl)
         for kind in self.league.shares:
             check_choice("league.shares", kind, ("self", "scripted", "generations"))

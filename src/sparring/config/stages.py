@@ -69,6 +69,7 @@ class CollectSettings:
     small: CollectionSize
     massive: CollectionSize
     agent: str | None
+    watch: bool | None
     skill: SkillConfig
     render_mode: str | None
 

@@ -75,13 +75,15 @@ class Corpus(AbstractContextManager["Corpus"]):
     def whole(self) -> Part:
         return self._part(self._matches)
 
-    def split(self, share: float) -> tuple[Part, Part]:
+    def split(self, share: float, player: str | None = None) -> tuple[Part, Part]:
         """The matches to train on, and those held out, which are the last of their files.
 
         Scoring builds the maps of every group that it visits, so the held-out matches come from
         as few groups as can spare them, with half of their matches or more still trained on.
+        With a `player`, both parts have only the matches that it played in.
         """
-        counts = [len(spans) for spans in self._matches]
+        matches = self._played_by(player) if player else self._matches
+        counts = [len(spans) for spans in matches]
         if sum(counts) < 2:
             raise SparringError(
                 f"{self.paths[0]} holds one match, and validation needs another: "
@@ -95,7 +97,7 @@ class Corpus(AbstractContextManager["Corpus"]):
         totals = np.cumsum([0, *(counts[file] for file in givers)])
         for file, given in zip(givers, np.diff(totals * wanted // totals[-1]), strict=True):
             counts[file] -= int(given)
-        cuts = list(zip(self._matches, counts, strict=True))
+        cuts = list(zip(matches, counts, strict=True))
         return (
             self._part([spans[:kept] for spans, kept in cuts]),
             self._part([spans[kept:] for spans, kept in cuts]),
@@ -121,6 +123,24 @@ class Corpus(AbstractContextManager["Corpus"]):
                 self._built = None  # so that its memory can go first
                 self._built = group, self._build(group)
             return self._built[1]
+
+    def _played_by(self, player: str) -> list[Spans]:
+        found, names = [spans[:0] for spans in self._matches], set[str]()
+        for group in self.groups:
+            tables = self.maps(group).players()
+            names.update(*tables)
+            played = [player.lower() in map(str.lower, table) for table in tables]
+            for file in group.map_ids if any(played) else ():
+                starts = self._matches[file][:, 1].tolist()
+                maps = [self.read(group, file, at, at + 1)["map_ids"][0] for at in starts]
+                found[file] = self._matches[file][np.array(played)[maps]]
+        if sum(map(len, found)) < 2:
+            listed = ", ".join(sorted(filter(None, names))[:20])
+            cause = f"has {listed}" if listed else "names nobody: record with mode=collect live.url"
+            raise SparringError(
+                f"world_model.clone={player} needs two matches of that bot, and the data {cause}"
+            )
+        return found
 
     def _add(self, path: Path) -> MapList:
         with self._cache.borrow(path) as data:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from contextlib import closing, suppress
 from pathlib import Path
 
-from sparring.core.provenance import is_smoke_test
+from sparring.core.provenance import config_of, is_smoke_test
 from sparring.data.archive import Archive
 from sparring.data.layout import collected_data_sets, data_path
 from sparring.data.opening import game_name_of
@@ -40,6 +40,13 @@ def owner_of(path: Path) -> tuple[str | None, bool]:
     with suppress(SparringError), closing(Archive(path)) as archive:
         return game_name_of(archive), is_smoke_test(archive.attributes())
     return None, False
+
+
+def is_recording(path: Path) -> bool:
+    """Whether it holds others' play on a server, which cannot be collected again."""
+    with suppress(SparringError), closing(Archive(path)) as archive:
+        return bool(config_of(archive.attributes()).get("collect", {}).get("watch"))
+    return False
 
 
 def lasting_name(path: Path) -> Path:

@@ -14,6 +14,7 @@ from gymnasium.spaces import Box
 
 from sparring.core.source import Maps, Scenery
 from sparring.envs.observations import Array, MatchStates, Observer
+from sparring.errors import SparringError
 from sparring.games.interface import EDGE_PRESENT, Game
 
 CHANNELS = ("walls", "own", "teammates", "enemies", "projectiles", "right", "left", "down", "up")
@@ -25,6 +26,10 @@ HALF_SPEED = 300  # pixels a second, at which a channel of motion is half full
 class Grid(Observer):
     def __init__(self, game: Game, maps: Maps, seats: int, size: int) -> None:
         game.require_positions("observation=grid")
+        if not game.spec.sees_players:
+            raise SparringError(
+                f"in game={game.name} a seat sees only its own features: use observation=flat"
+            )
         self._public = game.spec.public
         self._shape = len(CHANNELS) + len(game.spec.heads), size, size
         self._teams_S = np.array(game.teams(seats))

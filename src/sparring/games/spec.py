@@ -39,7 +39,7 @@ class GameSpec(EnvSpec):
     parts: Mapping[str, Part] = field(init=False, hash=False, repr=False)
     # Every seat may know every token and edge, so seats can share one pass of a network.
     public: bool = False
-    sees_players: bool = True  # if not, no edge is present, and a seat's private features tell all
+    sees_players: bool = True  # if not, a seat's only edge is to itself
     decision_ticks: int
     player_fields: tuple[str, ...]
     projectile_fields: tuple[str, ...] = ()

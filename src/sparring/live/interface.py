@@ -162,6 +162,10 @@ class Wire:
         late = series.late_decisions, series.voided_late, series.kept_up
         return LiveReport(series.server, results, series.dropped, *late)
 
+    def check_opponent(self, environment: EnvironmentConfig, agent: Agent | None) -> None:
+        """Refuse, before any training, what `play` would."""
+        self.check_agent(agent)
+
     def check_agent(self, agent: Agent | None) -> None:
         if agent and agent.policy is None and agent.name not in self.scripted:
             raise SparringError(

@@ -61,7 +61,8 @@ def play(context: Context) -> None:
         conclude(episode)
         showing.write_export(context, [episode.replay], path)
     if results or returns:
-        context.say(str(summary := summarize(results) if results else Returns.of(returns)))
+        summary = summarize(results) if results else Returns.of(returns)
+        context.say(summary.describe(context.source.spec))
         context.report.update(asdict(summary), matches=len(results or returns))
     context.report.update(team1=fixture.teams[0].source, team2=fixture.teams[1].source)
     showing.say_saved(context)

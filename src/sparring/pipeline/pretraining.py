@@ -12,7 +12,6 @@ from sparring.data.corpus import Corpus
 from sparring.data.demonstrations import convert
 from sparring.data.latest import lasting_name
 from sparring.data.sources import find_data_sets
-from sparring.errors import SparringError
 from sparring.model.networks.policy import Policy
 from sparring.model.networks.registry import new_policy
 from sparring.pipeline.machine import Demand, check_fits, pretraining_bytes
@@ -79,18 +78,6 @@ def check_pretraining_fits(setup: StageSetup, settings: WorldModelSettings, seat
     )
 
 
-def _check_recorded(player: str, corpus: Corpus) -> None:
-    tables = (corpus.maps(group).players() for group in corpus.groups)
-    names = sorted({name for table in tables for seats in table for name in seats if name})
-    if player.lower() not in map(str.lower, names):
-        found = (
-            f"has {', '.join(names[:20])}"
-            if names
-            else "names no players: record some with mode=collect live.url=..."
-        )
-        raise SparringError(f"world_model.clone={player} is not in the data, which {found}")
-
-
 @contextmanager
 def _pretraining(
     run: Run, setup: StageSetup, settings: WorldModelSettings, network: str, collected: Path | None
@@ -109,9 +96,7 @@ def _pretraining(
             convert(path, game.spec, paths[at], run.journal.provenance)
     with Corpus(paths, game) as corpus:
         check_pretraining_fits(setup, settings, corpus.seats)
-        if settings.clone:
-            _check_recorded(settings.clone, corpus)
-        corpus.split(settings.validation_share)
+        corpus.split(settings.validation_share, settings.clone)
         if not own and resumed is None:
             run.follow("check data", "rows", corpus.verify())
         model = new_policy(network, game.spec, size).to(setup.backend.device)

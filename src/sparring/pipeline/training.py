@@ -120,7 +120,8 @@ def _check_tuning(context: Context, pretraining: bool) -> None:
         load_wire(config.game).reach(config.live.url)
     if _plays_live(context):
         wire = load_wire(config.game, config.live)
-        wire.check_agent(live_play.live_agent(context, wire, train.validation.opponent, LIVE_RIVAL))
+        rival = live_play.live_agent(context, wire, train.validation.opponent, LIVE_RIVAL)
+        wire.check_opponent(context.environment, rival)
     if (train.rl.start or not pretraining) and not context.journal.is_done("ppo"):
         job = replace(job, size=starting_policy(context.run, context, job, None)[0].config)
     check_tuning(context.run, context, job)
@@ -153,13 +154,9 @@ def _plays_live(context: Context) -> bool:
 
 
 def _collect(context: Context) -> Path:
-    config, url = context.config, context.config.live.url
-    if (
-        url
-        and config.mode != "train"
-        and live_play.can_play_live(context.source, url)
-        and (wire := load_wire(config.game)).can_watch
-    ):
+    config = context.config
+    if config.collect.watch and (url := config.live.url):
+        wire = load_wire(config.game)
         return watch_server(context.run, context, Collection.of(config), wire, url)
     with showing.spectator(context) as watch:
         return collect_data(context.run, context, Collection.of(context.config), watch)
@@ -223,7 +220,7 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
             run.report.update(live=live_play.report_fields(report))
             live_play.log_result(run, config.train.rl.steps, report)
             lines += [
-                f"against {name}, live on {report.server}:",
+                f"against {', '.join(config.live.bots) or name}, live on {report.server}:",
                 f"  {live_play.describe(report, context.source.spec)}",
             ]
     finally:

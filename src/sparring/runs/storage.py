@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from sparring.core.files import remove
-from sparring.data.latest import lasting_name, newest_of, owner_of
+from sparring.data.latest import is_recording, lasting_name, newest_of, owner_of
 from sparring.data.layout import collected_data_sets, data_path
 from sparring.data.reuse import RECEIPT
 from sparring.errors import check_choice
@@ -28,7 +28,7 @@ KINDS = {
     LATEST_DATA: "each game's latest data set",
     CHECKPOINTS: "what stopped and failed runs would resume from",
     NEEDED_DATA: "data sets that unfinished runs need",
-    OTHER_DATA: "other files in data/",
+    OTHER_DATA: "recordings of a server, and other files in data/",
     "models": "weights, generations and exports",
     "replays": "saved matches",
     "runs": "metrics, pages and the rest of runs/",
@@ -121,7 +121,7 @@ def _data_sets(out: Path, needed: Collection[Path]) -> dict[Path, str]:
     owners = {
         path: owner_of(path)[0]
         for path in collected_data_sets(out)
-        if RUN_NAME.fullmatch(path.parent.name)
+        if RUN_NAME.fullmatch(path.parent.name) and not is_recording(path)
     }
     readable = [path for path, game in owners.items() if game]
     latest = {newest_of(readable, game) for game in set(owners.values()) if game}

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 
+import sparring
 from sparring.agents.agent import load_agent
 from sparring.core.progress import finish
 from sparring.core.source import EnvFactory
@@ -133,3 +134,21 @@ def test_the_expert_locks_its_radar_and_dodges_what_it_cannot_see():
         terms = terms + env.terms.sum(0)
     hits, shots = (terms[:, GAME.spec.reward_terms.index(name)] for name in ("hit", "shot"))
     assert np.mean(seen) > 0.95 and hits[1] / shots[1] < 0.08 and hits[0] / shots[0] > 0.18
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["flat", "tokens"])
+def test_the_champion_wins_through_an_environment(kind):
+    gymnasium = pytest.importorskip("gymnasium")
+    env = gymnasium.make(
+        "sparring.envs:sparring/Tankroyale-v0", observation=kind, opponent="beginner"
+    )
+    bot, (seen, _), over = (
+        sparring.load("champion", game="tankroyale", seed=0),
+        env.reset(seed=0),
+        False,
+    )
+    assert (seen if kind == "flat" else seen["tokens"][0])[0] == 1
+    while not over:
+        seen, reward, over, *_ = env.step(bot.act(seen))
+    assert reward == 1

@@ -1,6 +1,6 @@
 """A round as a snapshot, and a snapshot as an observation. All that a bot knows is private."""
 
-from sparring.games.interface import GameObservation, Snapshot
+from sparring.games.interface import EDGE_PRESENT, GameObservation, Snapshot
 from sparring.games.tankroyale import state as s
 from sparring.games.tankroyale.bot import controls as c
 from sparring.games.tankroyale.bot import terms as t
@@ -48,6 +48,7 @@ def observe_match(m: int, snapshot: Snapshot, _constants: int, out: GameObservat
     for seat in range(snapshot.players.shape[1]):
         known: Array = snapshot.private[m, seat]
         alive = seen.tokens[m, seat, 0] = snapshot.players[m, seat, ALIVE]
+        seen.edges[m, seat, seat, EDGE_PRESENT] = alive
         for at in range(len(FEATURES)):
             seen.private[m, seat, at] = known[at]
         for head in range(len(c.HEAD_SIZES)):

@@ -66,8 +66,8 @@ class _Probe:
 
 
 class DriftCheck:
-    def __init__(self, url: str) -> None:
-        self._url, self._server = url, ""
+    def __init__(self, url: str, turns_a_second: int) -> None:
+        self._url, self._turns_a_second, self._server = url, turns_a_second, ""
         self._traces: list[Trace] = []
 
     def progress(self) -> Progress:
@@ -93,7 +93,9 @@ class DriftCheck:
         number, told = len(self._traces), defaultdict[str, list[Message]](list)
         (seats, setup), probes = GAMES[number], dict[str, _Probe]()
         async with AsyncExitStack() as stack:
-            controller = await stack.enter_async_context(controlling(self._url, -1))
+            controller = await stack.enter_async_context(
+                controlling(self._url, self._turns_a_second)
+            )
             for seat in range(seats):
                 link = await stack.enter_async_context(
                     connected(self._url, BOT, name="probe", authors=["Sparring"])

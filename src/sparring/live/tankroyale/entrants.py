@@ -6,10 +6,10 @@ import os
 import secrets
 from collections.abc import Sequence
 from contextlib import AsyncExitStack
-from typing import NamedTuple
 
 from sparring.core.processes import Child
 from sparring.errors import SparringError
+from sparring.games.tankroyale.arena import Message
 from sparring.live.client import Voided
 from sparring.live.tankroyale import booter
 from sparring.live.tankroyale.controller import Controller
@@ -29,9 +29,8 @@ ANYBODY = ""  # as a name
 LONGEST_NAME = 30
 
 
-class Side(NamedTuple):
-    bots: Sequence[Player | Directory | str]
-    together: bool  # as a team
+Bot = Player | Directory | str
+Side = Sequence[Bot]  # a lone bot, or a team
 
 
 async def seat(
@@ -39,63 +38,70 @@ async def seat(
 ) -> list[list[str]]:
     """Each side's sessions. What is started here lasts as long as `stack`."""
     url, strangers = controller.link.url, set(controller.bots)
-    taken: list[str] = []
-    waiting: list[tuple[Player | Directory | str, str | Child | None]] = []
-    for number, side in enumerate(sides, 1):
-        team = {
-            "teamId": 1 + secrets.randbelow(10**6),
-            "teamName": f"team {number}",
-            "teamVersion": "1",
-        }
-        for bot in side.bots:
-            started: str | Child | None = None
-            if isinstance(bot, Player):
-                fields = {"name": bot.agent.label[:LONGEST_NAME], "authors": ["Sparring"]}
-                link = await stack.enter_async_context(
-                    connected(url, BOT, **fields, **(team if side.together else {}))
-                )
-                await stack.enter_async_context(beside(bot.play(link)))
-                started = link.session
-            elif isinstance(bot, Directory):
-                started = stack.enter_context(Child(booter.__name__))
-                variables = _variables(bot, url, team if side.together else {})
-                started.send(
-                    {"folder": str(bot.path), "command": bot.command, "variables": variables}
-                )
-            waiting.append((bot, started))
-    ours = {started for _, started in waiting if isinstance(started, str)}
+    bots: list[Bot] = [bot for side in sides for bot in side]
+    teams = [team for side in sides for team in [_new_team() if side[1:] else {}] * len(side)]
+    sessions: dict[int, str] = {}  # by place in `bots`
+    booting: dict[int, Child] = {}
 
-    def candidates(bot: Player | Directory | str, started: str | Child | None) -> list[str]:
+    def free(at: int) -> list[str]:
+        bot, others = bots[at], controller.bots.items()
         if isinstance(bot, Player):
-            return [session for session in controller.bots if session == started]
-        free = {key: each for key, each in controller.bots.items() if key not in (*taken, *ours)}
+            return [key for key, _ in others if key == sessions[at]]
+        found = {key: each for key, each in others if key not in sessions.values()}
         if isinstance(bot, str):
-            known = (
-                (key, {str(each["name"]).lower(), str(each.get("teamName", "")).lower(), ANYBODY})
-                for key, each in free.items()
-            )
-            return [key for key, names in known if bot.lower() in names]
-        assert isinstance(started, Child)
+            return [key for key, each in found.items() if bot.lower() in _names(each)]
         try:
-            started.receive(0)
+            booting[at].receive(0)
         except SparringError as error:
             raise SparringError(f"the bot in {bot.path} never connected: {error}") from error
-        new = {key: each for key, each in free.items() if key not in strangers}
-        wanted = [key for key, each in new.items() if each["name"] == bot.name]
-        return sorted(wanted, key=lambda key: new[key].get("teamName", ""))
+        return [k for k, each in found.items() if k not in strangers and each["name"] == bot.name]
 
-    found: dict[int, str] = {}
-    # Names go last, so that none takes a bot that was booted for another seat.
-    for at, (bot, started) in sorted(enumerate(waiting), key=lambda each: each[1][1] is None):
-        seconds = NAMED_SECONDS if isinstance(bot, str) else BOOT_SECONDS
-        if not await controller.wait_for(functools.partial(candidates, bot, started), seconds):
+    async def claim(at: int) -> None:
+        seconds = NAMED_SECONDS if isinstance(bots[at], str) else BOOT_SECONDS
+        if not await controller.wait_for(functools.partial(free, at), seconds):
+            listed = controller.bots.items()
             raise _missing(
-                bot, [each["name"] for key, each in controller.bots.items() if key not in ours]
+                bots[at], [bot["name"] for key, bot in listed if key not in sessions.values()]
             )
-        taken.append(candidates(bot, started)[0])
-        found[at] = taken[-1]
-    sessions = iter(session for _, session in sorted(found.items()))
-    return [list(itertools.islice(sessions, len(side.bots))) for side in sides]
+        sessions[at] = free(at)[0]
+
+    names: dict[str, int] = {}  # the last directory that was booted under each
+    for at, (bot, team) in enumerate(zip(bots, teams, strict=True)):
+        if isinstance(bot, Player):
+            fields = {"name": bot.agent.label[:LONGEST_NAME], "authors": ["Sparring"]}
+            link = await stack.enter_async_context(connected(url, BOT, **fields, **team))
+            await stack.enter_async_context(beside(bot.play(link)))
+            sessions[at] = link.session
+            await claim(at)
+        elif isinstance(bot, Directory):
+            if bot.name in names:  # only the order of their coming tells the two apart
+                await claim(names[bot.name])
+            names[bot.name], booting[at] = at, stack.enter_context(Child(booter.__name__))
+            variables = _variables(bot, url, team)
+            booting[at].send(
+                {"folder": str(bot.path), "command": bot.command, "variables": variables}
+            )
+    # Bots by name go last, so that none takes a bot that was booted for another seat.
+    for at in (*names.values(), *(at for at, bot in enumerate(bots) if isinstance(bot, str))):
+        await claim(at)
+    ordered = (sessions[at] for at in range(len(bots)))
+    found = [list(itertools.islice(ordered, len(side))) for side in sides]
+    for side in found:
+        entries = [controller.bots.get(session, {}) for session in side]
+        ids = {each.get("teamId") for each in entries}
+        if side[1:] and all(entries) and (len(ids) > 1 or None in ids):
+            listed = " and ".join(f"{each['name']!s:.{LONGEST_NAME}}" for each in entries)
+            raise SparringError(f"{listed} did not join as one team: give a team, or directories")
+    return found
+
+
+def _new_team() -> dict[str, object]:
+    number = 1 + secrets.randbelow(10**6)
+    return {"teamId": number, "teamName": f"team {number}", "teamVersion": "1"}
+
+
+def _names(listed: Message) -> set[str]:
+    return {str(listed["name"]).lower(), str(listed.get("teamName", "")).lower(), ANYBODY}
 
 
 def _variables(bot: Directory, url: str, team: dict[str, object]) -> dict[str, str]:
@@ -108,7 +114,7 @@ def _variables(bot: Directory, url: str, team: dict[str, object]) -> dict[str, s
     }
 
 
-def _missing(bot: Player | Directory | str, names: list[str]) -> Exception:
+def _missing(bot: Bot, names: list[str]) -> Exception:
     if isinstance(bot, Player):
         return Voided("the server did not list Sparring's bot")
     if isinstance(bot, Directory):

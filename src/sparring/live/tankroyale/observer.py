@@ -1,12 +1,13 @@
 """Watches whatever a server plays, and hands over each round that it saw whole."""
 
+import logging
 import queue
 from collections.abc import Generator
 from contextlib import closing
 from typing import NamedTuple
 
 from sparring.data.layout import Rows
-from sparring.errors import TemporaryError
+from sparring.errors import SparringError, TemporaryError
 from sparring.games.interface import Game
 from sparring.games.tankroyale.arena import Message
 from sparring.live.client import Voided
@@ -39,8 +40,10 @@ def watch(game: Game, url: str, seats: int) -> Generator[tuple[str, Rows] | None
             for _ in stage:
                 yield from recorded()
                 yield None
-    except Voided as error:
+    except (Voided, SparringError) as error:
         yield from recorded()
+        if isinstance(error, SparringError):
+            raise
         raise TemporaryError(f"live.url={url}: {error}") from None
 
 
@@ -52,7 +55,11 @@ async def _listen(url: str, rounds: queue.SimpleQueue[_Round]) -> None:
         while message := await link.receive():
             with understood(url):
                 if (kind := message["type"]) == "GameStartedEventForObserver":
-                    standings, ticks = Standings(message), []
+                    standings, ticks = None, []
+                    try:
+                        standings = Standings(message)
+                    except ValueError as error:
+                        logging.getLogger(__name__).warning("a game is not recorded: %s", error)
                 elif (
                     standings and kind == "BotListUpdate"
                 ):  # a bot that left repeats its last intent

@@ -40,7 +40,7 @@ class Series:
     keeper: Keeper | None
 
     def __post_init__(self) -> None:
-        self._players = [bot for side in self.sides for bot in side.bots if isinstance(bot, Player)]
+        self._players = [bot for side in self.sides for bot in side if isinstance(bot, Player)]
         self._results: list[MatchResult] = []
         self._playing: _Game | None = None
         self._turn_seconds, self._server = TURN_SECONDS, ""

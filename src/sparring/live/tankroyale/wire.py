@@ -12,18 +12,20 @@ from sparring.core.vec_env import EXTERNAL
 from sparring.data.layout import Rows
 from sparring.errors import SparringError, check_range
 from sparring.games.tankroyale.spec import SPEC
-from sparring.games.tankroyale.state import Setup
+from sparring.games.tankroyale.state import TWIN_DUEL, Setup
 from sparring.live.event_loop import in_background
 from sparring.live.interface import SERVER_BOT, Drift, LiveReport, Wire
 from sparring.live.pilot import on_cpu
 from sparring.live.tankroyale import link, observer
 from sparring.live.tankroyale.directories import Directory, is_directory, read_directory
 from sparring.live.tankroyale.drift import DriftCheck
-from sparring.live.tankroyale.entrants import ANYBODY, Side
+from sparring.live.tankroyale.entrants import ANYBODY
 from sparring.live.tankroyale.player import Player
 from sparring.live.tankroyale.series import Series
 from sparring.model.networks.policy import Policy
 from sparring.replays.replay import Keeper
+
+Entry = list[Agent | Directory | str]  # a lone bot, or a team
 
 
 class TankWire(Wire):
@@ -42,8 +44,8 @@ class TankWire(Wire):
             return super().agent(name, load)
         return Agent(name, EXTERNAL)
 
-    def check_agent(self, agent: Agent | None) -> None:
-        """It plays them all."""
+    def check_opponent(self, environment: EnvironmentConfig, agent: Agent | None) -> None:
+        self._opponents(environment.max_ships, agent)
 
     def play(
         self,
@@ -58,31 +60,22 @@ class TankWire(Wire):
         """A match is a round, and a server plays one at a time."""
         self.game.check(environment)
         check_range("matches", matches, 1, 10**9)
-        seats, named, seeds = environment.max_ships, self.settings.bots, itertools.count(seed)
-        ours = 1 if len(named) == seats - 1 else self.game.teams(seats).count(0)
-        if len(named) > seats - ours:
-            raise SparringError(
-                f"live.bots lists {len(named)}, for {seats - ours} seats: "
-                "raise environment.max_ships"
-            )
-
-        def side(agent: Agent | None, count: int) -> Side:
-            if agent and (agent.policy or agent.driver != EXTERNAL):
-                return Side([Player(on_cpu(agent), next(seeds)) for _ in range(count)], ours > 1)
-            guests = [
-                bot
-                for name in ([agent.name] if agent else named or [ANYBODY])
-                for bot in _guests(name)
-            ]
-            if len(guests) > count:
-                raise SparringError(
-                    f"a team of {len(guests)} has no seats here: "
-                    "a twin duel is environment.max_ships=4"
-                )
-            return Side(list(itertools.islice(itertools.cycle(guests), count)), ours > 1)
-
+        (ours, others), seeds = (
+            self._opponents(environment.max_ships, teams[1]),
+            itertools.count(seed),
+        )
+        entries = [*_fill([_entry(teams[0])], ours, together=ours > 1), *others]
+        usual = self.game.teams(environment.max_ships)
+        if keeper and sorted(map(len, entries)) != sorted(map(usual.count, set(usual))):
+            raise SparringError("a replay cannot hold these teams: leave out replay.save")
         with torch_threads(1):
-            sides = side(teams[0], ours), side(teams[1], seats - ours)
+            sides = [
+                [
+                    Player(on_cpu(bot), next(seeds)) if isinstance(bot, Agent) else bot
+                    for bot in entry
+                ]
+                for entry in entries
+            ]
             setup = Setup(*map(float, environment.world_size))
             series = Series(
                 self.game, url, setup, sides, matches, self.settings.turns_a_second, keeper
@@ -93,7 +86,7 @@ class TankWire(Wire):
         if with_maps:
             raise SparringError("game=tankroyale has no maps: leave out live.save_maps")
         self.reach(url)
-        check = DriftCheck(url)
+        check = DriftCheck(url, self.settings.turns_a_second)
         yield from in_background(check.run, check.progress)
         return check.drift()
 
@@ -105,6 +98,29 @@ class TankWire(Wire):
 
         return bot_files(policy, name)
 
+    def _opponents(self, seats: int, agent: Agent | None) -> tuple[int, list[Entry]]:
+        """How many seats team1 has, and the teams or lone bots that take the others."""
+        named = [agent] if agent else [Agent(n, EXTERNAL) for n in self.settings.bots or [ANYBODY]]
+        entries = list(map(_entry, named))
+        ours = 2 if seats == TWIN_DUEL and sum(map(len, entries)) <= 2 else 1
+        return ours, _fill(entries, seats - ours, together=ours > 1)
 
-def _guests(name: str) -> list[Directory] | list[str]:
-    return read_directory(user_path(name)) if name and is_directory(user_path(name)) else [name]
+
+def _entry(agent: Agent) -> Entry:
+    if agent.policy or agent.driver != EXTERNAL:
+        return [agent]
+    path = user_path(agent.name)
+    return [*read_directory(path)] if agent.name and is_directory(path) else [agent.name]
+
+
+def _fill(entries: list[Entry], seats: int, together: bool) -> list[Entry]:
+    """All of them, and again in turn while seats are left."""
+    found, more = list(entries), itertools.cycle(entries)
+    while (count := sum(map(len, found))) < seats:
+        found.append(next(more))
+    if count > seats:
+        raise SparringError(
+            f"{count} bots do not fit the {seats} seats that they have: set environment.max_ships, "
+            f"which is {TWIN_DUEL} for a twin duel"
+        )
+    return [list(itertools.chain(*found))] if together else found

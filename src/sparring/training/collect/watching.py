@@ -32,14 +32,15 @@ def collect_watched(
     """
     fields, kept, documents = plan_waves(envs, SimulatorConfig(1, 0)).fields, [], list[str]()
     check_space(path, rows, fields)
-    if resumed and resumed["kept"] and not path.exists() and still_kept(path, resumed["kept"]):
+    # Shards go when the file is written, so any that are left hold all of its rows, and more.
+    if resumed and resumed["kept"] and still_kept(path, resumed["kept"]):
         kept, documents = resumed["kept"], list(resumed["documents"])
     stop: BaseException | None = None
     with (
         closing(matches),
         new_data_set(path, envs.spec, fields, documents, gamma, provenance, kept) as writer,
     ):
-        if path.exists():
+        if path.exists() and not kept:
             documents += _copy(path, envs, writer)
 
         def state() -> State:

@@ -79,7 +79,7 @@ def pretrain(
     A range test reports more often, validates nothing, and ends early if the loss diverges.
     The last report has no state, so a resumed stage always gives it.
     """
-    training, held_out = corpus.split(config.validation_share)
+    training, held_out = corpus.split(config.validation_share, config.clone)
     if resumed is None and not has_observed(model):
         _observe(model, training, config.segment)
     learner, means = copy.deepcopy(model), Means()

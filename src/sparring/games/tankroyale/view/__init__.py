@@ -32,7 +32,6 @@ from sparring.games.view import (
 
 GROUND, GRID, EDGE, TRACKS, STEEL = "#151a20", "#ffffff0c", "#56627a", "#3b4350", "#d9dfe8"
 HEALTHY, HURT = "#7ee081", "#ff5c6c"
-MORE_COLOURS = ("#5eead4", "#e8e8e8", "#d4a373", "#8093f1")
 TREADS = ((17, 16), (-17, 16), (-17, -16), (17, -16))
 HULL = ((18, 6), (14, 10), (-15, 10), (-15, -10), (14, -10), (18, -6))
 DISH = ((5, 8), (1, 4), (1, -4), (5, -8), (-2, -5), (-2, 5))
@@ -104,10 +103,6 @@ class TankRenderer(Renderer):
             colour = mixed(colours[int(owner) % len(colours)], "#ffffff", 0.5)
             tail = Line([(x - vx / 25, y - vy / 25), (x, y)], faded(colour, 0.35), 1 + power)
             yield Figure(x, y, 0, [tail, Disc(x, y, 2 + power, colour)])
-
-    def colours(self, seats: int) -> list[str]:
-        usual = super().colours(seats)
-        return [*usual[:6], *MORE_COLOURS][:seats]
 
     def controls(self) -> Controls:
         return TankControls(self.game.spec.heads)

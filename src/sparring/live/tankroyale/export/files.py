@@ -99,6 +99,8 @@ def bot_files(policy: Policy, name: str) -> dict[str, bytes]:
     for file in sorted(each.name for each in files(bot).iterdir()):
         if re.fullmatch(r"[a-z]+\.py", file):
             own[file] = _read(bot.__name__, file)
+    if len({file.lower() for file in own}) < len(own):
+        raise SparringError(f"export.name={name} is also a module of the bot: choose another")
     team = _json(about | {"name": name + TEAM, "teamMembers": [name, name]})
     found = {f"{name}/{file}": text for file, text in own.items()}
     return {
