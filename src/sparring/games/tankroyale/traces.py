@@ -135,13 +135,7 @@ def _difference(arena: Arena, turn: Turn) -> str:
     told = arena.events()
     pairs: list[tuple[str, Any, Any]] = [
         ("bots", arena.states(), turn.states),
-        (
-            "bullets",
-            *(
-                sorted(each, key=lambda b: b["bulletId"])
-                for each in (arena.bullets(), turn.bullets)
-            ),
-        ),
+        ("bullets", arena.bullets(), sorted(turn.bullets, key=lambda each: each["bulletId"])),
         ("events", _sorted(told), _sorted(turn.events)),
     ]
     for seat, seen in enumerate(turn.seen):

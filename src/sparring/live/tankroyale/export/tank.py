@@ -90,7 +90,8 @@ class Tank(Bot):  # type: ignore[misc]
             both = *bullet(event.bullet), *bullet(event.hit_bullet)
             return [terms.BULLETS_MET, 0, seats[event.hit_bullet.owner_id], 0, 0, *both]
         if isinstance(event, events.BulletHitBotEvent | events.HitByBulletEvent):
-            who = seats[event.bullet.owner_id], seats[int(getattr(event, "victim_id", self.my_id))]
+            victim = seats[event.victim_id] if isinstance(event, events.BulletHitBotEvent) else 0
+            who = seats[event.bullet.owner_id], victim
             return [terms.HIT, *who, event.energy, event.damage, *bullet(event.bullet)]
         return []
 
