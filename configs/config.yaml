@@ -219,6 +219,7 @@ live:
   save_maps: null  # a folder, into which mode=verify copies that server's maps
   bots: []  # Tank Royale: bot directories or names of connected bots, in place of team2
   turns_a_second: -1  # Tank Royale: the pace that the server is set to; -1 is no limit
+  turn_seconds: 0.03  # Tank Royale: the time that a bot has for a turn
 
 serve:  # with live.url, only the bot service runs, for that server
   host: 127.0.0.1

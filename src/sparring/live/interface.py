@@ -46,9 +46,11 @@ class LiveConfig:
     # For a server that others' bots connect to, and that is paced by turns.
     bots: list[str] = field(default_factory=list)  # opponents, in place of team2
     turns_a_second: int = -1  # at most; -1 is no limit
+    turn_seconds: float = 0.03  # that a bot has to answer in
 
     def check(self) -> None:
         check_range("live.rooms", self.rooms, 1, 64)
+        check_range("live.turn_seconds", self.turn_seconds, 0.001, 10)
         if self.turns_a_second != -1:
             check_range("live.turns_a_second", self.turns_a_second, 1, 100_000)
 

@@ -16,7 +16,7 @@ from sparring.games.tankroyale.maps import document
 from sparring.games.tankroyale.remote import Camera
 from sparring.games.tankroyale.state import TURNS_A_SECOND, Setup
 from sparring.live.client import Voided, retried
-from sparring.live.interface import LiveReport
+from sparring.live.interface import LiveConfig, LiveReport
 from sparring.live.pilot import MOST_LATE, Late
 from sparring.live.tankroyale.controller import Controller, controlling, game_setup
 from sparring.live.tankroyale.entrants import Side, seat
@@ -26,7 +26,7 @@ from sparring.live.tankroyale.standings import Standings, result_of
 from sparring.replays.replay import Keeper, Replay
 
 GAME_ROUNDS, SHORT_ROUND = 35, 100  # the second is in turns
-TURN_SECONDS, LONGEST_TURN_SECONDS = 0.03, 2.0
+LONGEST_TURN_SECONDS = 10.0
 
 
 @dataclass
@@ -36,14 +36,14 @@ class Series:
     setup: Setup
     sides: Sequence[Side]  # results are the first's
     rounds: int
-    turns_a_second: int
+    settings: LiveConfig
     keeper: Keeper | None
 
     def __post_init__(self) -> None:
         self._players = [bot for side in self.sides for bot in side if isinstance(bot, Player)]
         self._results: list[MatchResult] = []
         self._playing: _Game | None = None
-        self._turn_seconds, self._server = TURN_SECONDS, ""
+        self._turn_seconds, self._server = self.settings.turn_seconds, ""
         self._voided = self._voided_late = self._turns = self._skipped = self._shown = 0
         if self.keeper:
             Camera(self.setup, [], [0, 1]).look([], [])  # which compiles
@@ -69,7 +69,7 @@ class Series:
         try:
             async with AsyncExitStack() as stack:
                 controller = await stack.enter_async_context(
-                    controlling(self.url, self.turns_a_second)
+                    controlling(self.url, self.settings.turns_a_second)
                 )
                 self._server = controller.link.server
                 sessions = await seat(self.sides, controller, stack)

@@ -77,9 +77,7 @@ class TankWire(Wire):
                 for entry in entries
             ]
             setup = Setup(*map(float, environment.world_size))
-            series = Series(
-                self.game, url, setup, sides, matches, self.settings.turns_a_second, keeper
-            )
+            series = Series(self.game, url, setup, sides, matches, self.settings, keeper)
             return (yield from in_background(series.play, series.progress))
 
     def drift(self, url: str, with_maps: bool) -> Stage[Drift]:
