@@ -198,6 +198,7 @@ def test_pretraining_waits_only_for_its_metrics(gpu, name, tmp_path, monkeypatch
         ("towerfall", Mlp),
         ("dogfight", WorldModel),
         ("dodgeball", WorldModel),
+        ("tankroyale", WorldModel),
     ],
 )
 @pytest.mark.usefixtures("plugins")

@@ -13,6 +13,7 @@ from sparring.games.interface import FINISHED
 from sparring.games.towerfall.state import VX
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
+from sparring.model.networks.registry import new_policy
 from sparring.training.optimizer import Means
 from sparring.training.ppo.advantages import advantages
 from sparring.training.ppo.loss import loss_terms
@@ -48,6 +49,22 @@ def test_the_first_minibatchs_ratio_is_one(
     assert worker.rollout.first[rows, 1:].any()
     worker.rollout.state = model.initial_state(24, 2)
     assert loss_terms(model, None, worker.rollout, targets, rows, config)["approx_kl"] > 1e-4
+
+
+def test_the_seats_that_learn_give_the_loss_of_their_whole_matches(toy_envs, envs_of, config):
+    envs = envs_of(toy_envs.Hunt)
+    policy = new_policy("world_model", envs.spec, ModelConfig(32, 1))
+    mix = [Opponent(ITSELF, 1), Opponent(Agent("rival", EXTERNAL, copy.deepcopy(policy)), 1)]
+    worker = RolloutWorker(policy, envs, SimulatorConfig(8, 0), replace(config, segment=3), mix)
+    targets = [worker.collect(None, 1, Means()) for _ in range(2)][-1]
+    seats = torch.cat(worker.minibatches())
+    assert 8 < len(seats) == worker.rollout.learns.sum() < 16
+    torch.testing.assert_close(
+        *(
+            loss_terms(policy, None, worker.rollout, targets, rows, config)
+            for rows in (seats, torch.arange(8))
+        )
+    )
 
 
 @pytest.fixture
