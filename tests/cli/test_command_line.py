@@ -35,7 +35,7 @@ def files(folder):
     ("arguments", "named"),
     [
         ("mode=fly", "mode=fly is unknown: use one of train, collect"),
-        ("game=chess", "game=chess is unknown: use one of dogfight, towerfall"),
+        ("game=chess", "game=chess is unknown: use one of dogfight, tankroyale, towerfall"),
         ("game=gym:Nothing-v0", "install that and give gym:MODULE:Nothing-v0"),
         ("game=pettingzoo:json", "json has no parallel_env"),
         ("game=pettingzoo:nowhere.tag", "there is no module nowhere: install its package"),

@@ -14,6 +14,7 @@ from sparring.core.vec_env import EXTERNAL
 from sparring.errors import SparringError, TemporaryError
 from sparring.evaluation.results import MatchResult
 from sparring.games.towerfall.game import Towerfall
+from sparring.games.towerfall.spec import SPEC
 from sparring.live import client, room_limit
 from sparring.live.interface import load_wire
 from sparring.live.pilot import Pilot
@@ -171,7 +172,9 @@ def test_late_matches_are_void_and_are_played_again_in_fewer_rooms(server, opene
     assert (len(report.results), report.rooms, report.voided) == (2, 1, 0)
     assert all(each.kills + each.other_kills < 100 for each in report.results)
     assert report.voided_late == len(opened) - 2 >= 4
-    assert f"{report.voided_late} voided as late, and played up to 1 at a time" in describe(report)
+    assert f"{report.voided_late} voided as late, and played up to 1 at a time" in describe(
+        report, SPEC
+    )
     first, second, *_ = filter(None, notes)
     assert first.endswith("again in 2 rooms") and second.endswith("again in 1 room")
     assert opened[-1].layout.name == MAPS["gauntlet"].name  # the second match's own map
