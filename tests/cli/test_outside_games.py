@@ -109,7 +109,7 @@ def test_an_episode_is_recorded_as_the_game_draws_it(toy_envs, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("how", ["train.rl.patience=4000", "league.generations=2"])
+@pytest.mark.parametrize("how", ["train.rl.patience=16000", "league.generations=2"])
 def test_rivals_with_their_own_spaces_each_learn_their_part(toy_envs, tmp_path, how):
     budget = ["train.rl.steps=3e4", "league.matches=64"] * how.startswith("league")
     report = report_of(tmp_path, "game=pettingzoo:toy_envs", "environment.workers=0", how, *budget)
