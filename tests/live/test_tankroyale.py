@@ -253,8 +253,11 @@ def test_a_bot_that_never_connects_is_named(tmp_path, capsys, monkeypatch, new_c
 
 @slow
 def test_the_drift_check_passes_on_the_same_rules_and_names_others(tmp_path, capsys, monkeypatch):
+    paces, pace = set(), hall.Battle.pace
+    monkeypatch.setattr(hall.Battle, "pace", lambda battle, n: (paces.add(n), pace(battle, n)))
     with server() as url:
-        report = report_of(tmp_path, "mode=verify", f"live.url={url}")
+        report = report_of(tmp_path, "mode=verify", f"live.url={url}", "live.turns_a_second=5000")
+        assert paces == {5000}
         assert report["ticks"] == report["ticks_matched"] > 300 and report["rounds_matched"]
 
         class Weaker(Arena):

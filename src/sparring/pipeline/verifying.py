@@ -9,7 +9,7 @@ from sparring.core.devices import Backend
 from sparring.core.files import check_writable, user_path, write_json
 from sparring.errors import SparringError
 from sparring.games.interface import Game
-from sparring.live.interface import RuleCheck, load_wire
+from sparring.live.interface import RuleCheck, Wire
 from sparring.pipeline.run import Run
 
 
@@ -23,8 +23,7 @@ def replay_traces(run: Run, game: Game, traces: str, backend: Backend) -> None:
     _check_share(run, traces, replay.ticks_matched, replay.ticks, replay.required_share)
 
 
-def probe_server(run: Run, game: str, url: str, folder: Path | None) -> None:
-    wire = load_wire(game)
+def probe_server(run: Run, wire: Wire, url: str, folder: Path | None) -> None:
     if folder:
         check_writable(folder / "map.json")
     drift = run.follow(

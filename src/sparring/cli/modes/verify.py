@@ -3,6 +3,7 @@
 from sparring.core.devices import Backend
 from sparring.core.files import user_path
 from sparring.errors import SparringError
+from sparring.live.interface import load_wire
 from sparring.pipeline.context import Context
 from sparring.pipeline.verifying import probe_server, replay_traces
 
@@ -17,7 +18,7 @@ def run(context: Context) -> None:
     elif live.url:
         folder = user_path(live.save_maps) if live.save_maps else None
         try:
-            probe_server(context.run, context.config.game, live.url, folder)
+            probe_server(context.run, load_wire(context.config.game, live), live.url, folder)
         finally:  # the maps are of use even if the rules differ
             if paths := context.report.get("maps"):
                 context.suggest(f"environment.maps=[{','.join(paths)}]")
