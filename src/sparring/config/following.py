@@ -90,11 +90,12 @@ def follow(
 def _watch(merged: DictConfig, source: Source) -> None:
     """It is a setting so that a recording and a simulation never resume one another."""
     name, asked = source.name, merged.collect.watch
-    able = merged.live.url and has_name(source) and has_wire(name) and load_wire(name).can_watch
-    if asked and not able:
-        raise SparringError("collect.watch needs live.url, and a game whose server has observers")
-    if able and asked is None and merged.mode in COLLECTING_MODES:
+    if not (asked or (asked is None and merged.mode in COLLECTING_MODES)):
+        return
+    if merged.live.url and has_name(source) and has_wire(name) and load_wire(name).can_watch:
         merged.collect.watch = True
+    elif asked:
+        raise SparringError("collect.watch needs live.url, and a game whose server has observers")
 
 
 def _meet_guests(merged: DictConfig, count: int, given: Collection[str]) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from sparring.config import modes, stages
 from sparring.config.stages import SIZES as SIZES
-from sparring.core.source import Source
+from sparring.core.source import EnvironmentConfig, Source
 from sparring.errors import Choice, SparringError, check_choice, check_range
 from sparring.live.interface import LiveConfig
 from sparring.live.serve_job import ServeConfig
@@ -17,6 +17,7 @@ from sparring.runs.storage import CleanConfig
 from sparring.runs.trackers import LoggingConfig
 from sparring.training.distributed.config import ClusterConfig
 from sparring.training.league.pool import LeagueConfig
+from sparring.training.ppo.config import MOST_MATCHES
 from sparring.viewer.config import PlayConfig, ReplayConfig
 
 RESUMABLE_MODES = ("train", "collect", "collect_massive", "train_wm")
@@ -98,18 +99,7 @@ class Config:
         game.check(environment)
         self.environment = replace(self.environment, **vars(environment))
         self.train.check(game.spec)
-        for seats in self.train.rl.seats or ():
-            check_range("train.rl.seats", seats, 1, 1000)
-            if self.league.generations or game.is_outside:
-                raise SparringError(
-                    "train.rl.seats is for plain PPO in a simulator: a league has league.enemies"
-                )
-            game.check(replace(environment, max_ships=seats))
-        if sizes := len(self.train.rl.seats or ()):
-            least = sizes * self.train.rl.minibatches
-            check_range(
-                "train.rl.matches, for train.rl.seats,", self.train.rl.matches, least, 1 << 18
-            )
+        self._check_seats(game, environment)
         self.league.check(game, environment.max_ships, self.train.rl)
         for kind in self.league.shares:
             check_choice("league.shares", kind, ("self", "scripted", "generations"))
@@ -126,6 +116,20 @@ class Config:
                 f"resume={text} does not apply to mode={self.mode}, which takes no checkpoints: "
                 f"only {', '.join(RESUMABLE_MODES)} do"
             )
+
+    def _check_seats(self, game: Source, environment: EnvironmentConfig) -> None:
+        rl = self.train.rl
+        if not rl.seats:
+            return
+        for seats in rl.seats:
+            check_range("train.rl.seats", seats, 1, 1000)
+            if self.league.generations or game.is_outside:
+                raise SparringError(
+                    "train.rl.seats is for plain PPO in a simulator: a league has league.enemies"
+                )
+            game.check(replace(environment, max_ships=seats))
+        least = len(rl.seats) * rl.minibatches
+        check_range("train.rl.matches, for train.rl.seats,", rl.matches, least, MOST_MATCHES)
 
     def _check_labels(self) -> None:
         for key, text in (("name", self.name), ("group", self.group)):

@@ -10,6 +10,7 @@ from sparring.core.progress import Progress
 from sparring.core.source import Source
 from sparring.core.spaces import EnvSpec
 from sparring.evaluation.results import summarize
+from sparring.games.registry import load_game
 from sparring.live.interface import LiveReport, Wire, has_server, load_wire
 from sparring.live.validator import Validation, Validator
 from sparring.pipeline.run import Run
@@ -63,7 +64,7 @@ def validating(run: Run, job: Validation, every_steps: int) -> Iterator[Callable
             run.say(f"  {describe(report, spec)}")
             log_result(run, step, report)
 
-    spec = load_wire(job.game).game.spec
+    spec = load_game(job.game).spec
     with Validator(job, every_steps) as validator:
         yield watch
 

@@ -22,10 +22,6 @@ PORT, REACH_SECONDS, MOST_BYTES = 7654, 10, 16 << 20
 SCHEMES = {"ws": "ws", "wss": "wss", "http": "ws", "https": "wss"}
 
 
-class Unreachable(Voided):
-    """Nothing that speaks the wire answered."""
-
-
 def address(url: str) -> str:
     """As a WebSocket's. It may lack its scheme, and then its port."""
     try:
@@ -96,7 +92,7 @@ async def connected(url: str, role: str, **fields: Any) -> AsyncIterator[Link]:
         try:
             socket = await session.ws_connect(address(url), max_msg_size=MOST_BYTES, heartbeat=60)
         except (aiohttp.ClientError, OSError) as error:
-            raise Unreachable(f"no Tank Royale server answers at {url}") from error
+            raise Voided(f"no Tank Royale server answers at {url}") from error
         async with socket:
             await (link := Link(socket, url, role)).shake_hands(role, fields)
             yield link
