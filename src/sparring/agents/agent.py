@@ -1,10 +1,11 @@
-"""An agent by name: a scripted player, a generation, the newest model of a kind, or a file."""
+"""An agent by name: a scripted player, a generation, a level, the newest of a kind, or a file."""
 
 from dataclasses import dataclass
 from pathlib import Path
 
 import torch
 
+from sparring.agents.levels import LEVELS, level_path, levels_folder, newest_levels
 from sparring.agents.most_recent import most_recent
 from sparring.agents.onnx_agent import load_onnx
 from sparring.agents.random_actor import RandomActor
@@ -16,7 +17,7 @@ from sparring.core.vec_env import EXPERT, EXTERNAL
 from sparring.errors import SparringError
 from sparring.games.registry import game_names, load_game
 from sparring.model.networks.policy import Actor
-from sparring.model.weights import ONNX_FILE, is_onnx, load_policy
+from sparring.model.weights import ONNX_FILE, is_onnx, load_actor
 
 PRETRAINED, FINE_TUNED = "world_model", "rl"
 NEWEST = {
@@ -26,6 +27,7 @@ NEWEST = {
 }
 MADE_BY = {PRETRAINED: "mode=train_wm", FINE_TUNED: "mode=train"}
 BEST, CHAMPION, RANDOM = "best", "champion", "random"
+NAMES = (RANDOM, *NEWEST, BEST, CHAMPION, *LEVELS)  # that every game has
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ def has_trained(spec: EnvSpec, out: Path, stage: str = "*") -> bool:
 
 def is_agent(name: str, spec: EnvSpec) -> bool:
     """Whether it is one of the names of agents, or a path. It may still fail to load."""
-    known = (*spec.scripted, "scripted", RANDOM, *NEWEST, BEST, CHAMPION)
+    known = (*spec.scripted, "scripted", *NAMES)
     is_path = user_path(name).exists() or Path(name).name != name
     return name.lower() in known or bool(ID.fullmatch(name.lower())) or is_path
 
@@ -86,12 +88,12 @@ def load_agent(
     if name.lower() == RANDOM:
         return Agent(RANDOM, EXTERNAL, RandomActor(spec).to(device))
     path = find_weights(name, spec, out, key)
-    policy = (load_onnx if is_onnx(path) else load_policy)(path, spec, device)
+    policy = (load_onnx if is_onnx(path) else load_actor)(path, spec, device)
     return Agent(name_of(path, spec, out), EXTERNAL, policy, path)
 
 
 def name_of(path: Path, spec: EnvSpec, out: Path) -> str:
-    """What results call these weights: an id, `champion`, or else the path."""
+    """What results call these weights: an id, a level, `champion`, or else the path."""
     if ID.fullmatch(path.stem) and path.resolve().parent == Registry(out, spec).folder.resolve():
         return path.stem
     if (
@@ -100,6 +102,10 @@ def name_of(path: Path, spec: EnvSpec, out: Path) -> str:
         and path.resolve() == champion_path(spec).resolve()
     ):
         return CHAMPION
+    if path.stem in LEVELS and path.stem not in spec.scripted:
+        folder = newest_levels(out, spec.name)
+        if folder and path.resolve() == level_path(folder, path.stem).resolve():
+            return path.stem
     return str(path)
 
 
@@ -115,7 +121,7 @@ def find_weights(name: str, spec: EnvSpec, out: Path, key: str) -> Path:
     if (path / ONNX_FILE).is_file():
         return path / ONNX_FILE
     aliases = ["scripted"] * (EXPERT in spec.scripted)
-    known = ", ".join(dict.fromkeys((*spec.scripted, *aliases, RANDOM, *NEWEST, BEST, CHAMPION)))
+    known = ", ".join(dict.fromkeys((*spec.scripted, *aliases, *NAMES)))
     raise SparringError(
         f"{key}={name} is no agent and no file: use a weights file, an ONNX file, a folder with "
         f"{ONNX_FILE} in it, an id from mode=models, or one of {known}"
@@ -138,6 +144,12 @@ def _by_name(name: str, spec: EnvSpec, out: Path) -> Path | None:
         raise SparringError(
             f"there is no promoted generation in {registry.folder}; make one with mode=train"
         )
+    if name in LEVELS:
+        if made := newest_levels(out, spec.name):
+            return level_path(made, name)
+        if not user_path(name).exists():
+            folder = levels_folder(out, spec.name)
+            raise SparringError(f"there are no levels in {folder}; make them with mode=levels")
     if name == CHAMPION:
         if has_champion(spec):
             return champion_path(spec)

@@ -20,6 +20,7 @@ from sparring.core.spaces import EnvSpec, Observation
 from sparring.errors import SparringError, check_choice
 from sparring.games.interface import GameSpec
 from sparring.games.registry import game_names, load_game
+from sparring.model.delay import Delayed
 from sparring.model.distribution import ActionDistribution
 from sparring.model.export.session import Session
 from sparring.model.networks.mlp import Mlp
@@ -28,7 +29,7 @@ from sparring.model.weights import (
     ONNX_FILE,
     WEIGHTS_FILE,
     is_onnx,
-    load_policy,
+    load_actor,
     read_header,
     refuse_pickle,
 )
@@ -167,6 +168,7 @@ class _SeatView:
 
 def _least_observation(actor: Actor) -> str:
     """Only in a shared pass is the MLP limited to the nearest seat, as a flat observation is."""
+    actor = actor.policy if isinstance(actor, Delayed) else actor
     if isinstance(actor, FlatNetwork) or actor.spec.seats_stand_alone:
         return FLAT
     if isinstance(actor, Policy):
@@ -189,7 +191,7 @@ def load_bot(name: str, spec: EnvSpec | None, sample: bool | None, seed: int | N
     elif not (path := path / ONNX_FILE if path.is_dir() else path).is_file():
         raise SparringError(f"there is no file at {path}: give weights, or what mode=export wrote")
     spec = spec or _spec_of(path)
-    return Bot((load_onnx if is_onnx(path) else load_policy)(path, spec), sample, seed)
+    return Bot((load_onnx if is_onnx(path) else load_actor)(path, spec), sample, seed)
 
 
 def _spec_of(path: Path) -> EnvSpec:

@@ -23,7 +23,10 @@ from sparring.viewer.config import PlayConfig, ReplayConfig
 RESUMABLE_MODES = ("train", "collect", "collect_massive", "train_wm")
 MEASURING_MODES = ("eval_wm", "evaluate", "validate")
 LISTING_MODES = ("runs", "models", "dashboard", "clean")  # they read what other modes left
-OTHER_MODES = ("ablation", "serve", "play", "replay", "export", "verify", "contract", "bench")
+OTHER_MODES = (
+    *("ablation", "serve", "play", "replay", "levels"),
+    *("export", "verify", "contract", "bench"),
+)
 MODES = (*RESUMABLE_MODES, *MEASURING_MODES, *LISTING_MODES, *OTHER_MODES)
 MAX_LABEL = 200  # characters of a name or a group
 NOT_NAMES = ("true", "false", "latest", "all")  # where a run is asked for, they mean other things

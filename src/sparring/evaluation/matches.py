@@ -4,7 +4,7 @@ Shapes: M matches, or copies that play them, R rounds of a copy, S seats.
 """
 
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from typing import NamedTuple
@@ -52,7 +52,11 @@ def play_matches(
     for index, agent in enumerate(teams):
         stage = play_episodes(envs, agent, config, None if index else watch)
         returns.append((yield from rescaled(stage, index * count / 2, count, 0.5)))
-    return [MatchResult((a > b) - (a < b), 0, 0) for a, b in zip(*returns, strict=True)]
+    return by_return(*returns)
+
+
+def by_return(ours: Sequence[float], theirs: Sequence[float]) -> list[MatchResult]:
+    return [MatchResult((a > b) - (a < b), 0, 0) for a, b in zip(ours, theirs, strict=True)]
 
 
 def play_episodes(

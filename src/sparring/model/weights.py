@@ -16,11 +16,13 @@ from sparring.core.spaces import EnvSpec, Head
 from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
 from sparring.model.checksum import CHECKSUM, checksum, with_checksum
+from sparring.model.delay import Delayed, delayed, undelayed
 from sparring.model.networks.policy import ModelConfig, Policy
 from sparring.model.networks.registry import is_installed, new_policy
 
 FORMAT_VERSION = 3
 SHARED_VERSION = 2  # which has only networks whose seats share a pass, and still serves for those
+DELAYED_VERSION = 4  # only for a bot with a delay, which a reader of the others would drop
 WEIGHTS_FILE, ONNX_FILE = "model.safetensors", "model.onnx"  # in an exported folder
 SAMPLE, GREEDY = "sample", "greedy"  # the values of `play`, in a header and in ONNX's metadata
 PICKLE_STARTS = (b"PK\x03\x04", *(bytes([0x80, protocol]) for protocol in range(2, 6)))
@@ -32,9 +34,11 @@ class OtherFeatures(SparringError):
 
 
 def save_policy(
-    policy: Policy, path: Path, provenance: Provenance, steps: int, finished: bool = True
+    actor: Policy | Delayed, path: Path, provenance: Provenance, steps: int, finished: bool = True
 ) -> None:
     """`finished` is false for the weights of a stage that has not reached its end."""
+    policy, delay = undelayed(actor)
+    version = SHARED_VERSION if policy.config.shared_pass else FORMAT_VERSION
     tensors = {  # copies, since safetensors refuses tied weights
         name: tensor.to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, tensor in policy.state_dict().items()
@@ -43,20 +47,31 @@ def save_policy(
         raise SparringError(f"the weights became NaN, and were not written to {path}")
     header = {
         "format": "sparring weights",
-        "format_version": SHARED_VERSION if policy.config.shared_pass else FORMAT_VERSION,
+        "format_version": DELAYED_VERSION if delay else version,
         **asdict(provenance),
         "policy_type": policy.kind,
         "model": json.dumps(policy.config.stored()),
         "inputs_and_outputs": json.dumps(signature(policy.spec)),
         "steps": steps,
         "finished": json.dumps(finished),
-        **({} if policy.sample else {"play": GREEDY}),
+        **({} if actor.sample else {"play": GREEDY}),
+        **({"delay": delay} if delay else {}),
     }
     with replacing(path) as temporary:
         temporary.write_bytes(with_checksum(header, tensors))
 
 
 def load_policy(path: Path, spec: EnvSpec, device: torch.device | str = "cpu") -> Policy:
+    """For what needs the network itself, as training does."""
+    if isinstance(actor := load_actor(path, spec, device), Delayed):
+        raise SparringError(
+            f"{path} is a level with a reaction delay, which would be lost here: give hard, or "
+            "other weights that have none"
+        )
+    return actor
+
+
+def load_actor(path: Path, spec: EnvSpec, device: torch.device | str = "cpu") -> Policy | Delayed:
     if is_onnx(path):
         beside = path.with_name(WEIGHTS_FILE)
         raise SparringError(
@@ -68,6 +83,7 @@ def load_policy(path: Path, spec: EnvSpec, device: torch.device | str = "cpu") -
             header = file.metadata() or {}
             shared = header.get("format_version") == str(SHARED_VERSION)
             version = SHARED_VERSION if shared else FORMAT_VERSION
+            version = DELAYED_VERSION if "delay" in header else version
             check_stamp(path, header, "weights", version, spec.name, spec.rules_version)
             names = file.keys()
             tensors = {name: file.get_tensor(name).clone() for name in names}
@@ -89,7 +105,10 @@ def load_policy(path: Path, spec: EnvSpec, device: torch.device | str = "cpu") -
     if damage := _damage(header, tensors):
         raise SparringError(f"{path} is damaged: {damage}; use another copy, or train again")
     policy.sample = header.get("play") != GREEDY
-    return policy.to(device)
+    try:
+        return delayed(policy.to(device), int(header.get("delay", 0)))
+    except (SparringError, ValueError) as error:
+        raise SparringError(f"{path} has a delay that cannot be played: {error}") from error
 
 
 def _damage(header: dict[str, str], tensors: dict[str, Tensor]) -> str | None:

@@ -31,7 +31,10 @@ from sparring.sources.registry import load_source
 from sparring.training.ranks import ALONE, Ranks
 
 # No other mode so much as looks for a GPU.
-GPU_MODES = (*RESUMABLE_MODES, *MEASURING_MODES, "ablation", "verify", "contract", "bench")
+GPU_MODES = (
+    *(*RESUMABLE_MODES, *MEASURING_MODES),
+    *("ablation", "levels", "verify", "contract", "bench"),
+)
 SIMULATOR_MODES = ("eval_wm", "ablation", "verify", "contract")
 
 

@@ -2,12 +2,14 @@
 
 import copy
 import functools
+import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from sparring.core.files import InUse
+from sparring.agents.levels import earlier_weights
+from sparring.core.files import InUse, remove
 from sparring.core.progress import Stage, State
 from sparring.core.provenance import Provenance
 from sparring.errors import SparringError
@@ -16,6 +18,8 @@ from sparring.model.weights import save_policy
 from sparring.training.divergence import divergence
 
 SAVES = 20
+# Of earlier weights, each has so many times the steps of the one before, since learning slows.
+EARLIER, SPACING = 14, math.sqrt(2)
 
 
 def keep_weights(
@@ -25,12 +29,14 @@ def keep_weights(
     provenance: Provenance,
     every: int = 0,
     resumed: State | None = None,
+    earlier: Path | None = None,
 ) -> Stage[None]:
     """Pass on a training stage's progress, and write its weights as it goes and at its end.
 
     They are written SAVES times, or each `every` steps if that is more often.
     Divergence stops it. Weights count as good once the updates that followed them were sound.
     Its state is the stage's with one more key, so the same `resumed` goes to both.
+    The folder `earlier` gets a few from along the way, to make easier levels of.
     """
     good, good_steps, saved = copy.deepcopy(policy), 0, 0
     candidate, candidate_steps = copy.deepcopy(policy.state_dict()), 0
@@ -53,6 +59,8 @@ def keep_weights(
                     "try a lower learning_rate"
                 )
             good.load_state_dict(candidate)
+            if earlier and _rung(candidate_steps) > _rung(good_steps):
+                _keep_earlier(good, earlier, provenance, candidate_steps)
             good_steps = candidate_steps
             candidate, candidate_steps = copy.deepcopy(policy.state_dict()), progress.done
             if good_steps - saved >= max(1, min(progress.total // SAVES, every or progress.total)):
@@ -67,3 +75,14 @@ def keep_weights(
         if good_steps:
             save_policy(good, path, provenance, good_steps, finished=False)
         raise
+
+
+def _rung(steps: int) -> int:
+    return int(math.log(steps, SPACING)) if steps else -1
+
+
+def _keep_earlier(policy: Policy, folder: Path, provenance: Provenance, steps: int) -> None:
+    with suppress(InUse):  # its neighbours will do
+        save_policy(policy, folder / f"{steps}.safetensors", provenance, steps, finished=False)
+        for path in list(earlier_weights(folder).values())[:-EARLIER]:
+            remove(path)
