@@ -8,12 +8,14 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 from sparring.agents.agent import BEST, CHAMPION, Agent, champion_path, find_weights, load_agent
+from sparring.agents.levels import LEVELS, level_names
 from sparring.agents.onnx_agent import load_onnx
 from sparring.agents.registry import ID, Registry
 from sparring.agents.standings import best_of, ratings_of
 from sparring.core.vec_env import EXPERT
 from sparring.errors import SparringError
 from sparring.live.interface import Wire
+from sparring.model.delay import Delayed, undelayed
 from sparring.model.networks.policy import Policy
 
 RULE_BASED, NEURAL = "rule_based", "neural_network"
@@ -42,10 +44,10 @@ class Catalog:
         """Bots of the same weights get the same agent, and so share a batch."""
         if name in self.levels:
             return load_agent(name, self._spec, self._out)
-        if name not in (CHAMPION, BEST) and not ID.fullmatch(name):
+        if name not in (CHAMPION, BEST, *LEVELS) and not ID.fullmatch(name):
             raise SparringError(
-                f"model_id must be {CHAMPION}, {BEST}, a generation such as {generation_id(3)}, "
-                f"or one of the levels {', '.join(self._scripted)}"
+                f"model_id must be {CHAMPION}, {BEST}, {', '.join(LEVELS)}, a generation such as "
+                f"{generation_id(3)}, or one of the levels {', '.join(self._scripted)}"
             )
         with self._lock:
             try:
@@ -63,7 +65,7 @@ class Catalog:
             return agent
 
     def listing(self) -> list[dict[str, Any]]:
-        """The champion, the generations from the oldest, and the levels from the weakest."""
+        """The champion, easy to hard, the generations from the oldest, and the scripted levels."""
         with self._lock:
             generations = self._registry.generations()
             ratings, best = ratings_of(self._registry), best_of(self._registry)
@@ -80,17 +82,21 @@ class Catalog:
             }
             for each in generations
         ]
-        return [*map(self._entry, self.shipped), *trained, *map(self._entry, self._scripted)]
+        named = *self.shipped, *level_names(self._out, self._spec.name)
+        return [*map(self._entry, named), *trained, *map(self._entry, self._scripted)]
 
     def _load(self, path: Path) -> Agent:
         agent = load_agent(str(path), self._spec, self._out)
         if not self.onnx:
             return agent
-        from sparring.model.export.onnx_graph import to_onnx  # it imports an extra
+        from sparring.model.export.delayed_graph import with_delay  # they import an extra
+        from sparring.model.export.onnx_graph import to_onnx
 
-        assert isinstance(agent.policy, Policy)
+        assert isinstance(agent.policy, Policy | Delayed)
+        policy, delay = undelayed(agent.policy)
         with tempfile.TemporaryDirectory() as folder:
-            (graph := Path(folder) / "model.onnx").write_bytes(to_onnx(agent.policy))
+            graph = Path(folder) / "model.onnx"
+            graph.write_bytes(with_delay(to_onnx(policy), self._spec, delay))
             return replace(agent, policy=load_onnx(graph, self._spec))
 
     def _entry(self, name: str) -> dict[str, Any]:
