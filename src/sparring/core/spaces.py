@@ -112,6 +112,7 @@ class EnvSpec:
     rules_version: int = 1
     decision_seconds: float = 1.0  # in a game with no clock, a second is a decision
     keeps_points: bool = False  # what `Scored.kills` counts is a score, and not kills
+    point_name: str = "kill"  # the game's own word for one of them
     scripted: tuple[str, ...] = ()  # its scripted players, the weakest first
     reward_terms: tuple[str, ...] = ()  # what PPO may add to the game's own reward
     spaces: str = field(default="", repr=False)  # of another's game, as its source reads them
@@ -128,6 +129,10 @@ class EnvSpec:
     @property
     def action_dtype(self) -> torch.dtype:
         return torch.int32 if all(isinstance(h, Head) for h in self.heads) else torch.float32
+
+    def legal(self, observation: Observation) -> Tensor | None:
+        """L, bool: the choices that may be made now. None if they all always may."""
+        return observation[LEGAL] if self.legal_masks else None
 
     def zeros(self, copies: int, seats: int, device: torch.device | str) -> Observation:
         """As a VecEnv gives it."""

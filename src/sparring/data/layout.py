@@ -29,7 +29,8 @@ def row_fields(spec: EnvSpec, seats: int, slots: int) -> dict[str, Field]:
     A simulated game's state is raw, and its observations are rebuilt. Any other's are stored.
     """
     heads, simulated = len(spec.heads), isinstance(spec, GameSpec)
-    action = np.uint8 if simulated else np.int32 if spec.action_dtype == torch.int32 else np.float32
+    whole = np.uint8 if simulated else np.int32
+    action = whole if spec.action_dtype == torch.int32 else np.float32
     fields = {
         "actions": Field((seats, heads), action),
         "expert_actions": Field((seats, heads), action),

@@ -20,5 +20,7 @@ def add_action_noise(
             if uniform(key, 3 * head + 1) >= skill:
                 noise[head, HOLD_VALUE] = below(key, 3 * head + 2, sizes[head])
         noise[head, HOLD_LEFT] -= 1
-        value = noise[head, HOLD_VALUE]
-        played[head] = expert[head] if value == FOLLOW else value
+        if noise[head, HOLD_VALUE] == FOLLOW:  # one expression would widen a float to 64 bits
+            played[head] = expert[head]
+        else:
+            played[head] = noise[head, HOLD_VALUE]

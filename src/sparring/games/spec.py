@@ -17,7 +17,6 @@ from sparring.core.spaces import (
     PRESENT,
     EntitySet,
     EnvSpec,
-    Head,
     Observation,
     Part,
     Vector,
@@ -35,13 +34,15 @@ MOTION = ("x", "y", "vx", "vy")  # what the fields of a thing with a position be
 class GameSpec(EnvSpec):
     """Of a game that Sparring simulates. Its seats observe tokens and edges."""
 
-    heads: tuple[Head, ...]
     parts: Mapping[str, Part] = field(init=False, hash=False, repr=False)
     # Every seat may know every token and edge, so seats can share one pass of a network.
     public: bool = False
     sees_players: bool = True  # if not, a seat's only edge is to itself
+    has_legal: bool = False  # the last private features are 1 for each legal choice, and else 0
+    mirrored_heads: tuple[str, ...] = ()  # a network flips them where its first private feature is 1
     decision_ticks: int
     player_fields: tuple[str, ...]
+    match_fields: tuple[str, ...] = ()  # the last of the players', in the first seat's row alone
     projectile_fields: tuple[str, ...] = ()
     private_fields: tuple[str, ...] = ()
     token_features: tuple[str, ...]
@@ -77,6 +78,9 @@ class GameSpec(EnvSpec):
     @property
     def has_positions(self) -> bool:
         return self.player_fields[:4] == MOTION
+
+    def legal(self, observation: Observation) -> Tensor | None:
+        return observation["private"][..., -self.logits :] != 0 if self.has_legal else None
 
     def zeros(self, copies: int, seats: int, device: torch.device | str) -> Observation:
         return GameObservation.zeros(self, copies, seats, torch.device(device)).named()
@@ -139,8 +143,8 @@ class GameObservation(NamedTuple):
 class Outcome(NamedTuple):
     """What the last step did. Where a match ended, these describe it, not its successor."""
 
-    actions: Tensor  # (M, S, H) int32, as played by EXTERNAL and DEMONSTRATOR seats
-    expert_actions: Tensor  # (M, S, H) int32, for DEMONSTRATOR seats
+    actions: Tensor  # (M, S, H) of the spec's action_dtype, as played by EXTERNAL and DEMONSTRATOR seats
+    expert_actions: Tensor  # (M, S, H), for DEMONSTRATOR seats
     rewards: Tensor  # (M, S), by the game's own rules
     ended: Tensor  # (M,) int32
     results: Tensor  # (M, S) int32: 1 ahead, 0 level, -1 behind
@@ -154,8 +158,8 @@ class Outcome(NamedTuple):
             return backend.zeros(matches, *shape, dtype=torch.int32)
 
         return cls(
-            whole(seats, len(spec.heads)),
-            whole(seats, len(spec.heads)),
+            backend.zeros(matches, seats, len(spec.heads), dtype=spec.action_dtype),
+            backend.zeros(matches, seats, len(spec.heads), dtype=spec.action_dtype),
             backend.zeros(matches, seats),
             whole(),
             whole(seats),

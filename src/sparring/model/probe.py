@@ -39,6 +39,8 @@ def random_segment(
     if isinstance(spec, GameSpec):  # a seat always sees itself
         present = seen["edges"][..., PRESENT].bernoulli_(2 / 3, generator=rng)
         present.diagonal(dim1=1, dim2=2).fill_(1)
+        if spec.has_legal:
+            seen["private"][..., -spec.logits :] = 1
     first_MT = torch.rand(matches, decisions, generator=rng) < 0.2
     return seen.map(lambda part: part.unflatten(0, first_MT.shape)), first_MT
 

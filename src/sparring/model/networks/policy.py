@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from sparring.core.names import JOINED, LEGAL, MASKS
@@ -20,6 +21,7 @@ from sparring.games.interface import GameSpec
 from sparring.model.distribution import LOG_DEVIATIONS, ActionDistribution, draw, only_legal
 from sparring.model.fused.calls import Fused
 from sparring.model.fused.entry import takes
+from sparring.model.fused.softmax import ILLEGAL
 from sparring.model.layers.mamba2 import StateUse, state_use
 from sparring.model.layers.normaliser import Moments, Normaliser, RewardScale
 from sparring.model.networks.dynamics import Dynamics
@@ -152,6 +154,8 @@ class Policy(Actor):
         # As is usual with PPO, a deviation is a parameter, and follows no input.
         own = [not (isinstance(h, Continuous) and at) for h in spec.heads for at in range(h.size)]
         self._actors_own_L = nn.Buffer(torch.tensor(own), persistent=False)
+        if isinstance(spec, GameSpec) and spec.mirrored_heads:
+            self._mirroring_LL = nn.Buffer(_mirroring(spec), persistent=False)
         self.log_deviations_L = (
             None if all(own) else nn.Parameter(torch.full((spec.logits,), FIRST_LOG_DEVIATION))
         )
@@ -250,10 +254,18 @@ class Policy(Actor):
         return [(own, own.totals(observation[name][present])) for name, own in pairs]
 
     def final_logits(self, logits_L: Tensor, observation: Observation) -> Tensor:
-        """From the actor's: with the learnt deviations, and no chance of an illegal choice."""
+        """From the actor's: unmirrored, with learnt deviations, and with no illegal choice."""
+        spec = self.spec
+        if isinstance(spec, GameSpec) and spec.mirrored_heads:
+            mirrored_1 = observation["private"].narrow(-1, 0, 1)
+            logits_L = logits_L + mirrored_1 * F.linear(logits_L, self._mirroring_LL)
         if self.log_deviations_L is not None:
             logits_L = logits_L.where(self._actors_own_L, self.log_deviations_L)
-        return only_legal(logits_L, observation[LEGAL]) if self.spec.legal_masks else logits_L
+        if isinstance(spec, GameSpec) and spec.has_legal:  # as arithmetic, which exports can follow
+            first = len(spec.private_features) - spec.logits
+            legal_L = observation["private"].narrow(-1, first, spec.logits)
+            return logits_L * legal_L - (legal_L - 1.0) * ILLEGAL
+        return only_legal(logits_L, observation[LEGAL]) if spec.legal_masks else logits_L
 
     def run_as_torch(
         self, observation: Observation, first: Tensor, state: RecurrentState, latents: bool = False
@@ -359,6 +371,17 @@ class Policy(Actor):
         """`rows` are (M, T, S), or (M, S)."""
         tensor_SMT = tensor_BT if self.shared_game else tensor_BT.unflatten(0, (rows[-1], rows[0]))
         return tensor_SMT.movedim(0, 2) if len(rows) == 3 else tensor_SMT.squeeze(2).transpose(0, 1)
+
+
+def _mirroring(spec: GameSpec) -> Tensor:
+    """LL: what a mirror adds to the logits. It negates a mean, and reverses a head's choices."""
+    blocks = [torch.eye(head.size) for head in spec.heads]
+    for at, head in enumerate(spec.heads):
+        if head.name in spec.mirrored_heads:
+            negated = torch.tensor([[-1.0, 0], [0, 1]])
+            blocks[at] = negated if isinstance(head, Continuous) else blocks[at].flip(0)
+    mirror_LL: Tensor = torch.block_diag(*blocks)  # type: ignore[no-untyped-call]
+    return mirror_LL - torch.eye(spec.logits)
 
 
 def _copied(state: RecurrentState) -> RecurrentState:
