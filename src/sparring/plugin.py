@@ -1,6 +1,7 @@
 """All that a game's package imports from Sparring. See docs/add_your_game.md."""
 
 from sparring.core.spaces import Continuous, Head
+from sparring.games.bindings import Axis, Board, Button, Stick
 from sparring.games.kit.game import KitGame
 from sparring.games.kit.state import Field, Match, Score, View, places
 from sparring.games.kit.walls import in_line, move, ray, solid, tile_at
@@ -12,7 +13,10 @@ from sparring.kernels.scalar import atan2, clamp, cos, length, nearest_image, si
 __all__ = [
     "TEAM_COLOURS",
     "Array",
+    "Axis",
+    "Board",
     "Box",
+    "Button",
     "Continuous",
     "Disc",
     "Field",
@@ -25,6 +29,7 @@ __all__ = [
     "Polygon",
     "Score",
     "Shape",
+    "Stick",
     "View",
     "atan2",
     "below",

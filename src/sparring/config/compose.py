@@ -17,11 +17,13 @@ from omegaconf.errors import OmegaConfBaseException
 
 from sparring.config.changes import Override, Reader, Settings, keys
 from sparring.config.following import follow
+from sparring.config.kit_defaults import kit_defaults
 from sparring.config.schema import LISTING_MODES, Config
 from sparring.config.spelling import read_yaml
 from sparring.core.files import user_path
 from sparring.core.source import Source
 from sparring.errors import SparringError
+from sparring.games.kit.game import KitGame
 from sparring.model.weights import read_header
 from sparring.runs.run_state import CONFIG, STATUS
 from sparring.runs.settings import OPPONENTS, write_yaml
@@ -78,6 +80,9 @@ def load_job(name: str, overrides: Sequence[Override], game: AnyGame | None = No
         else:
             source = source_of(game, hosting)
         own = _game_defaults(source)
+        if isinstance(source, KitGame):
+            leading = {key: top[key] for key in ("mode", "out")}
+            own = kit_defaults(source, own, [leading, changes, *typed])
         store.store(name="game_defaults", node=own)
         merged = compose(primary)
         whole_mix_given = (

@@ -39,7 +39,9 @@ class GameSpec(EnvSpec):
     public: bool = False
     sees_players: bool = True  # if not, a seat's only edge is to itself
     has_legal: bool = False  # the last private features are 1 for each legal choice, and else 0
-    mirrored_heads: tuple[str, ...] = ()  # a network flips them where its first private feature is 1
+    mirrored_heads: tuple[
+        str, ...
+    ] = ()  # a network flips them where its first private feature is 1
     decision_ticks: int
     player_fields: tuple[str, ...]
     match_fields: tuple[str, ...] = ()  # the last of the players', in the first seat's row alone
@@ -143,7 +145,9 @@ class GameObservation(NamedTuple):
 class Outcome(NamedTuple):
     """What the last step did. Where a match ended, these describe it, not its successor."""
 
-    actions: Tensor  # (M, S, H) of the spec's action_dtype, as played by EXTERNAL and DEMONSTRATOR seats
+    actions: (
+        Tensor  # (M, S, H) of the spec's action_dtype, as played by EXTERNAL and DEMONSTRATOR seats
+    )
     expert_actions: Tensor  # (M, S, H), for DEMONSTRATOR seats
     rewards: Tensor  # (M, S), by the game's own rules
     ended: Tensor  # (M,) int32

@@ -98,7 +98,9 @@ def make_choices(heads: Sequence[Head | Continuous], legal: Callable[..., Any] |
                 played[head] = lows[head] + share * (highs[head] - lows[head])
             elif has_legal and held != FOLLOW and not allows(match, seat, head, i64(held)):
                 count = nth_legal(match, seat, head, -1)[1]
-                played[head] = nth_legal(match, seat, head, below(fork(key, 3 * len(sizes)), head, count))[0]
+                played[head] = nth_legal(
+                    match, seat, head, below(fork(key, 3 * len(sizes)), head, count)
+                )[0]
 
     @inline_rule
     def mark(match: Match, seat: int, view: View) -> None:

@@ -1,7 +1,7 @@
 """What a game says of itself, and the checks of it that need no compiling."""
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +9,7 @@ from numba.extending import is_jitted
 
 from sparring.core.spaces import Continuous, Head
 from sparring.errors import SparringError, check_range
+from sparring.games.bindings import Binding, check_bindings
 from sparring.games.kit.choices import Script
 from sparring.games.kit.features import place_of
 from sparring.games.kit.fog import Sees
@@ -53,7 +54,7 @@ class Declaration:
     decision_ticks: int = 1
     rules_version: int = 1
     seats: int = 2
-    max_seats: int = 0  # 0 is `seats`, and at least 2 unless that is 1
+    max_seats: int = 0  # 0 is `seats`, and with a `look` at least 2
     team_count: int | None = None  # None is everyone for themselves
     world_size: tuple[int, int] = (800, 600)
     match_seconds: float = 60
@@ -75,7 +76,7 @@ class Declaration:
     symbols: str = "#"
     point: str = "point"
     draw: Callable[[Match], list[Shape]] | None = None
-    controls: Any = None
+    controls: Sequence[Binding] | None = None
 
     def __post_init__(self) -> None:
         self.max_seats = self.max_seats or (max(self.seats, 2) if self.look else self.seats)
@@ -92,6 +93,7 @@ class Declaration:
         self._check_fields()
         self._check_senses()
         self._check_mirror()
+        check_bindings(self.controls or (), self.heads, tuple(self.columns["player"]))
 
     def _check_rules(self) -> None:
         rules = [(name, getattr(self, name), given) for name, given in PARAMETERS.items()]

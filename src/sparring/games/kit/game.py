@@ -169,7 +169,9 @@ class KitGame(Declaration, OpenWorldGame):
 
     def map_files(self, environment: EnvironmentConfig) -> list[Path]:
         given = map(user_path, environment.maps)
-        return [f for path in given for f in (sorted(path.glob("*.txt")) if path.is_dir() else [path])]
+        return [
+            f for path in given for f in (sorted(path.glob("*.txt")) if path.is_dir() else [path])
+        ]
 
     def read_maps(self, documents: Sequence[str], source: str) -> Maps:
         if not self.layouts:
@@ -237,12 +239,16 @@ class KitGame(Declaration, OpenWorldGame):
         map_id: int = 0,
         size: Sequence[float] | None = None,
     ) -> Match:
-        """Numpy's views of one match of a snapshot, for plain Python. By default, on the first map."""
+        """Views of one match of a snapshot, for plain Python. By default, on the first map."""
         maps = maps or self._first_map
         venue = Venue(*(each.numpy() for each in self.venue(maps, len(players_SF), CPU.device)))
         width, height = size or venue.sizes[map_id]
         own, secrets = len(self.columns["player"]), private_SF
-        moving = players_SF[:, :own], projectiles_AF, players_SF[:, :0] if secrets is None else secrets
+        moving = (
+            players_SF[:, :own],
+            projectiles_AF,
+            players_SF[:, :0] if secrets is None else secrets,
+        )
         state, tiles = players_SF[0, own:], venue.tiles[map_id]
         return Match(*moving, venue.teams, width, height, state, tiles, f32(self.tile))
 

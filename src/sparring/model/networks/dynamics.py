@@ -10,7 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sparring.core.spaces import Observation
+from sparring.core.spaces import Continuous, Observation
 from sparring.games.interface import GameSpec
 from sparring.games.transitions import Changes, Flights
 from sparring.model.fused.calls import Fused
@@ -29,6 +29,11 @@ class Dynamics(nn.Module):
         super().__init__()
         *starts, self.choices = itertools.accumulate((h.size for h in spec.heads), initial=0)
         self.register_buffer("starts_H", torch.tensor(starts), persistent=False)
+        # A continuous head is given as its share of the way from low to high, in its first column.
+        bounds = [
+            (h.low, h.high - h.low) if isinstance(h, Continuous) else (0, 0) for h in spec.heads
+        ]
+        self._bounds_2H = nn.Buffer(torch.tensor(bounds, dtype=torch.float32).t(), persistent=False)
         joined, outputs = width + 2 * self.choices, len(spec.player_motion + spec.player_events)
         self.player = _Head(len(spec.player_features) + joined, width, outputs)
         inputs = len(spec.projectile_features) + joined
@@ -38,7 +43,12 @@ class Dynamics(nn.Module):
     def join(self, latents_NSD: Tensor, actions_NSH: Tensor) -> Tensor:
         """Each seat's latent, its action, and the mean of the other seats' actions."""
         own_NSL = latents_NSD.new_zeros(*actions_NSH.shape[:2], self.choices)
-        own_NSL.scatter_(2, actions_NSH.long() + self.starts_H, 1.0)
+        if actions_NSH.is_floating_point():
+            low_H, span_H = self._bounds_2H
+            marks_NSH = ((actions_NSH - low_H) / span_H).where(span_H > 0, 1).to(own_NSL.dtype)
+            own_NSL.scatter_(2, actions_NSH.where(span_H == 0, 0).long() + self.starts_H, marks_NSH)
+        else:
+            own_NSL.scatter_(2, actions_NSH.long() + self.starts_H, 1.0)
         others_NSL = (own_NSL.sum(dim=1, keepdim=True) - own_NSL) / max(own_NSL.shape[1] - 1, 1)
         return torch.cat((latents_NSD, own_NSL, others_NSL), dim=2)
 

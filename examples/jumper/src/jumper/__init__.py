@@ -1,0 +1,1 @@
+"""A platformer for one."""

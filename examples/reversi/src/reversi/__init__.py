@@ -1,0 +1,1 @@
+"""Reversi on six by six squares."""

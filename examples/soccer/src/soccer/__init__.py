@@ -1,0 +1,1 @@
+"""Two against two, in fog."""
