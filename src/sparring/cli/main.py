@@ -30,6 +30,7 @@ modes:
   mode=serve            run a game server with a browser page and bots
   mode=models           list, show and compare the trained generations
   mode=dashboard        write an HTML page of one training run or several
+  mode=levels           make an easy, a medium and a hard bot of team1, and rate them
   mode=export           write team1 as ONNX, in a folder with a model card
   mode=verify           check the simulator against traces=FILE, or the server at live.url
   mode=runs             list the runs, or stop one with runs.stop=RUN
