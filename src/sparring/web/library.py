@@ -18,6 +18,7 @@ from sparring.agents.agent import (
     load_agent,
     model_path,
 )
+from sparring.agents.levels import level_names
 from sparring.agents.registry import Registry
 from sparring.agents.standings import best_of, ratings_of
 from sparring.analysis.dashboard_figures import Panel
@@ -118,6 +119,8 @@ class Library:
     def _agents(self, game: Game) -> Iterator[Json]:
         if champion_path(game.spec).is_file():
             yield {"kind": "Shipped", "name": CHAMPION}
+        for name in level_names(self._out, game.spec.name):
+            yield {"kind": "Difficulty", "name": name}
         registry = Registry(self._out, game.spec)
         ratings, best = ratings_of(registry), best_of(registry)
         for name in (generation.id for generation in reversed(registry.generations())):
