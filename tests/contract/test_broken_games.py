@@ -184,7 +184,10 @@ def test_code_that_is_unfit_for_a_gpu_is_named(name, breach):
 @pytest.mark.emulated
 @pytest.mark.parametrize(
     ("name", "breach"),
-    [("overreach", "indexes outside an array"), ("mistyped", "the rule look_at_nothing")],
+    [
+        ("overreach", "indexes out of range: index 1 is out"),
+        ("mistyped", "the rule look_at_nothing"),
+    ],
 )
 def test_the_command_stops_before_it_runs_unsafe_rules(tmp_path, capsys, name, breach):
     assert run(["mode=contract", f"game={name}", f"report={tmp_path / 'r.json'}"]) == 1

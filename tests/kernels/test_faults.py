@@ -11,7 +11,7 @@ SOURCE = """\
 import numpy as np
 from sparring.kernels.launch import Kernel
 from sparring.kernels.rule import inline_rule, rule
-
+from sparring.plugin import sin
 def plain():
     return 1
 
@@ -30,10 +30,16 @@ STEP = Kernel(step)
 FAULTS = {
     "out[0] = GRAVITY": "name 'GRAVITY' is not defined",
     "out[0] = out.speed": "Unknown attribute 'speed'",
-    "out[0] = plain()": "Untyped global name 'plain'",
+    "out[0] = plain()": "it calls plain (line 5), which is not marked @rule",
     "out[0, 1] = speed": "setitem",
-    "out[0] = np.zeros(3)[0]": "zeros",
+    "out[0] = np.zeros(3)[0]": "it allocates memory",
     "out[0] = (speed, speed)": "setitem",
+    "out[0] = [speed, speed][0]": "it allocates memory",
+    "out[0] = (out * 2)[0]": "it allocates memory",
+    "print(f'{speed} px')": "text",
+    "out[speed] = 1": "an index must be a whole number",
+    "breakpoint()": "a breakpoint needs python_rules=true",
+    "out[0] = sin()": "missing a required argument: 'angle'",
     "import math": "IMPORT_NAME",
 }
 

@@ -7,6 +7,7 @@ from sparring.config import modes, stages
 from sparring.config.stages import SIZES as SIZES
 from sparring.core.source import EnvironmentConfig, Source
 from sparring.errors import Choice, SparringError, check_choice, check_range
+from sparring.games.kit.game import KitGame
 from sparring.live.interface import LiveConfig
 from sparring.live.serve_job import ServeConfig
 from sparring.model.networks.mlp import Mlp
@@ -71,6 +72,7 @@ class Config:
     runs: modes.RunsSettings
     clean: CleanConfig
     bench: modes.BenchSettings
+    python_rules: bool = False
 
     def stages(self) -> settings.Stages:
         flags = {f"train.{name}": value for name, value in vars(self.train).items()}
@@ -112,6 +114,8 @@ class Config:
         modes.check_names("agents", self.agents, 2, modes.MAX_AGENTS)
         self._check_labels()
         self._check_modes()
+        if self.python_rules:
+            self._check_python_rules(game)
         text = str(self.resume or False)
         self.resume = {"true": True, "false": False}.get(text.strip().lower(), text)
         if self.resume and self.mode not in RESUMABLE_MODES:
@@ -133,6 +137,16 @@ class Config:
             game.check(replace(environment, max_ships=seats))
         least = len(rl.seats) * rl.minibatches
         check_range("train.rl.matches, for train.rl.seats,", rl.matches, least, MOST_MATCHES)
+
+    def _check_python_rules(self, game: Source) -> None:
+        if not isinstance(game, KitGame):
+            raise SparringError(f"python_rules=true is for a game of the kit, not game={self.game}")
+        if self.mode in ("contract", "bench", "export", "serve"):
+            raise SparringError(f"mode={self.mode} needs compiled rules: leave out python_rules")
+        if self.device.startswith("cuda") or self.cluster.workers:
+            raise SparringError(
+                "python_rules=true runs in one process on the CPU: leave out device and cluster"
+            )
 
     def _check_labels(self) -> None:
         for key, text in (("name", self.name), ("group", self.group)):

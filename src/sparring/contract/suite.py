@@ -8,10 +8,12 @@ from torch import Tensor
 
 from sparring.contract import cuda
 from sparring.contract.checks import CHECKS
+from sparring.contract.rules import check_rules
 from sparring.contract.trial import Skipped, Trial
 from sparring.core.devices import Backend
 from sparring.core.failures import describe_failure
 from sparring.errors import SparringError
+from sparring.games.kit.game import KitGame
 
 OK, FAILED, SKIPPED = "ok", "FAILED", "skipped"
 
@@ -31,8 +33,13 @@ def run_checks(trial: Trial, backend: Backend, traces: Path | None) -> Iterator[
             return name, FAILED, describe_failure(error, type(trial.game).__module__)
         return name, OK, promise
 
+    def bounds() -> None:
+        if isinstance(trial.game, KitGame):  # which can name the line
+            check_rules(trial.game, trial.environment)
+        played.update(cuda.play_checked(trial))
+
     promise = "the rules compile, and no action makes them index outside an array"
-    yield attempt("bounds", promise, lambda: played.update(cuda.play_checked(trial)))
+    yield attempt("bounds", promise, bounds)
     if not played:  # without bounds checks, such rules could corrupt this process
         return
     for check in CHECKS:

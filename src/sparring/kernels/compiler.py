@@ -17,6 +17,8 @@ from numba.core.errors import TypingError
 from numba.core.registry import CPUDispatcher
 from numba.extending import intrinsic
 
+from sparring.kernels.guards import LowerGuarded, is_guarding
+
 # For a tensor, its dimensions after the first. For a tuple, those of its items. Or else empty.
 Shapes: TypeAlias = tuple[Any, ...]
 
@@ -87,9 +89,11 @@ class _RuleCompiler(compiler.Compiler):  # type: ignore[misc]
         state.library = _RuleLibrary(state.targetctx.codegen(), state.func_id.func_qualname)
         state.flags.no_compile = True
         (pipeline,) = super().define_pipelines()
-        if state.func_id.modname.startswith("sparring."):  # a plug-in may index as numpy does
+        own = state.func_id.modname.startswith("sparring.")  # a plug-in may index as numpy does
+        if own or is_guarding.get():
+            lower = _LowerOwnRule if own else LowerGuarded
             pipeline.passes = [
-                (_LowerOwnRule if step is typed_passes.NativeLowering else step, description)
+                (lower if step is typed_passes.NativeLowering else step, description)
                 for step, description in pipeline.passes
             ]
             pipeline.finalize()
@@ -110,10 +114,12 @@ class Rule(CPUDispatcher):  # type: ignore[misc]
     def __init__(self, function: Any, options: dict[str, Any], on_cpu: Any = None) -> None:
         """numba-cuda compiles `function`, whatever the CPU is given in its place."""
         super().__init__(on_cpu or function, targetoptions=options, pipeline_class=_RuleCompiler)
-        self.py_func = function
+        self.py_func = self.in_python = function
 
-    def __call__(self, *arguments: Any) -> None:
-        raise TypeError(f"{self.__name__} is a rule: only a Kernel or another rule can call it")
+    @property
+    def __call__(self) -> Any:
+        """Python runs the function itself. As a property, this adds no frame to a traceback."""
+        return self.in_python
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """Each constant that is passed compiles the rule anew only if nothing else will do."""

@@ -3,7 +3,7 @@
 import functools
 import types
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any
 
@@ -13,12 +13,13 @@ from numba.core.registry import CPUDispatcher
 from sparring.core.devices import Backend
 from sparring.kernels import cubin, driver
 from sparring.kernels.cache import kept
-from sparring.kernels.compiler import KernelCompiler, Shapes, fixing, shapes_of
+from sparring.kernels.compiler import KernelCompiler, Rule, Shapes, fixing, shapes_of
 from sparring.kernels.faults import explaining
+from sparring.kernels.guards import guarding
 from sparring.kernels.parameters import kinds
 from sparring.kernels.rule import COMPILED
 from sparring.kernels.shares import Shares, claim, stays
-from sparring.kernels.sources import rule_digest
+from sparring.kernels.sources import reached, reaches_users, rule_digest
 
 MATCHES_PER_THREAD = 128  # fewer finish before a second thread would have woken
 MATCHES_PER_CLAIM = 16
@@ -30,6 +31,19 @@ cuda: Any = None
 
 Launches = list[tuple["Kernel", tuple[int, tuple[Any, ...]]]]  # each with its count and arguments
 _listed: ContextVar[Launches | None] = ContextVar("listed", default=None)
+
+# As `Kernel.bind`, on a CPU. The last is in force, on every thread.
+Binder = Callable[["Kernel", int, tuple[Any, ...]], Callable[[], None]]
+_binders: list[Binder] = []
+
+
+@contextmanager
+def binding_users_rules(binder: Binder) -> Iterator[None]:
+    _binders.append(binder)
+    try:
+        yield
+    finally:
+        _binders.pop()
 
 
 @contextmanager
@@ -66,16 +80,22 @@ def _cuda_loop(count: int, arguments: tuple[Any, ...]) -> None:
 
 
 class _CpuLoop(CPUDispatcher):  # type: ignore[misc]
+    guarded = False
+
     def compile(self, signature: Any) -> Any:
-        with explaining(self.py_func.__globals__["_rule"], "the CPU"):
+        rule = self.py_func.__globals__["_rule"]
+        anew = (each for each in reached(rule) if isinstance(each, Rule) and reaches_users(each))
+        with explaining(rule, "the CPU"), guarding([*anew]) if self.guarded else nullcontext():
             return super().compile(signature)
 
 
 class Kernel:
     """A rule of the form `rule(match, *arguments)`, compiled on first use."""
 
-    def __init__(self, rule: Callable[..., None], shapes: Shapes = ()) -> None:
-        self.rule, self._shapes = rule, shapes
+    def __init__(
+        self, rule: Callable[..., None], shapes: Shapes = (), guards: bool = False
+    ) -> None:
+        self.rule, self._shapes, self._guards = rule, shapes, guards
         self._loaded: dict[Any, Any] = {}
         self._fitted: dict[Shapes, Kernel] = {}
 
@@ -87,6 +107,15 @@ class Kernel:
         shapes = shapes_of(first)
         return self._fitted.setdefault(shapes, Kernel(self.rule, shapes))
 
+    @functools.cached_property
+    def guarded(self) -> "Kernel":
+        """A slower one for a CPU, which raises at a user's wrong index or NaN."""
+        return Kernel(self.rule, guards=True)
+
+    @functools.cached_property
+    def runs_users_rules(self) -> bool:
+        return reaches_users(self.rule)
+
     def bind(self, backend: Backend, count: int, *arguments: Any) -> Callable[[], None]:
         """Return a call that runs matches 0 to `count` - 1 on these tensors, as often as wanted.
 
@@ -96,6 +125,8 @@ class Kernel:
             launches.append((self, (count, arguments)))
         if count == 0 or launches is not None:
             return lambda: None
+        if _binders and not backend.cuda and self.runs_users_rules:
+            return _binders[-1](self, count, arguments)
         if backend.cuda and backend.device.type == "cpu":
             return self._bind_simulated(count, arguments)
         if backend.cuda:
@@ -138,7 +169,9 @@ class Kernel:
     @functools.cached_property
     def cpu(self) -> Any:
         function = self._copy(_cpu_loop, _fix=fixing(self._shapes))
-        return kept(_CpuLoop(function, targetoptions=COMPILED, pipeline_class=KernelCompiler))
+        loop = _CpuLoop(function, targetoptions=COMPILED, pipeline_class=KernelCompiler)
+        loop.guarded = self._guards
+        return kept(loop)
 
     def cuda_loop(self) -> types.FunctionType:
         return self._copy(_cuda_loop, cuda=cubin.import_cuda())
@@ -147,7 +180,10 @@ class Kernel:
     def name(self) -> str:
         # numba's cache is keyed on a function's name and its own file, so it would not notice a
         # change in the rules. A digest of them in the name does.
-        return f"{self.rule.__name__}_{rule_digest(self.rule, self._shapes)}"
+        return (
+            f"{self.rule.__name__}_{rule_digest(self.rule, self._shapes)}"
+            + "_guarded" * self._guards
+        )
 
     def _copy(self, template: Any, **names: Any) -> types.FunctionType:
         scope = {**template.__globals__, "_rule": self.rule, **names}

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from sparring.kernels.rule import f32, inline_rule
+from sparring.kernels.rule import f32, inline_rule, python_form
 from sparring.kernels.scalar import ONE, TAU, TWO, cos, log, sin
 
 Key: TypeAlias = Any  # 64 unsigned bits
@@ -23,6 +23,14 @@ def fork(key: Key, counter: int) -> Key:
     bits = (bits ^ (bits >> np.uint64(30))) * _FIRST
     bits = (bits ^ (bits >> np.uint64(27))) * _SECOND
     return bits ^ (bits >> np.uint64(31))
+
+
+@python_form(fork)
+def _fork_without_overflow(key: Key, counter: int) -> Key:
+    bits = (int(key) + int(_STEP) * (int(counter) + 1)) % 2**64
+    for shift, factor in ((30, _FIRST), (27, _SECOND)):
+        bits = (bits ^ bits >> shift) * int(factor) % 2**64
+    return np.uint64(bits ^ bits >> 31)
 
 
 @inline_rule

@@ -40,6 +40,16 @@ def with_cpu_form(on_cpu: Function) -> Callable[[Function], Function]:
     return lambda function: cast(Function, Rule(function, options, on_cpu))
 
 
+def python_form(of: Function) -> Callable[[Function], Function]:
+    """What Python runs in place of a rule, where numpy's numbers would not do as numba's do."""
+
+    def attach(function: Function) -> Function:
+        cast(Rule, of).in_python = function
+        return function
+
+    return attach
+
+
 @inline_rule
 def fill(values: Array, value: int) -> None:
     for index in range(values.shape[0]):

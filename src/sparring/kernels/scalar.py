@@ -7,7 +7,9 @@ CUDA and differ in the last bit from one platform to the next. Errors are below 
 
 import math
 
-from sparring.kernels.rule import f32, inline_rule, rule
+import numpy as np
+
+from sparring.kernels.rule import f32, inline_rule, python_form, rule
 from sparring.kernels.simd import anywhere, round_down, where
 
 ZERO, HALF, ONE, TWO = f32(0), f32(0.5), f32(1), f32(2)
@@ -25,6 +27,12 @@ def clamp(value: float, low: float, high: float) -> float:
 @inline_rule
 def length(x: float, y: float) -> float:
     return math.sqrt(x * x + y * y)
+
+
+@python_form(length)
+def _length_in_the_same_bits(x: float, y: float) -> float:
+    root: float = np.sqrt(x * x + y * y)
+    return root
 
 
 @inline_rule

@@ -11,7 +11,7 @@ So annotations name single numbers. Vectors have arithmetic, comparisons, `&`, `
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn, TypeVar, cast
 
 from llvmlite import ir
 from numba import types
@@ -62,16 +62,18 @@ def pick(values: float, row: int) -> float:
 
 
 def anywhere(condition: bool) -> bool:
-    _only_in_rules()
+    return condition
 
 
 def where(condition: bool, chosen: Value, otherwise: Value | float) -> Value:
     """If `chosen` is a tuple, `otherwise` is one as well, or a number for each of its places."""
-    _only_in_rules()
+    if isinstance(chosen, tuple) and not isinstance(otherwise, tuple):
+        otherwise = cast(Value, (otherwise,) * len(chosen))
+    return chosen if condition else cast(Value, otherwise)
 
 
 def round_down(value: float) -> float:
-    _only_in_rules()
+    return value // 1
 
 
 def take(array: Array, index: Index) -> Any:
@@ -90,7 +92,7 @@ def put_row(array: Array, index: Index, values: tuple[float, ...]) -> None:
 
 
 def _only_in_rules() -> NoReturn:
-    raise TypeError("only a rule can work with vectors")
+    raise TypeError("only a compiled rule can work with vectors")
 
 
 def _compiles(function: Any, typer: Callable[..., Any]) -> Callable[[Any], Any]:

@@ -24,6 +24,20 @@ def reached(rule: Any) -> list[Any]:
     return rules
 
 
+def is_users(rule: Any) -> bool:
+    return not str(rule.py_func.__module__).startswith("sparring.")
+
+
+def reaches_users(rule: Any) -> bool:
+    return any(map(is_users, reached(rule)))
+
+
+def named(function: FunctionType) -> dict[str, Any]:
+    """The functions and classes that it takes from outside itself, by each name that it may use."""
+    found = {getattr(value, "__name__", ""): value for value in _used(function) if callable(value)}
+    return found | function.__globals__
+
+
 def rule_digest(rule: Any, shapes: Any) -> str:
     """Changes with all that is compiled in, whichever package or setting it comes from."""
     functions = [each.py_func for each in reached(rule)]

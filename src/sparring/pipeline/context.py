@@ -4,20 +4,23 @@ import functools
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Self
 
 import torch
 
 from sparring.config.changes import Override
 from sparring.config.compose import Job, default_game, load_job
-from sparring.config.schema import MEASURING_MODES, RESUMABLE_MODES, Config
+from sparring.config.schema import LISTING_MODES, MEASURING_MODES, RESUMABLE_MODES, Config
+from sparring.contract.rules import check_once
 from sparring.core.commands import sparring_command
 from sparring.core.extras import require_extra
 from sparring.core.files import check_writable, user_path, write_json
 from sparring.core.source import Source
 from sparring.errors import SparringError
 from sparring.games.interface import Game
+from sparring.games.kit.game import KitGame
+from sparring.kernels.debugging import as_python
 from sparring.model.layers.triton_scan import set_precision
 from sparring.pipeline.display import Display
 from sparring.pipeline.launch import launched
@@ -36,6 +39,11 @@ GPU_MODES = (
     *("ablation", "levels", "verify", "contract", "bench"),
 )
 SIMULATOR_MODES = ("eval_wm", "ablation", "verify", "contract")
+UNCHECKED_MODES = (
+    *LISTING_MODES,
+    "replay",
+    "contract",
+)  # they play no rules, or check for themselves
 
 
 class Context(StageSetup):
@@ -63,8 +71,12 @@ class Context(StageSetup):
         if config.mode in SIMULATOR_MODES:
             self.simulated(f"mode={config.mode}")
         check_device(device)
+        self.display.bars = not config.python_rules
         with self.display.compiles():
-            self._set_up(device if config.mode in GPU_MODES else "cpu", config)
+            if not (config.python_rules or config.mode in UNCHECKED_MODES):
+                self._check_rules(config)
+            on_cpu = config.python_rules or config.mode not in GPU_MODES
+            self._set_up("cpu" if on_cpu else device, config)
         config, kind = self.config, self.device.type
         if kind == "cuda" and config.gpu.precision == "bfloat16":
             kind += " with gpu.precision=bfloat16"
@@ -74,6 +86,15 @@ class Context(StageSetup):
         self.run = Run(self.journal, self.display, callback)
         self.report, self.follow = self.run.report, self.run.follow
         torch.default_generator.manual_seed(config.seed)  # a GPU's draws have their own generators
+
+    def _check_rules(self, config: Config) -> None:
+        """Before any kernel has run without guards."""
+        if not isinstance(game := self.source, KitGame):
+            return
+        environment = config.environment.resolve(game)
+        sizes = {environment.max_ships, *config.tuning_seats(game) * config.stages().tuning}
+        if sum(check_once(game, replace(environment, max_ships=seats)) for seats in sorted(sizes)):
+            self.say(f"checked the rules of {config.game}, as after each change of them")
 
     def _set_up(self, name: str, config: Config) -> None:
         source, ranks = self.source, self.ranks
@@ -109,6 +130,8 @@ class Context(StageSetup):
         if self.config.resume:
             self.journal.resume()
         self._showing.enter_context(self.display.compiles())
+        if self.config.python_rules:
+            self._showing.enter_context(as_python())
         return self
 
     def __exit__(self, _kind: object, error: BaseException | None, _trace: object) -> bool:
@@ -137,6 +160,8 @@ class Context(StageSetup):
 
     def announce(self) -> None:
         self.say(f"{self.config.game}, seed {self.seed}, on {self._device_words}")
+        if self.config.python_rules:
+            self.say("its rules run as plain Python, hundreds of times more slowly")
         if self._sizes_words:
             self.say(self._sizes_words)
 

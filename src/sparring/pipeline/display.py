@@ -25,6 +25,8 @@ _printing = threading.RLock()
 
 
 class Display:
+    bars = True  # in a terminal, where they would draw over a debugger's prompt
+
     def say(self, text: str) -> None:
         with _printing:
             if sys.stdout.isatty():
@@ -36,7 +38,7 @@ class Display:
     def stage(self, name: str, unit: str) -> Iterator[Callable[[Progress], None]]:
         """Gives the function that shows one report."""
         started, meter = time.perf_counter(), Meter(unit)
-        view = _bar if sys.stdout.isatty() else _cell if _notebook() else self._lines
+        view = _bar if self._has_bars() else _cell if _notebook() else self._lines
         with view(name, meter) as refresh:
 
             def show(progress: Progress) -> None:
@@ -59,6 +61,9 @@ class Display:
                 done.set()
                 thread.join()
 
+    def _has_bars(self) -> bool:
+        return self.bars and sys.stdout.isatty()
+
     def _follow(self, under_way: Callable[[], set[str]], done: threading.Event) -> None:
         shown: dict[str, Generator[None, None, None]] = {}
         with suppress(OSError):  # of the output, which the main thread will meet too
@@ -75,7 +80,7 @@ class Display:
         """Takes a step at each look, and is closed when the compile has ended."""
         started, what = time.perf_counter(), f"compiling {name}"
         yield
-        if not sys.stdout.isatty():
+        if not self._has_bars():
             self.say(f"{what} (only on first use)")
             for lines in itertools.count(1):
                 while (seconds := time.perf_counter() - started) < lines * PLAIN_INTERVAL:

@@ -3,6 +3,8 @@
 Shapes: M matches, S seats, Q decisions that wait, L logits of all heads.
 """
 
+from typing import Any
+
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
@@ -19,11 +21,11 @@ def with_delay(content: bytes, spec: EnvSpec, delay: int) -> bytes:
     if not delay:
         return content
     model = onnx.load_from_string(content)
-    graph, steps = model.graph, []
+    graph, steps = model.graph, list[onnx.NodeProto]()
     states = (port.type.tensor_type.shape.dim[2] for port in graph.input if port.name == "state")
     own, queued = sum(size.dim_value for size in states), delay * spec.logits
 
-    def step(kind: str, *inputs: str | np.ndarray, name: str = "", **attributes: int) -> str:
+    def step(kind: str, *inputs: str | np.ndarray, name: str = "", **attributes: Any) -> str:
         name, names = name or f"delay_{len(steps)}", []
         for index, each in enumerate(inputs):
             names.append(each if isinstance(each, str) else f"{name}_{index}")
