@@ -6,7 +6,6 @@ Shapes: M matches, S seats, H action heads, L logits of all heads.
 import torch
 from torch import Tensor
 
-from sparring.core.names import LEGAL
 from sparring.core.spaces import Continuous, Observation
 from sparring.model.distribution import only_legal
 from sparring.model.networks.policy import Actor, RecurrentState
@@ -19,9 +18,8 @@ class RandomActor(Actor):
         self, observation_M: Observation, first_M: Tensor, state: RecurrentState
     ) -> tuple[Tensor, None]:
         even_MSL = torch.zeros(*observation_M.batch_shape, self.spec.logits, device=self.device)
-        return only_legal(
-            even_MSL, observation_M[LEGAL]
-        ) if self.spec.legal_masks else even_MSL, None
+        legal_MSL = self.spec.legal(observation_M)
+        return even_MSL if legal_MSL is None else only_legal(even_MSL, legal_MSL), None
 
     def choose(
         self,

@@ -48,7 +48,7 @@ class Delayed(Actor):
 
 def can_wait(spec: EnvSpec) -> bool:
     """A move that was legal when it was chosen may not be by the time that it is made."""
-    return not spec.legal_masks
+    return spec.legal(spec.zeros(1, 1, "cpu")) is None
 
 
 def delayed(policy: Policy, delay: int) -> Policy | Delayed:
