@@ -94,6 +94,8 @@ train:
   run_rl: null
   real_steps: null  # seats' decisions for collection and PPO together, in place of rl.steps
   rl:
+    source: auto  # of PPO's steps: real, imagined, or whichever is sooner at the game's speed
+    on_server: null  # live.url is the real game; by default, if `source` is given
     policy_type: world_model  # or mlp, or a registered network
     start: null  # weights, or `scratch`; by default most_recent_bc, and scratch for the MLP
     seats: null  # sizes of match to mix, as in [2,2,6]; by default environment.max_ships
@@ -157,9 +159,23 @@ train:
       fade_share: 1.0  # of the steps, over which the terms' weights fall in a line
       fade_to: 0.0  # to this share of themselves
       team_share: 0.5  # of a seat's reward, which is its team's mean and not its own
+  imagination:  # see docs/imagination.md
+    copies: null  # of the real game; by default a few, or environment.copies
+    round_steps: 192  # real steps between two fits, at least
+    growth: 0.1  # or this share of those so far
+    fit_updates: 100  # of the world model in the smallest round; they grow with a round's root
+    imagined_steps: 40000  # of PPO, likewise
+    learning_rate: 0.01  # of the world model
+    horizon: 32  # imagined decisions from a real state
+    matches: 256  # imagined at once, over all seats
+    minibatches: 8
+    entropy_weight: 0.01
+    patience: 3000  # real steps without improvement, before the rate falls
+    model: {width: 128, blocks: 2, components: 4}
   evaluation:  # of the finished bot, in the simulator, on held-out maps
     opponents: [expert]
     matches: 400
+    seconds: 30  # unless `matches` is given, a slow game plays fewer, to take about so long
   validation:  # on the live server
     opponent: expert
     every_steps: 1000000  # 0 turns live play off

@@ -13,6 +13,7 @@ from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.networks.world_model import WorldModel
 from sparring.training.collect.collection import SkillConfig
+from sparring.training.imagination.config import SOURCES, ImaginationConfig
 from sparring.training.ppo.config import PpoConfig
 from sparring.training.pretrain.trainer import PretrainingConfig
 from sparring.viewer.config import RENDER_MODES
@@ -127,6 +128,8 @@ class TunedSettings:
 
 @dataclass
 class RlSettings(PpoConfig):
+    source: Choice
+    on_server: bool | None  # the real game is the server at live.url
     policy_type: Choice
     start: str | None
     seats: list[int] | None  # sizes of match, which share the matches evenly
@@ -171,6 +174,7 @@ class RlSettings(PpoConfig):
 class EvaluationSettings:
     opponents: list[str]
     matches: int
+    seconds: float | None  # in a slow game, fewer are played, to take about so long
 
 
 @dataclass
@@ -187,6 +191,7 @@ class TrainSettings:
     run_rl: bool | None
     real_steps: int | None
     rl: RlSettings
+    imagination: ImaginationConfig
     evaluation: EvaluationSettings
     validation: ValidationSettings
 
@@ -194,6 +199,10 @@ class TrainSettings:
         if self.run_collect is self.run_world_model is self.run_rl is False:
             raise SparringError("train.run_collect, .run_world_model and .run_rl are all false")
         self.rl.ppo().check(spec)
+        check_choice("train.rl.source", self.rl.source, SOURCES)
+        self.imagination.check()
+        if self.evaluation.seconds is not None:
+            check_range("train.evaluation.seconds", self.evaluation.seconds, 1, 10**6)
         if self.real_steps is not None:
             check_range("train.real_steps", self.real_steps, 1, 10**12)
         check_range("train.rl.mlp_width", self.rl.mlp_width, 16, 2048)

@@ -65,6 +65,7 @@ class Source(ABC):
     most_copies = 1 << 22  # that are worth stepping at once
     copy_unit = 1  # copies come in whole multiples of this
     is_outside = False  # it runs its own rules, so its copies are dear to make and to step
+    is_paced = False  # by a clock, so that it plays on whether it is stepped or not
 
     @property
     def name(self) -> str:

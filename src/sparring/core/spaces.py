@@ -83,6 +83,7 @@ class Continuous:
     low: float = -1.0
     high: float = 1.0
     only_when: tuple[int, int] | None = None
+    clipped: bool = field(default=True, kw_only=True, repr=False)  # if not, they only set its scale
     size: ClassVar = 2  # of its logits: a mean, and the log of a standard deviation
 
 

@@ -16,6 +16,7 @@ from sparring.core.spaces import EnvSpec, Observation
 # A seat's driver is an index into `EnvSpec.scripted`, or one of these.
 EXTERNAL = -1  # plays the actions given to `step`
 DEMONSTRATOR = -2  # the expert, held to the action heads, with action noise set by its skill
+HOSTED = -4  # a bot of the live server's own
 EXPERT = "expert"  # the scripted player that demonstrates, in a game that has one
 
 
@@ -58,10 +59,16 @@ class VecEnv(Protocol):
 
 
 @runtime_checkable
-class Scripted(Protocol):
-    """It plays the seats of `EnvSpec.scripted` itself."""
+class Driven(Protocol):
+    """It plays some seats itself."""
 
     drivers: Tensor  # (M, S) int32; EXTERNAL at first
+
+
+@runtime_checkable
+class Scripted(Driven, Protocol):
+    """It plays the seats of `EnvSpec.scripted`, and demonstrates."""
+
     skills: Tensor  # (M, S), 0 to 1, of DEMONSTRATOR seats
     actions: Tensor  # (M, S, H), as EXTERNAL and DEMONSTRATOR seats last played
     expert_actions: Tensor  # (M, S, H), of DEMONSTRATOR seats
@@ -101,6 +108,14 @@ class Interrupted(Protocol):
 
 
 @runtime_checkable
+class Branching(Protocol):
+    """It is only good for a short way from a real state, so each segment begins at a new one."""
+
+    def branch(self) -> tuple[Tensor, ...]:
+        """Overwrites `latest`. Returns the recurrent state that the policy would have there."""
+
+
+@runtime_checkable
 class Drawn(Protocol):
     def frame(self) -> Any:
         """The first copy as it is now, in RGB by row and column, or None if it was not asked to."""
@@ -125,5 +140,5 @@ def ended_whole(env: VecEnv) -> Tensor:
 def drive(env: VecEnv, seats_MS: Tensor, driver: int) -> None:
     """Hand these seats to a scripted player, or leave them EXTERNAL."""
     if driver != EXTERNAL:
-        assert isinstance(env, Scripted), "a spec with scripted players needs a Scripted VecEnv"
+        assert isinstance(env, Driven), "a spec with scripted players needs a Driven VecEnv"
         env.drivers.masked_fill_(seats_MS, driver)

@@ -12,8 +12,10 @@ from sparring.data.layout import data_path
 from sparring.runs.checkpoints import Checkpoints
 from sparring.runs.run_state import find_runs, run_folders, saved_config
 from sparring.runs.settings import (
+    IMAGINATION,
     OPPONENTS,
     SHARED_PASS,
+    SOURCE,
     STAGE_FLAGS,
     Settings,
     counts,
@@ -25,7 +27,7 @@ from sparring.runs.settings import (
 
 JUDGING = ("train.evaluation", "train.validation.opponent", "live.url", "live.rooms", "live.bots")
 # What runs did before a key existed. They did as any other new key does when it is off or empty.
-BEFORE_THE_KEY = {SHARED_PASS: True}
+BEFORE_THE_KEY = {SHARED_PASS: True, SOURCE: "auto"}
 
 
 def run_to_resume(config: Mapping[str, Any], out: Path) -> Path | None:
@@ -56,6 +58,7 @@ def run_to_resume(config: Mapping[str, Any], out: Path) -> Path | None:
 def judging(settings: Mapping[str, Any]) -> dict[str, Any]:
     """What decides a training run's closing results, and may differ when it is resumed."""
     flat = {key: value for key, value in flattened(settings).items() if value or key != "live.bots"}
+    flat.pop("train.evaluation.seconds", None)  # which only lowers `matches`
     live = bool(flat.get("train.validation.every_steps"))
     return {key: flat[key] for key in flat if under(key, *(JUDGING if live else JUDGING[:1]))}
 
@@ -82,7 +85,7 @@ def differences(saved: Mapping[str, Any], config: Mapping[str, Any]) -> list[str
 
 def _changed(key: str, then: Settings, now: Settings) -> bool:
     if key not in then:
-        return bool(now[key])
+        return bool(now[key]) and not under(key, IMAGINATION)
     if key == SHARED_PASS and now[key] is None:  # which leaves it to the run
         return False
     if key == OPPONENTS:  # they are dealt to the matches in the order in which they are written

@@ -15,7 +15,7 @@ STAGE_FLAGS = ("train.run_collect", "train.run_world_model", "train.run_rl")
 POLICY_TYPE, SHARED_PASS = "train.rl.policy_type", "world_model.shared_pass"
 NETWORK = (POLICY_TYPE, SHARED_PASS, "world_model.size", "world_model.width", "world_model.blocks")
 OPPONENTS, RECIPE, RECIPES = "train.rl.opponents", "train.rl.recipe", "train.rl.tuned"
-PRESETS = "train.rl.rewards.presets"
+PRESETS, SOURCE, IMAGINATION = "train.rl.rewards.presets", "train.rl.source", "train.imagination"
 # Their keys are the user's own, so one that is missing is a choice. Each is one setting.
 OPEN_MAPPING = re.compile(r".*\.(opponents|rewards\.(weights|presets\.[^.]+))|environment\.options")
 # Every setting counts towards the result unless it is listed, so that a new one errs on that side.
@@ -81,6 +81,7 @@ def counts(key: str, settings: Settings) -> bool:
         (("train.rl.gamma",), collecting or tuning),
         ((f"{PRESETS}.{settings.get('train.rl.rewards.preset')}",), tuning),
         ((PRESETS,), False),
+        ((IMAGINATION,), tuning and settings.get(SOURCE) != "real"),
         (("train", "league.generations"), tuning),
         (("league",), tuning and settings.get("league.generations") != 0),
     )

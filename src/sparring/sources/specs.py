@@ -65,4 +65,4 @@ def _continuous(name: str, low: float, high: float) -> Continuous:
     if 0 < high - low < UNBOUNDED:
         return Continuous(name, low, high)
     centre = min(max(0.0, low + 1), high - 1)
-    return Continuous(name, centre - 1, centre + 1)
+    return Continuous(name, centre - 1, centre + 1, clipped=False)

@@ -3,14 +3,14 @@
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 
 from sparring.core.progress import State
 from sparring.model.networks.dynamics import masked_mean
-from sparring.model.networks.policy import Policy
 from sparring.training.adam import Adam
 from sparring.training.muon import Muon, Spread
 from sparring.training.ranks import ALONE, Ranks
@@ -20,13 +20,21 @@ OPTIMIZERS = ("adam", "muon")
 Gradients = Sequence[Tensor | None]
 
 
+class Trainable(Protocol):
+    def parameters(self) -> Iterator[nn.Parameter]: ...
+
+    def hidden_matrices(self) -> list[Tensor]: ...
+
+    def bound_deviations(self) -> None: ...
+
+
 class Optimizer:
     """Descends the mean of the workers' gradients, with its norm clipped.
 
     With `muon`, Adam is left with all but the hidden matrices.
     """
 
-    def __init__(self, model: Policy, max_norm: float, kind: str, ranks: Ranks = ALONE) -> None:
+    def __init__(self, model: Trainable, max_norm: float, kind: str, ranks: Ranks = ALONE) -> None:
         self._parameters, self._max_norm, self._ranks = list(model.parameters()), max_norm, ranks
         hidden = model.hidden_matrices() if kind == "muon" else []
         rest = [each for each in self._parameters if not any(each is other for other in hidden)]
@@ -81,6 +89,9 @@ class Means:
 
     def add(self, values: Mapping[str, Tensor], weight: Tensor | float = 1.0) -> None:
         self._entries.extend([(name, value.detach(), weight) for name, value in values.items()])
+
+    def extend(self, other: "Means") -> None:
+        self._entries += other._entries
 
     def add_masked(self, name: str, values: Tensor, mask: Tensor) -> None:
         self.add({name: masked_mean(values, mask)}, mask.sum())

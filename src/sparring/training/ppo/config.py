@@ -54,9 +54,9 @@ class Rewards:
     """For matches of one size."""
 
     def __init__(
-        self, config: RewardConfig, spec: EnvSpec, teams: Sequence[int], device: torch.device
+        self, config: RewardConfig, terms: Sequence[str], teams: Sequence[int], device: torch.device
     ) -> None:
-        chosen, self.names = config.chosen(), (GAME, *spec.reward_terms)
+        chosen, self.names = config.chosen(), (GAME, *terms)
         self.weighted = [name for name in self.names if chosen.get(name)]
         self._weights_P = torch.tensor([chosen.get(n, 0.0) for n in self.names], device=device)
         teams_S = torch.tensor(teams, device=device)

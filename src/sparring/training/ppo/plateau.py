@@ -8,7 +8,7 @@ import copy
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from sparring.core.progress import State
 from sparring.model.networks.policy import Policy
@@ -23,12 +23,21 @@ GAIN = 0.01  # of all that was gained so far: less is no improvement
 Duel = Callable[[Policy, Policy], tuple[float, float]]
 
 
+@dataclass(frozen=True)
+class Patience:
+    steps: int  # without improvement, before the rate falls
+    episodes: int = EPISODES
+    windows: int = 1  # and so many of these
+    recovers: bool = False  # an improvement brings the whole rate back
+
+
 @dataclass
 class _Standing:
     level: int = 0  # among RATES
     waiting_since: int = 0  # a step, as are the next two
     window_since: int = 0
     best_at: int = 0
+    idle_windows: int = 0
     improved: bool = False  # ever
     first: float | None = None  # mean returns of a window
     record: float = 0.0
@@ -39,7 +48,7 @@ class _Standing:
 class Plateau:
     """It goes by the returns of training's own episodes or, where seats compete, by `duel`."""
 
-    def __init__(self, policy: Policy, patience: int, duel: Duel | None) -> None:
+    def __init__(self, policy: Policy, patience: Patience, duel: Duel | None) -> None:
         self._policy, self._patience, self._duel = policy, patience, duel
         self._now, self.best = _Standing(), copy.deepcopy(policy)
         # A window's weights are those of its start: a collapse at its end would not show yet.
@@ -56,6 +65,18 @@ class Plateau:
         now = self._now
         return now.waiting_since + self._wait() + (len(RATES) - 1 - now.level) * self._wait(1)
 
+    @property
+    def has_improved(self) -> bool:
+        return self._now.improved
+
+    @property
+    def best_at(self) -> int:
+        return self._now.best_at
+
+    def begin_again(self, done: int, patience: Patience) -> None:
+        self._patience = patience
+        self._now = replace(self._now, level=0, idle_windows=0, waiting_since=done)
+
     def conclusion(self) -> str:
         now = self._now
         if not now.improved:
@@ -64,30 +85,34 @@ class Plateau:
 
     def note(self, done: int, returns: Sequence[float]) -> None:
         """After an update, with the returns of the episodes that ended in its rollout."""
-        now = self._now
+        now, least = self._now, self._patience.windows
         now.returns += returns
         shortest = self._wait(0) / WINDOWS * (2 if self._duel else 1)
-        if done - now.window_since < shortest or len(now.returns) < EPISODES:
+        if done - now.window_since < shortest or len(now.returns) < self._patience.episodes:
             return
         if self._outplays_best(done, self._duel) if self._duel else self._earns_more():
-            now.waiting_since, now.improved = done, True
-        elif done - now.waiting_since >= self._wait():
-            now.level, now.waiting_since = now.level + 1, done
+            now.waiting_since, now.idle_windows, now.improved = done, 0, True
+            now.level = 0 if self._patience.recovers else now.level
+        else:
+            now.idle_windows += 1
+            if done - now.waiting_since >= self._wait() and now.idle_windows >= least:
+                now.level, now.waiting_since = min(now.level + 1, len(RATES)), done
         now.window_since, now.returns = done, []
         self._candidate.load_state_dict(self._policy.state_dict())
 
     def state(self) -> State:
         weights = [each.state_dict() for each in (self.best, self._candidate)]
-        return {"standing": asdict(self._now), "weights": weights}
+        return {"standing": asdict(self._now), "weights": weights, "patience": asdict(self._patience)}
 
     def load(self, state: State) -> None:
         self._now = _Standing(**copy.deepcopy(state["standing"]))
+        self._patience = replace(self._patience, **state.get("patience", {}))
         for policy, weights in zip((self.best, self._candidate), state["weights"], strict=True):
             policy.load_state_dict(weights)
 
     def _wait(self, level: int | None = None) -> int:
         """Steps without improvement, before the rate falls. A lower rate shows its gain sooner."""
-        whole = max(self._patience, int(LONGER_WAIT * self._now.waiting_since))
+        whole = max(self._patience.steps, int(LONGER_WAIT * self._now.waiting_since))
         return whole // 2 if (self._now.level if level is None else level) else whole
 
     def _earns_more(self) -> bool:

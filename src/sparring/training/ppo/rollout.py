@@ -18,6 +18,7 @@ from sparring.core.source import EnvFactory
 from sparring.core.spaces import Observation
 from sparring.core.vec_env import (
     EXTERNAL,
+    Branching,
     Capturable,
     Interrupted,
     Restorable,
@@ -84,8 +85,9 @@ class RolloutWorker:
     ) -> None:
         self.policy, self.env, self._config, device = policy, envs(share), config, policy.device
         self.rng = torch.Generator(device).manual_seed(share.seed ^ share.first_match << 12)
-        self._rewards = Rewards(config.rewards, envs.spec, envs.source.teams(envs.seats), device)
         self._has_winner, env = envs.has_winner, self.env
+        terms = envs.spec.reward_terms if isinstance(env, Shaped) else ()
+        self._rewards = Rewards(config.rewards, terms, envs.source.teams(envs.seats), device)
         learns_MS = self._seat(envs, share, opponents)
         apart = envs.spec.seats_stand_alone and not (policy.shared_game or policy.dynamics)
         self._learners_N2 = learns_MS.nonzero() if apart and not learns_MS.all() else None
@@ -192,6 +194,10 @@ class RolloutWorker:
     def play(self) -> Tensor:
         """Play a segment. Returns MTS: the value of the state that each decision led to."""
         out, latest = self.rollout, self.env.latest
+        if isinstance(self.env, Branching):
+            for kept, part in zip(self._state, self.env.branch(), strict=True):
+                kept.copy_(part)
+            self._first_M.copy_(latest.restarted)
         ended_M1S = (latest.terminated | latest.truncated)[:, None]
         for before, part in zip(out.state, self._state, strict=True):
             before.copy_(part)
@@ -279,9 +285,10 @@ class RolloutWorker:
             means.add_masked(f"win_rate_vs_{name}", won_MT, self._ended() & against_M[:, None])
 
     def _score_episodes(self, means: Means) -> None:
-        """The return, as the mean of the seats', and the length of the episodes that ended."""
+        """The return, as the learning seats' mean, and the length of the episodes that ended."""
         out, sums_M2 = self.rollout, self._episodes_M2
-        steps_MT2 = torch.stack((out.rewards.mean(dim=2), out.present.any(dim=2)), dim=2)
+        rewards_MT = (out.rewards * out.learns[:, None]).sum(dim=2) / out.learns.sum(1)[:, None]
+        steps_MT2 = torch.stack((rewards_MT, out.present.any(dim=2)), dim=2)
         for step_M2, goes_on_M in zip(steps_MT2.unbind(1), (~out.restarted).unbind(1), strict=True):
             torch.mul(step_M2.add_(sums_M2), goes_on_M[:, None], out=sums_M2)
         means.add_masked("episode_return", steps_MT2[..., 0], ended_MT := self._ended())
@@ -302,7 +309,7 @@ class RolloutWorker:
             totals_F = (values_MTSF.mean(dim=1) * learns_MS[..., None]).sum(dim=(0, 1))
             return totals_F / seats * (60 / spec.decision_seconds)
 
-        terms = dict(zip(spec.reward_terms, a_minute(terms_MTSR), strict=True))
+        terms = dict(zip(self._rewards.names[1:], a_minute(terms_MTSR), strict=True))
         parts = dict(zip(self._rewards.names, a_minute(parts_MTSP), strict=True))
         means.add({f"term_{name}": rate for name, rate in terms.items()}, seats)
         means.add({f"reward_{name}": parts[name] for name in self._rewards.weighted}, seats)

@@ -5,7 +5,7 @@ Shapes: B matches of a minibatch.
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,7 +29,7 @@ from sparring.training.cuda_graph import Graphed
 from sparring.training.optimizer import Gradients, Means, Optimizer
 from sparring.training.ppo.config import SELF, PpoConfig
 from sparring.training.ppo.loss import loss_terms
-from sparring.training.ppo.plateau import Plateau
+from sparring.training.ppo.plateau import Patience, Plateau
 from sparring.training.ppo.rollout import ITSELF, Opponent, RolloutWorker, Targets
 from sparring.training.ranks import ALONE, Ranks
 from sparring.training.statistics import has_observed, observe, observe_returns
@@ -82,14 +82,20 @@ class Trainer:
         self._reference = copy.deepcopy(policy) if pretrained and config.anchor_weight else None
         self._optimizer = Optimizer(policy, MAX_GRADIENT_NORM, config.optimizer, ranks)
         self._brake = 1.0  # the share of the learning rate that `target_kl` allows
+        self.returns: list[float] = []  # of the last rollout's episodes, if there is a patience
         # What waits while the critic learns alone. What its network has frozen stays so.
         critic = set(policy.critic_parameters())
         self._waiting = [p for p in policy.parameters() if p.requires_grad and p not in critic]
 
-    def train(self, round_: Round, resumed: State | None = None) -> Stage[None]:
-        """Progress counts this round's steps. Its state holds the trainer's."""
+    def train(
+        self, round_: Round, resumed: State | None = None, rate: Callable[[], float] | None = None
+    ) -> Stage[None]:
+        """Progress counts this round's steps. Its state holds the trainer's.
+
+        With `rate`, the caller sets the share of the learning rate, and 0 ends the round.
+        """
         config, policy, ranks, means = self._config, self.policy, self._ranks, Means()
-        source, plateau = round_.envs[0].source, self._plateau(round_.envs[0])
+        source, plateau = round_.envs[0].source, None if rate else self._plateau(round_)
         most_workers = config.matches // (
             max(config.minibatches, source.copy_unit) * len(round_.envs)
         )
@@ -123,7 +129,8 @@ class Trainer:
                 own = {"plateau": plateau.state()} if plateau else {}
                 return self.state() | {"done": done, "learners": everyone} | own
 
-            while plateau.rate if plateau else done < total:
+            rate = rate or (plateau and (lambda: plateau.rate))
+            while rate() if rate else done < total:
                 share = min(1.0, (round_.number + done / total) / round_.of)
                 fade = max(0.0, 1 - share / config.anchor_share) if config.anchor_share else 0.0
                 shaping, blind = config.rewards.shaping(share), not has_observed(policy)
@@ -134,7 +141,7 @@ class Trainer:
                 # A critic that valued the expert's play would first push the policy the wrong way.
                 critic_only = self._pretrained and share < config.value_warmup
                 _set_learning(self._waiting, not critic_only)
-                schedule = plateau.rate if plateau else 1 - 0.9 * share
+                schedule = rate() if rate else 1 - 0.9 * share
                 learning_rate = config.learning_rate * min(schedule, self._brake)
                 kl_weight = torch.full((), config.anchor_weight * fade, device=policy.device)
                 gradients = partial(_gradients, means, kl_weight, critic_only)
@@ -155,9 +162,11 @@ class Trainer:
                     "lost_projectiles": lost,
                 }
                 end = total
-                if plateau:
+                if config.patience:
                     ended = ranks.interleaved([worker.returns for worker in workers])
-                    plateau.note(done, ranks.share({"all": list(chain(*ended))})["all"])
+                    self.returns = ranks.share({"all": list(chain(*ended))})["all"]
+                if plateau:
+                    plateau.note(done, self.returns)
                     end = max(plateau.end, done + per_rollout) if plateau.rate else done
                     note = None if plateau.rate else plateau.conclusion()
                 metrics = means.take(ranks) | more
@@ -217,9 +226,12 @@ class Trainer:
             )
         return steps // each * per_rollout
 
-    def _plateau(self, envs: EnvFactory) -> Plateau | None:
+    def _plateau(self, round_: Round) -> Plateau | None:
         if not self._config.patience:
             return None
+        envs, patience = round_.envs[0], Patience(self._config.patience)
+        # Against others alone, returns tell of progress, and cost no further matches.
+        by_duel = envs.has_winner and any(agent is ITSELF for agent, _ in round_.opponents)
 
         def duel(policy: Policy, best: Policy) -> tuple[float, float]:
             found = 0.0, 0.0
@@ -231,7 +243,7 @@ class Trainer:
             ahead, error = self._ranks.share({"found": found})["found"]
             return ahead, error
 
-        return Plateau(self.policy, self._config.patience, duel if envs.has_winner else None)
+        return Plateau(self.policy, patience, duel if by_duel else None)
 
     def _shares(self, round_: Round, workers: int) -> Sequence[tuple[EnvFactory, SimulatorConfig]]:
         """One for each of this rank's workers in each of the round's settings."""

@@ -1,0 +1,1 @@
+"""A world model for any spec, which predicts observations, rewards and endings."""
