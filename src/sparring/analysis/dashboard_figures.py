@@ -187,6 +187,21 @@ def live_and_simulated(runs: Sequence[History]) -> go.Figure:
     return _with_legend(figure, runs, 320, {"live": "circle", "simulated": "diamond-open"})
 
 
+def imagined_and_real(runs: Sequence[History]) -> go.Figure | None:
+    figure, kinds = go.Figure(), {"real": "circle", "imagined": "diamond-open"}
+    for run in runs:
+        logged = run.curves.get("ppo", {})
+        for kind, metric in (("real", "episode_return"), ("imagined", "imagined_return")):
+            if "imagined_return" in logged and (curve := logged.get(metric)):
+                look = {
+                    "marker_symbol": kinds[kind],
+                    "line_dash": "solid" if kind == "real" else "dot",
+                }
+                figure.add_trace(_line(run.series, curve).update(look, mode="lines+markers"))
+    figure.update_xaxes(title="real steps", rangemode="tozero").update_yaxes(title="return")
+    return _with_legend(figure, runs, 340, kinds) if figure.data else None
+
+
 def _rounds(run: History) -> list[tuple[int, Tally]]:
     names = "wins", "draws", "losses", "kills", "other_kills"
     return [

@@ -43,6 +43,11 @@ OPTIMIZATION = (
     Panel("value loss", "value_loss"),
     Panel("KL of an update", "approx_kl"),
 )
+SURPRISE = (
+    Panel("next observation", "observation_surprise", is_noisy=True),
+    Panel("reward", "reward_surprise", is_noisy=True),
+    Panel("ending", "ending_surprise", is_noisy=True),
+)
 PRETRAINING = (
     Panel("action loss", "action_loss"),
     Panel("next-state loss", "state_loss"),
@@ -91,6 +96,7 @@ class Dashboard:
 {results} are smoothed, since few {matches} end between two reports.</p>
 {SEEDS_ON_REQUEST if any(run.series.seeds > 1 for run in runs) else ""}
 {_shown(learning, "learning", "PPO has logged nothing.")}
+{_imagination(runs)}
 {_under("Optimization", figures.curves(runs, "ppo", OPTIMIZATION), "optimization")}
 {_under("Pretraining", figures.curves(runs, "pretrain", PRETRAINING), "pretraining")}
 {self._matches() if self._has_winner else ""}
@@ -198,6 +204,17 @@ def _logged(runs: Sequence[History], prefix: str) -> list[str]:
     """What follows `prefix` in the names of PPO's metrics."""
     metrics = dict.fromkeys(metric for run in runs for metric in run.curves.get("ppo", ()))
     return [metric.removeprefix(prefix) for metric in metrics if metric.startswith(prefix)]
+
+
+def _imagination(runs: Sequence[History]) -> str:
+    if not (figure := figures.imagined_and_real(runs)):
+        return ""
+    surprise = figures.curves(runs, "ppo", SURPRISE)
+    return f"""<h2>Imagined and real</h2>
+<p>The return of whole episodes inside the world model, and in the game, by real step. Real episodes
+end later, so they trail while the bot improves. A gap that lasts is an error of the model that the
+bot exploits.</p>{embedded(figure, "imagined")}
+{_under("The model's surprise at new steps, in nats", surprise, "surprise")}"""
 
 
 def _rewards(runs: Sequence[History]) -> list[Panel]:

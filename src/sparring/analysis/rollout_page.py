@@ -30,11 +30,18 @@ from sparring.games.interface import Game, GameSpec
 from sparring.model.networks.world_model import WorldModel
 from sparring.training.collect.collection import SkillConfig
 from sparring.training.collect.recording import record_windows
+from sparring.training.imagination.forecasts import MEAN
 
 SEAT_ROWS_AT_ONCE = 140_000
 TRUTH = "truth"
-COLOURS = {TRUTH: "#1b1f24", MODEL: "#d55e00", STILL: "#7b8794", COASTING: "#0072b2"}
-DASHES = {TRUTH: "solid", MODEL: "solid", STILL: "dash", COASTING: "dot"}
+COLOURS = {
+    TRUTH: "#1b1f24",
+    MODEL: "#d55e00",
+    STILL: "#7b8794",
+    COASTING: "#0072b2",
+    MEAN: "#009e73",
+}
+DASHES = {TRUTH: "solid", MODEL: "solid", STILL: "dash", COASTING: "dot", MEAN: "dashdot"}
 SHOWN_QUANTILES = (0.1, 0.3, 0.5, 0.7, 0.9, 0.99)  # of the model's error; not only its best
 FEATURE_COLUMNS, MAP_COLUMNS = 5, 2
 STYLE = "tbody tr:last-child * { font-weight: 600 }"
@@ -108,7 +115,7 @@ def _label(predictor: str) -> str:
 
 
 def _error_by_step(score: RolloutScore) -> go.Figure:
-    figure = go.Figure([_curve(name, errors, True) for name, errors in score.by_step.items()])
+    figure = go.Figure([curve(name, errors, True) for name, errors in score.by_step.items()])
     figure.update_xaxes(title="decisions predicted")
     figure.update_yaxes(title="mean distance, px", rangemode="tozero")
     return styled(figure, 400).update_layout(hovermode="x unified")
@@ -122,8 +129,8 @@ def _error_by_feature(rollouts: Rollouts, spec: GameSpec) -> go.Figure:
     for name, errors_WTSF in rollouts.errors.items():
         for index, errors_WT in enumerate(errors_WTSF.abs().mean(dim=2).unbind(2)):
             row, column = divmod(index, FEATURE_COLUMNS)
-            curve = _curve(name, rollouts.by_step(errors_WT), index == 0)
-            figure.add_trace(curve, row + 1, column + 1)
+            trace = curve(name, rollouts.by_step(errors_WT), index == 0)
+            figure.add_trace(trace, row + 1, column + 1)
     return styled(figure.update_yaxes(rangemode="tozero"), 70 + 210 * rows)
 
 
@@ -173,7 +180,7 @@ def _examples(rollouts: Rollouts) -> tuple[list[int], list[str]]:
     return [int(candidates[order[rank]]) for rank in ranks], titles
 
 
-def _curve(name: str, values: list[float], legend: bool) -> go.Scatter:
+def curve(name: str, values: list[float], legend: bool) -> go.Scatter:
     return _line(name, list(range(1, len(values) + 1)), values, legend, yhoverformat=".3~f")
 
 

@@ -26,11 +26,21 @@ from sparring.runs.settings import COLLECTING_MODES, STAGE_FLAGS, stages
 from sparring.sources.outside import OutsideSource
 from sparring.sources.registry import has_name
 from sparring.sources.stored import StoredSource
-from sparring.training.ppo.config import SELF
+from sparring.training.imagination.config import AUTO
+from sparring.training.ppo.config import GAME, SELF
 from sparring.viewer.config import WORLD_MODEL
 
 # Recordings of one player are few, so they are read often, and more of them is held out.
 CLONING = {"world_model.epochs": 20, "world_model.validation_share": 0.15, "world_model.lanes": 16}
+ON_A_SERVER = {
+    "device": "cpu",
+    "train.real_steps": 450_000,
+    "train.rl.epochs": 3,
+    "train.rl.learning_rate": 0.002,
+    "train.rl.target_kl": 0.04,
+    "train.validation.opponent": SERVER_BOT,
+    "train.validation.every_steps": 10**12,  # training is live play already
+}
 LEAST_GAMMA, HORIZONS_AN_EPISODE = 0.9, 2
 
 
@@ -45,6 +55,9 @@ def follow(
     if bots := merged.live.bots:
         _meet_guests(merged, len(bots), given)
     spec, rl, seats = source.spec, merged.train.rl, merged.environment.max_ships
+    _train_on_server(merged, source, given)
+    if "train.evaluation.matches" in typed and "train.evaluation.seconds" not in given:
+        merged.train.evaluation.seconds = None
     rival = EXPERT if EXPERT in spec.scripted else (RANDOM, *spec.scripted)[-1]
     if rival != EXPERT:
         _replace_the_expert(merged, spec, rival, {*given, *games_own})
@@ -85,6 +98,36 @@ def follow(
     if rl.recipe == "auto":
         rl.recipe = _recipe(rl, typed)
     check_choice("train.rl.recipe", rl.recipe, ("auto", *rl.tuned))
+
+
+def _train_on_server(merged: DictConfig, source: Source, given: Collection[str]) -> None:
+    """With neither the simulator nor its expert. It is a setting, since it changes the result."""
+    train, rl = merged.train, merged.train.rl
+    if rl.on_server is None:
+        asked = rl.source.lower() != AUTO and merged.mode == "train" and not source.is_outside
+        rl.on_server = True if asked and merged.live.url else None
+    if not rl.on_server or merged.mode != "train":
+        return
+    if not merged.live.url:
+        raise SparringError("train.rl.on_server needs live.url")
+    if merged.league.generations or rl.seats or train.run_collect:
+        raise SparringError(
+            "training on a server is plain PPO, with no league, train.rl.seats or collection"
+        )
+    if rl.rewards.preset != "sparse" or rl.rewards.weights.keys() - {GAME}:
+        raise SparringError("a server tells no reward terms: leave out train.rl.rewards")
+    train.run_collect = False
+    if not merged.world_model.data:
+        train.run_world_model, rl.start = train.run_world_model or False, rl.start or SCRATCH
+    defaults = ON_A_SERVER | {"train.rl.matches": merged.live.rooms}
+    if _has_steps(given) or "train.rl.patience" in given:
+        del defaults["train.real_steps"]
+    for key, value in defaults.items():
+        if key not in given:
+            OmegaConf.update(merged, key, value, merge=False)
+    for recipe in rl.tuned.values():
+        recipe.opponents = {SERVER_BOT: 1.0}
+        recipe.minibatches = min(recipe.minibatches, rl.matches)
 
 
 def _watch(merged: DictConfig, source: Source) -> None:

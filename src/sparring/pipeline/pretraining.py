@@ -78,23 +78,28 @@ def check_pretraining_fits(setup: StageSetup, settings: WorldModelSettings, seat
     )
 
 
+def data_sets(run: Run, setup: StageSetup, names: list[str], collected: Path | None) -> list[Path]:
+    """Those that are named, or else the run's own, or else the game's latest."""
+    spec, own = setup.source.spec, [collected] if collected and not names else []
+    paths = run.journal.pinned(
+        "world_model.data",
+        lambda: own or map(lasting_name, find_data_sets(names, setup.out, spec.name)),
+    )
+    for at, path in enumerate(paths := list(paths)):
+        if path.suffix.lower() == ".json":
+            paths[at] = run.journal.folder / f"demonstrations-{at}.h5"
+            convert(path, spec, paths[at], run.journal.provenance)
+    return paths
+
+
 @contextmanager
 def _pretraining(
     run: Run, setup: StageSetup, settings: WorldModelSettings, network: str, collected: Path | None
 ) -> Iterator[tuple[Policy, Stage[None]]]:
     """A new model, and the stage that trains it, once the data has been found sound."""
     game, names, resumed = setup.source, settings.sources(), run.journal.resumed("pretrain")
-    own = [collected] if collected and not names else []
-    paths = run.journal.pinned(
-        "world_model.data",
-        lambda: own or map(lasting_name, find_data_sets(names, setup.out, game.spec.name)),
-    )
-    size = settings.model(on_gpu=setup.device.type == "cuda")
-    for at, path in enumerate(paths := list(paths)):
-        if path.suffix.lower() == ".json":
-            paths[at] = run.journal.folder / f"demonstrations-{at}.h5"
-            convert(path, game.spec, paths[at], run.journal.provenance)
-    with Corpus(paths, game) as corpus:
+    own, size = collected and not names, settings.model(on_gpu=setup.device.type == "cuda")
+    with Corpus(data_sets(run, setup, names, collected), game) as corpus:
         check_pretraining_fits(setup, settings, corpus.seats)
         corpus.split(settings.validation_share, settings.clone)
         if not own and resumed is None:

@@ -7,16 +7,25 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from sparring.agents.agent import FINE_TUNED, Agent, find_weights, model_path
+from sparring.agents.levels import earlier_folder
 from sparring.agents.registry import Registry
 from sparring.config.schema import Config
 from sparring.config.stages import RlSettings
 from sparring.core.progress import Stage
 from sparring.core.source import EnvFactory, Maps
-from sparring.core.vec_env import Restorable
+from sparring.core.vec_env import HOSTED, Restorable
 from sparring.errors import SparringError
+from sparring.live.interface import SERVER_BOT, load_wire
+from sparring.live.server_env import ServerSource
 from sparring.model.networks.policy import ModelConfig, Policy
 from sparring.model.networks.registry import new_policy
 from sparring.model.weights import load_policy
+from sparring.pipeline.imagining import (
+    ImaginationJob,
+    check_imagination,
+    imagination_stage,
+    imagines,
+)
 from sparring.pipeline.machine import Demand, check_fits, ppo_bytes
 from sparring.pipeline.registering import START, register
 from sparring.pipeline.run import Run
@@ -37,6 +46,8 @@ class Tuning:
     size: ModelConfig  # of a policy that starts from scratch
     seats: list[int]  # of each size of match
     publish_every: int  # steps, at most, between writes of the weights
+    imagination: ImaginationJob
+    server: ServerSource | None  # if that is the real game
     budget: int | None = None  # of real steps, in place of the settings' own
 
     @classmethod
@@ -45,16 +56,36 @@ class Tuning:
         size, train = config.policy_size(setup.device.type == "cuda"), config.train
         seats = config.tuning_seats(setup.source)
         budget = train.real_steps and train.real_steps - collected
-        return cls(train.rl, config.league, size, seats, train.validation.every_steps, budget)
+        server, url = None, config.live.url
+        if train.rl.on_server and url:
+            server = ServerSource(load_wire(config.game, config.live), url, train.rl.matches)
+        given = train.validation.every_steps, ImaginationJob.of(config), server, budget
+        return cls(train.rl, config.league, size, seats, *given)
+
+    def envs(self, setup: StageSetup) -> EnvFactory:
+        """The real game."""
+        if self.server:
+            return EnvFactory(self.server, setup.environment, Maps())
+        return setup.training_envs
+
+    @property
+    def real_steps(self) -> int | None:
+        """Imagination's budget, if it has one."""
+        return self.budget if self.budget is not None or self.rl.patience else self.rl.steps
 
 
 def check_tuning(run: Run, setup: StageSetup, job: Tuning) -> None:
     """Refuse, before the first stage, opponents or sizes of match that PPO could not have."""
     game, device, ppo = setup.source, setup.device, job.rl.ppo_as_started()
+    envs = EnvFactory(job.server or game, setup.environment, Maps())
+    check_imagination(setup, job.imagination, envs, job.real_steps)
+    if job.server:
+        if device.type != "cpu" or setup.ranks.others:
+            raise SparringError("a live server is trained on in one process, with device=cpu")
+        job.server.wire.reach(job.server.url)
     if job.league.generations:
         game.check(replace(setup.environment, max_ships=max(job.seats)))
     else:
-        envs = EnvFactory(game, setup.environment, Maps())
         Round.plain(envs, ppo, _named_opponents(run, setup, job))
 
     def needed(matches: int) -> int:
@@ -93,8 +124,21 @@ def ppo_stage(
 ) -> Stage[None]:
     """It trains `policy` in place, and writes `tuned_weights`. `start` is the policy's file."""
     run.pin_maps(setup)
-    envs, resumed, ppo = setup.training_envs, run.journal.resumed("ppo"), job.rl.ppo()
+    envs, resumed, ppo = job.envs(setup), run.journal.resumed("ppo"), job.rl.ppo()
     ppo = ppo if job.budget is None else replace(ppo, steps=job.budget)
+    weights = tuned_weights(run, setup)
+    keep = functools.partial(
+        keep_weights,
+        path=weights,
+        provenance=run.journal.provenance,
+        every=job.publish_every,
+        resumed=resumed,
+        earlier=earlier_folder(weights),
+    )
+    if imagines(run, setup, job.imagination, envs, policy, job.real_steps):
+        opponents = Round.plain(envs, ppo, _named_opponents(run, setup, job)).opponents
+        given = envs, opponents, policy, start is not None, ppo, job.real_steps
+        return keep(*imagination_stage(run, setup, job.imagination, *given))
     if resumed:
         with closing(envs(setup.batch("ppo", 1))) as env:
             if not isinstance(env, Restorable):
@@ -123,15 +167,16 @@ def ppo_stage(
         plain = Round.plain(envs, ppo, _named_opponents(run, setup, job))
         sizes = [envs.changed(max_ships=seats) for seats in job.seats]
         stage = trainer.train(replace(plain, envs=sizes), resumed)
-    weights, provenance = tuned_weights(run, setup), run.journal.provenance
-    return keep_weights(stage, policy, weights, provenance, job.publish_every, resumed)
+    return keep(stage, policy)
 
 
 def _named_opponents(run: Run, setup: StageSetup, job: Tuning) -> dict[str, Agent]:
     """Each under the name that it was given, which its metrics then have."""
-    plain, agents = setup.device.type == "cpu" and not setup.ranks.others, {}
+    plain, agents = setup.device.type == "cpu" and not setup.ranks.others, dict[str, Agent]()
     for name in job.rl.opponents:
-        if name != SELF:
+        if name == SERVER_BOT and job.server:
+            agents[name] = Agent(name, HOSTED)
+        elif name != SELF:
             agent = run.pinned_agent(setup, name, OPPONENTS, f"{OPPONENTS}.{name}")
             if not (plain or isinstance(agent.policy, Policy | None)):
                 raise SparringError(

@@ -55,6 +55,7 @@ class EnvironmentSource(OutsideSource):
         self._render_modes = metadata.get("render_modes") or ()
         self.frames_per_second = metadata.get("render_fps") or 30
         super().__init__(name, title, spaces, limit or LONGEST_EPISODE, hosting)
+        self._limit_is_a_guess = not limit
         agents = list(spaces.agents or ["the agent"])
         self._kind, self.seat_teams = GymCopies if alone else ZooCopies, [0] * len(agents)
         self.copies = hosting.copies or min(COPIES, max(FEWEST_COPIES, OBSERVERS // len(agents)))

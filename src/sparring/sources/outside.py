@@ -46,6 +46,7 @@ class OutsideSource(Source):
     copies: int  # that PPO steps at once
     frames_per_second: float
     own_window = False  # when it is watched. If not, its VecEnv is Drawn.
+    _limit_is_a_guess = True
     revives = True  # its processes are started again, and are not closed by a person
 
     def __init__(
@@ -56,6 +57,15 @@ class OutsideSource(Source):
         self.spec = spec_of(folder_name(title), spaces.text())
         self.seat_teams, self.workers = [0], 0
         self.notes: list[str] = []  # what a user may not expect of how it is played
+
+    @property
+    def parallel_copies(self) -> int:
+        """The fewest that keep all of its processes busy."""
+        return self.copies if self.hosting.copies else max(1, self.workers)
+
+    def has_no_limit(self, environment: EnvironmentConfig) -> bool:
+        """Whether the time limit is Sparring's guess, and neither the game's nor the user's."""
+        return self._limit_is_a_guess and environment.match_seconds == self._limit
 
     @abstractmethod
     def maker(self, config: SimulatorConfig, limit: int) -> tuple[Maker, int]:

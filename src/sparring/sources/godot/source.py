@@ -73,6 +73,10 @@ class GodotSource(OutsideSource):
                 f"each of these has a policy of its own: {', '.join(spaces.agents or ())}"
             )
 
+    @property
+    def parallel_copies(self) -> int:
+        return self.copies
+
     def maker(self, config: SimulatorConfig, limit: int) -> tuple[Maker, int]:
         if self._editor:
             return functools.partial(GodotCopies, self._editor.dial), 0

@@ -50,7 +50,9 @@ class Fitter:
         counted_WTS[:, : length // 3] = False  # where the memory is still being filled
         # One wild miss of a Gaussian must not decide.
         gains = [(without - own).clamp(-3, 3) for without, own in zip(*both, strict=True)]
-        columns = sum(part[0, 0].numel() for part in table.seen.values() if part.is_floating_point())
+        columns = sum(
+            part[0, 0].numel() for part in table.seen.values() if part.is_floating_point()
+        )
         for at, gain_WTS in enumerate((gains[1] / max(1, columns), gains[2] + gains[3])):
             gain = float(masked_mean(gain_WTS, counted_WTS))
             self._gains[at] += (gain - self._gains[at]) / MEMORY_HORIZON

@@ -29,11 +29,12 @@ class Judge:
         policy: Policy,
         envs: EnvFactory,
         opponents: Sequence[Opponent],
-        duels: SimulatorConfig,
+        batch: SimulatorConfig,
+        matches: Callable[[float], int],
         patience: int,
     ) -> None:
-        self._policy, self._envs = policy, envs
-        self._duels = replace(duels, seed=duels.seed + (1 << 40))  # not training's
+        """`matches` says how many of that length two sets of weights play, to be compared."""
+        self._policy, self._envs, self._batch, self._matches = policy, envs, batch, matches
         self._rival = next((agent for agent, _ in opponents if agent is not ITSELF), None)
         self._by_duel = envs.has_winner and self._rival is None
         # The weights that play, which are a round behind those that learn.
@@ -44,6 +45,11 @@ class Judge:
         self._first: list[float] = []
         self._last: list[float] = []
         self._promises: list[float] = []
+
+    @property
+    def _duels(self) -> SimulatorConfig:
+        seed = self._batch.seed + (1 << 40)  # not training's
+        return replace(self._batch, matches=self._matches(self._length), seed=seed)
 
     @property
     def rate(self) -> float:

@@ -3,7 +3,6 @@
 Only real episodes say which weights are best, whether the model is to be trusted, and when to end.
 """
 
-import copy
 import itertools
 import math
 import statistics
@@ -45,7 +44,7 @@ class RealGame:
     batch: SimulatorConfig  # with the copies that play beside imagination
     is_slow: bool  # so that it is worth its playing on while the model trains
     budget: int | None
-    judged_matches: int  # that two sets of weights each play, to see which is better
+    matches: Callable[[float], int]  # to judge a bot by, if they have that length
 
 
 class Imagining:
@@ -66,8 +65,7 @@ class Imagining:
         self._fitter = Fitter(self.predictor, config.learning_rate, batch.seed)
         self._source = ImaginedSource(self.predictor, envs)
         self._trainer = Trainer(policy, batch, config.ppo(ppo, envs.seats), pretrained)
-        duels = replace(batch, matches=real.judged_matches)
-        self.judge = Judge(policy, envs, real.opponents, duels, config.patience)
+        self.judge = Judge(policy, envs, real.opponents, batch, real.matches, config.patience)
         self._experience = Experience(policy.device)
         self.done = self.imagined = self._measured_at = 0  # steps
         self._real_trainer: Trainer | None = None  # once the model has failed

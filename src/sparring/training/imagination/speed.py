@@ -1,6 +1,5 @@
 """Times the real game and its imagined copy, to see in which a bot will be trained sooner."""
 
-
 import math
 import statistics
 import time

@@ -102,7 +102,11 @@ class Plateau:
 
     def state(self) -> State:
         weights = [each.state_dict() for each in (self.best, self._candidate)]
-        return {"standing": asdict(self._now), "weights": weights, "patience": asdict(self._patience)}
+        return {
+            "standing": asdict(self._now),
+            "weights": weights,
+            "patience": asdict(self._patience),
+        }
 
     def load(self, state: State) -> None:
         self._now = _Standing(**copy.deepcopy(state["standing"]))
