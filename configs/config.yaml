@@ -15,9 +15,10 @@ resume: false  # true carries on the newest run of this mode and game, if any; o
 name: null  # what to call this run, in listings and wherever a run is asked for
 group: null  # runs of one group are listed and compared together
 smoke_test: false  # true keeps this run's results from displacing `latest` and `most_recent_*`
+python_rules: false  # true runs a kit game's rules uncompiled, to debug them: see docs/debugging.md
 
 # evaluate, validate and play
-team1: most_recent_rl  # the champion for play, and for export until something is trained
+team1: most_recent_rl  # the champion for play, and for export until something is trained; hard, for levels
 team2: expert  # here and below, a game with no expert has its strongest scripted player, or random
 agents: null  # for evaluate: a list plays a round robin, in place of the two teams
 matches: null  # 1,000 in the simulator, or 100 episodes; live.rooms on a live server; no end in a window

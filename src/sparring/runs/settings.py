@@ -20,7 +20,7 @@ PRESETS, SOURCE, IMAGINATION = "train.rl.rewards.presets", "train.rl.source", "t
 OPEN_MAPPING = re.compile(r".*\.(opponents|rewards\.(weights|presets\.[^.]+))|environment\.options")
 # Every setting counts towards the result unless it is listed, so that a new one errs on that side.
 NEVER_COUNT = (
-    *("resume", "out", "report", "name", "group", "smoke_test"),
+    *("resume", "out", "report", "name", "group", "smoke_test", "python_rules"),
     *("checkpoints", "logging", "live", "serve"),
     *("human_player", "play", "replay", "collect.render_mode", "environment.timeout_seconds"),
     *("train.validation", "train.evaluation"),

@@ -90,7 +90,7 @@ class Numbers(PartModel):
 
 
 class Choices(PartModel):
-    """Integers. Each has a logit for each value, and one more that adds to the value that it has."""
+    """Integers. Each has a logit for each value, and one more for the value that it has now."""
 
     def __init__(self, name: str, part: Integers, components: int) -> None:
         super().__init__()
@@ -241,7 +241,7 @@ class Rows(_Cells):
 
 @torch.no_grad()
 def matched(now_NPC: Tensor, then_NPC: Tensor, scale_C: Tensor) -> Tensor:
-    """`then`, with each entity in the row of the nearest of `now`, or else in the first free one."""
+    """`then`, with each entity in the row of the nearest of `now`, or in the first free one."""
     had_NP, has_NP = (each[..., PRESENT] != 0 for each in (now_NPC, then_NPC))
     samples_N, rows = torch.arange(len(had_NP), device=had_NP.device), had_NP.shape[1]
     far = 1e6  # above any distance, and still exact for whole numbers
