@@ -5,7 +5,7 @@ import torch
 
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
-from sparring.training.ppo.plateau import Plateau
+from sparring.training.ppo.plateau import Patience, Plateau
 
 UPDATE, PATIENCE = 1000, 16_000
 
@@ -13,12 +13,12 @@ UPDATE, PATIENCE = 1000, 16_000
 def follow(game, quality, duel=None, resume_at=None):
     """The policy's every weight is the step. Returns each update's rate, and the best's step."""
     policy, rng, rates = Mlp(game.spec, ModelConfig(16, 1)), np.random.default_rng(0), []
-    plateau = Plateau(policy, PATIENCE, duel)
+    plateau = Plateau(policy, Patience(PATIENCE), duel)
     for done in itertools.islice(itertools.count(UPDATE, UPDATE), 500):
         torch.nn.init.constant_(next(policy.parameters()), done)
         plateau.note(done, rng.normal(quality(done), 1, 40).tolist())
         if done == resume_at:
-            state, plateau = plateau.state(), Plateau(policy, PATIENCE, duel)
+            state, plateau = plateau.state(), Plateau(policy, Patience(PATIENCE), duel)
             plateau.load(state)
         rates.append(plateau.rate)
         if not plateau.rate:
@@ -57,7 +57,7 @@ def test_where_seats_compete_only_beating_the_best_counts(game):
 
 
 def test_a_run_that_learnt_nothing_says_so(game):
-    plateau = Plateau(Mlp(game.spec, ModelConfig(16, 1)), PATIENCE, None)
+    plateau = Plateau(Mlp(game.spec, ModelConfig(16, 1)), Patience(PATIENCE), None)
     for done in itertools.takewhile(lambda _: plateau.rate, itertools.count(UPDATE, UPDATE)):
         plateau.note(done, [0.0] * 40)
     assert plateau.conclusion().startswith("training never bettered its start")

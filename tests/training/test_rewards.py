@@ -12,7 +12,7 @@ def test_terms_are_weighted_faded_and_shared_within_a_team():
     config = RewardConfig(
         "mine", {"mine": {"hit": 1, "hurt": -2}}, {"hit": 4, "game": 2}, team_share=0.5
     )
-    rewards, terms = Rewards(config, spec, [0, 0, 1], "cpu"), torch.zeros(1, 1, 3, 8)
+    rewards, terms = Rewards(config, spec.reward_terms, [0, 0, 1], "cpu"), torch.zeros(1, 1, 3, 8)
     terms[0, 0, 0, spec.reward_terms.index("hit")] = terms[
         0, 0, 2, spec.reward_terms.index("hurt")
     ] = 1

@@ -114,6 +114,8 @@ def _train_on_server(merged: DictConfig, source: Source, given: Collection[str])
         raise SparringError(
             "training on a server is plain PPO, with no league, train.rl.seats or collection"
         )
+    if "train.rl.rewards.preset" not in given:
+        rl.rewards.preset = "sparse"
     if rl.rewards.preset != "sparse" or rl.rewards.weights.keys() - {GAME}:
         raise SparringError("a server tells no reward terms: leave out train.rl.rewards")
     train.run_collect = False

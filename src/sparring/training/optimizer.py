@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from sparring.core.progress import State
 from sparring.model.networks.dynamics import masked_mean
 from sparring.training.adam import Adam
-from sparring.training.muon import Muon, Spread
+from sparring.training.muon import ITERATIONS, Muon, Spread
 from sparring.training.ranks import ALONE, Ranks
 
 OPTIMIZERS = ("adam", "muon")
@@ -34,11 +34,18 @@ class Optimizer:
     With `muon`, Adam is left with all but the hidden matrices.
     """
 
-    def __init__(self, model: Trainable, max_norm: float, kind: str, ranks: Ranks = ALONE) -> None:
+    def __init__(
+        self,
+        model: Trainable,
+        max_norm: float,
+        kind: str,
+        ranks: Ranks = ALONE,
+        iterations: int = ITERATIONS,
+    ) -> None:
         self._parameters, self._max_norm, self._ranks = list(model.parameters()), max_norm, ranks
         hidden = model.hidden_matrices() if kind == "muon" else []
         rest = [each for each in self._parameters if not any(each is other for other in hidden)]
-        self._muon, self._adam = Muon(hidden), Adam(rest)
+        self._muon, self._adam = Muon(hidden, iterations), Adam(rest)
         self._bound = model.bound_deviations
 
     def gradients(self, loss: Tensor) -> Gradients:

@@ -16,7 +16,7 @@ from torch import Tensor, nn
 from sparring.model.layers.normaliser import LIMIT
 
 OUTPUTS = 3  # the logit of a change, and the step's mean and deviation
-LEAST_DEVIATION = 0.01  # of a usual step
+BLUR = 0.02  # of a usual step: an error that is not worth learning away, and is never drawn
 USUAL_STEP = 0.9  # the quantile of the changes that is taken for one
 MARGIN = 0.1  # of a column's range so far, by which a prediction may leave it
 SAMPLES = 1 << 14  # at most, for that quantile
@@ -31,9 +31,9 @@ class Fit(NamedTuple):
 
 
 class Columns(nn.Module):
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, blur: float = BLUR) -> None:
         super().__init__()
-        self.count = count
+        self.count, self._blur = count, blur
         self.mean_C, self.low_C, self.high_C, self.reach_C = (
             nn.Buffer(torch.zeros(count)) for _ in range(4)
         )
@@ -80,7 +80,7 @@ class Columns(nn.Module):
         stays_KC = F.logsigmoid(logit_KC * (2 * changed_1C.float() - 1))
         if not gaussian:
             return Fit(stays_KC, stays_KC)
-        deviation_KC = F.softplus(gaussian[1]) + LEAST_DEVIATION
+        deviation_KC = (F.softplus(gaussian[1]).square() + self._blur**2).sqrt()
         error_KC = ((change_1C / self.step_C).asinh() - gaussian[0]) / deviation_KC
         surprise_KC = deviation_KC.log().addcmul(error_KC, error_KC, value=0.5)
         surprise_KC = (surprise_KC + math.log(math.tau) / 2) * (changed_1C & ~self.flips_C)
@@ -92,9 +92,8 @@ class Columns(nn.Module):
         changes_C = torch.empty_like(now_C).uniform_(generator=rng) < logit_C.sigmoid()
         next_C = self.low_C + self.high_C - now_C
         if gaussian:
-            deviation_C = F.softplus(gaussian[1]) + LEAST_DEVIATION
             noise_C = torch.empty_like(now_C).normal_(generator=rng)
-            step_C = gaussian[0].addcmul(deviation_C, noise_C).nan_to_num()
+            step_C = gaussian[0].addcmul(F.softplus(gaussian[1]), noise_C).nan_to_num()
             stepped_C = now_C.addcmul(step_C.clamp(-self.reach_C, self.reach_C).sinh(), self.step_C)
             room_C = MARGIN * (self.high_C - self.low_C)
             stepped_C = stepped_C.clamp(self.low_C - room_C, self.high_C + room_C)

@@ -28,7 +28,7 @@ from sparring.model.predictor.parts import (
     chosen,
 )
 
-MEMORY_WIDTH = 64
+MEMORY_WIDTH, REWARD_BLUR = 64, 0.05
 NAMED_SEATS = 8  # with more, a seat is told only the mean of the others
 MOST_PIXELS, MOST_OUTPUTS = 64 * 64, 1 << 16
 MIXED_COLUMNS = 96  # a mixture of many more numbers is seldom worth its work
@@ -108,14 +108,14 @@ class Predictor(nn.Module):
                 self.models.append(
                     Pixels(name, part, k) if isinstance(part, Image) else Rows(name, part, k)
                 )
-        self.parts, self.reward = nn.ModuleList(self.models), Columns(1)
+        self.parts, self.reward = nn.ModuleList(self.models), Columns(1, REWARD_BLUR)
         acted = sum(1 if isinstance(head, Continuous) else head.size for head in spec.heads)
         own = sum(each.features for each in self.models) + acted + 1
         inputs = own if seats == 1 else (own + 1) * seats if seats <= NAMED_SEATS else 2 * own
         self._widths = [k, k, OUTPUTS * k, *(each.outputs for each in self.models)]
         self.memory = Memory(inputs, MEMORY_WIDTH)
         self.trunk = Trunk(inputs + MEMORY_WIDTH, config.width, config.blocks, sum(self._widths))
-        # In a game that hides nothing, a memory only feeds on the model's own errors.
+        # With few steps, or in a game that hides nothing, a memory only learns them by heart.
         self.remembers = False
         others = [[other for other in range(seats) if other != seat] for seat in range(seats)]
         self._others_SS = nn.Buffer(torch.tensor(others, dtype=torch.long), persistent=False)
@@ -150,13 +150,12 @@ class Predictor(nn.Module):
         state: RecurrentState,
         happened_MT: Prediction,
         known_MTS: tuple[Tensor, Tensor],
-        remembers_M: Tensor | None,
+        remembers_M: Tensor,
     ) -> Losses:
         """`known` is where the next observation is, and where the reward and the ending are."""
-        (x_MTSF, now_N, readings), memory_MTSF = self._read(past_MT), None
-        if remembers_M is not None:
-            memory_MTSF = self._remembered(x_MTSF, past_MT.first, state)[0]
-            memory_MTSF = memory_MTSF * remembers_M[:, None, None, None]
+        x_MTSF, now_N, readings = self._read(past_MT)
+        memory_MTSF = self._remembered(x_MTSF, past_MT.first, state)[0]
+        memory_MTSF = memory_MTSF * remembers_M[:, None, None, None]
         weights_NK, ending_NK, reward_NF, *own = self._outputs(x_MTSF, memory_MTSF)
         then_N = _flat(happened_MT.observation)
         observed_N1, scored_N1 = (each.reshape(-1, 1) for each in known_MTS)
@@ -200,6 +199,14 @@ class Predictor(nn.Module):
         ended_N = draws_N2[:, 1] < chosen(ending_NK, k_N, 1).sigmoid()
         seen_M = seen_N.map(lambda part: part.unflatten(0, rows))
         return Prediction(seen_M, rewards_N1.view(rows), ended_N.view(rows)), state
+
+    @torch.no_grad()
+    def forget_memory(self) -> None:
+        """Begin its weights anew."""
+        self.memory.load_state_dict(
+            Memory(self.memory.embed.in_features, MEMORY_WIDTH).state_dict()
+        )
+        self.trunk.embed.weight[:, -MEMORY_WIDTH:] = 0
 
     def hidden_matrices(self) -> list[Tensor]:
         """As `Policy.hidden_matrices`."""

@@ -118,8 +118,8 @@ class ImaginedEnv:
 @torch.no_grad()
 def imagined_return(
     source: ImaginedSource, policy: Policy, config: SimulatorConfig, decisions: int
-) -> float:
-    """The mean of whole episodes, each of at most so many decisions."""
+) -> tuple[float, int]:
+    """The mean of whole episodes of at most so many decisions, and the decisions that it took."""
     env = ImaginedEnv(source, config)
     rng = torch.Generator(policy.device).manual_seed(config.seed)
     seen, step = env.reset(), env.latest
@@ -131,4 +131,4 @@ def imagined_return(
         playing_M &= ~step.restarted
         if decision % 16 == 15 and not playing_M.any():
             break
-    return float(returns_MS[ours_MS].mean())
+    return float(returns_MS[ours_MS].mean()), decision + 1

@@ -19,15 +19,19 @@ from sparring.training.optimizer import Optimizer
 BATCH = 512  # seats' decisions
 # By turns. Many short windows make a varied batch, and long ones teach the memory.
 LENGTHS = 2, 2, 2, 32
-MAX_GRADIENT_NORM, WEIGHT_DECAY = 1.0, 0.05
+MAX_GRADIENT_NORM, WEIGHT_DECAY = 1.0, 0.1
+MUON_ITERATIONS = 3  # with five, they take a third of an update
 CALIBRATED_NUMBERS = 1 << 24  # at most
-MEMORY_GAIN, MEMORY_HORIZON = 0.1, 3  # nats a decision, as a mean over about so many rounds
+REMEMBERING = 0.5, 0.8  # shares of the windows that have a memory: if it is not of use; if it is
+MEMORY_GAIN, MEMORY_HORIZON = 0.05, 3  # nats a decision, as a mean over about so many rounds
 
 
 class Fitter:
     def __init__(self, predictor: Predictor, learning_rate: float, seed: int) -> None:
         self.predictor, self._learning_rate = predictor, learning_rate
-        self._optimizer = Optimizer(predictor, MAX_GRADIENT_NORM, "muon")
+        self._optimizer = Optimizer(
+            predictor, MAX_GRADIENT_NORM, "muon", iterations=MUON_ITERATIONS
+        )
         self.rng = torch.Generator(predictor.device).manual_seed(seed)
         self._scaled_at = self._tested_to = 0
         self._gains = [0.0, 0.0]  # by memory: on the observation, and on the reward and the ending
@@ -65,23 +69,22 @@ class Fitter:
     def fit(self, table: Table, updates: int) -> Iterator[None]:
         """Yields after each update. The rate falls to nothing, so the result needs no averaging."""
         predictor, rng = self.predictor, self.rng
+        predictor.remembers = max(self._gains) > MEMORY_GAIN
         self._calibrate(table)
         self._tested_to = int(table.arrived_R.max())
-        predictor.remembers = max(self._gains) > MEMORY_GAIN
         starts = Starts.draw(table, rng)
         rows_P, states = starts.rows_P, starts.of_predictor(predictor)
-        parameters = predictor.hidden_matrices()
+        parameters, share = predictor.hidden_matrices(), REMEMBERING[predictor.remembers]
         anywhere = table.draw(updates * BATCH // LENGTHS[0], rng)
         for update in range(updates):
             length = LENGTHS[update % len(LENGTHS)]
             count = max(1, BATCH // (length * predictor.seats))
             picks_W = torch.randint(len(rows_P), (count,), generator=rng, device=rng.device)
             first_W, state = rows_P[picks_W], state_of(states, picks_W)
-            share = 0.75 if predictor.remembers else float(length > LENGTHS[0])
             remembers_W = torch.rand(count, generator=rng, device=rng.device) < share
             picks_W = torch.randint(len(anywhere), (count,), generator=rng, device=rng.device)
             rows_WT = table.windows(first_W.where(remembers_W, anywhere[picks_W]), length)
-            losses = self._losses(table, rows_WT, state, remembers_W if share else None)
+            losses = self._losses(table, rows_WT, state, remembers_W)
             loss = masked_mean(losses.objective, table.present_RS[rows_WT])
             rate = self._learning_rate * min((update + 1) / 10, 1 - update / updates)
             self._optimizer.step([self._optimizer.gradients(loss)], rate)
@@ -106,12 +109,15 @@ class Fitter:
     def _calibrate(self, table: Table) -> None:
         if rescale := len(table) >= 2 * self._scaled_at:
             self._scaled_at = len(table)
+            if not self.predictor.remembers:  # what it has learnt by heart would be in its way
+                self.predictor.forget_memory()
+                self._gains = [0.0, 0.0]
         numbers = sum(part[0, 0].numel() for part in table.seen.values())
         now, then = table.pairs(max(1, CALIBRATED_NUMBERS // numbers))
         self.predictor.calibrate(now, then, table.rewards_RS[table.scored_RS], rescale)
 
     def _losses(
-        self, table: Table, rows_WT: Tensor, state: RecurrentState, remembers_W: Tensor | None
+        self, table: Table, rows_WT: Tensor, state: RecurrentState, remembers_W: Tensor
     ) -> Losses:
         known = table.observed_RS[rows_WT], table.scored_RS[rows_WT]
         past, happened = table.decisions(rows_WT), table.happened(rows_WT)

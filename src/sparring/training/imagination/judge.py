@@ -18,7 +18,7 @@ from sparring.training.ppo.plateau import Patience, Plateau
 from sparring.training.ppo.rollout import ITSELF, Opponent
 
 EPISODES, WINDOWS = 8, 3  # of a window, and windows to a wait, at least
-KEPT_RETURNS = 256
+KEPT_RETURNS, LONG_EPISODE = 256, 1000
 SURELY = 2.5  # standard errors
 FALSE_PROMISE = 0.5  # of the gain so far, by which the imagined return may pass the real one
 
@@ -65,7 +65,7 @@ class Judge:
 
     def longest(self, limit: int) -> int:
         """Decisions, to which an imagined episode is held."""
-        return min(limit, max(32, round(4 * self._length))) if self.episodes else min(limit, 256)
+        return min(limit, max(LONG_EPISODE, round(2 * self._length)))
 
     def note(self, done: int, returns: Sequence[float], length: float | None) -> None:
         self.episodes, self._length = self.episodes + len(returns), max(self._length, length or 0)

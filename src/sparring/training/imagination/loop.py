@@ -67,7 +67,7 @@ class Imagining:
         self._trainer = Trainer(policy, batch, config.ppo(ppo, envs.seats), pretrained)
         self.judge = Judge(policy, envs, real.opponents, batch, real.matches, config.patience)
         self._experience = Experience(policy.device)
-        self.done = self.imagined = self._measured_at = 0  # steps
+        self.done = self.imagined = self._measure_at = 0  # steps
         self._real_trainer: Trainer | None = None  # once the model has failed
 
     def run(
@@ -162,11 +162,11 @@ class Imagining:
             self.imagined += config.horizon * config.matches
             yield
         metrics |= _learning_metrics(logged) | {"imagined_steps": self.imagined}
-        decisions = self.judge.longest(self._real.envs.decisions)
-        if self.imagined - self._measured_at >= STEPS_A_MEASURED_DECISION * decisions:
-            self._measured_at, batch = self.imagined, self._real.batch
+        if self.imagined >= self._measure_at:
+            batch, longest = self._real.batch, self.judge.longest(self._real.envs.decisions)
             batch = replace(batch, matches=IMAGINED_EPISODES, seed=batch.seed + self.imagined)
-            metrics["imagined_return"] = imagined_return(source, policy, batch, decisions)
+            metrics["imagined_return"], decisions = imagined_return(source, policy, batch, longest)
+            self._measure_at = self.imagined + STEPS_A_MEASURED_DECISION * decisions
             self.judge.note_promise(metrics["imagined_return"])
 
     def _doubt(self) -> str | None:
@@ -212,7 +212,7 @@ class Imagining:
 
     def _state(self) -> State:
         return {
-            "imagining": [self.done, self.imagined, self._measured_at],
+            "imagining": [self.done, self.imagined, self._measure_at],
             "fitter": self._fitter.state(),
             "trainer": (self._real_trainer or self._trainer).state(),
             "for_real": self._real_trainer is not None,
@@ -220,7 +220,7 @@ class Imagining:
         }
 
     def _load(self, state: State) -> None:
-        done, self.imagined, self._measured_at = state["imagining"]
+        done, self.imagined, self._measure_at = state["imagining"]
         self.done = max(self.done, done)
         self._fitter.load(state["fitter"])
         self._real_trainer = self._new_real_trainer() if state["for_real"] else None
