@@ -1,6 +1,7 @@
 """Dogfight, behind a protocol that Sparring has never heard of, which has only a client."""
 
 import json
+import re
 import socketserver
 import threading
 from pathlib import Path
@@ -149,6 +150,7 @@ def test_a_game_with_no_winner_is_not_given_a_win_rate(line_wire, line_server, m
     monkeypatch.setattr(type(GAME), "teams", lambda self, seats: [0] * seats)
     url, heard = line_server
     command = "mode=validate", f"live.url={url}", "matches=1", "environment.match_seconds=1"
-    assert run([*BOTS, *command]) == 1
-    (line,) = capsys.readouterr().err.splitlines()
-    assert "game=dogfight has no winner" in line and not heard
+    assert run([*BOTS, *command]) == 0
+    said = capsys.readouterr().out
+    assert re.search(r"mean score [1-9]\d* in 1 episodes", said) and heard
+    assert "win rate" not in said

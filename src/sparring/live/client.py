@@ -39,6 +39,11 @@ class LiveMatch(ABC):
     # Once it is open:
     ids: list[str]  # each seat's player
     layout: Any  # its map, as `Controller.begin` takes it
+    waits = False  # the server waits for our actions, so `turn` sets the pace, and not the clock
+    timed = True  # late decisions void it
+    # As of its newest state:
+    over = False  # the game's own rules have ended it
+    points: list[int] | None = None  # by seat, where the states tell those of a whole match
 
     @abstractmethod
     async def open(self) -> None:
@@ -62,6 +67,10 @@ class LiveMatch(ABC):
     @abstractmethod
     async def leave(self) -> None:
         """It is called whatever has happened."""
+
+    async def turn(self) -> float:
+        """With `waits`: the game's time, in seconds, once it is `over` or has a state to answer."""
+        raise NotImplementedError
 
     def map_document(self) -> str:
         """For a replay: one of `Maps.documents()`."""

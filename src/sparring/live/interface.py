@@ -1,8 +1,10 @@
 """What a game's wire code gives the rest of Sparring.
 
-It is registered under the entry point group `sparring.live`, by the game's name.
+It is registered under the entry point group `sparring.live`, by the game's name. A kit game that
+registers none gets the link (docs/link.md).
 """
 
+import pkgutil
 from collections.abc import Callable, Coroutine, Generator, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -21,7 +23,8 @@ from sparring.data.layout import Rows
 from sparring.errors import SparringError, TemporaryError, check_range
 from sparring.evaluation.results import MatchResult
 from sparring.games.interface import Game
-from sparring.games.registry import load_game
+from sparring.games.kit.game import KitGame
+from sparring.games.registry import game_names, load_game
 from sparring.live.client import Client, Controller, PlainController
 from sparring.live.series import LiveSeries, reach
 from sparring.live.serve_job import ServeJob
@@ -36,6 +39,7 @@ if TYPE_CHECKING:  # every command imports this module, and few need aiohttp
 
 SERVER_BOT = "server_bot"  # as team2: the bot that the server's own "add bot" route spawns
 START_SECONDS = 300  # a server's first start compiles the rules, perhaps beside a training run
+LINK = "sparring.live.link.wire:LinkWire"  # named as an entry point is, since it imports this file
 
 
 @dataclass
@@ -43,6 +47,7 @@ class LiveConfig:
     url: str | None = None  # None starts an embedded server
     rooms: int = 24  # the most matches at once
     save_maps: str | None = None  # a folder, into which mode=verify copies the server's maps
+    tolerance: float = 2e-6  # of a field's size, by which mode=verify lets a linked game differ
     # For a server that others' bots connect to, and that is paced by turns.
     bots: list[str] = field(default_factory=list)  # opponents, in place of team2
     turns_a_second: int = -1  # at most; -1 is no limit
@@ -50,6 +55,7 @@ class LiveConfig:
 
     def check(self) -> None:
         check_range("live.rooms", self.rooms, 1, 64)
+        check_range("live.tolerance", self.tolerance, 1e-6, 0.1)
         check_range("live.turn_seconds", self.turn_seconds, 0.001, 10)
         if self.turns_a_second != -1:
             check_range("live.turns_a_second", self.turns_a_second, 1, 100_000)
@@ -70,6 +76,7 @@ class LiveReport:
     late_decisions: float = 0.0  # the share that was missed, or sent later than training assumes
     voided_late: int = 0  # matches stopped because decisions were late, and played again
     rooms: int = 0  # the most at once that were on time
+    has_winner: bool = True  # if not, a result's `kills` are the score, and the rest means nothing
 
 
 @dataclass(frozen=True)
@@ -109,6 +116,7 @@ class Wire:
     counts = "match-seconds"  # the unit of the progress of `play`
     has_guests = False  # others' bots, which `live.bots` names
     can_watch = False
+    can_train = False  # its rewards are kills and deaths, which its view reads from the states
     export_format: str | None = None  # of `bot_files`
 
     def __init__(self, game: Game) -> None:
@@ -141,11 +149,6 @@ class Wire:
         all matches.
         """
         self.game.check(environment)
-        if not self.game.has_winner(environment.max_ships):
-            raise SparringError(
-                f"game={self.game.name} has no winner, and a server tells scores but no rewards: "
-                "use mode=evaluate"
-            )
         LiveConfig(url, rooms).check()
         check_range("matches", matches, 1, 10**9)
         for agent in teams:
@@ -162,7 +165,8 @@ class Wire:
         finally:
             torch.set_num_threads(threads)
         late = series.late_decisions, series.voided_late, series.kept_up
-        return LiveReport(series.server, results, series.dropped, *late)
+        has_winner = self.game.has_winner(environment.max_ships)
+        return LiveReport(series.server, results, series.dropped, *late, has_winner)
 
     def check_opponent(self, environment: EnvironmentConfig, agent: Agent | None) -> None:
         """Refuse, before any training, what `play` would."""
@@ -214,15 +218,25 @@ def has_wire(game: str) -> bool:
     return game in entry_points(group="sparring.live").names
 
 
+def has_link(game: str) -> bool:
+    return not has_wire(game) and game in game_names() and isinstance(load_game(game), KitGame)
+
+
 def has_server(game: str, url: str | None) -> bool:
     """Whether there is one to play on: that of `live.url`, or else an embedded one."""
-    return has_wire(game) and bool(url or load_wire(game).server_module)
+    if has_wire(game):
+        return bool(url or load_wire(game).server_module)
+    return bool(url) and has_link(game)
 
 
 def load_wire(game: str, settings: LiveConfig | None = None) -> Wire:
-    if not has_wire(game):
+    if has_wire(game):
+        kind = entry_points(group="sparring.live")[game].load()
+    elif has_link(game):
+        kind = pkgutil.resolve_name(LINK)
+    else:
         raise SparringError(f"game={game} has no live server: use mode=evaluate")
-    wire: Wire = entry_points(group="sparring.live")[game].load()(load_game(game))
+    wire: Wire = kind(load_game(game))
     wire.settings = settings or LiveConfig()
     if wire.settings.bots and not wire.has_guests:
         raise SparringError(f"game={game} has no live.bots: give team2")

@@ -1,6 +1,6 @@
 """Decides for every room at once, by the clock, at the rate that the agents were trained at.
 
-Nothing else in the client loop keeps time.
+Nothing else in the client loop keeps time. A server that waits for its players sets the pace.
 """
 
 import asyncio
@@ -22,6 +22,7 @@ from sparring.live.client import Controller, LiveMatch, Voided
 from sparring.replays.replay import Replay
 
 MOST_LATE = 0.02  # of a match's decisions, rounded up
+IDLE_SECONDS = 0.005  # between looks for a match, on a server that waits
 
 Teams = tuple[Agent, Agent]  # one with no policy and no script is the server's own bot
 
@@ -40,9 +41,16 @@ class Flight:
     over: asyncio.Future[None]
     replay: Replay | None
     on_time: int = 0  # decisions
+    waited: float = 0.0  # the game's time, on a server that waits
+
+    def played(self, now: float) -> float:
+        """In the game's seconds."""
+        return self.waited if self.match.waits else now - self.began
 
     def late_share(self, period: float) -> float:
         """Of the whole match's decisions, those late or missed so far. Raises Late at too many."""
+        if self.match.waits or not self.match.timed:
+            return 0.0
         decisions = max(int(self.seconds / period), 1)
         late = max(int((time.perf_counter() - self.began) / period) - self.on_time, 0)
         if late > math.ceil(MOST_LATE * decisions):
@@ -71,16 +79,17 @@ class Pilot:
         self._first_M = torch.ones(len(numbers), dtype=torch.bool)
         self._observation = controller.observe()
         self.flights: dict[int, Flight] = {}
+        self._waits = False
         self._decide()
 
     async def fly(self, row: int, match: LiveMatch, seconds: float, replay: Replay | None) -> float:
         """Play an open match in a row. Returns the share of its decisions that were late."""
         self._controller.begin(row, match.layout)
-        self._first_M[row] = True
+        self._first_M[row], self._waits = True, match.waits
         over = asyncio.get_running_loop().create_future()
         flight = self.flights[row] = Flight(match, time.perf_counter(), seconds, over, replay)
         try:
-            await asyncio.wait([over], timeout=seconds)
+            await asyncio.wait([over], timeout=None if match.waits else seconds)
         finally:
             self.flights.pop(row, None)
         if over.done():
@@ -91,22 +100,40 @@ class Pilot:
         """Ends only by raising, as it does as soon as a match is sure to be Late."""
         due = time.perf_counter()
         while True:
-            # After a stall, missed decisions are dropped: a burst would all see the same state.
-            due = max(due + self._period, time.perf_counter() + self._period / 4)
-            await asyncio.sleep(due - time.perf_counter())
+            if self._waits:
+                await self._await_turns()
+            else:
+                # After a stall, missed decisions are dropped: a burst would all see the same state.
+                due = max(due + self._period, time.perf_counter() + self._period / 4)
+                await asyncio.sleep(due - time.perf_counter())
             await asyncio.sleep(0)  # readers that woke with us go first
             if self.flights:
                 await self._step()
+
+    async def _await_turns(self) -> None:
+        """All rooms go at the slowest one's pace, so that no memory takes in a state twice."""
+        if not self.flights:
+            await asyncio.sleep(IDLE_SECONDS)
+        for row, flight in list(self.flights.items()):
+            try:
+                flight.waited = await flight.match.turn()
+            except Voided as error:
+                self._void(row, error)
 
     async def _step(self) -> None:
         now, ages = time.perf_counter(), {}
         for row, flight in list(self.flights.items()):
             try:
                 ages[row] = flight.match.write(now, *self._states[row])
-                if flight.replay:
-                    _record(flight.replay, now - flight.began, *self._states[row][:2])
             except Voided as error:
                 self._void(row, error)
+                continue
+            played = flight.played(now)
+            if flight.replay:
+                _record(flight.replay, played, *self._states[row][:2], flight.match.points)
+            if flight.match.over or flight.waited > flight.seconds - self._period / 2:
+                flight.seconds = played  # its lateness is a share of what was played
+                self.flights.pop(row).over.set_result(None)
         inputs, players = self._decide(), self._controller.snapshot.players.tolist()
         for row, age in ages.items():
             if flying := self.flights.get(row):
@@ -139,10 +166,16 @@ def on_cpu(agent: Agent) -> Agent:
     return replace(agent, policy=copy.deepcopy(agent.policy).cpu())
 
 
-def _record(replay: Replay, seconds: float, players_SF: Fields, projectiles_AF: Fields) -> None:
-    """Its scores are what the states show."""
-    scores_S = np.zeros(len(players_SF), np.int32)
-    if replay.moments:
+def _record(
+    replay: Replay,
+    seconds: float,
+    players_SF: Fields,
+    projectiles_AF: Fields,
+    points: list[int] | None,
+) -> None:
+    """Without `points`, its scores are what the states show."""
+    scores_S = np.array(points or [0] * len(players_SF), np.int32)
+    if replay.moments and points is None:
         last = replay.moments[-1]
         scores_S = last.scores + replay.view.kills(last.players, last.projectiles, players_SF)
     replay.add(seconds, players_SF, projectiles_AF, scores_S)

@@ -121,7 +121,8 @@ class LiveSeries:
         match = self.client.match(number, pilot.ours[row])
         try:
             await match.open()
-            before = await match.scores()  # the first bot to join does not wait for the last
+            # The first bot to join does not wait for the last, unless the match began with all.
+            before = await match.scores() if match.points is None else {}
             if self.keeper and number < self.keeper.matches:
                 replay = Replay(game, match.map_document(), pilot.names[row], self.server)
             try:
@@ -147,7 +148,7 @@ class LiveSeries:
         """It waits, and does not go back, after a void."""
         seconds, now = self.environment.match_seconds, time.perf_counter()
         flights = list(pilot.flights.values()) if pilot else []  # which another thread changes
-        played = len(self._results) * seconds + sum(min(now - f.began, seconds) for f in flights)
+        played = len(self._results) * seconds + sum(min(f.played(now), seconds) for f in flights)
         total = round(self.matches * seconds)
         self._shown = min(max(self._shown, round(played)), total)
         return Progress(self._shown, total, note=note)

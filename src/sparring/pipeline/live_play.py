@@ -1,5 +1,6 @@
 """Matches in real time on a live server: a series, or rounds beside training."""
 
+import statistics
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
@@ -9,6 +10,7 @@ from sparring.agents.agent import Agent
 from sparring.core.progress import Progress
 from sparring.core.source import Source
 from sparring.core.spaces import EnvSpec
+from sparring.core.statistics import mean_interval
 from sparring.evaluation.results import summarize
 from sparring.games.registry import load_game
 from sparring.live.interface import LiveReport, Wire, has_server, load_wire
@@ -60,7 +62,8 @@ def validating(run: Run, job: Validation, every_steps: int) -> Iterator[Callable
             if isinstance(report, str):
                 run.say(f"live play at step {step:,} failed, and training goes on: {report}")
                 continue
-            run.say(f"live at step {step:,}, against {job.opponent} on {report.server}:")
+            against = f" against {job.opponent}" * report.has_winner
+            run.say(f"live at step {step:,},{against} on {report.server}:")
             run.say(f"  {describe(report, spec)}")
             log_result(run, step, report)
 
@@ -76,7 +79,7 @@ def log_result(run: Run, step: int, report: LiveReport) -> None:
 
 
 def describe(report: LiveReport, spec: EnvSpec) -> str:
-    text = summarize(report.results).describe(spec)
+    text = summarize(report.results).describe(spec) if report.has_winner else _in_words(report)
     if report.voided:
         text += f"; {report.voided} voided by a dropped connection"
     if report.voided_late:
@@ -86,10 +89,23 @@ def describe(report: LiveReport, spec: EnvSpec) -> str:
 
 
 def report_fields(report: LiveReport) -> dict[str, Any]:
-    return asdict(summarize(report.results)) | {
+    return (asdict(summarize(report.results)) if report.has_winner else _scores(report)) | {
         "server": report.server,
         "voided": report.voided,
         "voided_late": report.voided_late,
         "rooms": report.rooms,
         "late_decisions": report.late_decisions,
     }
+
+
+def _scores(report: LiveReport) -> dict[str, Any]:
+    """A server tells scores, and no rewards."""
+    scores = [result.kills for result in report.results]
+    mean, interval = statistics.fmean(scores), mean_interval(scores)
+    return {"episodes": len(scores), "mean_score": mean, "score_interval": interval}
+
+
+def _in_words(report: LiveReport) -> str:
+    episodes, mean, interval = _scores(report).values()
+    spread = " (95% interval {:.4g} to {:.4g})".format(*interval) if interval else ""
+    return f"mean score {mean:.4g}{spread} in {episodes} episodes"

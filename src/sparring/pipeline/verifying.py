@@ -5,12 +5,18 @@ import re
 from dataclasses import asdict
 from pathlib import Path
 
+from sparring.agents.agent import FINE_TUNED, RANDOM, has_trained
 from sparring.core.devices import Backend
 from sparring.core.files import check_writable, user_path, write_json
 from sparring.errors import SparringError
 from sparring.games.interface import Game
+from sparring.games.kit.game import KitGame
 from sparring.live.interface import RuleCheck, Wire
+from sparring.live.link import verify
+from sparring.pipeline.context import Context
 from sparring.pipeline.run import Run
+
+SLIGHT = 1e-5  # of a field's size
 
 
 def replay_traces(run: Run, game: Game, traces: str, backend: Backend) -> None:
@@ -58,6 +64,38 @@ def probe_server(run: Run, wire: Wire, url: str, folder: Path | None) -> None:
     _check_share(run, url, drift.ticks_matched, drift.ticks, required)
     if failed:
         raise SparringError(f"{url} differs from the simulator: {'; '.join(differences)}")
+
+
+def compare_with_real_game(context: Context, game: KitGame, url: str) -> None:
+    """Over the link."""
+    config, run, environment = context.config, context.run, context.environment
+    trained = has_trained(game.spec, context.out, FINE_TUNED)
+    strong = context.agent(config.team1 if trained else game.spec.scripted[-1], "team1")
+    players, rooms = (strong, context.agent(RANDOM, "team2")), config.live.rooms
+    series = config.matches or 2 * rooms, rooms, context.seed_for("live")
+    playing = verify.record(game, url, environment, *players, *series)
+    recordings = run.follow("live", "match-seconds", playing)
+    job = environment.max_ships, recordings, config.live.tolerance, config.seed
+    verdict = run.follow("compare", "matches", verify.compare(game, *job))
+
+    run.say(f"{url}, played by {strong.label} and {RANDOM}:")
+    for difference in verdict.differences:
+        run.say(str(difference))
+    first = asdict(verdict.differences[0]) if verdict.differences else None
+    run.report.update(asdict(verdict), differences=list(map(str, verdict.differences)), first=first)
+    if first:
+        if max(each.gap for each in verdict.differences) < SLIGHT:
+            run.say("these are slight: if they are only rounding, raise live.tolerance")
+        raise SparringError(
+            f"the real game at {url} and the copy part at tick {first['tick']} of match "
+            f"{first['match']}, in {first['field']}"
+        )
+    run.say(f"all {verdict.ticks:,} ticks of {verdict.matches} matches agree with the copy")
+    if verdict.by_chance:
+        counts = ", ".join(f"{name} in {count:,}" for name, count in verdict.by_chance.items())
+        run.say(f"left to chance, and so checked only for range and odds: {counts} ticks")
+    if verdict.unchanged:
+        run.say(f"never changed, and so not tested: {', '.join(verdict.unchanged)}")
 
 
 def _count_rounds(run: Run, rounds: int, matched: int) -> None:

@@ -3,9 +3,10 @@
 from sparring.core.devices import Backend
 from sparring.core.files import user_path
 from sparring.errors import SparringError
-from sparring.live.interface import load_wire
+from sparring.games.kit.game import KitGame
+from sparring.live.interface import has_link, load_wire
 from sparring.pipeline.context import Context
-from sparring.pipeline.verifying import probe_server, replay_traces
+from sparring.pipeline.verifying import compare_with_real_game, probe_server, replay_traces
 
 
 def run(context: Context) -> None:
@@ -15,6 +16,11 @@ def run(context: Context) -> None:
     if traces:
         context.announce()
         replay_traces(context.run, context.game, traces, Backend.on(context.device))
+    elif live.url and has_link(context.config.game):
+        if live.save_maps:
+            raise SparringError("live.save_maps is not for the link, whose maps are `layouts`")
+        assert isinstance(context.game, KitGame)
+        compare_with_real_game(context, context.game, live.url)
     elif live.url:
         folder = user_path(live.save_maps) if live.save_maps else None
         try:

@@ -44,14 +44,14 @@ async def bot_service(job: ServeJob, say: Callable[[str], None]) -> AsyncIterato
     controller = wire.controller(1, wire.game.default_environment().max_ships, 0)
     Pilot(wire.game, controller, (agent, agent), [0], 0)
     async with wire.client(job.url) as client:
-        service = Service(client, Pacer(wire, job.seed))
+        service = Service(client, Pacer(wire, job.seed), say)
         app = ServiceRoutes(service, models, Guard(job.secret)).app()
         try:
             async with (
                 serving(app, job.host, job.bot_port, "serve.bot_port") as url,
                 asyncio.TaskGroup() as tasks,
             ):
-                jobs = [*map(tasks.create_task, (service.pacer.run(), service.watch_server(say)))]
+                jobs = [*map(tasks.create_task, (service.pacer.run(), service.watch_server()))]
                 yield url
                 for task in jobs:
                     task.cancel()

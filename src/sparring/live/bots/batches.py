@@ -13,7 +13,7 @@ from torch import Tensor
 
 from sparring.agents.lineup import Seated
 from sparring.core.vec_env import EXTERNAL
-from sparring.games.interface import GameObservation
+from sparring.games.interface import GameObservation, GameSpec
 from sparring.live.bots.party import Party, RoomBot
 from sparring.live.client import Controller
 from sparring.live.interface import Wire
@@ -42,7 +42,7 @@ class Batches:
                 controller = self._wire.controller(
                     max(PLAYERS_IN_A_BATCH // seats, 1), seats, self._seed
                 )
-                self._by_seats[seats] = RoomBatch(controller, len(self._wire.game.spec.heads))
+                self._by_seats[seats] = RoomBatch(controller, self._wire.game.spec)
             rooms = self._by_seats[seats]
             for start in range(0, len(alike), rooms.rows):
                 batch = alike[start : start + rooms.rows]
@@ -59,8 +59,8 @@ class Batches:
 class RoomBatch:
     """Rows for rooms of one size. An empty seat would be seen as a dead player, so has none."""
 
-    def __init__(self, controller: Controller, heads: int) -> None:
-        self._controller, self._heads, self.rows = controller, heads, len(controller.drivers)
+    def __init__(self, controller: Controller, spec: GameSpec) -> None:
+        self._controller, self._spec, self.rows = controller, spec, len(controller.drivers)
         self.map_ids: dict[Hashable, int] = {}
         self._arrays = [tensor.numpy() for tensor in (*controller.snapshot, controller.drivers)]
 
@@ -77,9 +77,10 @@ class RoomBatch:
             for seat, bot in party.playing.items():
                 private_F = self._new_private_F if bot.private_F is None else bot.private_F
                 private_MSF[row, seat], drivers_MS[row, seat] = private_F, bot.agent.driver
+            party.write_private(private_MSF[row])
 
-        count = len(parties)
-        actions_MSH = torch.zeros(*drivers_MS.shape, self._heads, dtype=torch.int32)
+        count, spec = len(parties), self._spec
+        actions_MSH = torch.zeros(*drivers_MS.shape, len(spec.heads), dtype=spec.action_dtype)
         if policies := dict.fromkeys(policy for party in parties for policy in party.states):
             seen_M = self._controller.observe().map(lambda part: part[:count])
             for policy in policies:

@@ -80,12 +80,12 @@ class Pacer:
     def _take_turn(self, party: Party, now: float) -> bool:
         turn, ready = self._turns[party], party in self._ready
         # No state comes while everyone is dead, but the bots must see that time pass.
-        if not ready and now - turn.stirred < self._period:
+        if not ready and (party.waits or now - turn.stirred < self._period):
             return False
         due, turn.due, turn.stirred = turn.due, None, now
         if not party.take_seats():
             return False
-        if ready:
+        if ready and not party.waits:
             # After a stall, missed decisions are dropped: a burst would all see the same state.
             soonest = self._beat(party) + (self._beats + 1) // 2
             turn.due = soonest + (turn.phase - soonest) % self._beats

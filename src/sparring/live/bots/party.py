@@ -50,6 +50,7 @@ class Party(ABC):
     players: dict[str, Any]  # by id
     newest: float  # the last state's time, on the game's clock
     layout: Any = None  # its map, as `Controller.begin` takes it, once that is known
+    waits = False  # the server waits for its players, so each state given to `on_state` is due
 
     def __init__(self, on_state: Callable[["Party", float], None]) -> None:
         self.on_state = on_state
@@ -78,6 +79,10 @@ class Party(ABC):
     @abstractmethod
     async def tend(self, seat: Any, now: float) -> str | None:
         """A few times a second, for each seat. Returns the ending, if the bots should all go."""
+
+    def write_private(self, private_SF: Fields) -> None:
+        """Where the server tells those fields, and they are not the controller's own."""
+        return
 
     def doze(self, seconds: float) -> None:
         """No state is needed for this long, so they may wait in the socket."""
@@ -112,7 +117,7 @@ class Party(ABC):
 class BotClient(Client):
     """That of a protocol whose bots can join other people's rooms. Every failure is a Voided."""
 
-    most_seats: int  # in a room
+    most_bots: int  # in a room
     stall_seconds: float  # of silence, after which a connection is taken for lost
 
     @abstractmethod

@@ -25,9 +25,9 @@ TOLD = 200
 
 
 class Service:
-    def __init__(self, client: BotClient, pacer: Pacer) -> None:
+    def __init__(self, client: BotClient, pacer: Pacer, say: Callable[[str], None]) -> None:
         self.bots: dict[str, RoomBot] = {}
-        self.pacer = pacer
+        self.pacer, self._say = pacer, say
         self._client, self._began, self._reachable = client, time.perf_counter(), True
         self._parties: dict[str, Party] = {}  # by room id
         self._lives: dict[RoomBot, asyncio.Task[None]] = {}
@@ -40,7 +40,7 @@ class Service:
         code = code.upper()
         if self._places.total() >= MAX_BOTS:
             raise Refusal(f"The bot service runs at most {MAX_BOTS} bots", TOLD)
-        if self._places[code] >= (most := self._client.most_seats - 1):
+        if self._places[code] >= (most := self._client.most_bots):
             raise Refusal(f"A room holds at most {most} bots", TOLD)
         self._places[code] += 1
         try:
@@ -62,7 +62,7 @@ class Service:
     async def close(self) -> None:
         await asyncio.gather(*map(self.remove, [*self.bots.values(), *self._leaving]))
 
-    async def watch_server(self, say: Callable[[str], None]) -> None:
+    async def watch_server(self) -> None:
         """Tells when it goes, and when it comes back."""
         while True:
             try:
@@ -71,7 +71,7 @@ class Service:
             except Voided as error:
                 reachable, news = False, f"does not answer ({error}): no bot can join until it does"
             if reachable != self._reachable:
-                say(f"the server at {self._client.url} {news}")
+                self._say(f"the server at {self._client.url} {news}")
             self._reachable = reachable
             await asyncio.sleep(SERVER_CHECK_SECONDS)
 
@@ -85,7 +85,7 @@ class Service:
             "bots": len(self.bots),
             "connected": connected,
             "max_bots": MAX_BOTS,
-            "rooms": len(self._parties),
+            "rooms": len({bot.room_code for bot in self.bots.values()}),
             "reconnects": self._reconnects,
             "ended": self._endings,
             "decisions": self.pacer.decisions,
@@ -127,8 +127,8 @@ class Service:
                 elif ending := await party.tend(seat, now):
                     for each in list(party.bots):  # together, or each would seem a person
                         self._end(each, ending)
-        except Voided:
-            pass
+        except Voided as error:
+            self._say(f"a bot has left the room {bot.room_code}: {error}")
         finally:
             self._end(bot, DROPPED)
 

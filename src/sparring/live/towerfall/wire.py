@@ -25,7 +25,7 @@ from sparring.live.towerfall.server.routes import make_app
 
 
 class TowerfallClient(Api, BotClient):
-    most_seats, stall_seconds = s.MAX_PLAYERS, STALL_SECONDS
+    most_bots, stall_seconds = s.MAX_PLAYERS - 1, STALL_SECONDS
 
     def match(self, number: int, ours: list[bool]) -> TowerfallMatch:
         return TowerfallMatch(self, self.maps[number % len(self.maps)], ours)
@@ -43,6 +43,7 @@ class TowerfallClient(Api, BotClient):
 
 class TowerfallWire(Wire):
     client, scripted = TowerfallClient, SPEC.scripted
+    can_train = True
     server_module = "sparring.live.towerfall.server"
 
     def controller(self, rows: int, seats: int, seed: int) -> Remote:

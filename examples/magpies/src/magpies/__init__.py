@@ -1,0 +1,1 @@
+"""The copy of real/magpies.js that bots train in."""
