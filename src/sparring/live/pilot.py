@@ -123,14 +123,17 @@ class Pilot:
     async def _step(self) -> None:
         now, ages = time.perf_counter(), {}
         for row, flight in list(self.flights.items()):
+            state = self._states[row]
+            if flight.match.over:  # no rule is ever run on a match that has ended
+                state = tuple(part.copy() for part in state)
             try:
-                ages[row] = flight.match.write(now, *self._states[row])
+                ages[row] = flight.match.write(now, *state)
             except Voided as error:
                 self._void(row, error)
                 continue
             played = flight.played(now)
             if flight.replay:
-                _record(flight.replay, played, *self._states[row][:2], flight.match.points)
+                _record(flight.replay, played, state[0], state[1], flight.match.points)
             if flight.match.over or flight.waited > flight.seconds - self._period / 2:
                 flight.seconds = played  # its lateness is a share of what was played
                 self.flights.pop(row).over.set_result(None)

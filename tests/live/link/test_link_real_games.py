@@ -107,6 +107,7 @@ def with_bots(examples, tmp_path, monkeypatch):
         folder = tmp_path / "models" / name / "levels" / "run"
         for level in ("easy", "medium", "hard"):
             save_policy(easy, folder / f"{level}.safetensors", Provenance(name, 1, 0, "{}"), 0)
+        (folder / "levels.json").write_text("{}")
         job = ServeJob("127.0.0.1", 0, 0, None, [], url, name, {}, str(tmp_path), seed=0)
 
         async def main():
