@@ -163,14 +163,14 @@ train:
   imagination:  # see docs/imagination.md
     copies: null  # of the real game; by default a few, or environment.copies
     round_steps: 192  # real steps between two fits, at least
-    growth: 0.1  # or this share of those so far
+    growth: 0.15  # or this share of those so far
     fit_updates: 100  # of the world model in the smallest round; they grow with a round's root
     imagined_steps: 40000  # of PPO, likewise
     learning_rate: 0.01  # of the world model
     horizon: 32  # imagined decisions from a real state
     matches: 256  # imagined at once, over all seats
     minibatches: 8
-    entropy_weight: 0.01
+    entropy_weight: 0.03  # a quarter of it, in a game with continuous heads
     patience: 3000  # real steps without improvement, before the rate falls
     model: {width: 128, blocks: 2, components: 4}
   evaluation:  # of the finished bot, in the simulator, on held-out maps

@@ -35,7 +35,7 @@ chance cannot be forecast, and stays at 1.</p>
 def errors_table(found: Forecasts) -> tuple[list[str], list[list[str]]]:
     """The headings and the rows. Each cell has the model's error, and the best baseline's."""
     some = next(iter(found.squares.values()))[MODEL]
-    spans = [
+    spans: list[int | str] = [
         WHOLE,
         *(at for at in MARKED_STEPS if at <= len(some) and not math.isnan(some[at - 1])),
     ]

@@ -45,7 +45,6 @@ class Config:
     name: str | None
     group: str | None
     smoke_test: bool
-    python_rules: bool
     team1: str
     team2: str
     agents: list[str] | None

@@ -78,9 +78,12 @@ class ServerEnv:
         teams_S = torch.tensor(source.teams(seats))
         self._mates_SS = teams_S[:, None] == teams_S
         seen, last = (self.spec.zeros(rooms, seats, "cpu") for _ in range(2))
-        flags_MS = (torch.zeros(rooms, seats, dtype=torch.bool) for _ in range(2))
+        terminated_MS, truncated_MS = (
+            torch.zeros(rooms, seats, dtype=torch.bool) for _ in range(2)
+        )
         restarted_M, self.cut = (torch.zeros(rooms, dtype=torch.bool) for _ in range(2))
-        self.latest = Step(seen, torch.zeros(rooms, seats), *flags_MS, restarted_M, last)
+        rewards_MS = torch.zeros(rooms, seats)
+        self.latest = Step(seen, rewards_MS, terminated_MS, truncated_MS, restarted_M, last)
         self.results, self.kills = (torch.zeros(rooms, seats, dtype=torch.int32) for _ in range(2))
         self.drivers = torch.full_like(self.kills, EXTERNAL)
         self._rooms: dict[int, _Room] = {}

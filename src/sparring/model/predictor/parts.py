@@ -141,12 +141,12 @@ class _Cells(PartModel):
         super().__init__()
         self.names, self._components, self.columns = [name], components, Columns(columns)
         self.features = self.outputs = width
-        self.pooled, self.own, self.mixed = (nn.Linear(width, width) for _ in range(3))
+        self.mixed = nn.Linear(width, width)
         self.last = nn.Linear(width, OUTPUTS * components * columns)
 
     def _outputs(self, context_NF: Tensor, cells_NPF: Tensor) -> Tensor:
         """NPOKC."""
-        hidden_NPF = F.relu(self.mixed(F.relu(self.own(cells_NPF) + context_NF[:, None])))
+        hidden_NPF = self.mixed((cells_NPF + context_NF[:, None]).relu_()).relu_()
         each = self._components * self.columns.count
         rows = slice(each if self.columns.only_flips else None)
         found_NPF = F.linear(hidden_NPF, self.last.weight[rows], self.last.bias[rows])
@@ -165,8 +165,9 @@ class Pixels(_Cells):
 
     def read(self, now_N: Observation) -> Reading:
         patches_NFHW = self.patch(self.columns(now_N[self.names[0]].float()).movedim(3, 1))
-        cells_NPF = F.relu(patches_NFHW.movedim(1, 3).flatten(1, 2) + self.places_PF)
-        return Reading(self.pooled(cells_NPF).max(dim=1).values, cells_NPF)
+        cells_NPF = patches_NFHW.movedim(1, 3).flatten(1, 2) + self.places_PF
+        most_NF11 = F.adaptive_max_pool2d(cells_NPF[:, None].movedim(3, 1), 1)
+        return Reading(most_NF11.flatten(1).relu(), cells_NPF)
 
     def fit(self, outputs_NF: Tensor, own: Tensor, now_N: Observation, then_N: Observation) -> Fit:
         pair = self._cells(now_N), self._cells(then_N)
@@ -190,6 +191,7 @@ class Rows(_Cells):
     def __init__(self, name: str, part: EntitySet, components: int) -> None:
         super().__init__(name, part.columns, components, SET_WIDTH)
         self.row = nn.Linear(part.columns + 2, SET_WIDTH)
+        self.pooled, self.own = (nn.Linear(SET_WIDTH, SET_WIDTH) for _ in range(2))
 
     def calibrate(self, now_N: Observation, then_N: Observation, rescale: bool) -> None:
         now_NPC, then_NPC = self._cells(now_N), self._cells(then_N)
@@ -214,7 +216,7 @@ class Rows(_Cells):
         pooled_NPF = F.relu(self.pooled(cells_NPF)) * present_NP1
         half = SET_WIDTH // 2  # a sum can count, and a maximum cannot
         pooled = pooled_NPF[..., :half].amax(dim=1), pooled_NPF[..., half:].sum(dim=1).log1p()
-        return Reading(torch.cat(pooled, dim=1), cells_NPF)
+        return Reading(torch.cat(pooled, dim=1), self.own(cells_NPF))
 
     def fit(self, outputs_NF: Tensor, own: Tensor, now_N: Observation, then_N: Observation) -> Fit:
         now_NPC = self._cells(now_N)

@@ -1,5 +1,6 @@
 """PPO on several ranks. Each simulates its own matches, and all take the mean gradient's step."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 
 from sparring.core.devices import Backend
@@ -25,7 +26,10 @@ from sparring.training.ranks import Ranks
 class LeadingTrainer(Trainer):
     """A round carries all that it needs, so the league above it runs on the leader alone."""
 
-    def train(self, round_: Round, resumed: State | None = None) -> Stage[None]:
+    def train(
+        self, round_: Round, resumed: State | None = None, rate: Callable[[], float] | None = None
+    ) -> Stage[None]:
+        assert rate is None, "the other ranks could not follow it"
         ranks = self._ranks
 
         def part(rank: int) -> State | None:

@@ -16,7 +16,8 @@ from sparring.training.imagination.experience import Table
 from sparring.training.imagination.starts import Starts
 from sparring.training.optimizer import Optimizer
 
-BATCH = 512  # seats' decisions
+BATCH, LEAST_BATCH = 512, 128  # seats' decisions
+BATCH_NUMBERS = 1 << 16  # of observations: a picture teaches more than a few numbers, at more cost
 # By turns. Many short windows make a varied batch, and long ones teach the memory.
 LENGTHS = 2, 2, 2, 32
 MAX_GRADIENT_NORM, WEIGHT_DECAY = 1.0, 0.1
@@ -75,10 +76,12 @@ class Fitter:
         starts = Starts.draw(table, rng)
         rows_P, states = starts.rows_P, starts.of_predictor(predictor)
         parameters, share = predictor.hidden_matrices(), REMEMBERING[predictor.remembers]
-        anywhere = table.draw(updates * BATCH // LENGTHS[0], rng)
+        numbers = sum(part[0, 0].numel() for part in table.seen.values())
+        batch = min(max(BATCH_NUMBERS // numbers, LEAST_BATCH), BATCH)
+        anywhere = table.draw(updates * batch // LENGTHS[0], rng)
         for update in range(updates):
             length = LENGTHS[update % len(LENGTHS)]
-            count = max(1, BATCH // (length * predictor.seats))
+            count = max(1, batch // (length * predictor.seats))
             picks_W = torch.randint(len(rows_P), (count,), generator=rng, device=rng.device)
             first_W, state = rows_P[picks_W], state_of(states, picks_W)
             remembers_W = torch.rand(count, generator=rng, device=rng.device) < share

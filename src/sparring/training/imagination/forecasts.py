@@ -167,4 +167,4 @@ def _all_rows(table: Table) -> Tensor:
 
 
 def _by_draw(drawn: Tensor) -> Tensor:
-    return drawn.unflatten(0, (DRAWS, -1))
+    return torch.unflatten(drawn, 0, (DRAWS, -1))

@@ -10,6 +10,7 @@ import torch
 
 from sparring.core.names import MASKS
 from sparring.core.source import Source
+from sparring.core.spaces import Observation
 from sparring.data.layout import field_of, row_bytes, row_fields, state_fields
 from sparring.data.opening import open_data_set
 from sparring.errors import SparringError
@@ -36,9 +37,10 @@ def read_recordings(
             read = data.read(0, int(lengths.sum()), sorted(names))
             rows = {name: torch.from_numpy(values) for name, values in read.items()}
             if isinstance(game, Game):
-                seen = game.observe(Snapshot(*map(rows.get, Snapshot._fields)), data.maps).named()
+                state = Snapshot._make(rows[name] for name in Snapshot._fields)
+                seen = game.observe(state, data.maps).named()
             else:
-                seen = {name: rows[field_of(name)] for name in spec.zeros(0, 0, "meta")}
+                seen = Observation((n, rows[field_of(n)]) for n in spec.zeros(0, 0, "meta"))
         room -= int(lengths.sum()) * each
         ends_T = lengths.cumsum(dim=0) - 1
         last_T, cut_T = (torch.zeros(len(rows["rewards"]), dtype=torch.bool) for _ in range(2))

@@ -129,7 +129,7 @@ class Trainer:
                 own = {"plateau": plateau.state()} if plateau else {}
                 return self.state() | {"done": done, "learners": everyone} | own
 
-            rate = rate or (plateau and (lambda: plateau.rate))
+            rate = (lambda: plateau.rate) if plateau else rate
             while rate() if rate else done < total:
                 share = min(1.0, (round_.number + done / total) / round_.of)
                 fade = max(0.0, 1 - share / config.anchor_share) if config.anchor_share else 0.0
