@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 
 from sparring.core.devices import CPU
 from sparring.core.source import Maps, Scenery
@@ -16,9 +15,10 @@ from sparring.games.towerfall.geometry import PAD, Terrain
 from sparring.games.towerfall.maps import MAX_SPAWNS, Map
 from sparring.games.towerfall.state import CELL, WRAP_MARGIN
 from sparring.kernels.launch import Kernel, map_tensors
-from sparring.kernels.rule import Array, inline_rule
+from sparring.kernels.rule import Array, i64, inline_rule, rule
 
 MAX_ATLAS_CELLS = 4_000_000  # about 200 bytes each
+SOLID = ord("B")
 SURVEY = Kernel(survey.survey_map)
 
 
@@ -41,6 +41,33 @@ def terrain_of(tables: Tables, index: int) -> Terrain:
     return Terrain(tables.windows[index], tables.sizes[index, 0], tables.sizes[index, 1])
 
 
+@inline_rule
+def _solid_bits(tiles: Array, row: int, column: int, side: int) -> int:
+    """A mask of `side` by `side` cells, from two before this cell of a table."""
+    top, left, bits = row - PAD - 2, column - PAD - 2, 0
+    for y in range(max(top, 0), min(top + side, tiles.shape[0])):
+        for x in range(max(left, 0), min(left + side, tiles.shape[1])):
+            bits |= i64(tiles[y, x] == SOLID) << 8 * (y - top) + (x - left)
+    return bits
+
+
+@rule
+def outline_map(index: int, tiles: Array, tables: Tables) -> None:
+    """Write a map's `periods`, `near` and `windows`, from its size and its characters."""
+    for axis in range(2):
+        tables.periods[index, axis] = (i64(tables.sizes[index, axis]) + 19) // 20 + 2 * PAD
+    near, windows = tables.near[index], tables.windows[index]
+    for row in range(near.shape[0]):
+        for column in range(near.shape[1]):
+            near[row, column] = _solid_bits(tiles[index], row, column, 4)
+    for row in range(windows.shape[0]):
+        for column in range(windows.shape[1]):
+            windows[row, column] = _solid_bits(tiles[index], 4 * row, 4 * column, 8)
+
+
+OUTLINE = Kernel(outline_map)
+
+
 class Atlas(Maps):
     def __init__(self, maps: Sequence[Map], routes: bool = True) -> None:
         """Without `routes`, the tables serve the rules, but not observations or players."""
@@ -53,23 +80,24 @@ class Atlas(Maps):
                 f"{MAX_ATLAS_CELLS // (rows * columns)} fit (environment.generated_maps or .maps)"
             )
         count, grid = len(maps), (rows, columns)
-        sizes = torch.tensor([each.size for each in maps], dtype=torch.int32)
-        near = _near_masks(maps, rows // 4 * 4 + 5, columns // 4 * 4 + 5)
         # numpy asks for huge pages, which make reads from all over so large a table quicker.
         ways = np.zeros((count, *grid, survey.LANDMARKS if routes else 0, 3), np.int8)
         tables = Tables(
-            sizes.float(),
+            torch.tensor([each.size for each in maps], dtype=torch.float32),
             torch.zeros(count, MAX_SPAWNS, 2),
             torch.tensor([len(each.spawns) for each in maps], dtype=torch.int32),
-            torch.from_numpy(_windows(near)),
-            torch.from_numpy(near[:, :rows, :columns].copy()),
-            (sizes + 19) // 20 + 2 * PAD,
+            torch.zeros(count, rows // 4 + 1, columns // 4 + 1, dtype=torch.int64),
+            torch.zeros(count, *grid, dtype=torch.int32),
+            torch.zeros(count, 2, dtype=torch.int32),
             torch.zeros(count, *grid, len(survey.DIRECTIONS), dtype=torch.int8),
             torch.zeros(count, *grid, dtype=torch.int8),
             torch.from_numpy(ways),
         )
+        tiles = np.zeros((count, *grid), np.uint8)
         for index, each in enumerate(maps):
+            tiles[index, : len(each.rows), : len(each.rows[0])] = SOLID * each.solid()
             tables.spawns[index, : len(each.spawns)] = torch.tensor(each.spawns)
+        OUTLINE.bind(CPU, count, torch.from_numpy(tiles), tables)()
         if routes:
             scratch = torch.zeros(count, survey.BEST + 1, rows * columns, dtype=torch.int32)
             neighbours = torch.zeros(count, rows * columns, 8, dtype=torch.uint16)
@@ -93,20 +121,3 @@ class Atlas(Maps):
             on_cpu = self._tables[torch.device("cpu")]
             self._tables[device] = map_tensors(on_cpu, lambda table: table.to(device))
         return self._tables[device]
-
-
-def _near_masks(maps: Sequence[Map], rows: int, columns: int) -> NDArray[np.int32]:
-    padded = np.zeros((len(maps), rows + 3, columns + 3), np.int32)
-    for cells, each in zip(padded[:, PAD + 2 :, PAD + 2 :], maps, strict=True):
-        cells[: len(each.rows), : len(each.rows[0])] = each.solid()
-    fours = np.bitwise_or.reduce([padded[..., j : j + columns] << j for j in range(4)])
-    masks: NDArray[np.int32] = np.bitwise_or.reduce(
-        [fours[:, i : i + rows] << 8 * i for i in range(4)]
-    )
-    return masks
-
-
-def _windows(near: NDArray[np.int32]) -> NDArray[np.int64]:
-    quarters = near[:, ::4, ::4].astype(np.int64)
-    halves = quarters[..., :-1] | quarters[..., 1:] << 4
-    return halves[:, :-1] | halves[:, 1:] << 32
