@@ -113,7 +113,7 @@ def _lowered(policy: Policy, inputs: dict[str, Port]) -> Graph:
     (logits, values, _), after = g.follow(policy.outputs, parts, state)
     (logits,), _ = g.follow(
         lambda seen, *_: ([policy.final_logits(seen["logits"], seen)], ()),
-        {"logits": unfold(logits), LEGAL: LEGAL},
+        {"logits": unfold(logits), LEGAL: LEGAL, "private": "private"},
     )
     g("Identity", logits, name="logits")
     g("Squeeze", unfold(values), [2], name="value")
