@@ -16,6 +16,7 @@ from sparring.core.spaces import Continuous, EnvSpec, Head
 from sparring.evaluation.parity import Parity
 from sparring.evaluation.results import Returns, Summary
 from sparring.games.interface import GameSpec
+from sparring.model.delay import Delayed, undelayed
 from sparring.model.distribution import LOG_DEVIATIONS
 from sparring.model.export.ports import FORMAT_VERSION, Port, ports_of
 from sparring.model.networks.mlp import Mlp
@@ -85,8 +86,8 @@ class Card:
     facts: dict[str, str]  # the passages of the text that depend on the weights, by name
 
 
-def model_config(policy: Policy) -> dict[str, Any]:
-    spec, (inputs, outputs) = policy.spec, ports_of(policy)
+def model_config(actor: Policy | Delayed) -> dict[str, Any]:
+    spec, (inputs, outputs), (policy, delay) = actor.spec, ports_of(actor), undelayed(actor)
     config = {
         "format": FORMAT,
         "format_version": FORMAT_VERSION,
@@ -96,6 +97,7 @@ def model_config(policy: Policy) -> dict[str, Any]:
         "decision_seconds": spec.decision_seconds,
         "policy_type": policy.kind,
         "model": policy.config.stored(),
+        **({"delay_decisions": delay} if delay else {}),
         "inputs": {name: port._asdict() for name, port in inputs.items()},
         "outputs": {name: port._asdict() for name, port in outputs.items()},
         "heads": [asdict(head) | {"size": head.size} for head in spec.heads],
@@ -108,10 +110,11 @@ def model_config(policy: Policy) -> dict[str, Any]:
     return config | {"parts": parts, "spaces": json.loads(spec.spaces or "null")}
 
 
-def model_card(name: str, policy: Policy, game: Source, measured: Measured) -> Card:
-    spec, notes = game.spec, game.folder() / GAME_NOTES
+def model_card(name: str, actor: Policy | Delayed, game: Source, measured: Measured) -> Card:
+    spec, notes, (policy, delay) = game.spec, game.folder() / GAME_NOTES, undelayed(actor)
     kind = KINDS.get(policy.kind, f"the network {_code(policy.kind)}")
     pace = f" It decides every {1000 * spec.decision_seconds:.0f} ms."
+    late = f" It has a reaction delay of {delay} decision{'s' * (delay > 1)} inside." * (delay > 0)
     playing = '    bot = sparring.load("FOLDER/model.onnx")'
     if simulated := isinstance(spec, GameSpec):
         playing = f"    sparring mode=evaluate game={spec.name} team1=FOLDER"
@@ -123,9 +126,9 @@ def model_card(name: str, policy: Policy, game: Source, measured: Measured) -> C
         INDEX: _yaml({INDEX: [_index_entry(name, spec, measured)]}),
         TITLE: f"# {_code(name)}: a bot for {spec.name}",
         "network": f"It is {kind}. It has {parameters:,} parameters, and was trained with Sparring "
-        f"on version {spec.rules_version} of the game's rules.{pace * simulated}",
+        f"on version {spec.rules_version} of the game's rules.{pace * simulated}{late}",
         **results,
-        **port_tables(model_config(policy)),
+        **port_tables(model_config(actor)),
     }
     # What the Hub reads. The licence is for whoever trained the bot to add.
     front = {"library_name": "sparring", "pipeline_tag": TASK, "tags": [TASK, "onnx", spec.name]}

@@ -11,7 +11,7 @@ BENCH_PARTS = (
     *("limit", "simulator", "gymnasium", "collection"),
     *("pretraining", "ppo", "inference", "start"),
 )
-ONNX, GODOT, TANK_ROYALE = "onnx", "godot", "tankroyale"
+ONNX, C, GODOT, TANK_ROYALE = "onnx", "c", "godot", "tankroyale"
 MAX_AGENTS, MAX_COMPARED, MAX_RUNS = 32, 8, 32
 PRETRAINED_ARMS = ("imitation", "dynamics")
 ARMS = (SCRATCH, *PRETRAINED_ARMS, "mlp")
@@ -81,7 +81,7 @@ class ExportSettings:
 
     def check(self) -> None:
         if self.format is not None:
-            check_choice("export.format", self.format, (ONNX, GODOT, TANK_ROYALE))
+            check_choice("export.format", self.format, (ONNX, C, GODOT, TANK_ROYALE))
         if not re.fullmatch(r"[A-Z][A-Za-z0-9_]{0,24}", self.name):
             raise SparringError(
                 "export.name must be a capital letter, and up to 24 letters, digits or _"

@@ -16,6 +16,7 @@ from sparring.core.names import JOINED
 from sparring.core.progress import Progress, Stage
 from sparring.core.source import EnvFactory
 from sparring.core.vec_env import SimulatorConfig
+from sparring.model.delay import Delayed
 from sparring.model.distribution import draw
 from sparring.model.export.ports import flat_state, observed_inputs
 from sparring.model.export.session import Session
@@ -37,7 +38,9 @@ class Parity:
 
 
 @torch.no_grad()
-def compare(policy: Policy, session: Session, envs: EnvFactory, seed: int) -> Stage[Parity]:
+def compare(
+    policy: Policy | Delayed, session: Session, envs: EnvFactory, seed: int
+) -> Stage[Parity]:
     """The policy plays itself on the CPU. Each of the two carries its own state throughout."""
     spec, seats, rng = envs.spec, envs.seats, torch.Generator().manual_seed(seed)
     seconds = min(envs.environment.match_seconds, MATCH_DECISIONS * spec.decision_seconds)

@@ -101,6 +101,10 @@ class ActionDistribution:
 
     def sample(self, rng: torch.Generator) -> Tensor:
         even_HN = torch.rand(len(self._sizes), self._count, generator=rng, device=rng.device)
+        return self.quantile(even_HN)
+
+    def quantile(self, even_HN: Tensor) -> Tensor:
+        """The actions that these even draws, from 0 to 1, stand for."""
         return torch.cat([each.sample(own).t() for each, own in self._with(even_HN)], dim=1)
 
     def likeliest(self) -> Tensor:

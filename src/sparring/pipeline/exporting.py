@@ -10,7 +10,7 @@ import numpy as np
 from sparring.agents.agent import CHAMPION, Agent, find_weights, name_of
 from sparring.agents.onnx_agent import load_onnx
 from sparring.analysis.model_card import Measured, model_card, model_config
-from sparring.config.modes import GODOT, ONNX
+from sparring.config.modes import GODOT, ONNX, C
 from sparring.core.extras import require_extra
 from sparring.core.files import replacing, sha256_of, user_path
 from sparring.core.provenance import Provenance
@@ -20,18 +20,20 @@ from sparring.errors import SparringError
 from sparring.evaluation.parity import compare, decision_seconds
 from sparring.evaluation.results import Returns, Summary
 from sparring.live.interface import has_wire, load_wire
+from sparring.model.delay import Delayed, undelayed
 from sparring.model.export.session import Session
 from sparring.model.networks.policy import Policy
 from sparring.model.weights import (
     ONNX_FILE,
     WEIGHTS_FILE,
     is_onnx,
-    load_policy,
+    load_actor,
     read_header,
     save_policy,
 )
 from sparring.pipeline.context import Context
 from sparring.pipeline.export_folder import CARD_FILE, SAMPLE_FILE, ExportFolder
+from sparring.pipeline.exporting_c import PAGE, c_files, check_embeddable
 from sparring.pipeline.judging import describe_maps, evaluate
 from sparring.pipeline.public_config import public_config
 from sparring.sources.godot.source import GodotSource
@@ -50,35 +52,51 @@ def export(context: Context) -> Path:
             "agent, such as most_recent_rl or champion"
         )
     require_extra("onnx", "mode=export")
+    if config.export.format == C:
+        check_embeddable(context.source)
+    from sparring.model.export.delayed_graph import with_delay
     from sparring.model.export.onnx_graph import to_onnx
 
     weights = find_weights(config.team1, spec, context.out, "team1")
     # Both now, since training may replace the file while this runs.
-    policy, (provenance, steps) = load_policy(weights, spec), _public_stamp(weights, spec)
+    actor, (provenance, steps) = load_actor(weights, spec), _public_stamp(weights, spec)
+    policy, delay = undelayed(actor)
     opponent = context.agent(config.team2, "team2") if context.has_winner else None
     folder = context.out / "models" / spec.name / "export" / context.run_name
     folder = folder if config.export.folder is None else user_path(config.export.folder)
     for_godot, for_server = _for_godot(context, policy), _for_server(context, policy)
     more = for_godot | for_server
+    if more and delay:
+        raise SparringError(
+            f"team1={config.team1} has a reaction delay, which this game's own format would lose: "
+            f"set export.format={ONNX}"
+        )
     ExportFolder(folder, spec.name, more)  # to refuse it before the work
     context.announce()
     if (name := Path(name_of(weights, spec, context.out)).name) == CHAMPION:
         context.say(f"exporting the champion that ships with {spec.name}: team1 can name another")
+    library = None
+    if config.export.format == C:
+        stage = c_files(
+            actor, context.held_out_envs, config.export.name, context.seed_for("evaluate")
+        )
+        library = context.follow("build", "steps", stage)
+        more = {f"{C}/{file}": content for file, content in library.files.items()}
 
     # Nothing takes its name before all is written, so a failure leaves an earlier export whole.
     with ExitStack() as staged:
         graph = staged.enter_context(replacing(folder / ONNX_FILE))
-        graph.write_bytes(to_onnx(policy))
-        measured = _measure(context, policy, graph, opponent)
+        graph.write_bytes(with_delay(to_onnx(policy), spec, delay))
+        measured = _measure(context, actor, graph, opponent)
         copy = staged.enter_context(replacing(folder / WEIGHTS_FILE))
-        save_policy(policy, copy, provenance, steps)
+        save_policy(actor, copy, provenance, steps)
         np.savez_compressed(sample := io.BytesIO(), allow_pickle=False, **measured.parity.sample)
         contents = {ONNX_FILE: graph.read_bytes(), WEIGHTS_FILE: copy.read_bytes()}
         contents |= {SAMPLE_FILE: sample.getvalue(), **more}
         stock = _as_stock(context, policy) if any(map(is_onnx, map(Path, more))) else None
-        card = model_card(name, policy, context.source, measured)
+        card = model_card(name, actor, context.source, measured)
         # Read again, since the card may have been edited in the meantime.
-        texts = ExportFolder(folder, spec.name, more).describe(model_config(policy), card, contents)
+        texts = ExportFolder(folder, spec.name, more).describe(model_config(actor), card, contents)
         for file, content in {SAMPLE_FILE: contents[SAMPLE_FILE], **more, **texts}.items():
             (written := staged.enter_context(replacing(folder / file))).write_bytes(content)
             if content.startswith(b"#!"):
@@ -102,6 +120,12 @@ def export(context: Context) -> Path:
     if for_godot:
         context.say(f"for Godot, copy {folder / GODOT} into the project, and add its player.gd")
         context.report.update(godot=str(folder.absolute() / GODOT))
+    if library:
+        context.say(f"as a C library of at most {library.size / 1e6:.2f} MB: {library.measured}")
+        context.say(
+            f"begin with {folder / C / CARD_FILE}, or open {folder / C / PAGE} in a browser"
+        )
+        context.report.update(c={"path": str(folder.absolute() / C), **library.figures})
     if stock:
         forgets = ", and no memory" * bool(policy.state_shapes)
         context.say(f"as the plug-in plays ONNX, with the likeliest action{forgets}:\n{stock}")
@@ -139,7 +163,7 @@ def _for_server(context: Context, policy: Policy) -> dict[str, bytes]:
     wire = load_wire(config.game) if has_name(context.source) and has_wire(config.game) else None
     if wire and wire.export_format and asked in (None, wire.export_format):
         return wire.bot_files(policy, config.export.name)
-    if asked not in (None, ONNX, GODOT):
+    if asked not in (None, ONNX, C, GODOT):
         raise SparringError(f"export.format={asked} is for a bot of game={asked}")
     return {}
 
@@ -161,7 +185,9 @@ def _public_stamp(weights: Path, spec: EnvSpec) -> tuple[Provenance, int]:
         raise SparringError(f"{weights} is damaged: its header holds no run's config") from error
 
 
-def _measure(context: Context, policy: Policy, graph: Path, opponent: Agent | None) -> Measured:
+def _measure(
+    context: Context, policy: Policy | Delayed, graph: Path, opponent: Agent | None
+) -> Measured:
     config, session = context.config, Session(graph)
     stage = compare(policy, session, context.held_out_envs, context.seed_for("evaluate"))
     parity = context.follow("compare", "decisions", stage)

@@ -10,11 +10,13 @@ from sparring.core.source import EnvironmentConfig, Maps
 from sparring.core.vec_env import SimulatorConfig
 from sparring.games.dogfight import state, traces
 from sparring.games.dogfight.boost_and_broadside import BoostAndBroadside
+from sparring.games.dogfight.embedding import embedding
 from sparring.games.dogfight.observation import OBSERVE
 from sparring.games.dogfight.simulator import DogfightSimulator
 from sparring.games.dogfight.spec import SPEC
 from sparring.games.dogfight.transitions import DogfightTransitions
 from sparring.games.dogfight.view import DogfightRenderer
+from sparring.games.embedding import Embedding
 from sparring.games.interface import GameObservation, Simulator, Snapshot
 from sparring.games.open_world import OpenWorldGame, world_sizes
 from sparring.games.simulator import observed
@@ -53,6 +55,9 @@ class Dogfight(OpenWorldGame):
 
     def transitions(self, maps: Maps, device: torch.device) -> Transitions:
         return DogfightTransitions(world_sizes(maps, device))
+
+    def embedding(self) -> Embedding:
+        return embedding()
 
     def view(self) -> Renderer:
         return DogfightRenderer(self)

@@ -11,11 +11,13 @@ from sparring.core.devices import Backend
 from sparring.core.source import EnvironmentConfig, Maps
 from sparring.core.vec_env import SimulatorConfig
 from sparring.errors import SparringError, check_range
+from sparring.games.embedding import Embedding
 from sparring.games.interface import Game, GameObservation, Simulator, Snapshot
 from sparring.games.open_world import checked_size
 from sparring.games.simulator import observed
 from sparring.games.towerfall import state, traces
 from sparring.games.towerfall.atlas import MAX_ATLAS_CELLS, Atlas, Tables
+from sparring.games.towerfall.embedding import embedding
 from sparring.games.towerfall.generator import generate_maps
 from sparring.games.towerfall.maps import MAX_SIZE, files_of_maps, parse_map, read_map_files
 from sparring.games.towerfall.observation import OBSERVE
@@ -79,6 +81,9 @@ class Towerfall(Game):
 
     def transitions(self, maps: Maps, device: torch.device) -> Transitions:
         return TowerfallTransitions(_tables(maps, device))
+
+    def embedding(self) -> Embedding:
+        return embedding()
 
     def view(self) -> Renderer:
         return TowerfallRenderer(self)

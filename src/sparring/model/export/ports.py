@@ -11,7 +11,7 @@ from torch import Tensor
 from sparring.core.names import JOINED, MASKS
 from sparring.core.spaces import EnvSpec, Observation
 from sparring.games.interface import GameSpec
-from sparring.model.networks.policy import Policy, RecurrentState
+from sparring.model.networks.policy import Actor, RecurrentState
 from sparring.model.weights import signature
 
 FORMAT_VERSION = 1
@@ -53,7 +53,7 @@ def output_ports(spec: EnvSpec, state_size: int) -> dict[str, Port]:
     return ports | ({"next_state": Port((BATCH, SEATS, state_size))} if state_size else {})
 
 
-def ports_of(policy: Policy) -> tuple[dict[str, Port], dict[str, Port]]:
+def ports_of(policy: Actor) -> tuple[dict[str, Port], dict[str, Port]]:
     """Its inputs and outputs."""
     state_size = sum(map(math.prod, policy.state_shapes))
     return input_ports(policy.spec, state_size), output_ports(policy.spec, state_size)

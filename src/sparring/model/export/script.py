@@ -70,7 +70,7 @@ class Script(ABC):
         self.lines.append(f"return {logits}")
 
     def _run(self, node: Node) -> None:
-        given, options = _with_weights(arguments_of(node, self._values.__getitem__))
+        given, options = with_weights(arguments_of(node, self._values.__getitem__))
         call = node.target if callable(node.target) else getattr(Tensor, node.target)
         self._values[node] = call(*given, **options)
         if name_of(node) != "ones_like" and self._varying.intersection(node.all_input_nodes):
@@ -88,7 +88,7 @@ class Script(ABC):
 
     def _written(self, node: Node) -> str:
         name = name_of(node)
-        given, options = _with_weights((node.args, node.kwargs))
+        given, options = with_weights((node.args, node.kwargs))
         x, *rest = given or [None]
         if leaf := self._leaves.get(node.target):
             return leaf(x, *rest)
@@ -179,7 +179,7 @@ class Script(ABC):
         return self._linear(self._name(x), own_DI @ values_ID, bias_D)
 
 
-def _with_weights(arguments: Any) -> Any:
+def with_weights(arguments: Any) -> Any:
     return map_aggregate(
         arguments, lambda a: a.module.get_parameter(a.name) if isinstance(a, Weight) else a
     )
