@@ -14,6 +14,7 @@ from sparring.core.commands import shell_command
 from sparring.core.plain_text import plain, table
 from sparring.core.spaces import EnvSpec
 from sparring.errors import SparringError
+from sparring.evaluation.results import KILL, plural, point_word
 from sparring.runs.comparison import ELO, RETURN, Comparison, SavedRun, filled_columns, shown
 from sparring.runs.settings import POLICY_TYPE, RECIPE, RECIPES, Settings, flattened, spelt, under
 
@@ -94,7 +95,9 @@ class Catalogue:
             "settings": shell_command(*overrides) or "the defaults",
         }
         lines = [table([["id", generation.id], *([*fact] for fact in facts.items() if fact[1])])]
-        rows = [["against", "wins-draws-losses", "win rate", "kills-deaths"]]
+        word = point_word(self._spec)
+        points = "kills-deaths" if word == KILL else f"{plural(word or 'point')} for-against"
+        rows = [["against", "wins-draws-losses", "win rate", points]]
         for name, t in self._results(generation).items():
             rows.append([name, t.score, f"{t.wins / t.matches:.1%}", f"{t.kills}-{t.other_kills}"])
         if not generation.returns:

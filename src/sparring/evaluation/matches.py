@@ -18,7 +18,7 @@ from sparring.core.devices import torch_threads
 from sparring.core.progress import Progress, Stage, rescaled
 from sparring.core.source import EnvFactory
 from sparring.core.vec_env import Scored, SimulatorConfig, VecEnv, drive, ended_whole
-from sparring.evaluation.results import MatchResult, Sides
+from sparring.evaluation.results import Episode, MatchResult, Sides
 
 SEATS_AT_ONCE = {"cpu": 2048, "cuda": 65536}
 
@@ -34,6 +34,7 @@ class Played(NamedTuple):
     returns: Tensor
     results: Tensor
     kills: Tensor
+    truncated: Tensor
 
 
 def play_matches(
@@ -44,10 +45,7 @@ def play_matches(
 ) -> Stage[list[MatchResult]]:
     """Where nobody competes, each plays the same episodes alone, and the higher return wins."""
     if envs.has_winner:
-        ours_MS, _, results_MS, kills_MS = yield from _play(envs, teams, config, watch)
-        kills = ((kills_MS * side_MS).sum(dim=1) for side_MS in (ours_MS, ~ours_MS))
-        columns = results_MS.masked_fill(~ours_MS, -1).amax(dim=1), *kills
-        return [MatchResult(*row) for row in torch.stack(columns, dim=1).tolist()]
+        return [each.match_result for each in (yield from play_out(envs, teams, config, watch))]
     returns, count = [], config.matches
     for index, agent in enumerate(teams):
         stage = play_episodes(envs, agent, config, None if index else watch)
@@ -63,7 +61,25 @@ def play_episodes(
     envs: EnvFactory, agent: Agent, config: SimulatorConfig, watch: Watch | None = None
 ) -> Stage[list[float]]:
     """Each one's return, as the mean of the seats'."""
-    return (yield from _play(envs, (agent, agent), config, watch)).returns.mean(dim=1).tolist()
+    return [each.reward for each in (yield from play_out(envs, (agent, agent), config, watch))]
+
+
+def play_out(
+    envs: EnvFactory,
+    teams: tuple[Agent, Agent],
+    config: SimulatorConfig,
+    watch: Watch | None = None,
+) -> Stage[list[Episode]]:
+    """Where nobody competes, team1 has every seat."""
+    played = yield from _play(envs, teams, config, watch)
+    ours_MS = played.ours
+    columns = (
+        played.results.masked_fill(~ours_MS, -1).amax(dim=1),
+        *((played.kills * side_MS).sum(dim=1) for side_MS in (ours_MS, ~ours_MS)),
+        (played.returns * ours_MS).sum(dim=1) / ours_MS.sum(dim=1),
+        played.truncated.any(dim=1),
+    )
+    return list(map(Episode._make, zip(*(each.tolist() for each in columns), strict=True)))
 
 
 def play_sides(
@@ -101,7 +117,8 @@ def _play(
             none_MS = torch.zeros_like(ours_MS, dtype=torch.int32)
             scores = (env.results, env.kills) if isinstance(env, Scored) else (none_MS, none_MS)
             # The last round takes what is played after a copy has had its share.
-            kept = [like.new_zeros(rounds + 1, *like.shape) for like in (returns_MS, *scores)]
+            facts = returns_MS, *scores, env.latest.truncated
+            kept = [like.new_zeros(rounds + 1, *like.shape) for like in facts]
             # A copy's share is fixed, or short matches would be counted more often.
             shares_M, done_M = (wanted - all_M + count - 1) // count, torch.zeros_like(all_M)
             first_M = torch.ones(count, dtype=torch.bool, device=device)
@@ -109,9 +126,8 @@ def _play(
                 step = env.step(lineup.act(seen, first_M))
                 if after_step:
                     after_step()
-                for kept_RMS, now_MS in zip(
-                    kept, (returns_MS.add_(step.rewards), *scores), strict=True
-                ):
+                returns_MS += step.rewards
+                for kept_RMS, now_MS in zip(kept, facts, strict=True):
                     kept_RMS[done_M, all_M] = now_MS
                 seen, first_M = step.observation, step.restarted
                 returns_MS.masked_fill_(first_M[:, None], 0)

@@ -1,13 +1,17 @@
 """Results of matches, and their confidence intervals."""
 
 import math
+import re
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from sparring.agents.ratings import Tally, Z
 from sparring.core.spaces import EnvSpec
 from sparring.core.statistics import mean_interval
+
+KILL = "kill"  # what reports and files call a point, in any game
 
 # By the team that team1 played: its return and the others', in each match.
 Sides = dict[int, list[tuple[float, float]]]
@@ -23,6 +27,20 @@ class MatchResult:
 
     def reversed(self) -> "MatchResult":
         return MatchResult(-self.result, self.other_kills, self.kills)
+
+
+class Episode(NamedTuple):
+    """All that is known of a simulated match, from the side of team1."""
+
+    result: int
+    points: int
+    other_points: int
+    reward: float  # the return, as the mean of its seats'
+    timed_out: bool
+
+    @property
+    def match_result(self) -> MatchResult:
+        return MatchResult(self.result, self.points, self.other_points)
 
 
 @dataclass(frozen=True)
@@ -44,10 +62,12 @@ class Summary:
         )
 
     def describe(self, spec: EnvSpec) -> str:
-        text = str(self)
-        if spec.keeps_points:
+        text, word = str(self), point_word(spec)
+        if spec.keeps_points and spec.point_name == KILL:
             return text.replace("kill share", "share of score").replace("no kills", "no score")
-        return text
+        if not word:
+            return text.removesuffix("; no kills")
+        return text.replace("kill share", f"{word} share").replace("no kills", f"no {plural(word)}")
 
     def __str__(self) -> str:
         text = (
@@ -106,6 +126,33 @@ def summarize(results: Sequence[MatchResult]) -> Summary:
         share,
         interval,
     )
+
+
+def figures(episodes: Sequence[Episode]) -> dict[str, float]:
+    """Means over the matches."""
+    results, points, other_points, rewards, timed_out = zip(*episodes, strict=True)
+    return {
+        "matches": len(episodes),
+        "win_rate": results.count(1) / len(episodes),
+        "draw_rate": results.count(0) / len(episodes),
+        "points": statistics.fmean(points),
+        "other_points": statistics.fmean(other_points),
+        "mean_return": statistics.fmean(rewards),
+        "timeout_rate": statistics.fmean(timed_out),
+    }
+
+
+def point_word(spec: EnvSpec) -> str:
+    """The game's own. Another's game has returns and no points, and so no word."""
+    if spec.spaces:
+        return ""
+    return "point" if spec.keeps_points and spec.point_name == KILL else spec.point_name
+
+
+def plural(word: str) -> str:
+    if re.search(r"[^aeiou]y$", word):
+        return f"{word[:-1]}ies"
+    return word + ("es" if re.search(r"(s|x|z|ch|sh)$", word) else "s")
 
 
 def margin(sides: Sides) -> tuple[float, float]:

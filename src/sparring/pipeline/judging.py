@@ -1,5 +1,6 @@
 """Plays agents against each other, or alone where nobody competes, on what training never saw."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from itertools import combinations
 from pathlib import Path
@@ -8,9 +9,19 @@ from sparring.agents.agent import Agent
 from sparring.agents.ratings import ANCHOR, rate
 from sparring.core.plain_text import table
 from sparring.errors import SparringError
-from sparring.evaluation.matches import play_episodes, play_matches, play_sides
-from sparring.evaluation.results import Returns, Summary, summarize
+from sparring.evaluation import advice
+from sparring.evaluation.matches import play_out, play_sides
+from sparring.evaluation.results import (
+    Episode,
+    Returns,
+    Summary,
+    figures,
+    plural,
+    point_word,
+    summarize,
+)
 from sparring.evaluation.tournament import round_robin
+from sparring.games.kit.game import KitGame
 from sparring.pipeline import showing
 from sparring.pipeline.context import Context
 from sparring.pipeline.run import Run
@@ -31,9 +42,16 @@ def judge(context: Context) -> None:
     if config.agents:
         _tournament(run, context, agents, matches)
         return
-    result = evaluate(run, context, (agents[0], agents[-1]), matches, keeper)
+    episodes = play_held_out(run, context, (agents[0], agents[-1]), matches, keeper)
+    result, means = sum_up(context, episodes), figures(episodes)
     run.say(f"{' against '.join(agent.name for agent in agents)}, on {describe_maps(context)}:")
     run.say(result.describe(context.source.spec))
+    if (word := point_word(context.source.spec)) and means["points"] + means["other_points"]:
+        theirs = f" to {means['other_points']:,.1f}" * context.has_winner
+        run.say(f"{means['points']:,.1f} {plural(word)}{theirs}, on average")
+    if note := advice.timeouts(advice_setting(context), episodes, rival=agents[-1].name):
+        run.say(f"note: {note}")
+    run.report.update({key: means[key] for key in ("points", "other_points", "timeout_rate")})
     run.report.update(zip(("team1", "team2"), (agent.source for agent in agents), strict=False))
     run.report.update({"matches": matches} | asdict(result))
     showing.say_saved(context)
@@ -63,14 +81,33 @@ def evaluate(
     matches: int,
     keeper: Keeper | None = None,
 ) -> Summary | Returns:
+    return sum_up(setup, play_held_out(run, setup, teams, matches, keeper))
+
+
+def sum_up(setup: StageSetup, episodes: Sequence[Episode]) -> Summary | Returns:
+    if setup.has_winner:
+        return summarize([each.match_result for each in episodes])
+    return Returns.of([each.reward for each in episodes])
+
+
+def advice_setting(setup: StageSetup) -> advice.Setting:
+    source, seconds = setup.source, setup.environment.match_seconds
+    return advice.Setting(source.spec, setup.has_winner, seconds, isinstance(source, KitGame))
+
+
+def play_held_out(
+    run: Run,
+    setup: StageSetup,
+    teams: tuple[Agent, Agent],
+    matches: int,
+    keeper: Keeper | None = None,
+) -> list[Episode]:
     """Where nobody competes, the first plays alone."""
+    teams = teams if setup.has_winner else (teams[0], teams[0])
     envs, batch = setup.held_out_envs, setup.batch("evaluate", matches)
     watch = record_series((teams[0].label, teams[1].label), keeper) if keeper else None
-    if envs.has_winner:
-        return summarize(run.follow("evaluate", "matches", play_matches(envs, teams, batch, watch)))
-    return Returns.of(
-        run.follow("evaluate", "episodes", play_episodes(envs, teams[0], batch, watch))
-    )
+    unit = "matches" if envs.has_winner else "episodes"
+    return run.follow("evaluate", unit, play_out(envs, teams, batch, watch))
 
 
 def describe_sides(

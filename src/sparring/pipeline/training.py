@@ -20,7 +20,7 @@ from sparring.core.spaces import EnvSpec
 from sparring.core.vec_env import EXPERT
 from sparring.data.sources import find_data_sets
 from sparring.errors import SparringError
-from sparring.evaluation.results import Returns, Summary
+from sparring.evaluation.results import Episode, Returns, Summary
 from sparring.games.interface import GameSpec
 from sparring.live.interface import load_wire
 from sparring.live.validator import Validation
@@ -30,7 +30,8 @@ from sparring.model.weights import read_header, save_policy, signature, trained_
 from sparring.pipeline import live_play, showing
 from sparring.pipeline.collecting import AGENT, Collection, collect_data, watch_server
 from sparring.pipeline.context import Context
-from sparring.pipeline.judging import describe_maps, describe_sides, evaluate
+from sparring.pipeline.explaining import explain
+from sparring.pipeline.judging import describe_maps, describe_sides, play_held_out, sum_up
 from sparring.pipeline.pretraining import check_pretraining_fits, pretrain_model
 from sparring.pipeline.registering import Start, register_run
 from sparring.pipeline.run import Run
@@ -201,10 +202,10 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
     run.report.pop("live", None)  # of a finished run that is judged anew
     try:
         bot, returns = context.agent(str(weights), "weights"), None
-        if not context.has_winner:
-            alone = _play_alone(context, bot, weights, lines)
-            run.report.update(returns := asdict(alone))
-        tallies = _meet_rivals(run, context, config.train.evaluation, bot, lines)
+        if alone := [] if context.has_winner else _play_alone(context, bot, weights, lines):
+            run.report.update(returns := asdict(sum_up(context, alone)))
+        tallies, met = _meet_rivals(run, context, config.train.evaluation, bot, lines)
+        lines += explain(context, bot, met, alone)
         league = config.league.generations and outcome_of(context.run_name, registry.generations())
         generation = league or register_run(run, context, start, bot, tallies, returns)
         run.report.update(generation=generation.id)
@@ -230,19 +231,18 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
     return generation
 
 
-def _play_alone(context: Context, bot: Agent, weights: Path, lines: list[str]) -> Returns:
+def _play_alone(context: Context, bot: Agent, weights: Path, lines: list[str]) -> list[Episode]:
     """Adds to `lines`. In another's game, the weights keep the better way to choose actions."""
     policy, matches = bot.policy, context.config.train.evaluation.matches
-    found: dict[bool, Returns] = {}
+    played: dict[bool, list[Episode]] = {}
     assert isinstance(policy, Policy)
     saved, choosing = (
         policy.sample,
         context.source.is_outside and not context.config.league.generations,
     )
     for policy.sample in (True, False) if choosing else (saved,):
-        result = evaluate(context.run, context, (bot, bot), matches)
-        assert isinstance(result, Returns)
-        found[policy.sample] = result
+        played[policy.sample] = play_held_out(context.run, context, (bot, bot), matches)
+    found = {sample: Returns.of([each.reward for each in its]) for sample, its in played.items()}
     policy.sample = max(found, key=lambda sample: found[sample].mean_return)
     if policy.sample != saved:
         save_policy(policy, weights, context.journal.provenance, trained_steps(weights))
@@ -255,17 +255,19 @@ def _play_alone(context: Context, bot: Agent, weights: Path, lines: list[str]) -
         )
         lines.append(f"  {how} would earn {other.mean_return:.4g}")
         context.report.update(sample=policy.sample)
-    return found[policy.sample]
+    return played[policy.sample]
 
 
 def _meet_rivals(
     run: Run, setup: StageSetup, settings: EvaluationSettings, bot: Agent, lines: list[str]
-) -> list[Tally]:
+) -> tuple[list[Tally], dict[str, tuple[Agent, list[Episode]]]]:
     """Adds to `lines`. Where nobody competes, each rival plays alone, as a baseline."""
-    results, tallies = {}, []
+    results, tallies, met = {}, [], {}
     for name in settings.opponents:
         rival = setup.agent(name, RIVALS)
-        result = evaluate(run, setup, (bot if setup.has_winner else rival, rival), settings.matches)
+        teams = bot if setup.has_winner else rival, rival
+        met[name] = rival, play_held_out(run, setup, teams, settings.matches)
+        result = sum_up(setup, met[name][1])
         results[name] = asdict(result)
         if isinstance(result, Summary):
             tallies.append(result.tally("", rival.name))
@@ -278,7 +280,7 @@ def _meet_rivals(
         else:
             lines += [f"{name}, in its place:", f"  {result}"]
     run.report["simulated" if setup.has_winner else "baselines"] = results
-    return tallies
+    return tallies, met
 
 
 def _standing(run: str, registry: Registry, generation: Generation) -> str:
