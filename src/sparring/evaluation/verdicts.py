@@ -32,8 +32,10 @@ class Referee:
     The maps of `envs` are held out. Of `config`, the seed and the back end are used.
     """
 
-    def __init__(self, envs: EnvFactory, config: SimulatorConfig) -> None:
-        self._config = replace(config, matches=MATCHES if envs.has_winner else EPISODES)
+    def __init__(self, envs: EnvFactory, config: SimulatorConfig, most: int | None = None) -> None:
+        """`most` are the matches of a pairing that a slow game can afford."""
+        usual = MATCHES if envs.has_winner else EPISODES
+        self._config = replace(config, matches=min(usual, most or usual))
         self._home = Ground(_conditions(envs.environment), envs)
 
     def play(self, first: Agent, second: Agent, ground: Ground) -> Stage[Tally]:

@@ -39,11 +39,7 @@ GPU_MODES = (
     *("ablation", "levels", "verify", "contract", "bench"),
 )
 SIMULATOR_MODES = ("eval_wm", "ablation", "verify", "contract")
-UNCHECKED_MODES = (
-    *LISTING_MODES,
-    "replay",
-    "contract",
-)  # they play no rules, or check for themselves
+UNCHECKED_MODES = (*LISTING_MODES, "replay", "contract")  # the last checks the rules itself
 
 
 class Context(StageSetup):

@@ -24,7 +24,11 @@ EARLIER_SHARE = 0.7  # of the run's steps, at most, that the weights it is compa
 
 
 def explain(
-    context: Context, bot: Agent, met: Mapping[str, tuple[Agent, Episodes]], alone: Episodes = ()
+    context: Context,
+    bot: Agent,
+    met: Mapping[str, tuple[Agent, Episodes]],
+    alone: Episodes,
+    matches: int,
 ) -> list[str]:
     """Lines for the summary. It also adds `explanation` to the report.
 
@@ -38,7 +42,7 @@ def explain(
     own = own if context.has_winner else alone
     wanted = {n: a for n, a in scripted_agents(setting.spec).items() if n not in others and own}
     earlier = _earlier(context, bot)
-    stage = _play(context, bot, rival, wanted, earlier[1] if earlier else None)
+    stage = _play(context, bot, rival, wanted, earlier[1] if earlier else None, matches)
     baselines, compared = context.follow("explain", "pairings", stage)
     others = baselines | others
 
@@ -82,15 +86,15 @@ def _play(
     rival: Agent | None,
     scripted: Mapping[str, Agent],
     earlier: Agent | None,
+    matches: int,
 ) -> Stage[tuple[dict[str, Episodes], Episodes]]:
     """Each scripted player's matches in the bot's place, and those that judge earlier weights."""
-    matches, envs = context.config.train.evaluation.matches, context.held_out_envs
     few, competing = min(matches, BASELINE_MATCHES), context.has_winner
     jobs = [((each, rival if competing and rival else each), few) for each in scripted.values()]
     jobs += [((bot if competing else earlier, earlier), matches)] if earlier else []
     played: list[Episodes] = []
     for teams, count in jobs:
-        stage = play_out(envs, teams, context.batch("evaluate", count))
+        stage = play_out(context.held_out_envs, teams, context.batch("evaluate", count))
         played.append((yield from rescaled(stage, len(played), len(jobs), 0)))
     yield Progress(len(jobs), max(len(jobs), 1))
     return dict(zip(scripted, played, strict=False)), played[-1] if earlier else []

@@ -20,6 +20,7 @@ from sparring.pipeline.run import Run
 from sparring.pipeline.setup import StageSetup
 
 START = "train.rl.start"
+AFFORDED = "matches_judged"  # in the report of a slow game: the most that a bot is judged by
 
 Runner = Callable[[Stage[Any]], Any]
 Start = Callable[[], tuple[Policy, Path | None]]  # the untrained policy, and the file that it is of
@@ -69,7 +70,7 @@ def register(
 ) -> Generation:
     """A promoted generation challenges the best. A run's first fails it, if training ruined it."""
     registry, bot = Registry(setup.out, setup.source.spec), Agent("", EXTERNAL, policy)
-    referee = Referee(setup.held_out_envs, setup.batch("league", 1))
+    referee = Referee(setup.held_out_envs, setup.batch("league", 1), run.report.get(AFFORDED))
     name, untested, score = run.journal.name, number == 0 and verdict == PROMOTED, ""
     if untested and not registry.find(name, number):
         before, path = start()

@@ -202,10 +202,12 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
     run.report.pop("live", None)  # of a finished run that is judged anew
     try:
         bot, returns = context.agent(str(weights), "weights"), None
-        if alone := [] if context.has_winner else _play_alone(context, bot, weights, lines):
+        judged, alone = config.train.evaluation, []
+        if not context.has_winner:
+            alone = _play_alone(context, bot, weights, judged.matches, lines)
             run.report.update(returns := asdict(sum_up(context, alone)))
-        tallies, met = _meet_rivals(run, context, config.train.evaluation, bot, lines)
-        lines += explain(context, bot, met, alone)
+        tallies, met = _meet_rivals(run, context, judged, bot, lines)
+        lines += explain(context, bot, met, alone, judged.matches)
         league = config.league.generations and outcome_of(context.run_name, registry.generations())
         generation = league or register_run(run, context, start, bot, tallies, returns)
         run.report.update(generation=generation.id)
@@ -231,9 +233,11 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
     return generation
 
 
-def _play_alone(context: Context, bot: Agent, weights: Path, lines: list[str]) -> list[Episode]:
+def _play_alone(
+    context: Context, bot: Agent, weights: Path, matches: int, lines: list[str]
+) -> list[Episode]:
     """Adds to `lines`. In another's game, the weights keep the better way to choose actions."""
-    policy, matches = bot.policy, context.config.train.evaluation.matches
+    policy = bot.policy
     played: dict[bool, list[Episode]] = {}
     assert isinstance(policy, Policy)
     saved, choosing = (

@@ -24,6 +24,8 @@ def run(context: Context) -> None:
         name = _name(context, "most_recent_rl", Registry(context.out, spec).path(generation.id))
         against = [f"team2={config.team2}", "matches=1000"] * context.has_winner
         context.suggest("mode=dashboard", f"dashboard.runs={context.run_name}")
+        if context.report.get("imagined_steps") and context.source.is_outside:
+            context.suggest("mode=eval_wm")
         context.suggest("mode=levels", f"team1={name}")
         context.suggest("mode=evaluate", f"team1={name}", *against)
         if isinstance(context.source, GodotSource):
