@@ -45,6 +45,7 @@ class Config:
     name: str | None
     group: str | None
     smoke_test: bool
+    python_rules: bool
     team1: str
     team2: str
     agents: list[str] | None
@@ -72,7 +73,6 @@ class Config:
     runs: modes.RunsSettings
     clean: CleanConfig
     bench: modes.BenchSettings
-    python_rules: bool = False
 
     def stages(self) -> settings.Stages:
         flags = {f"train.{name}": value for name, value in vars(self.train).items()}

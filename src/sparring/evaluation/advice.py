@@ -12,8 +12,8 @@ from sparring.evaluation.results import Episode, plural, point_word
 
 FEWEST = 20  # matches, of which to say anything
 OFTEN_DRAWN, RARE = 1 / 3, 0.05  # shares of the matches
-CLEAR_LEAD, LITTLE_LEAD = 0.06, 0.2  # wins less losses, in a match with earlier weights
-CLEAR_GAIN, LITTLE_GAIN = 0.02, 0.1  # of all that the bot earns beyond the weakest player
+LITTLE_LEAD = 0.2  # wins less losses, in a match with earlier weights
+LITTLE_GAIN = 0.1  # of all that the bot earns beyond the weakest player
 
 Episodes = Sequence[Episode]
 
@@ -102,7 +102,7 @@ def trend_in_duel(duel: Episodes) -> Trend | None:
     results = [each.result for each in duel]
     lead, error = statistics.fmean(results), Z * statistics.stdev(results) / len(results) ** 0.5
     evidence = "-".join(str(results.count(result)) for result in (1, 0, -1)) + " against"
-    return _trend(lead - error, lead + error, CLEAR_LEAD, LITTLE_LEAD, evidence)
+    return _trend(lead - error, lead + error, LITTLE_LEAD, evidence)
 
 
 def trend_in_returns(own: Episodes, earlier: Episodes, weakest: float | None) -> Trend | None:
@@ -116,13 +116,14 @@ def trend_in_returns(own: Episodes, earlier: Episodes, weakest: float | None) ->
     now, then = (statistics.fmean(each.reward for each in its) for its in (own, earlier))
     scale = abs(now - (weakest or 0))
     evidence = f"a mean return of {now:.4g}, to the {then:.4g} of"
-    return _trend(low, high, CLEAR_GAIN * scale, LITTLE_GAIN * scale, evidence)
+    return _trend(low, high, LITTLE_GAIN * scale, evidence)
 
 
-def _trend(low: float, high: float, clear: float, little: float, evidence: str) -> Trend | None:
-    if low > clear:
+def _trend(low: float, high: float, little: float, evidence: str) -> Trend | None:
+    """Of the interval of the gain. A little one is none, however sure."""
+    if low > 0 and high > little:
         return Trend("improving", evidence)
-    if high < -clear:
+    if high < 0 and low < -little:
         return Trend("declined", evidence)
     return Trend("levelled_off", evidence) if high <= little else None
 

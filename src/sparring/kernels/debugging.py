@@ -2,7 +2,7 @@
 
 import traceback
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from torch import Tensor
 from sparring.errors import SparringError
 from sparring.kernels.faults import PYTHON_RULES, at_line, users_function
 from sparring.kernels.guards import NotANumber, OutOfRange
-from sparring.kernels.launch import Kernel, binding_users_rules, map_tensors
+from sparring.kernels.launch import Kernel, binding_users_rules, has_binder, map_tensors
 
 Arguments = tuple[Any, ...]
 Place = tuple[str, int]  # a file and a line
@@ -31,6 +31,11 @@ def as_python() -> AbstractContextManager[None]:
 def with_guards() -> AbstractContextManager[None]:
     """Kernels that are bound in this block raise SparringError at a user's first mistake."""
     return binding_users_rules(_Watched)
+
+
+def for_foreign_states() -> AbstractContextManager[None]:
+    """Guards, unless the rules already run as Python, which checks an index itself."""
+    return nullcontext() if has_binder() else with_guards()
 
 
 def _bind_python(kernel: Kernel, count: int, arguments: Arguments) -> Callable[[], None]:

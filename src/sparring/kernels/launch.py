@@ -46,6 +46,10 @@ def binding_users_rules(binder: Binder) -> Iterator[None]:
         _binders.pop()
 
 
+def has_binder() -> bool:
+    return bool(_binders)
+
+
 @contextmanager
 def dry_run() -> Iterator[Launches]:
     """Kernels that are bound in this block are listed, and neither compile nor run."""

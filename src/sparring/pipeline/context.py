@@ -38,7 +38,7 @@ GPU_MODES = (
     *(*RESUMABLE_MODES, *MEASURING_MODES),
     *("ablation", "levels", "verify", "contract", "bench"),
 )
-SIMULATOR_MODES = ("eval_wm", "ablation", "verify", "contract")
+SIMULATOR_MODES = ("ablation", "verify", "contract")
 UNCHECKED_MODES = (*LISTING_MODES, "replay", "contract")  # the last checks the rules itself
 
 

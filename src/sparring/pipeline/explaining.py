@@ -125,7 +125,7 @@ def _table(scores: Mapping[str, Mapping[str, Any]], against: str | None, word: s
             [
                 player,
                 *(
-                    format(its[k], ".0%" if "rate" in k else ".4g" if k == order else ",.1f")
+                    format(its[k], ".0%" if "rate" in k else ".4g" if k == order else ",.2f")
                     for k in kept
                 ),
             ]

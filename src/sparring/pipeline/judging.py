@@ -47,8 +47,8 @@ def judge(context: Context) -> None:
     run.say(f"{' against '.join(agent.name for agent in agents)}, on {describe_maps(context)}:")
     run.say(result.describe(context.source.spec))
     if (word := point_word(context.source.spec)) and means["points"] + means["other_points"]:
-        theirs = f" to {means['other_points']:,.1f}" * context.has_winner
-        run.say(f"{means['points']:,.1f} {plural(word)}{theirs}, on average")
+        theirs = f" to {means['other_points']:,.2f}" * context.has_winner
+        run.say(f"{means['points']:,.2f} {plural(word)}{theirs}, on average")
     if note := advice.timeouts(advice_setting(context), episodes, rival=agents[-1].name):
         run.say(f"note: {note}")
     run.report.update({key: means[key] for key in ("points", "other_points", "timeout_rate")})

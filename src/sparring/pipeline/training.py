@@ -33,7 +33,7 @@ from sparring.pipeline.context import Context
 from sparring.pipeline.explaining import explain
 from sparring.pipeline.judging import describe_maps, describe_sides, play_held_out, sum_up
 from sparring.pipeline.pretraining import check_pretraining_fits, pretrain_model
-from sparring.pipeline.registering import Start, register_run
+from sparring.pipeline.registering import AFFORDED, Start, register_run
 from sparring.pipeline.run import Run
 from sparring.pipeline.setup import StageSetup
 from sparring.pipeline.tuning import Tuning, check_tuning, ppo_stage, starting_policy, tuned_weights
@@ -136,6 +136,8 @@ def _explain(context: Context) -> None:
         say(note)
     if tuning and pretraining and (rl.start or rl.from_scratch):
         say("PPO will not start from this run's world model: train.run_rl=true runs it alone")
+    elif tuning and rl.on_server:
+        say(f"PPO learns from {rl.matches} rooms at {config.live.url}, and not from the simulator")
     elif tuning and rl.from_scratch and EXPERT not in context.source.spec.scripted:
         say(f"{config.game} has no {EXPERT} to imitate, so PPO learns from scratch")
     if collecting and pretraining and config.world_model.data:
@@ -150,7 +152,7 @@ def _explain(context: Context) -> None:
 
 
 def _plays_live(context: Context) -> bool:
-    wanted = context.config.train.validation.every_steps and context.has_winner
+    wanted = context.config.train.validation.every_steps
     return bool(wanted) and live_play.can_play_live(context.source, context.config.live.url)
 
 
@@ -203,6 +205,8 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
     try:
         bot, returns = context.agent(str(weights), "weights"), None
         judged, alone = config.train.evaluation, []
+        if judged.seconds is not None:  # a slow game has said how many it can afford
+            judged = replace(judged, matches=min(judged.matches, run.report.get(AFFORDED, 10**9)))
         if not context.has_winner:
             alone = _play_alone(context, bot, weights, judged.matches, lines)
             run.report.update(returns := asdict(sum_up(context, alone)))
@@ -222,8 +226,9 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
             report = live_play.play_live(run, context, wire, url, teams, rooms, rooms)
             run.report.update(live=live_play.report_fields(report))
             live_play.log_result(run, config.train.rl.steps, report)
+            against = f"against {', '.join(config.live.bots) or name}, " * report.has_winner
             lines += [
-                f"against {', '.join(config.live.bots) or name}, live on {report.server}:",
+                f"{against}live on {report.server}:",
                 f"  {live_play.describe(report, context.source.spec)}",
             ]
     finally:
@@ -236,14 +241,12 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
 def _play_alone(
     context: Context, bot: Agent, weights: Path, matches: int, lines: list[str]
 ) -> list[Episode]:
-    """Adds to `lines`. In another's game, the weights keep the better way to choose actions."""
+    """Adds to `lines`. With no expert, the weights keep the better way to choose actions."""
     policy = bot.policy
     played: dict[bool, list[Episode]] = {}
     assert isinstance(policy, Policy)
-    saved, choosing = (
-        policy.sample,
-        context.source.is_outside and not context.config.league.generations,
-    )
+    unguided = context.source.is_outside or EXPERT not in context.source.spec.scripted
+    saved, choosing = policy.sample, unguided and not context.config.league.generations
     for policy.sample in (True, False) if choosing else (saved,):
         played[policy.sample] = play_held_out(context.run, context, (bot, bot), matches)
     found = {sample: Returns.of([each.reward for each in its]) for sample, its in played.items()}
