@@ -207,6 +207,7 @@ def _rounds(run: History) -> list[tuple[int, Tally]]:
     return [
         (int(record["step"]), Tally("", "", *(int(record.get(name, 0)) for name in names)))
         for record in run.records.get("live", ())
+        if "mean_score" not in record
     ]
 
 

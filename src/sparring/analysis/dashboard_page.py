@@ -246,19 +246,24 @@ def _logged_ratings(run: History) -> Iterator[Rated]:
 
 
 def _live(runs: Sequence[History]) -> str:
-    rows, servers = [], set()
+    rows, scores, servers = [], [], set()
     for run in runs:
         opponent = run.setting("train.validation.opponent")
         rows += [_result(run, name, "simulator", each) for name, each in run.simulated.items()]
         if run.live:
             rows.append(_result(run, opponent, *run.live))
-        if "live" in run.records:
+        rounds = run.records.get("live", ())
+        if alone := [each for each in rounds if "mean_score" in each]:  # a game with no winner
+            scores += [[run.label, f"{r['step']:,.0f}", f"{r['mean_score']:.4g}"] for r in alone]
+        elif rounds:
             server = run.live[0] if run.live else run.setting("live.url") or "the embedded server"
             servers.add(f"against {opponent} on {server}")
     head = "closing results", "against", "won-drawn-lost", "win rate", "kill share", "where"
     closing = table(head, rows) if rows else ""
+    if scores:
+        closing += table(("live play", "PPO steps", "mean score"), scores)
     if not servers:
-        return _absent("There was no live play.") + closing
+        return closing if scores else _absent("There was no live play.") + closing
     return f"""<p>Live play was {text("; ".join(sorted(servers)))}. The faint line is the win rate
 against the same opponent in the training matches. Intervals are at 95%.</p>
 {embedded(figures.live_and_simulated(runs), "live")}{closing}"""

@@ -169,7 +169,7 @@ def _read_summary(path: Path, history: History) -> None:
         history.problems.append(damaged)
     try:
         history.simulated = {name: _summary(s) for name, s in report.get("simulated", {}).items()}
-        if live := report.get("live"):
+        if (live := report.get("live")) and "mean_score" not in live:
             history.live = str(live["server"]), _summary(live)
         if "mean_return" in report:
             history.returns = _returns(report)
