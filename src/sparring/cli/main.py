@@ -38,6 +38,9 @@ modes:
   mode=contract         test that a game keeps to what Sparring needs of it
   mode=bench            time the simulator, each stage of training and inference on this machine
 
+a game of your own:
+  %(prog)s new NAME     write the package of a small game, to change into yours
+
 examples:
   %(prog)s --config-name config_test
   %(prog)s resume=true
@@ -88,6 +91,11 @@ def run(arguments: Sequence[str], command: Command | None = None) -> int:
 
 
 def _run_mode(arguments: Sequence[str]) -> None:
+    if list(arguments[:1]) == ["new"]:
+        from sparring.cli.new import new
+
+        new(arguments[1:])
+        return
     parser = argparse.ArgumentParser(
         description="Train game bots in a fast, exact copy of the game.",
         epilog=GUIDE,

@@ -10,6 +10,7 @@ from gymnasium.spaces import Box, Discrete, MultiDiscrete
 from numpy.typing import NDArray
 
 from sparring.agents.encodings import combination_count, combinations
+from sparring.core.spaces import Continuous
 from sparring.envs.misuse import ActionSpace
 from sparring.errors import SparringError
 from sparring.games.interface import GameSpec
@@ -22,6 +23,13 @@ MAX_COMBINATIONS = 1 << 20
 class Actions:
     def __init__(self, spec: GameSpec, form: str) -> None:
         self.form, self._sizes_H = form, np.array([head.size for head in spec.heads])
+        sticks = [(at, head) for at, head in enumerate(spec.heads) if isinstance(head, Continuous)]
+        self._sticks = sticks
+        if sticks and form != CONTINUOUS:
+            raise SparringError(
+                f"action={form} has no place for {sticks[0][1].name}, a continuous head of "
+                f"{spec.name}: use {CONTINUOUS}"
+            )
         if form == DISCRETE:
             if (count := combination_count(spec)) > MAX_COMBINATIONS:
                 raise SparringError(
@@ -48,4 +56,8 @@ class Actions:
         choices_H: NDArray[Any] = np.minimum((values_H + 1) / 2 * self._sizes_H, self._sizes_H - 1)
         if aim_head is not None:
             choices_H[..., aim_head] = np.rint(values_H[..., aim_head] * AIM_STEPS)
-        return choices_H.astype(np.int32)
+        if not self._sticks:
+            return choices_H.astype(np.int32)
+        for at, head in self._sticks:  # the kit rounds the other heads down
+            choices_H[..., at] = head.low + (values_H[..., at] + 1) / 2 * (head.high - head.low)
+        return choices_H.astype(np.float32)

@@ -61,6 +61,8 @@ class Settings:
             given["maps"] = [given["maps"]]
         for path in given.get("maps", ()):
             check_type("each of maps", path, (str,), "a path")
+        if game.spec.action_dtype.is_floating_point:
+            given.setdefault("action", actions.CONTINUOUS)
         shared = {f.name: given.pop(f.name) for f in fields(EnvironmentConfig) if f.name in given}
         settings = cls(replace(game.default_environment(), **shared), **given)
         settings._check(game)
