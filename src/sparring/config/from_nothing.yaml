@@ -5,13 +5,16 @@ train:
     policy_type: mlp
     tuned:
       mlp:
-        steps: 24000000
-        learning_rate: 0.003
-        value_weight: 1.0
+        steps: 30000000
+        minibatches: 6
+        epochs: 1  # a new step costs less than a second look at an old one
+        learning_rate: 0.006
+        value_weight: 0.5
     gamma: 0.99
 
 league:
   generations: 6
-  shares: {self: 0.8, scripted: 0.0, generations: 0.2}
+  shares: {self: 0.85, scripted: 0.0, generations: 0.15}
   at_once: 2
   matches: 200
+  try_likeliest: true

@@ -56,7 +56,7 @@ def link(start: tuple[int, int], end: tuple[int, int]) -> float:
         and all(ROWS[between][shaft] != "#" for between in range(top, bottom))
         for shaft in shafts
     )
-    if not passes or rise > 3 or across > (3 if rise > 0 else 4):
+    if not passes or rise > 3 or across > (3 if rise > 0 else 4 if rise == 0 else 2):
         return NEVER
     return max(WALK * across, 19 if rise > 0 else 26 if rise == 0 else 7 * abs(rise) ** 0.5 + 5)
 
@@ -67,6 +67,7 @@ for via in range(len(LEDGES)):
 LEDGE = np.full((len(ROWS), len(ROWS[0])), -1, np.int32)
 LEDGE[tuple(zip(*LEDGES, strict=True))] = range(len(LEDGES))
 PACE = f32(WALK / TILE)
+HASTE = f32(0.4)  # the weight of a plan's own ticks: at 1, a hard jump would be put off for ever
 
 
 @rule
@@ -94,9 +95,9 @@ def trial(match: Match, jump: bool, run: int, hold: int, then: int) -> float:
             break
         for slot in range(COINS):
             if touches(match.projectiles[slot], x, y):
-                taken = min(taken, f32(tick))
+                taken = min(taken, HASTE * f32(tick))
         if grounded and tick + 1 >= (hold + 1) * TICKS:
-            return min(taken, f32(tick) + to_a_coin(match, x, y))
+            return min(taken, HASTE * f32(tick) + to_a_coin(match, x, y))
     return NEVER + NEVER
 
 

@@ -74,8 +74,9 @@ def play(match: Match, actions: Array, score: Score, key: Key) -> bool:
         for cell in range(CELLS):
             score.points[seat] += int(match.state[cell]) == 1 + seat
     if not goes_on:
-        lead = min(max(score.points[0] - score.points[1], -1), 1)
-        score.rewards[0], score.rewards[1] = f32(lead), f32(-lead)
+        lead = score.points[0] - score.points[1]
+        reward = f32(min(max(lead, -1), 1)) + f32(lead) / f32(CELLS)
+        score.rewards[0], score.rewards[1] = reward, -reward
     return not goes_on
 
 

@@ -18,10 +18,12 @@ from sparring.core.files import user_path
 from sparring.core.source import EnvironmentConfig, Maps
 from sparring.core.vec_env import SimulatorConfig
 from sparring.errors import SparringError, check_range
+from sparring.games.embedding import Embedding
 from sparring.games.interface import GameObservation, GameSpec, Outcome, Simulator, Snapshot
 from sparring.games.kit import fog, tile_maps
 from sparring.games.kit.choices import idle
 from sparring.games.kit.declaration import Declaration
+from sparring.games.kit.embedding import embedding
 from sparring.games.kit.features import Derived, Senses, derive, place_of
 from sparring.games.kit.match import CLOCK, Kernels, KitTable, Makings, make_rules
 from sparring.games.kit.state import Match, StateField, Venue
@@ -269,6 +271,14 @@ class KitGame(Declaration, OpenWorldGame):
             sizes[field.tensor][field.name] = field.size
         fields = sizes["players"], self.player_flags, sizes["projectiles"]
         return KitTransitions(world_sizes(maps, device), self.spec.decision_seconds, *fields)
+
+    def embedding(self) -> Embedding:
+        players, tile = (
+            range(self.min_seats, self.max_seats + 1),
+            self.tile if self.layouts else None,
+        )
+        given = self.state_fields, players, self.projectile_slots, tile
+        return embedding(self.spec, self.rules.observe_match, *given)
 
     def view(self) -> Renderer:
         return KitRenderer(self, self.draw, self.world_size) if self.draw else super().view()

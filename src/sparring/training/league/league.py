@@ -82,7 +82,9 @@ class League:
             metrics, note = self._conclude(results, trained)
             state = self._state_with(self._trainer.state)
             yield Progress(done, done + later, metrics, state=state, stage="league", note=note)
-        self._trainer.restart_from(list(self._pool.values())[-1])
+        best = list(self._pool.values())[-1]
+        self._trainer.restart_from(best)
+        self._trainer.policy.sample = best.sample
 
     def _train(self, round_: Round, resumed: State | None, later: int) -> Stage[int]:
         """Returns the round's steps. `later` are those of the rounds after it."""
@@ -114,6 +116,8 @@ class League:
     def _judge(self, met: Sequence[Agent]) -> Stage[list[Tally]]:
         """Against the best, the hardest level, and whoever it trained against."""
         results: list[Tally] = []
+        if self._config.try_likeliest:
+            yield from self._choose_how_to_act()
         if self._pool:
             yield from self._meet(self._generations()[-1], True, results)
         yield from self._advance(results)
@@ -121,6 +125,15 @@ class League:
             if agent is not ITSELF and agent.name not in [tally.second for tally in results]:
                 yield from self._meet(agent, False, results)
         return results
+
+    def _choose_how_to_act(self) -> Stage[None]:
+        """Where chance is part of good play, as in a bluff, no fixed choice gains on the draw."""
+        policy = self._trainer.policy
+        likeliest = copy.deepcopy(policy)
+        policy.sample, likeliest.sample = True, False
+        teams = Agent("likeliest", EXTERNAL, likeliest), Agent(CANDIDATE, EXTERNAL, policy)
+        tally = yield from self._play(*teams, self._config.matches)
+        policy.sample = decided_share(tally)[0] <= 0.5
 
     def _meet(self, opponent: Agent, major: bool, results: list[Tally]) -> Stage[None]:
         candidate = Agent(CANDIDATE, EXTERNAL, self._trainer.policy)
@@ -184,6 +197,7 @@ class League:
         return lambda: {
             "standing": asdict(self._standing),
             "pool": [[name, policy.state_dict()] for name, policy in self._pool.items()],
+            "likeliest": [name for name, policy in self._pool.items() if not policy.sample],
             "trainer": trainer(),
         }
 
@@ -193,6 +207,7 @@ class League:
         for name, weights in state["pool"]:
             self._pool[name] = copy.deepcopy(self._trainer.policy)
             self._pool[name].load_state_dict(weights)
+            self._pool[name].sample = name not in state.get("likeliest", ())
         self._trainer.load(state["trainer"])
         return state["trainer"] if "done" in state["trainer"] else None
 

@@ -27,6 +27,7 @@ class LeagueConfig:
     advance_at: float  # the win rate against the hardest level so far at which the next joins
     enemies: list[int] | None  # the fewest and the most; None is as in the environment
     matches: int  # of a candidate against the best, and against the hardest level
+    try_likeliest: bool = False  # a generation stops sampling its actions, if it then surely wins
 
     def check(self, game: Source, seats: int, ppo: PpoConfig) -> None:
         check_range("league.generations", self.generations, 0, 10_000)
