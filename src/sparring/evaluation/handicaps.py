@@ -33,14 +33,18 @@ def next_below(
         while weak - strong > 1 and not is_over():
             # The likeliest answer is near the start, and far beyond it every trial is a shut-out.
             middle = min((strong + weak) // 2, 2 * strong + 2)
-            rates[line[middle]] = yield from wins_against(line[middle])
+            if line[middle] not in rates:
+                rates[line[middle]] = yield from wins_against(line[middle])
             strong, weak = (middle, weak) if rates[line[middle]] < AIM else (strong, middle)
         return strong
 
     slower = [above._replace(delay=delay) for delay in range(above.delay, limit.delay + 1)]
-    reached = yield from last_too_strong(slower)
-    for _, delay in slower[reached::-1]:  # a shorter delay, if the weights' steps are too coarse
+    slowed = slower[(yield from last_too_strong(slower))]
+    older = [slowed._replace(age=age) for age in range(above.age, limit.age + 1)]
+    reached = yield from last_too_strong(older)
+    # The next weights back were too weak, but may do with less of a delay.
+    for age, delay in older[reached + 1 :][:1]:
         yield from last_too_strong(
-            [Handicap(age, delay) for age in range(above.age, limit.age + 1)]
+            [above, *(Handicap(age, d) for d in range(above.delay, delay + 1))]
         )
     return min(rates, key=lambda each: abs(rates[each] - AIM), default=None)

@@ -135,13 +135,9 @@ def _search(ladder: _Ladder, trials: Pairings, name: str) -> Stage[dict[str, Han
         done += 1
         return summary.win_rate
 
-    for upper, lower in ((HARD, MEDIUM), (MEDIUM, EASY)):
-        # The last step back is left for easy.
-        limit = ladder.limit
-        if lower == MEDIUM:
-            limit = (
-                Handicap(limit.age - 1, limit.delay) if limit.age else Handicap(0, limit.delay - 1)
-            )
+    # Something is left for easy: half of the delay, and the earliest weights.
+    sparing = Handicap(max(ladder.limit.age - 1, 0), ladder.limit.delay // 2)
+    for upper, lower, limit in ((HARD, MEDIUM, sparing), (MEDIUM, EASY, ladder.limit)):
         found = yield from next_below(chosen[upper], limit, functools.partial(wins, chosen[upper]))
         if found is None:
             raise SparringError(
