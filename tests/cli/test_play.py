@@ -137,7 +137,7 @@ def test_a_person_plays_inside_the_world_model(tmp_path, keys, name):
 def test_a_plugin_is_played_and_exported(tmp_path, keys, plugins):
     settings = "game=sumo", "human_player=true", "play.speed=4", "replay.save=true"
     assert command(tmp_path, "mode=play", *settings, "matches=1")["team2"] == "expert"
-    assert any("Left Right: push" in text for text in keys[1])
+    assert any("WASD: push" in text for text in keys[1])
     command(tmp_path, "mode=replay", f"replay.export={tmp_path / 'a.gif'}", "replay.seconds=0.2")
     assert Image.open(tmp_path / "a.gif").n_frames == 5
 

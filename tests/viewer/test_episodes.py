@@ -8,9 +8,8 @@ import pytest
 import torch
 
 from sparring.agents.agent import Agent, load_agent
-from sparring.core.spaces import Head
 from sparring.core.vec_env import EXTERNAL
-from sparring.games.controls import BUTTON, Controls, Hands
+from sparring.games.controls import BUTTON, Hands
 from sparring.games.registry import load_game
 from sparring.games.simulator import KernelSimulator
 from sparring.games.towerfall import state as s
@@ -48,9 +47,6 @@ def test_keys_become_choices():
     flying = load_game("dogfight").view().controls()
     assert flying.action(None, 0, hands("up", "left", "space")) == [1, 1, 1]
     assert flying.action(None, 0, hands("down", "right", "left shift")) == [2, 4, 0]
-    plain = Controls([Head("push", 8), Head("lean", 3), Head("dash", 2)])
-    assert plain.action(None, 0, hands("up", "space", pressed=["left"])) == [7, 2, 1]
-    assert plain.action(None, 0, hands("left")) == [7, 0, 0]
 
 
 def test_each_seat_tells_what_its_own_player_thinks(fixture):

@@ -24,6 +24,7 @@ POINTER = "pointer"
 STICKS, AXES = ("keys", "arrows", "wasd", POINTER), ("horizontal", "vertical")
 
 Names = str | tuple[str, ...]
+Area = tuple[float, float, float, float]  # left, top, width and height
 Heads = Mapping[str, Head | Continuous]
 
 
@@ -104,7 +105,13 @@ class Board:
     head: Names
     columns: int
     rows: int = 1
-    area: tuple[float, float, float, float] | None = None  # left, top, width and height
+    area: Area | None = None
+
+    def cells(self, world: Area) -> list[Area]:
+        left, top, width, height = self.area or world
+        wide, tall = width / self.columns, height / self.rows
+        places = ((row, column) for row in range(self.rows) for column in range(self.columns))
+        return [(left + column * wide, top + row * tall, wide, tall) for row, column in places]
 
     def faults(self, heads: Heads, fields: Sequence[str]) -> Iterator[str]:
         if not all(type(count) is int and count > 0 for count in (self.columns, self.rows)):
@@ -121,7 +128,27 @@ class Board:
             yield "`area` must be (left, top, width, height)"
 
 
-Binding = Button | Axis | Stick | Board
+@dataclass(frozen=True)
+class Menu:
+    """A row of buttons under the picture, one for each choice."""
+
+    head: str
+    names: tuple[str, ...] = ()
+
+    def faults(self, heads: Heads, fields: Sequence[str]) -> Iterator[str]:
+        head, names = heads[self.head], listed(self.names)
+        if names and not (isinstance(head, Head) and len(names) == head.size):
+            yield "`names` must have one for each of the head's choices"
+
+
+@dataclass(frozen=True)
+class Turns:
+    """Whether the game waits for the person, where Sparring would guess wrong."""
+
+    waits: bool = True
+
+
+Binding = Button | Axis | Stick | Board | Menu | Turns
 
 
 def check_bindings(
@@ -129,13 +156,13 @@ def check_bindings(
 ) -> None:
     """`fields` are the names of a player's."""
     if not isinstance(bindings, tuple | list) or not all(isinstance(b, Binding) for b in bindings):
-        raise SparringError("controls must be a tuple of Button, Axis, Stick and Board")
+        raise SparringError("controls must be a tuple of Axis, Board, Button, Menu, Stick, Turns")
     by_name, taken = {head.name: head for head in heads}, set[str]()
-    for binding in bindings:
+    for binding in (each for each in bindings if not isinstance(each, Turns)):
         names, fault = listed(binding.head), None
         if not names or not all(isinstance(name, str) and name in by_name for name in names):
             fault = f"there is no such head: the game has {', '.join(by_name)}"
-        elif isinstance(binding, Button | Axis) and not isinstance(binding.head, str):
+        elif isinstance(binding, Button | Axis | Menu) and not isinstance(binding.head, str):
             fault = "it takes the name of one head"
         elif not isinstance(binding, Button):
             if len(set(names) - taken) < len(names):

@@ -1,5 +1,6 @@
-"""How a person's keys and mouse become a seat's actions."""
+"""How a person's keys, mouse and gamepad become a seat's actions."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,50 +9,38 @@ from numpy.typing import NDArray
 
 from sparring.core.spaces import Continuous, Head
 from sparring.core.vec_env import EXTERNAL
+from sparring.games.bindings import ARROWS, CLICK, WASD
 
-BUTTON = "left button"
-SWITCHES = ("space", "z", "x", "c", "v")
-PAIRS = (("left", "right"), ("down", "up"), ("a", "d"), ("s", "w"), ("q", "e"))
+BUTTON = CLICK
 
 
 class Hands(NamedTuple):
-    """What a person did since the last decision. Keys have pygame's names."""
+    """What a person did since the last decision, by the names of `bindings.INPUTS`."""
 
-    held: frozenset[str]  # with those that were only tapped
-    pressed: frozenset[str]
-    pointer: tuple[float, float]  # in the world
+    held: frozenset[str] = frozenset()  # with those that were only tapped
+    pressed: frozenset[str] = frozenset()
+    pointer: tuple[float, float] = (0, 0)  # in the world
+    sticks: tuple[complex, complex] = (0, 0)  # a pad's left and right, as x + iy with y down
 
 
-class Controls:
-    """For any heads: one of two choices gets a key, and one of more gets a pair of keys.
-
-    Of three choices, the pair holds the second and the third. Of more, it turns a dial.
-    """
-
+class Controls(ABC):
     driver = EXTERNAL  # of the person's seat in a simulator
     aims = False  # with the pointer
+    inputs = frozenset((*ARROWS, *WASD, "space", "left shift", "right shift", CLICK))  # it reads
 
     def __init__(self, heads: Sequence[Head | Continuous]) -> None:
-        switches, pairs = (((key,) for key in SWITCHES), iter(PAIRS))
-        self._heads = heads
-        self._keys = [next(switches if head.size == 2 else pairs, ()) for head in heads]
-        self._choices = [0] * len(heads)
+        self.heads = heads
 
+    @abstractmethod
     def legend(self) -> list[tuple[str, str]]:
         """Keys, and what they do."""
-        named = zip(self._keys, self._heads, strict=True)
-        return [(" ".join(keys).title(), head.name) for keys, head in named if keys]
 
-    def action(self, players_SF: NDArray[np.float32], seat: int, hands: Hands) -> list[int]:
+    def pad_legend(self) -> list[tuple[str, str]]:
+        return []
+
+    @abstractmethod
+    def action(self, players_SF: NDArray[np.float32], seat: int, hands: Hands) -> Sequence[float]:
         """A choice for each head."""
-        for index, (keys, head) in enumerate(zip(self._keys, self._heads, strict=True)):
-            if head.size > 3 and keys:
-                down, up = (key in hands.pressed for key in keys)
-                self._choices[index] = (self._choices[index] + up - down) % head.size
-            else:
-                held = [choice for choice, key in enumerate(keys, 1) if key in hands.held]
-                self._choices[index] = min(held[0], head.size - 1) if len(held) == 1 else 0
-        return list(self._choices)
 
     def exact_aim(
         self, players_SF: NDArray[np.float32], seat: int, hands: Hands

@@ -13,11 +13,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sparring.core.source import Maps, Source
+from sparring.games.bindings import Binding
 from sparring.games.controls import Controls
 
 Point = tuple[float, float]
 Rectangle = tuple[float, float, float, float]  # left, top, width and height
 Fields = NDArray[np.float32]
+Bodies = tuple[Fields, Fields]  # the players, and the projectiles
 Rows = list[list[float]]  # of fields
 Aims = Mapping[int, Point]  # the points at which people aim, by seat
 
@@ -25,6 +27,7 @@ TEAM_COLOURS = ("#4cc9f0", "#ff7b54", "#9bdb4d", "#f7d046", "#c792ea", "#ff8fb1"
 BACKGROUND, WALL, PROJECTILE = "#11151f", "#3a4458", "#f2f4f8"
 # Pixels beyond what its speed explains: such a body was put there, and did not move there.
 JUMP = 24
+AWAY = -1e5  # the x and y of a player whom the viewer's seat does not see
 
 
 class Box(NamedTuple):
@@ -153,9 +156,15 @@ class Renderer:
     choice_names: Mapping[str, Sequence[str]] = {}  # by head; without, choices are numbered
     respawns = False  # whether the dead come back
     trail_seconds = 0.5  # of the streak behind a player, where its past is known
+    place: tuple[int, int] | None = (0, 1)  # a player's columns of x and y, if it has them
+    bindings: Sequence[Binding] = ()  # how a person plays it, unless it has `controls`
 
     def __init__(self, game: Source) -> None:
         self.game = game
+
+    def on(self, map_document: str) -> "Renderer":
+        """For the matches on one map."""
+        return self
 
     def backdrop(self, maps: Maps, index: int) -> Backdrop:
         world, walls = maps.scenery(index)
@@ -188,9 +197,9 @@ class Renderer:
         for (x, y, *_), colour, name in zip(players, self.colours(len(names)), names, strict=True):
             yield Figure(x, y, 36, [Disc(x, y, 16, colour), Label(x, y - 28, name, colour)])
 
-    def controls(self) -> Controls:
-        """New ones, for one person in one match."""
-        return Controls(self.game.spec.heads)
+    def controls(self) -> Controls | None:
+        """New ones, for one person in one match, if they are written as code."""
+        return None
 
     def colours(self, seats: int) -> list[str]:
         return [TEAM_COLOURS[team % len(TEAM_COLOURS)] for team in self.game.teams(seats)]
@@ -214,13 +223,20 @@ class Renderer:
         enemies = (seat for seat, team in enumerate(teams) if team != teams[victim])
         return min(enemies, key=lambda seat: (not alive_S[seat], gaps_S[seat]))
 
-    def between(
+    def glide(
+        self, old: Bodies, new: Bodies, share: float, seconds: float, frame: Rectangle
+    ) -> Bodies:
+        """`share` of the way between two moments that are `seconds` apart."""
+        (old_SF, old_AF), (new_SF, new_AF) = old, new
+        players_SF = self._between(old_SF, new_SF, share, seconds, frame)
+        steady = np.ix_(self.alive(old_SF) == self.alive(new_SF), self.gliding)
+        players_SF[steady] += share * (new_SF - old_SF)[steady]
+        return players_SF, self._between(old_AF, new_AF, share, seconds, frame)
+
+    def _between(
         self, old_NF: Fields, new_NF: Fields, share: float, seconds: float, frame: Rectangle
     ) -> Fields:
-        """Players or projectiles, `share` of the way between two moments `seconds` apart.
-
-        One that respawns, vanishes or gives up its slot coasts until the second moment.
-        """
+        """One that respawns, vanishes or gives up its slot coasts until the second moment."""
         if not old_NF.size:
             return old_NF
         step_N2 = shortest(new_NF[:, :2] - old_NF[:, :2], frame)

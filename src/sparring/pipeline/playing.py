@@ -1,7 +1,6 @@
 """Plays one match at a time, in a window or to a file, in the simulator or in a world model."""
 
 import copy
-import functools
 import itertools
 from collections.abc import Callable
 from dataclasses import asdict, replace
@@ -9,12 +8,20 @@ from dataclasses import asdict, replace
 import torch
 
 from sparring.agents.agent import CHAMPION, Agent, champion_path
-from sparring.errors import SparringError
+from sparring.core.commands import sparring_command
+from sparring.core.files import check_writable
+from sparring.errors import SparringError, check_range
 from sparring.evaluation.results import MatchResult, Returns, summarize
 from sparring.model.networks.world_model import WorldModel
 from sparring.pipeline import showing
 from sparring.pipeline.context import Context
 from sparring.pipeline.watching import watch
+from sparring.replays.demonstrations import (
+    Destination,
+    demonstrations_folder,
+    recorded_matches,
+    take_stock,
+)
 from sparring.sources.outside import OutsideSource
 from sparring.viewer.config import WORLD_MODEL
 from sparring.viewer.episodes import Episode, Fixture, ImaginedEpisode, SimulatedEpisode
@@ -45,16 +52,26 @@ def play(context: Context) -> None:
 
     def conclude(episode: Episode) -> None:
         replay = episode.replay
+        if recorded := episode.close():
+            context.report.setdefault("demonstrations", []).append(str(recorded.absolute()))
         if replay.results is not None and max(replay.teams) > 0:
-            ours, *others = replay.team_scores(replay.moments[-1].scores)
-            results.append(MatchResult(replay.results[0], ours, sum(others)))
+            scores = replay.team_scores(replay.moments[-1].scores)
+            ours = scores.pop(replay.teams[fixture.seat])
+            results.append(MatchResult(replay.results[fixture.seat], ours, sum(scores)))
         elif replay.results is not None and episode.mean_return is not None:
             returns.append(episode.mean_return)
         if config.replay.save and len(replay.moments) > 1:
             showing.save(context, replay)
 
     if path is None:
-        _play_in_window(context, functools.partial(kind, fixture), conclude)
+        try:
+            # So that a person who comes back does not record the same starts again.
+            kept = fixture.demonstrations
+            played = len(recorded_matches(kept.folder)) if kept else 0
+            _play_in_window(context, lambda number: kind(fixture, played + number), conclude)
+        finally:  # at a Ctrl-C too
+            if fixture.demonstrations and "demonstrations" in context.report:
+                _say_recorded(context, fixture.demonstrations)
     else:
         episode = kind(fixture, 0)
         context.follow("play", "decisions", episode.play_out())
@@ -66,6 +83,13 @@ def play(context: Context) -> None:
         context.report.update(asdict(summary), matches=len(results or returns))
     context.report.update(team1=fixture.teams[0].source, team2=fixture.teams[1].source)
     showing.say_saved(context)
+
+
+def _say_recorded(context: Context, destination: Destination) -> None:
+    stock = take_stock(destination.folder, context.game, context.out)
+    context.say(f"recorded: {stock.words}")
+    for purpose, arguments in stock.commands:
+        context.say(f"{purpose}: {sparring_command(*arguments)}")
 
 
 def _play_in_window(
@@ -81,8 +105,8 @@ def _play_in_window(
             replay = episode.replay
             shown.begin(replay, f"match {number + 1}, in the {replay.source}", episode)
             try:
-                while replay.results is None and shown.follow():
-                    episode.step(shown.hands())
+                while replay.results is None and (hands := shown.await_hands()):
+                    episode.step(hands)
                 shown.finish()
             finally:  # at a Ctrl-C too
                 conclude(episode)
@@ -97,6 +121,7 @@ def _fixture(context: Context, predicts: bool) -> Fixture:
     if not game.spec.has_transitions and (imagined or config.play.model):
         key = f"play.physics={WORLD_MODEL}" if imagined else "play.model"
         raise SparringError(f"game={game.name} has no transitions to predict: leave out {key}")
+    check_range("play.seat", config.play.seat, 0, environment.max_ships - 1)
     teams = [context.agent(config.team1, "team1")] * 2
     if game.has_winner(environment.max_ships):
         teams[1] = context.agent(config.team2, "team2")
@@ -119,7 +144,17 @@ def _fixture(context: Context, predicts: bool) -> Fixture:
     maps = game.maps(environment, config.seed, held_out=True)
     model = seer.policy if seer and isinstance(seer.policy, WorldModel) else None
     sides, seed = (teams[0], teams[1]), context.seed_for("evaluate")
-    return Fixture(game, environment, maps, sides, config.human_player, model, seed)
+    seated = config.human_player, model, seed, config.play.seat
+    return Fixture(game, environment, maps, sides, *seated, _destination(context))
+
+
+def _destination(context: Context) -> Destination | None:
+    config = context.config
+    if not (config.human_player and config.play.record) or config.play.physics == WORLD_MODEL:
+        return None
+    folder = demonstrations_folder(context.out, context.game, context.environment.max_ships)
+    check_writable(folder / "match.h5")
+    return Destination(folder, config.train.rl.gamma, context.journal.provenance)
 
 
 def _world_model(context: Context, teams: list[Agent]) -> Agent | None:

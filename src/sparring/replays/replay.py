@@ -42,7 +42,7 @@ class Replay:
         self.names = [name[:LONGEST_NAME] for name in names]  # one for each seat
         self.moments: list[Moment] = []
         self.results: list[int] | None = None  # once it has ended: 1 ahead, 0 level, -1 behind
-        self.view, self.has_positions = game.view(), game.spec.has_positions
+        self.view, self.has_positions = game.view().on(map_document), game.spec.has_positions
         self.teams = game.teams(len(names))  # by seat
 
     def add(
@@ -86,16 +86,12 @@ class Replay:
         """Any time, with motion filled in between the recorded moments."""
         index = self.index_at(seconds)
         old = self.moments[index]
-        if index + 1 == len(self.moments) or seconds <= old.seconds or not self.has_positions:
+        if index + 1 == len(self.moments) or seconds <= old.seconds:
             return old
-        new, view, frame = self.moments[index + 1], self.view, self.backdrop.frame
-        apart = new.seconds - old.seconds
-        share = (seconds - old.seconds) / apart
-        players_SF = view.between(old.players, new.players, share, apart, frame)
-        steady = np.ix_(view.alive(old.players) == view.alive(new.players), view.gliding)
-        players_SF[steady] += share * (new.players - old.players)[steady]
-        projectiles_AF = view.between(old.projectiles, new.projectiles, share, apart, frame)
-        return Moment(seconds, players_SF, projectiles_AF, old.scores)
+        new, frame = self.moments[index + 1], self.backdrop.frame
+        apart, ends = new.seconds - old.seconds, (old[1:3], new[1:3])
+        bodies = self.view.glide(*ends, (seconds - old.seconds) / apart, apart, frame)
+        return Moment(seconds, *bodies, old.scores)
 
     def draw(self, seconds: float, aims: Aims | None = None) -> list[Shape]:
         """What goes over `backdrop` at that time: the view's shapes, with trails and bursts."""

@@ -21,6 +21,8 @@ class PlayConfig:
     model: str | None
     overlays: bool | None
     speed: float
+    seat: int = 0
+    record: bool = True
 
     def check(self) -> None:
         check_choice("play.physics", self.physics, (SIMULATOR, WORLD_MODEL))

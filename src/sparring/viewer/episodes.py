@@ -4,9 +4,11 @@ Shapes: M matches (one), S seats, H action heads, L logits of all heads.
 """
 
 import functools
+import tempfile
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,10 +25,12 @@ from sparring.games.interface import Game, Snapshot
 from sparring.games.view import Fields
 from sparring.model.imagination import Imagination
 from sparring.model.networks.world_model import WorldModel
+from sparring.replays.demonstrations import Demonstration, Destination
 from sparring.replays.recorder import Recorder
 from sparring.viewer.forecaster import Forecaster
+from sparring.viewer.human.person import Person
 
-HUMAN_SEAT, HUMAN_NAME = 0, "you"
+HUMAN_NAME = "you"
 FIRST_MATCH = 2  # matches take the maps in turn, and the first generated ones are the barest
 KEPT_THOUGHTS = 20_000  # decisions that can be rewound to with their overlays
 
@@ -34,14 +38,14 @@ KEPT_THOUGHTS = 20_000  # decisions that can be rewound to with their overlays
 class Thought(NamedTuple):
     """What lay behind one seat's decision, as far as its player tells."""
 
-    action_H: NDArray[np.int32]
+    action_H: NDArray[Any]
     logits_L: Fields | None = None
     value: float | None = None
 
 
 @dataclass(frozen=True)
 class Fixture:
-    """Who plays what. Team1 is the first or only team, and a person takes its first seat."""
+    """Who plays what. Team1 is the team of `seat`, which a person takes if there is one."""
 
     game: Game
     environment: EnvironmentConfig
@@ -50,6 +54,8 @@ class Fixture:
     human: bool
     model: WorldModel | None  # that predicts paths
     seed: int
+    seat: int = 0
+    demonstrations: Destination | None = None  # of the person's play in the simulator
 
 
 class Episode(ABC):
@@ -58,19 +64,19 @@ class Episode(ABC):
 
     def __init__(self, fixture: Fixture, number: int) -> None:
         game, seats = fixture.game, fixture.environment.max_ships
-        self._sides = [int(team != 0) for team in game.teams(seats)]
+        teams = game.teams(seats)
+        self._sides = [int(team != teams[fixture.seat]) for team in teams]
         if fixture.human:  # so that a team1 with no other seat need not think
-            self._sides[HUMAN_SEAT] = 1
+            self._sides[fixture.seat] = 1
         is_team1_MS = torch.tensor([self._sides]) == 0
         self._lineup = Lineup(game.spec, *fixture.teams, is_team1_MS, fixture.seed + number)
         config = SimulatorConfig(1, fixture.seed, first_match=FIRST_MATCH + number)
         self._env = game.vec_env(fixture.environment, fixture.maps, config)
         names = [fixture.teams[side].label for side in self._sides]
         if fixture.human:
-            names[HUMAN_SEAT] = HUMAN_NAME
+            names[fixture.seat] = HUMAN_NAME
         self._recorder = Recorder(self._env, 0, names)
         self.replay = self._recorder.replay
-        self.controls = self.replay.view.controls() if fixture.human else None
         self.seconds = self._env.decisions * game.spec.decision_seconds  # at the most
         self.decisions, self._seen = 0, self._env.reset()
         self.thoughts: dict[int, list[Thought | None]] = {}  # by decision, and then by seat
@@ -80,25 +86,41 @@ class Episode(ABC):
                 agent.policy.listener = functools.partial(self._hear, side)
         start = self._env.simulator.snapshot
         self.forecaster = fixture.model and Forecaster(fixture.model, game, fixture.maps, start)
+        seated = self.replay, fixture.maps, fixture.seat, start, self._seen
+        self.person = Person(*seated) if fixture.human else None
+        self.demonstration: Demonstration | None = None
 
     def step(self, hands: Hands | None = None) -> None:
         """Play one decision, and add it to `replay`."""
         actions_MSH = self._lineup.act(self._seen, torch.tensor([self.decisions == 0]))
         actions_SH = actions_MSH[0].numpy().copy()
         thoughts = [self._thought(seat, action_H) for seat, action_H in enumerate(actions_SH)]
-        if self.controls and hands:
-            asked = self.replay.moments[-1].players, HUMAN_SEAT, hands
-            chosen, exact = self.controls.action(*asked), self.controls.exact_aim(*asked)
-            thoughts[HUMAN_SEAT] = Thought(np.array(chosen, np.int32))
+        person, rounded_H = self.person, None
+        if person:
+            chosen, exact = person.act(hands or Hands())
+            actions_MSH[0, person.seat] = torch.tensor(chosen)
+            thoughts[person.seat] = Thought(np.array(chosen))
             if exact and self.aims_freely:
-                chosen[exact[0]] = exact[1]
-            actions_MSH[0, HUMAN_SEAT] = torch.tensor(chosen)
+                actions_MSH[0, person.seat, exact[0]], rounded_H = exact[1], chosen
         self.thoughts[self.decisions] = thoughts
         self.thoughts.pop(self.decisions - KEPT_THOUGHTS, None)
         self.decisions += 1
         snapshot = self._play(actions_MSH)
         if self.forecaster and self.replay.results is None:
             self.forecaster.see(self.replay.end, snapshot)
+        if person:
+            person.see(snapshot, self._seen)
+        if person and self.demonstration:
+            self.demonstration.note(rounded_H)
+            if person.has_played:
+                self.demonstration.save_soon()
+
+    def close(self) -> Path | None:
+        """Save the person's play. A match that they only watched would teach a bot to idle."""
+        if not (self.demonstration and self.person and self.person.has_played):
+            return None
+        self.demonstration.save()
+        return self.demonstration.path
 
     def play_out(self) -> Stage[None]:
         while self.replay.results is None:
@@ -107,11 +129,15 @@ class Episode(ABC):
 
     def warm_up(self) -> None:
         """Spend this match on compiling all that a step needs, so that no window waits for it."""
-        self.step(Hands(frozenset(), frozenset(), (0, 0)))
+        self.step()
+        if self.demonstration:
+            with tempfile.TemporaryDirectory(prefix="sparring-") as folder:
+                self.demonstration.path = Path(folder, self.demonstration.path.name)
+                self.demonstration.save()
         if self.forecaster:
             self.forecaster.work()
 
-    def _thought(self, seat: int, action_H: NDArray[np.int32]) -> Thought | None:
+    def _thought(self, seat: int, action_H: NDArray[Any]) -> Thought | None:
         if (heard := self._heard.get(self._sides[seat])) is None:
             return None  # a scripted player decides inside the simulator
         logits_MSL, values_MS = heard
@@ -129,8 +155,10 @@ class SimulatedEpisode(Episode):
     def __init__(self, fixture: Fixture, number: int) -> None:
         super().__init__(fixture, number)
         self._env.drivers.copy_(self._lineup.drivers_MS)
-        if self.controls:
-            self._env.drivers[0, HUMAN_SEAT] = self.controls.driver
+        if self.person:
+            self._env.drivers[0, fixture.seat] = self.person.controls.driver
+        if self.person and fixture.demonstrations:
+            self.demonstration = Demonstration(self._env, fixture.seat, fixture.demonstrations)
 
     def _play(self, actions_MSH: Tensor) -> Snapshot:
         rewards_MS = self._env.step(actions_MSH).rewards

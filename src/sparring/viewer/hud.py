@@ -118,11 +118,19 @@ def card(rows: Sequence[tuple[str, str]], area: Rectangle) -> list[Shape]:
 class Scene:
     """A replay on a canvas: its scoreboard, and under that its arena."""
 
-    def __init__(self, replay: Replay, canvas: Canvas, area: Rectangle, bar: int) -> None:
-        """`bar` is the scoreboard's height. `area` is in whole pixels."""
+    def __init__(
+        self,
+        replay: Replay,
+        canvas: Canvas,
+        area: Rectangle,
+        bar: int,
+        frame: Rectangle | None = None,
+    ) -> None:
+        """`bar` is the scoreboard's height. `area`, in whole pixels, shows `frame` of the world."""
         left, top, width, height = map(int, area)
         self.replay, self._canvas, self._bar = replay, canvas, (left, top, width, bar)
-        self.camera = Camera.fitting(replay.backdrop.frame, (left, top + bar, width, height - bar))
+        below = left, top + bar, width, height - bar
+        self.camera = Camera.fitting(frame or replay.backdrop.frame, below)
         canvas.paint([Box(*area, CHROME)])
         canvas.paint(replay.backdrop.shapes, self.camera)
         self._pixels = canvas.rgba[top + bar : top + height, left : left + width]

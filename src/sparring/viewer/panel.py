@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from sparring.core.spaces import Continuous
 from sparring.games.view import Box, Disc, Label, Line, Rectangle, Renderer, Shape, faded, mixed
 from sparring.viewer.episodes import Thought
 from sparring.viewer.hud import CHROME, DIM, RAISED, TEXT, leftward, rightward, shortened
@@ -40,13 +41,16 @@ def panel(
         y += row
     first = 0
     for head, chosen in zip(heads, thought.action_H.tolist(), strict=True):
-        shares_C = np.arange(head.size) == chosen
-        if thought.logits_L is not None:
-            logits_C = thought.logits_L[first : first + head.size]
-            shares_C = np.exp(logits_C - np.logaddexp.reduce(logits_C))
-        names = view.choice_names.get(head.name) or [str(n) for n in range(head.size)]
         area = x, y, across, row - 8
-        shapes += _head(head.name, names, shares_C.tolist(), chosen, colour, area)
+        if isinstance(head, Continuous):
+            shapes += _gauge(head, chosen, colour, area)
+        else:
+            shares_C = np.arange(head.size) == chosen
+            if thought.logits_L is not None:
+                logits_C = thought.logits_L[first : first + head.size]
+                shares_C = np.exp(logits_C - np.logaddexp.reduce(logits_C))
+            names = view.choice_names.get(head.name) or [str(n) for n in range(head.size)]
+            shapes += _head(head.name, names, shares_C.tolist(), int(chosen), colour, area)
         first, y = first + head.size, y + row
     return shapes
 
@@ -69,6 +73,18 @@ def _value(values: list[float], colour: str, area: Rectangle) -> list[Shape]:
         Box(x, middle, width, 1, faded(DIM, 0.5)),
         Line(points, colour, 1.5),
         Disc(*points[0], 3, TEXT),
+    ]
+
+
+def _gauge(head: Continuous, played: float, colour: str, area: Rectangle) -> list[Shape]:
+    x, y, width, _ = area
+    played = min(max(played, head.low), head.high)
+    return [
+        *_titles(head.name, f"{played:+.2f}", area),
+        Box(x, y + 28, width, 8, RAISED),
+        Disc(x + width * (played - head.low) / (head.high - head.low), y + 32, 7, colour),
+        rightward(x, y + 50, f"{head.low:.3g}", DIM, 10),
+        leftward(x + width, y + 50, f"{head.high:.3g}", DIM, 10),
     ]
 
 

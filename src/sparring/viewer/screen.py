@@ -5,22 +5,45 @@ import sys
 import time
 from collections import deque
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
 from sparring.errors import SparringError
-from sparring.games.controls import BUTTON
+from sparring.games.bindings import CLICK, RIGHT_CLICK
 from sparring.games.view import Point
 from sparring.viewer.painter import Canvas, Pixels
 
 os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
 import pygame
+from pygame._sdl2 import controller
 
 FRAME_SECONDS = 1 / 60
 LONGEST_FRAME = 0.1  # seconds; after a stall the match goes on from where it was
 SMALLEST = (480, 360)
-CLOSE = "close"
+CLOSE, PAD_START = "close", "pad start"
+CLICKS = {pygame.BUTTON_LEFT: CLICK, pygame.BUTTON_RIGHT: RIGHT_CLICK}
+# In the order of SDL's numbers.
+PAD_BUTTONS = (
+    "a",
+    "b",
+    "x",
+    "y",
+    "",
+    "",
+    "start",
+    "",
+    "",
+    "lb",
+    "rb",
+    "up",
+    "down",
+    "left",
+    "right",
+)
+TRIGGERS = {pygame.CONTROLLER_AXIS_TRIGGERLEFT: "lt", pygame.CONTROLLER_AXIS_TRIGGERRIGHT: "rt"}
+FULL_TILT = 32767
 
 
 class NoScreen(SparringError):
@@ -28,9 +51,10 @@ class NoScreen(SparringError):
 
 
 class Press(NamedTuple):
-    key: str  # by pygame's name, or BUTTON or CLOSE
+    key: str  # by pygame's name, or one of `bindings.INPUTS`, or CLOSE
     text: str = ""  # what it types, on this keyboard
     repeated: bool = False  # because it is held
+    at: Point | None = None  # of a click
 
 
 def find_display() -> None:
@@ -62,6 +86,8 @@ class Screen:
         pygame.display.set_mode(size, pygame.RESIZABLE)
         pygame.key.set_repeat(300, 50)
         self.held: set[str] = set()
+        self.pads: dict[int, controller.Controller] = {}  # one tells of itself only while open
+        self._axes = [0.0] * 4
         self._woke = self._due = time.perf_counter()
         self._frames: deque[tuple[float, float]] = deque(maxlen=100_000)  # busy, and whole
 
@@ -74,6 +100,15 @@ class Screen:
     def pointer(self) -> Point:
         return pygame.mouse.get_pos()
 
+    @property
+    def sticks(self) -> tuple[complex, complex]:
+        return complex(*self._axes[:2]), complex(*self._axes[2:])
+
+    def listen_to_pads(self) -> None:
+        """Any that is plugged in, now or later."""
+        controller.init()
+        self._open_pads()
+
     def presses(self) -> Iterator[Press]:
         for event in pygame.event.get():
             if event.type == pygame.QUIT:
@@ -85,11 +120,38 @@ class Screen:
                 yield Press(key, event.unicode, repeated)
             elif event.type == pygame.KEYUP:
                 self.held.discard(pygame.key.name(event.key))
-            elif event.type == pygame.MOUSEBUTTONDOWN and event.button == pygame.BUTTON_LEFT:
-                self.held.add(BUTTON)
-                yield Press(BUTTON)
-            elif event.type == pygame.MOUSEBUTTONUP and event.button == pygame.BUTTON_LEFT:
-                self.held.discard(BUTTON)
+            elif event.type in (pygame.MOUSEBUTTONDOWN, pygame.MOUSEBUTTONUP):
+                if name := CLICKS.get(event.button):
+                    yield from self._set(name, event.type == pygame.MOUSEBUTTONDOWN, event.pos)
+            else:
+                yield from self._from_pad(event)
+
+    def _from_pad(self, event: pygame.event.Event) -> Iterator[Press]:
+        if event.type in (pygame.CONTROLLERBUTTONDOWN, pygame.CONTROLLERBUTTONUP):
+            if event.button < len(PAD_BUTTONS):
+                name = f"pad {PAD_BUTTONS[event.button]}"
+                yield from self._set(name, event.type == pygame.CONTROLLERBUTTONDOWN)
+        elif event.type == pygame.CONTROLLERAXISMOTION and event.axis in TRIGGERS:
+            yield from self._set(f"pad {TRIGGERS[event.axis]}", event.value > FULL_TILT / 2)
+        elif event.type == pygame.CONTROLLERAXISMOTION:
+            self._axes[event.axis] = event.value / FULL_TILT
+        elif event.type in (pygame.CONTROLLERDEVICEADDED, pygame.CONTROLLERDEVICEREMOVED):
+            self._open_pads()
+
+    def _open_pads(self) -> None:
+        """Nothing stays held on one that has gone."""
+        self._axes, self.held = [0.0] * 4, {key for key in self.held if not key.startswith("pad ")}
+        self.pads = {}
+        for index in filter(controller.is_controller, range(controller.get_count())):
+            with suppress(pygame.error):  # it has been pulled out since
+                self.pads[index] = controller.Controller(index)
+
+    def _set(self, name: str, is_down: bool, at: Point | None = None) -> Iterator[Press]:
+        if not is_down:
+            self.held.discard(name)
+        elif name not in self.held:
+            self.held.add(name)
+            yield Press(name, at=at)
 
     def show(self, canvas: Canvas) -> None:
         picture = pygame.image.frombuffer(canvas.rgba.data, (canvas.width, canvas.height), "RGBX")

@@ -10,14 +10,15 @@ from pathlib import Path
 
 from sparring.errors import SparringError
 from sparring.games.controls import BUTTON, Hands
-from sparring.games.view import Box, Disc, Label, Line, Point, Rectangle, Shape, faded, placed
+from sparring.games.view import Box, Disc, Label, Point, Rectangle, Shape, faded
 from sparring.replays.replay import Replay
 from sparring.viewer import hud
-from sparring.viewer.episodes import HUMAN_SEAT, Episode
+from sparring.viewer.episodes import Episode
+from sparring.viewer.human.person import RING
 from sparring.viewer.painter import Camera, Canvas, text_width
 from sparring.viewer.panel import HISTORY, panel
 from sparring.viewer.playhead import Playhead
-from sparring.viewer.screen import CLOSE, Press, Screen, desktop_size
+from sparring.viewer.screen import CLOSE, PAD_START, Press, Screen, desktop_size
 
 SCORE_HEIGHT, STATUS_HEIGHT, PANEL_WIDTH, ARENA_HEIGHT = 52, 40, 300, 760  # pixels
 COUNTDOWN, VERDICT_SECONDS, NOTICE_SECONDS, SEEK_SECONDS = 3.0, 2.5, 4.0, 3.0
@@ -38,7 +39,7 @@ OVERLAY_KEYS = (
 )
 LAST_KEYS = (("H", "this help"), ("Esc", "close"))
 WATCHING_KEYS = {"space": "p", "left": "[", "right": "]", "down": "-", "up": "+"}
-SAME_KEYS = {"=": "+", "?": "h", "f1": "h", "escape": CLOSE}
+SAME_KEYS = {"=": "+", "?": "h", "f1": "h", "escape": CLOSE, PAD_START: "p"}
 REPEATING = ",.[]"
 
 
@@ -56,14 +57,24 @@ class Window:
         self._forecast_seconds, self._idle_frames = 0.0, 0
 
     def begin(self, replay: Replay, caption: str, episode: Episode | None = None) -> None:
+        self._person = person = episode.person if episode else None
+        self._truth, replay = replay, person.shown if person else replay
+        self._frame_shown = person.frame if person else replay.backdrop.frame
+        self._has_secrets = bool(person and person.hides)  # which a rival's thoughts would tell
+        self._panel, self._paths = (
+            on and not self._has_secrets for on in (self._panel, self._paths)
+        )
         if self.screen is None:
-            self.screen = Screen(self._title, self._first_size(replay))
+            self.screen = Screen(self._title, self._first_size())
             self.playhead = Playhead(replay, self._speed)
+            if person:
+                self.screen.listen_to_pads()
         self.playhead = Playhead(replay, self.playhead.speed, self.playhead.paused)
         self._replay, self._caption, self._episode = replay, caption, episode
-        self._controls = episode.controls if episode else None
-        self._countdown = COUNTDOWN if self._controls else 0.0
+        self._controls = person.controls if person else None
+        self._countdown = COUNTDOWN if person and not person.waits else 0.0
         self._pressed: set[str] = set()
+        self._clicked: Point | None = None
         self._skipped = self._dragging = False
         self._lay_out()
         self.screen.restart_clock()
@@ -76,28 +87,46 @@ class Window:
             self._frame()
         return False
 
+    def await_hands(self) -> Hands | None:
+        """As `follow`, and then what a person did. A game that waits for one has no clock."""
+        person, playhead = self._person, self.playhead
+        if not (person and person.waits):
+            return self._hands() if self.follow() else None
+        playhead.seek(math.inf)
+        while self.open and not self._skipped:
+            elapsed, hands = self._frame(), self._hands()
+            is_live = playhead.seconds >= self._replay.end and not (playhead.paused or self._help)
+            if hands.pressed or any(hands.sticks):
+                self._painted = None
+            if is_live and person.is_due(hands, elapsed * playhead.speed):
+                return hands
+        return None
+
     def finish(self, seconds: float = VERDICT_SECONDS) -> None:
         """Show the rest of the replay, and stay at its end for so long."""
         stayed = 0.0
+        if self._person and self._person.waits:
+            self.playhead.seek(math.inf)
         while self.open and not self._skipped and stayed < seconds:
             elapsed = self._frame()
             waiting = self.playhead.starved and not (self.playhead.paused or self._help)
             stayed = stayed + elapsed * max(self.playhead.speed, 1) if waiting else 0
 
-    def hands(self) -> Hands:
+    def _hands(self) -> Hands:
         """What has been done since it was last asked."""
         assert self.screen is not None
         pressed, self._pressed = frozenset(self._pressed), set()
         held = self.screen.held - ({BUTTON} if self._dragging else set())
-        return Hands(pressed | held, pressed, self._pointer())
+        pointer, self._clicked = self._clicked or self._pointer(), None
+        return Hands(pressed | held, pressed, pointer, self.screen.sticks)
 
     def close(self) -> None:
         self.open = False
         if self.screen is not None:
             self.screen.close()
 
-    def _first_size(self, replay: Replay) -> tuple[int, int]:
-        _, _, width, height = replay.backdrop.frame
+    def _first_size(self) -> tuple[int, int]:
+        _, _, width, height = self._frame_shown
         extra_x, extra_y = PANEL_WIDTH * self._panel, SCORE_HEIGHT + STATUS_HEIGHT
         most_x, most_y = (0.9 * side for side in desktop_size())
         scale = min((most_x - extra_x) / width, min(most_y - extra_y, ARENA_HEIGHT) / height)
@@ -108,7 +137,8 @@ class Window:
         width, height = self.screen.size
         self.canvas = Canvas(width, height)
         across, down = width - PANEL_WIDTH * self._has_panel(), height - STATUS_HEIGHT
-        self._scene = hud.Scene(self._replay, self.canvas, (0, 0, across, down), SCORE_HEIGHT)
+        area = 0, 0, across, down
+        self._scene = hud.Scene(self._replay, self.canvas, area, SCORE_HEIGHT, self._frame_shown)
         self._arena: Rectangle = (0, SCORE_HEIGHT, across, down - SCORE_HEIGHT)
         self._panelled: object = None
         self._status: object = None
@@ -162,7 +192,13 @@ class Window:
             self._dragging = not self._controls or playhead.paused  # or it was a low shot
         if not (self._dragging or self._help or playhead.paused or self._countdown > 0):
             self._pressed.add(press.key)
+            if press.at and self._controls and not self._controls.aims:
+                self._clicked = self._scene.camera.to_world(*press.at)
+        if self._controls and press.key in self._controls.inputs:
+            return
         match key:
+            case "o" | "m" if self._has_secrets:
+                self._tell("the overlays would show what your seat does not see")
             case "p":
                 playhead.paused = not playhead.paused
             case "," | ".":
@@ -193,7 +229,7 @@ class Window:
 
     def _save_replay(self) -> None:
         try:
-            self._tell(f"saved {self._save(self._replay).name}")
+            self._tell(f"saved {self._save(self._truth).name}")
         except SparringError as error:  # the match is still here, to be saved again
             self._tell(str(error))
 
@@ -220,53 +256,47 @@ class Window:
 
     def _paint(self) -> None:
         replay, seconds, episode = self._replay, self.playhead.seconds, self._episode
-        aims = {HUMAN_SEAT: self._pointer()} if self._controls and self._controls.aims else {}
+        pointer = self._pointer() if self._person else None
         newest = episode.forecaster.newest if episode and episode.forecaster else 0
         # A paused window leaves its time to the forecast, and then to other programs.
-        showing = seconds, replay.end, aims, newest, self._countdown
+        seconds = min(seconds, replay.end) if self._person and self._person.waits else seconds
+        showing = seconds, replay.end, pointer, newest, self._countdown
         if showing != self._painted:
-            self._paint_arena(aims)
+            self._paint_arena()
             self._painted = showing
         if episode and self._has_panel():
             self._paint_panel(episode)
         self._paint_status()
 
-    def _paint_arena(self, aims: dict[int, Point]) -> None:
+    def _paint_arena(self) -> None:
         replay, seconds, episode = self._replay, self.playhead.seconds, self._episode
-        shapes = replay.draw(seconds, aims)
+        if self._person:
+            shapes = self._person.draw(seconds, self._pointer(), 25 * max(self._countdown, 0))
+        else:
+            shapes = replay.draw(seconds) + self._ring()
         if self._paths and episode and episode.forecaster:
             shapes = episode.forecaster.draw(seconds, replay.backdrop.frame) + shapes
-        self._scene.paint(seconds, shapes + self._markers(aims))
+        self._scene.paint(seconds, shapes)
         if self._help:
             rows = [(f"{keys}  or  {also}" if also else keys, does) for keys, also, does in KEYS]
-            if self._controls:
-                rows = [*self._controls.legend(), *((keys, does) for keys, _, does in KEYS)]
-            rows += [*(OVERLAY_KEYS if episode else ()), *LAST_KEYS]
+            more = [*(OVERLAY_KEYS if episode and not self._has_secrets else ()), *LAST_KEYS]
+            if controls := self._controls:
+                pad = [(f"Pad: {keys}", does) for keys, does in controls.pad_legend()]
+                rows, more = controls.legend() + pad, [(k, does) for k, _, does in KEYS] + more
+                more = [row for row in more if row[0].lower() not in controls.inputs]
+            rows += more
             self.canvas.paint(hud.card(rows, self._arena), Camera.unscaled(self._arena))
         elif self._countdown > 0:
             left, top, width, height = self._scene.camera.area
             count = str(math.ceil(self._countdown))
             self.canvas.paint([Label(left + width / 2, top + height / 4, count, hud.ACCENT, 96)])
 
-    def _markers(self, aims: dict[int, Point]) -> list[Shape]:
-        """A ring round the person's player or the panel's, and the line of a person's aim."""
-        if not (self._replay.has_positions and (self._controls or self._has_panel())):
+    def _ring(self) -> list[Shape]:
+        """Round the panel's player."""
+        if not ((place := self._replay.view.place) and self._has_panel()):
             return []
-        seat = HUMAN_SEAT if self._controls else self._shown_seat()
-        player_F = self._replay.at(self.playhead.seconds).players[seat]
-        x, y = player_F[:2].tolist()
-        radius = 34 + 25 * max(self._countdown, 0)
-        shapes: list[Shape] = [Disc(x, y, radius, faded(hud.TEXT, 0.35), 1.5)]
-        if aims and self._replay.view.alive(player_F):
-            to_x, to_y = aims[seat]
-            angle = math.atan2(to_y - y, to_x - x)
-            dots = placed([(d, 0) for d in range(55, 140, 16)], x, y, angle)
-            shapes += [Disc(*dot, 1.8, faded(hud.TEXT, 0.6)) for dot in dots]
-            shapes += [
-                Line([(to_x - dx, to_y - dy), (to_x + dx, to_y + dy)], hud.TEXT, 1.5)
-                for dx, dy in ((9, 0), (0, 9))
-            ]
-        return shapes
+        x, y = self._replay.at(self.playhead.seconds).players[self._shown_seat(), place].tolist()
+        return [Disc(x, y, RING, faded(hud.TEXT, 0.35), 1.5)]
 
     def _paint_panel(self, episode: Episode) -> None:
         replay, seat = self._replay, self._shown_seat()
@@ -286,11 +316,14 @@ class Window:
         top, span = self.canvas.height - STATUS_HEIGHT, max(self._length() - replay.start, 1e-3)
         now = min(playhead.seconds, replay.end)
         words = [f"{hud.clock(now)} / {hud.clock(self._length())}"]
+        if self._person and self._person.waits:
+            words = ["your move" if self._person.is_awaited else "waiting"] * (not replay.results)
         words += ["paused"] * playhead.paused
         words += [f"speed {playhead.speed:g}"] * (playhead.speed != 1)
         hint = self._caption
-        if self._controls:
-            hint = "    ".join(f"{keys}: {meaning}" for keys, meaning in self._controls.legend())
+        if self._controls and self.screen:
+            legend = (self.screen.pads and self._controls.pad_legend()) or self._controls.legend()
+            hint = "    ".join(f"{keys}: {meaning}" for keys, meaning in legend)
         noticed = time.perf_counter() < self._notice_until
         hint, state = self._notice if noticed else hint, "    ".join(words)
         if (state, hint) != self._status:

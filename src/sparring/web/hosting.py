@@ -47,14 +47,14 @@ async def _host(job: ServeJob, say: Say) -> None:
     if has_bots:
         bots = BotService(secret=job.secret, starting=True)
     own = wire and wire.lobby(job, guard, bots)
-    lobby, use = (own, "play") if own else (_no_lobby(), "watch replays, runs and comparisons")
+    lobby = own or _no_lobby()
     add_site(lobby.app, guard, job, lobby.files)
     async with serving(lobby.app, job.host, job.port) as url:
-        say(f"the server is at {url} (open it in a browser to {use}; Ctrl-C stops it)")
+        say(f"the server is at {url} (open it in a browser to play; Ctrl-C stops it)")
         gc.freeze()  # or a full collection would walk all of numba, and every room would wait
         jobs = [asyncio.create_task(lobby.run())]
         if not own:
-            say(f"{game} has no lobby, so there are no rooms to play in and no bot service")
+            say(f"{game} has no lobby, so there are no rooms for several people and no bot service")
         elif has_bots:
             jobs.append(asyncio.create_task(bots.keep(replace(job, url=url), say)))
         try:

@@ -61,9 +61,13 @@ class Library:
 
     def agents(self, query: Query) -> Json:
         game = self.game(query)
-        has_winner = game.has_winner(self.environment(game).max_ships)
+        seats = self.environment(game).max_ships
         listed = {"games": game_names(), "agents": list(self._agents(game))}
-        return listed | {"game": game.spec.name, "has_winner": has_winner}
+        return listed | {
+            "game": game.spec.name,
+            "has_winner": game.has_winner(seats),
+            "teams": game.teams(seats),
+        }
 
     def agent(self, game: Game, name: str) -> Agent:
         if not any(each["name"] == name for each in self._agents(game)):

@@ -1,4 +1,4 @@
-"""The site's files, and the routes that show runs, replays and simulated matches."""
+"""The site's files, and the routes that show runs, replays and matches, and seat people."""
 
 import asyncio
 import json
@@ -10,13 +10,14 @@ from pathlib import Path
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
+from sparring.core.commands import sparring_command
 from sparring.core.processes import Child
 from sparring.errors import SparringError
 from sparring.live.guard import Guard
 from sparring.live.requests import Refusal
 from sparring.live.serve_job import ServeJob
 
-STUDIO_MODULE = "sparring.web.studio"
+STUDIO_MODULE, TABLES_MODULE = "sparring.web.studio", "sparring.web.tables"
 MAX_WAITING = 32  # questions
 FILES = Path(__file__).parent / "static"
 # Not left to the system: Windows may call a script plain text, which no browser runs as a module.
@@ -39,12 +40,15 @@ HEADERS = {
 
 def add_site(app: web.Application, guard: Guard, job: ServeJob, *folders: Path) -> None:
     """A file in one of `folders` is served in place of the site's own of that name."""
-    studio = Studio(json.dumps([job.out, job.game, job.environment]))
+    settings = json.dumps([job.out, job.game, job.environment, sparring_command()])
+    # People's matches have a process of their own, which no show keeps waiting.
+    studio, tables = Studio(STUDIO_MODULE, settings), Studio(TABLES_MODULE, settings)
     files = {p.name: p for each in (FILES, *folders) for p in each.iterdir() if p.suffix in TYPES}
 
-    def asking(question: str) -> Handler:
+    def asking(question: str, child: Studio = studio) -> Handler:
         async def ask(request: web.Request) -> web.Response:
-            return await studio.ask(question, {**request.query, **request.match_info})
+            body = (await request.read()).decode(errors="replace")
+            return await child.ask(question, {**request.query, **request.match_info, "body": body})
 
         return guard.private(ask)
 
@@ -58,7 +62,10 @@ def add_site(app: web.Application, guard: Guard, job: ServeJob, *folders: Path) 
     app.router.add_post("/page/shows", asking("open"))
     app.router.add_get("/page/shows/{id}/{second:[0-9]{1,7}}", asking("frames"))
     app.router.add_delete("/page/shows/{id}", asking("close"))
-    app.on_shutdown.append(studio.close)
+    app.router.add_post("/page/tables", asking("open", tables))
+    app.router.add_post("/page/tables/{id}", asking("frame", tables))
+    app.router.add_delete("/page/tables/{id}", asking("close", tables))
+    app.on_shutdown.extend((studio.close, tables.close))
 
 
 def _file(path: Path) -> Handler:
@@ -71,10 +78,10 @@ def _file(path: Path) -> Handler:
 
 
 class Studio:
-    """The way to that process. It starts at the first question, and again if it has died."""
+    """The way to a child process. It starts at the first question, and again if it has died."""
 
-    def __init__(self, settings: str) -> None:
-        self._settings, self._stack = settings, ExitStack()
+    def __init__(self, module: str, settings: str) -> None:
+        self._command, self._stack = (module, settings), ExitStack()
         self._child: Child | None = None
         self._thread = ThreadPoolExecutor(1)  # one, so that answers keep to their questions
         self._waiting, self._closed = 0, False
@@ -101,7 +108,7 @@ class Studio:
         was_running = self._child is not None
         try:
             if self._child is None:
-                self._child = self._stack.enter_context(Child(STUDIO_MODULE, self._settings))
+                self._child = self._stack.enter_context(Child(*self._command))
             self._child.send(message)
             status, text = self._child.receive(None)
         except SparringError as error:

@@ -10,14 +10,17 @@ import os
 import secrets
 import sys
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from sparring.core.processes import child_messages, reply
 from sparring.core.source import EnvironmentConfig
 from sparring.errors import SparringError, check_range
-from sparring.games.view import to_json
+from sparring.games.view import Rectangle, to_json
 from sparring.live.requests import Json, Refusal
 from sparring.replays.replay import Replay
 from sparring.replays.storage import load_replay
@@ -87,13 +90,9 @@ class Shows:
             episode = self._episode(query)
             show = Show(episode.replay, episode)
         replay, key = show.replay, secrets.token_hex(8)
-        seats = len(replay.names)
-        colours = dict(zip(replay.game.teams(seats), replay.view.colours(seats), strict=True))
-        teams = [{"name": n, "colour": colours[team]} for team, n in enumerate(team_names(replay))]
-        backdrop = {"frame": replay.backdrop.frame, "shapes": to_json(replay.backdrop.shapes)}
         self._open[key] = show
         facts = {"id": key, "last_frame": show.last_frame, "rate": FRAME_RATE}
-        return facts | {"teams": teams, "backdrop": backdrop}
+        return facts | scene_of(replay, replay.backdrop.frame)
 
     def frames(self, query: Query) -> Json:
         if (show := self._open.get(query["id"])) is None:
@@ -122,19 +121,33 @@ class Shows:
         return SimulatedEpisode(Fixture(game, environment, maps, teams, False, None, seed), seed)
 
 
-def main(out: str, game: str, environment: dict[str, Any]) -> None:
+def scene_of(replay: Replay, frame: Rectangle) -> Json:
+    """What the page paints once."""
+    seats = len(replay.names)
+    colours = dict(zip(replay.game.teams(seats), replay.view.colours(seats), strict=True))
+    teams = [{"name": n, "colour": colours[team]} for team, n in enumerate(team_names(replay))]
+    return {"teams": teams, "backdrop": {"frame": frame, "shapes": to_json(replay.backdrop.shapes)}}
+
+
+def answer(*methods: Callable[[Query], Json]) -> None:
+    """Each question of the parent's, with the method of that name."""
+    answers = {each.__name__: each for each in methods}
+    for question, arguments in child_messages():
+        try:
+            found = answers[question](arguments)
+            # As text, which the server passes on without the work of parsing it.
+            reply([200, json.dumps(found, separators=(",", ":"), default=np.generic.item)])
+        except (Refusal, SparringError, OSError) as error:
+            reply([error.status if isinstance(error, Refusal) else 400, str(error)])
+
+
+def main(out: str, game: str, environment: dict[str, Any], _command: str) -> None:
     if sys.platform != "win32":
         os.nice(5)  # the rooms and their bots come first
     library = Library(Path(out), game, EnvironmentConfig(**environment))
     shows = Shows(library)
-    methods = library.agents, library.replays, library.runs, library.run
-    answers = {each.__name__: each for each in (*methods, shows.open, shows.frames, shows.close)}
-    for question, arguments in child_messages():
-        try:
-            # As text, which the server passes on without the work of parsing it.
-            reply([200, json.dumps(answers[question](arguments), separators=(",", ":"))])
-        except (Refusal, SparringError, OSError) as error:
-            reply([error.status if isinstance(error, Refusal) else 400, str(error)])
+    listings = library.agents, library.replays, library.runs, library.run
+    answer(*listings, shows.open, shows.frames, shows.close)
 
 
 if __name__ == "__main__":

@@ -57,6 +57,19 @@ export async function persist(signal, work) {
 /** For a request that changes nothing, and so can be repeated. */
 export const read = (path, options) => persist(options.signal, () => call(path, options));
 
+/** Opens something under `path`, which the server holds until `signal` or the page ends. */
+export async function lease(path, query, signal) {
+  // Never cut short: one whose id is not heard cannot be closed.
+  const opened = await persist(signal, () => call(path, { method: "POST", query }));
+  const close = () =>
+    call(`${path}/${opened.id}`, { method: "DELETE", keepalive: true, quiet: true }).catch(() => {});
+  if (signal.aborted) close();
+  signal.throwIfAborted();
+  signal.addEventListener("abort", close);
+  addEventListener("pagehide", close, { signal });
+  return opened;
+}
+
 /** A reply may take minutes, while rules compile. So it is the server's silence that times out. */
 async function exchange(address, request) {
   const cut = new AbortController();

@@ -1,7 +1,7 @@
 // Plays shows (replays and simulated matches) side by side, on one clock.
 
-import { call, persist, read } from "./api.js";
-import { animate, clock, complain, dot, h, live, pause, speedSelect } from "./dom.js";
+import { lease, read } from "./api.js";
+import { animate, clock, complain, h, pause, scoreboard, speedSelect } from "./dom.js";
 import { claim, isForControl } from "./keys.js";
 import { between, Stage } from "./stage.js";
 
@@ -23,12 +23,7 @@ class Reel {
     this.stage = new Stage(show.teams.map((team) => team.name).join(" against "));
     this.stage.backdrop = show.backdrop;
     const caption = h("figcaption");
-    this.score = live(caption, (scores) =>
-      show.teams.map(({ name, colour }, team) =>
-        h("span.team", {}, dot(colour), h("span.name", {}, name), h("b", {}, scores[team])),
-      ),
-    );
-    this.score(show.teams.map(() => 0));
+    this.score = scoreboard(caption, show.teams);
     this.element = h("figure", {}, caption, this.stage.element);
     this.element.style.setProperty("--shape", this.stage.shape);
   }
@@ -92,19 +87,7 @@ class Reel {
   }
 }
 
-async function open(wish, signal) {
-  // Never cut short: a show whose id is not heard cannot be closed.
-  const show = await persist(signal, () => call("/page/shows", { method: "POST", query: wish }));
-  const close = () =>
-    call(`/page/shows/${show.id}`, { method: "DELETE", keepalive: true, quiet: true }).catch(
-      () => {},
-    );
-  if (signal.aborted) close();
-  signal.throwIfAborted();
-  signal.addEventListener("abort", close);
-  addEventListener("pagehide", close, { signal });
-  return show;
-}
+const open = (wish, signal) => lease("/page/shows", wish, signal);
 
 export class Cinema {
   #reels = [];

@@ -45,6 +45,17 @@ export const heading = (title, ...words) =>
 
 export const dot = (colour) => h("span.dot", { style: { background: colour } });
 
+/** Returns a function that shows the teams' scores in `element`. */
+export function scoreboard(element, teams) {
+  const show = live(element, (scores) =>
+    teams.map(({ name, colour }, team) =>
+      h("span.team", {}, dot(colour), h("span.name", {}, name), h("b", {}, scores[team])),
+    ),
+  );
+  show(teams.map(() => 0));
+  return show;
+}
+
 export function table(head, rows) {
   const titles = head.map((title) => h("th", { scope: "col" }, title));
   const lines = rows.map((cells) =>

@@ -1,6 +1,6 @@
 // What a game adds to the site. Its lobby serves a file of this name in place of this one.
 
-/** By the name in the address. The one called `play` is where the site opens. */
+/** By the name in the address. One called `play` takes the place of the site's own. */
 export const views = {};
 
 /** Called as any view is shown, with a signal that ends with it. */

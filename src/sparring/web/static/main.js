@@ -3,11 +3,11 @@
 import { compare } from "./compare.js";
 import { empty, fill, forgive, h } from "./dom.js";
 import { onView, views } from "./game.js";
+import { play } from "./play.js";
 import { replays } from "./replays.js";
 import { runs } from "./runs.js";
 
-const VIEWS = { ...views, compare, replays, runs };
-const HOME = views.play ? "play" : "compare";
+const VIEWS = { play, ...views, compare, replays, runs };
 const main = document.querySelector("main");
 let current = new AbortController();
 
@@ -15,7 +15,7 @@ async function show() {
   current.abort();
   const { signal } = (current = new AbortController());
   const [path, query] = location.hash.slice(2).split("?");
-  const name = Object.hasOwn(VIEWS, path) ? path : HOME;
+  const name = Object.hasOwn(VIEWS, path) ? path : "play";
   for (const link of document.querySelectorAll("nav a")) {
     link.ariaCurrent = link.hash === `#/${name in views ? "play" : name}` ? "page" : null;
     if (link.ariaCurrent) document.title = `${link.textContent} · Sparring`;
@@ -33,7 +33,6 @@ async function show() {
   }
 }
 
-if (!views.play) document.querySelector("nav a[href='#/play']").remove();
 addEventListener("hashchange", () => {
   main.focus();
   show();

@@ -1,0 +1,1 @@
+"""A person in a seat: what they see, and what their keys, mouse and gamepad do."""
