@@ -126,6 +126,8 @@ def export(context: Context) -> Path:
             f"begin with {folder / C / CARD_FILE}, or open {folder / C / PAGE} in a browser"
         )
         context.report.update(c={"path": str(folder.absolute() / C), **library.figures})
+    elif (folder / C / CARD_FILE).exists():
+        context.say(f"{folder / C} is from an earlier export: export.format={C} builds it anew")
     if stock:
         forgets = ", and no memory" * bool(policy.state_shapes)
         context.say(f"as the plug-in plays ONNX, with the likeliest action{forgets}:\n{stock}")

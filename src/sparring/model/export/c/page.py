@@ -65,6 +65,7 @@ class PageGame:
         }
         named = {**simulator.snapshot._asdict(), **outcome, "drivers": simulator.drivers}
         hosted = [embedding.host_map(maps, at) for at in range(len(maps.documents()))]
+        first = embedding.groups[0]
         about = {
             "buffers": len(table),
             "words": WORDS,
@@ -74,9 +75,10 @@ class PageGame:
             },
             "heads": [each.name for each in interface.controls[: len(interface.spec.heads)]],
             "scripted": interface.spec.scripted,
+            "side": embedding.tiles.pixels if embedding.tiles else 0,
             "teams": self._teams,
             "colours": TEAM_COLOURS,
-            "positions": {"x", "y"} <= set(interface.spec.player_fields),
+            "positions": {"x", "y"} <= set(first.fields) and first.name == "players",
             "maps": [
                 {"width": width, "height": height, "tiles": rows, **maps.scenery(at)._asdict()}
                 for at, (width, height, rows) in enumerate(hosted)
