@@ -172,3 +172,13 @@ def test_a_bot_leaves_a_game_that_sends_nan_and_says_why(real, with_bots):
     )
     (line,) = with_bots("magpies", url, story)
     assert line.startswith("a bot has left the room R: at tick 1, match.wind is null")
+
+
+def test_a_run_is_validated_on_the_real_game_as_it_trains(real, command, tmp_path, capsys):
+    settings = "--config-name config_test environment.match_seconds=1"
+    report = command(f"game=jumper {settings}", real("jumper"))
+    assert report["live"]["server"] == "the real jumper" and report["live"]["episodes"] > 1
+    assert "\nlive on the real jumper:\n  mean score" in capsys.readouterr().out
+    assert run(["mode=dashboard", f"out={tmp_path}"]) == 0
+    page = next(tmp_path.rglob("dashboard.html")).read_text()
+    assert "<th>mean score</th>" in page and "is damaged" not in page

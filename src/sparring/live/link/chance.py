@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 
 from sparring.games.traces import Numbers
 
-ROUNDING_TRIES, MORE_TRIES = 64, (256, 4096, 65536)
+ROUNDING_TRIES, ENOUGH_TRIES = 64, 1 << 16
+MORE_TRIES = 256, 4096, ENOUGH_TRIES, 1 << 20  # the last, for a value just past the furthest try
 LEAST_LONERS = 4  # tries that are like no other, from which a value is taken to be continuous
 # Past the furthest try, a value may lie so many times the spread of the furthest few. An
 # exponential tail reaches further once in 250 million values.
@@ -30,21 +31,23 @@ def new_keys(rng: np.random.Generator, count: int) -> Indices:
     return rng.integers(1 << 62, size=count)
 
 
-def explained(real_E: Numbers, tries_EN: Numbers, near_E: Numbers, last: bool = False) -> Marks:
+def explained(
+    real_E: Numbers, tries_EN: Numbers, near_E: Numbers, with_tails: bool = False
+) -> Marks:
     """Whether each is like a try, or lies among tries that are spread continuously."""
     found_E: Marks = (np.abs(tries_EN - real_E[:, None]) <= near_E[:, None]).any(axis=1)
     rest = np.flatnonzero(~found_E)
     real_E, tries_EN = real_E[rest], np.sort(tries_EN[rest], axis=1)
     apart_EN = np.diff(tries_EN, axis=1, prepend=-np.inf, append=np.inf) > near_E[rest, None]
     lone_EN = apart_EN[:, 1:] & apart_EN[:, :-1]
-    if last:
+    if with_tails:
         low_E, high_E = tries_EN[:, 0], tries_EN[:, -1]
         low_E = low_E - TAIL_REACH * (tries_EN[:, TAIL - 1] - low_E)
         high_E = high_E + TAIL_REACH * (high_E - tries_EN[:, -TAIL])
     else:
         low_E = tries_EN.min(axis=1, where=lone_EN, initial=np.inf)
         high_E = tries_EN.max(axis=1, where=lone_EN, initial=-np.inf)
-    continuous_E = lone_EN.sum(axis=1) >= (1 if last else LEAST_LONERS)
+    continuous_E = lone_EN.sum(axis=1) >= (1 if with_tails else LEAST_LONERS)
     found_E[rest] = continuous_E & (low_E <= real_E) & (real_E <= high_E)
     return found_E
 
@@ -69,14 +72,15 @@ class Tick:
 
     def beyond_chance(self, places_E: Indices) -> tuple[Indices, Numbers]:
         """Those that no number of tries explains, and their last tries EN."""
-        tries_EN = np.zeros((0, 0))
         for count in MORE_TRIES:
-            if len(places_E):
-                tries_EN = self._try(places_E, new_keys(self.rng, count))
-                real_E, near_E = self.real_D[places_E], self.near_D[places_E]
-                left_E = ~explained(real_E, tries_EN, near_E, last=count == MORE_TRIES[-1])
-                places_E, tries_EN = places_E[left_E], tries_EN[left_E]
-        return places_E, tries_EN
+            if not len(places_E):
+                break
+            tries_EN = self._try(places_E, new_keys(self.rng, count))
+            tried = self.real_D[places_E], tries_EN, self.near_D[places_E]
+            if count >= ENOUGH_TRIES and (wrong_E := ~explained(*tried, with_tails=True)).any():
+                return places_E[wrong_E], tries_EN[wrong_E]
+            places_E = places_E[~explained(*tried)]
+        return places_E[:0], np.zeros((0, 0))
 
     def _try(self, places_E: Indices, keys_N: Indices) -> Numbers:
         """Every other try is nudged. A whole number is exact, and may be a flag or an index."""

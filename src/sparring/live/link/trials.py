@@ -15,6 +15,7 @@ from sparring.games.interface import Snapshot
 from sparring.games.kit.game import KitGame
 from sparring.games.kit.state import Score, Venue
 from sparring.games.traces import Numbers
+from sparring.kernels.debugging import for_foreign_states
 from sparring.kernels.launch import Kernel
 from sparring.kernels.rng import fork
 from sparring.kernels.rule import Array, inline_rule
@@ -75,6 +76,7 @@ class Copy:
         )
         if actions_NSH is not None:
             trials.actions.numpy()[:] = actions_NSH
-        _kernel(game).bind(CPU, len(keys_N), snapshot, self._venue, trials)()
+        with for_foreign_states():
+            _kernel(game).bind(CPU, len(keys_N), snapshot, self._venue, trials)()
         scored = trials.points.numpy(), trials.over.numpy()
         return form.rows(players_NSF, projectiles_NAF, private_NSF, *scored)
