@@ -28,6 +28,7 @@ from sparring.games.registry import game_names, load_game
 from sparring.live.client import Client, Controller, PlainController
 from sparring.live.series import LiveSeries, reach
 from sparring.live.serve_job import ServeJob
+from sparring.model.delay import Delayed
 from sparring.model.networks.policy import Policy
 from sparring.replays.replay import Keeper
 
@@ -205,7 +206,7 @@ class Wire:
         """
         raise SparringError(f"game={self.game.spec.name} cannot watch a server")
 
-    def bot_files(self, policy: Policy, name: str) -> dict[str, bytes]:
+    def bot_files(self, policy: Policy | Delayed, name: str) -> dict[str, bytes]:
         """With an `export_format`: the files of a bot that plays on the server by itself."""
         raise SparringError(f"game={self.game.spec.name} has no format of its own")
 

@@ -24,6 +24,7 @@ from sparring.games.tankroyale.remote import Crew
 from sparring.games.tankroyale.scripted import EXPERT, LEVELS
 from sparring.games.tankroyale.state import Setup
 from sparring.live.tankroyale.export.files import bot_files
+from sparring.model.delay import Delayed
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.networks.registry import new_policy
 
@@ -47,6 +48,16 @@ def exported(tmp_path_factory):
         yield importlib.import_module
     for path in root.glob("Bot/*.py"):
         sys.modules.pop(path.stem, None)
+
+
+def test_an_exported_level_keeps_its_delay():
+    policy, prompt, late = new_policy("mlp", GAME.spec, ModelConfig(16, 1)), {}, {}
+    for actor, network in ((policy, prompt), (Delayed(policy, 2), late)):
+        exec(bot_files(actor, "Bot")["Bot/network.py"], network)
+    seen = [{"token": [1.0], "private": [n] * len(GAME.spec.private_features)} for n in range(5)]
+    for _ in range(2):
+        assert [*map(late["logits"], seen)] == [prompt["logits"](seen[n]) for n in (0, 0, 0, 1, 2)]
+        late["forget"]()
 
 
 def test_the_trigonometry_is_the_librarys(exported):

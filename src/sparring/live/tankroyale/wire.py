@@ -22,6 +22,7 @@ from sparring.live.tankroyale.drift import DriftCheck
 from sparring.live.tankroyale.entrants import ANYBODY
 from sparring.live.tankroyale.player import Player
 from sparring.live.tankroyale.series import Series
+from sparring.model.delay import Delayed
 from sparring.model.networks.policy import Policy
 from sparring.replays.replay import Keeper
 
@@ -91,7 +92,7 @@ class TankWire(Wire):
     def watch(self, url: str, seats: int) -> Generator[tuple[str, Rows] | None, None, None]:
         return observer.watch(self.game, url, seats)
 
-    def bot_files(self, policy: Policy, name: str) -> dict[str, bytes]:
+    def bot_files(self, policy: Policy | Delayed, name: str) -> dict[str, bytes]:
         from sparring.live.tankroyale.export.files import bot_files
 
         return bot_files(policy, name)

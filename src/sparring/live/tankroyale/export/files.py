@@ -10,6 +10,7 @@ from torch import Tensor
 
 from sparring.errors import SparringError
 from sparring.games.tankroyale import bot
+from sparring.model.delay import Delayed, undelayed
 from sparring.model.export.script import Script
 from sparring.model.networks.policy import Policy
 from sparring.model.tracing import Lacking
@@ -46,15 +47,19 @@ class _Python(Script):
         self.matrices.append(list(zip(bias_O.tolist(), weight_OI, strict=True)))
         return len(self.matrices) - 1
 
-    def source(self) -> str:
+    def source(self, delay: int) -> str:
         def listed(values: Tensor) -> str:
             return f"[{','.join(repr(float(f'{each:.6g}')) for each in values.tolist())}]"
 
+        *body, last = self.lines
         lines = [
             "",
             "",
             "def logits(observation):",
-            *(f"    {line}" for line in self.lines),
+            *(f"    {line}" for line in body),
+            f"    return _delayed({last.removeprefix('return ')}, {delay})"
+            if delay
+            else f"    {last}",
             "",
             "",
         ]
@@ -69,18 +74,19 @@ class _Python(Script):
 
 
 @torch.no_grad()
-def bot_files(policy: Policy, name: str) -> dict[str, bytes]:
+def bot_files(actor: Policy | Delayed, name: str) -> dict[str, bytes]:
     """By path, from the root that the GUI is given."""
+    policy, delay = undelayed(actor)
     try:
         if policy.shared_game:
             raise Lacking("pass that seats share")
-        network = _Python(policy, list(policy.spec.parts)).source()
+        network = _Python(policy, list(policy.spec.parts)).source(delay)
     except Lacking as lacking:
         raise SparringError(
             f"the network {policy.kind} cannot be written as plain Python, which has no {lacking}: "
             "use export.format=onnx, or one of Sparring's networks"
         ) from lacking
-    _check(policy, network)
+    _check(actor, network)
     about = {
         "name": name,
         "version": "1.0",
@@ -120,7 +126,7 @@ def _read(package: str, file: str) -> str:
     return re.sub(r"from sparring[\w.]*\.(\w+) import", r"from \1 import", text)
 
 
-def _check(policy: Policy, network: str) -> None:
+def _check(policy: Policy | Delayed, network: str) -> None:
     written: dict[str, Any] = {}
     exec(network, written)
     rng, state = torch.Generator().manual_seed(0), policy.initial_state(1, 1)

@@ -9,11 +9,19 @@ Vector = list[float]
 _numbers: list[Vector] = []
 _matrices: list[list[tuple[float, Vector]]] = []  # each row's bias and weights
 _memory: dict[int, tuple[list[Vector], list[Vector]]] = {}
+_waiting: list[Vector] = []
 
 
 def forget() -> None:
     """Before each round."""
     _memory.clear()
+    _waiting.clear()
+
+
+def _delayed(logits: Vector, delay: int) -> Vector:
+    """Those of so many decisions ago, or else the round's first."""
+    _waiting.extend([logits] * (delay + 1 - len(_waiting)))
+    return _waiting.pop(0)
 
 
 def _vector(given: Vector, size: int) -> Vector:
