@@ -9,9 +9,11 @@ import torch
 
 from sparring.cli.main import run
 from sparring.core.provenance import Provenance
+from sparring.errors import SparringError
 from sparring.games.registry import load_game
 from sparring.live.bots import service
 from sparring.live.bots.__main__ import bot_service
+from sparring.live.interface import load_wire
 from sparring.live.link.room import LinkSeat
 from sparring.live.serve_job import ServeJob
 from sparring.model.delay import Delayed
@@ -182,3 +184,10 @@ def test_a_run_is_validated_on_the_real_game_as_it_trains(real, command, tmp_pat
     assert run(["mode=dashboard", f"out={tmp_path}"]) == 0
     page = next(tmp_path.rglob("dashboard.html")).read_text()
     assert "<th>mean score</th>" in page and "is damaged" not in page
+
+
+def test_a_state_that_puts_an_index_out_of_range_is_reported_at_the_rule(examples):
+    controller = load_wire("reversi").controller(1, 2, 0)
+    controller.snapshot.players[0, 0, -1] = 1e6  # whose turn it is
+    with pytest.raises(SparringError, match=r"game\.py.*indexes out of range"):
+        controller.decide(torch.zeros(1, 2, 1, dtype=torch.int32))

@@ -6,6 +6,7 @@ import socket
 import socketserver
 import threading
 from contextlib import suppress
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -84,6 +85,14 @@ def test_a_state_lands_in_its_fields(magpies, peer):
     assert recordings[0].states[1].actions_SH.tolist() == NEXT["actions"]
     asked = {"seats": 2, "bots": [0, 1], "number": 0, "wait": True, "decision_ticks": 4}
     assert peer.told() == [{"type": "open", **asked}]
+
+
+def test_the_manuals_messages_are_right(magpies):
+    page = (Path(__file__).parents[3] / "docs/link.md").read_text().splitlines()
+    sent = [line for line in page if line.startswith("< {")]
+    hello, start, state = (json.loads(line[2:]) for line in sent[:3])
+    assert hello == hello_of(magpies) and read_start(magpies, start).bots == [1]
+    assert Form(magpies, 2).read(state, with_actions=True).values_D[0] == 90
 
 
 @pytest.mark.parametrize(
