@@ -5,6 +5,7 @@ nearest allies, rivals and projectiles that it sees, and the map around it. All 
 seat's side: places are offsets from it, an owner is ours or theirs, and odd teams may be mirrored.
 """
 
+import itertools
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -196,7 +197,7 @@ def _survey(senses: Senses) -> tuple[list[str], Callable[..., None]]:
     """The names and the rule of the map's features: rays, then the tiles in a window."""
     rays, (across, down), codes = senses.rays, senses.window, (*senses.symbols.encode(),)
     names = [f"ray_{at}" for at in range(rays)] + ["in_tile_x", "in_tile_y"] * bool(across)
-    for row, column, code in np.ndindex(down, across, len(codes)):
+    for row, column, code in itertools.product(range(down), range(across), codes):
         names.append(f"tile_{column - across // 2}_{row - down // 2}_is_{code}")
     angles = np.arange(max(rays, 1)) * math.tau / max(rays, 1)
     cosines, sines = (each(angles).round(6).astype(np.float32) for each in (np.cos, np.sin))

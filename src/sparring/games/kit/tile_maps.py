@@ -11,13 +11,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from sparring.core.files import read_text
 from sparring.core.source import Scenery
 from sparring.errors import SparringError
 from sparring.games.kit.walls import NOTHING, WALL
 from sparring.games.open_world import MAX_SIDE, OpenWorlds
 
 MAX_TILES = 256  # along a side
-MAX_FILE_BYTES = 1 << 17
+MAX_FILE_BYTES = 1 << 18
 Layouts = Sequence[str] | Callable[[random.Random], str]
 
 
@@ -80,14 +81,7 @@ def _checked(where: str, rows: list[str], tile: int) -> list[str]:
 
 
 def read_file(path: Path, tile: int) -> list[str]:
-    try:
-        with path.open("rb") as file:
-            content = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise SparringError(f"environment.maps: {path}: {error.strerror}") from error
-    if len(content) > MAX_FILE_BYTES:
-        raise SparringError(f"{path} is no map: it has over {MAX_FILE_BYTES:,} bytes")
-    return read_layout(str(path), content.decode("utf-8-sig", "replace"), tile)
+    return read_layout(str(path), read_text(path, MAX_FILE_BYTES), tile)
 
 
 def read_document(source: str, document: str, tile: int) -> list[str]:
