@@ -67,11 +67,12 @@ class Judge:
         """Decisions, to which an imagined episode is held."""
         return min(limit, max(LONG_EPISODE, round(2 * self._length)))
 
-    def note(self, done: int, returns: Sequence[float], length: float | None) -> None:
+    def note(
+        self, done: int, returns: Sequence[float], length: float | None, under_way: float = 0.0
+    ) -> None:
         self.episodes, self._length = self.episodes + len(returns), max(self._length, length or 0)
-        self._first += returns if len(self._first) < EPISODES else ()
-        self._last = [*self._last, *returns][-KEPT_RETURNS:]
-        self._plateau.note(done, returns)
+        window = self._plateau.note(done, returns, under_way)
+        self._first, self._last = self._first or window, [*self._last, *window][-KEPT_RETURNS:]
 
     def note_weights(self) -> None:
         self._playing.load_state_dict(self._policy.state_dict())

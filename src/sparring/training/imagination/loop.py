@@ -34,6 +34,7 @@ from sparring.training.statistics import has_observed, observe
 
 WAIT_SECONDS, FIT_UPDATES = 0.5, 50  # between two chances to stop
 IMAGINED_EPISODES = 64
+KEPT_SCALE = 0.5  # of the rewards' statistics, each round: an early model's may be wild
 STEPS_A_MEASURED_DECISION = 400  # of PPO, so that measuring takes about a tenth of its time
 
 
@@ -65,7 +66,8 @@ class Imagining:
         self._fitter = Fitter(self.predictor, config.learning_rate, batch.seed)
         self._source = ImaginedSource(self.predictor, envs)
         self._trainer = Trainer(policy, batch, config.ppo(ppo, envs.spec, envs.seats), pretrained)
-        self.judge = Judge(policy, envs, real.opponents, batch, real.matches, config.patience)
+        patience = config.patience * batch.matches * envs.seats
+        self.judge = Judge(policy, envs, real.opponents, batch, real.matches, patience)
         self._experience = Experience(policy.device)
         self.done = self.imagined = self._measure_at = 0  # steps
         self._real_trainer: Trainer | None = None  # once the model has failed
@@ -113,11 +115,10 @@ class Imagining:
                 while not player.has_played(wanted, WAIT_SECONDS):
                     self.done = player.done
                     yield self._progress()
-                spent, (segments, returns, metrics) = player.spent, player.take()
-                self.done = max(self.done, player.done)
+                segments, returns, under_way, metrics, self.done, spent = player.take()
                 for segment in segments:
                     self._experience.add(segment)
-                judge.note(self.done, returns, metrics.get("episode_length"))
+                judge.note(self.done, returns, metrics.get("episode_length"), under_way)
                 if doubt := self._doubt():
                     yield self._progress(metrics, note=doubt)
                     break
@@ -152,8 +153,10 @@ class Imagining:
         metrics |= self._fitter.test(table)
         updates = self._fitter.fit(table, round(effort * config.fit_updates))
         yield from itertools.islice(updates, FIT_UPDATES, None, FIT_UPDATES)
-        if policy.reward_scale and not has_observed(policy):
-            observe(policy, [table.seen], ALONE)
+        if policy.reward_scale:
+            policy.reward_scale.totals_2.mul_(KEPT_SCALE)
+            if not has_observed(policy):
+                observe(policy, [table.seen], ALONE)
         source.start_from(Starts.draw(table, self._fitter.rng), policy)
         logged, until = defaultdict(list), self.imagined + effort * config.imagined_steps
         while self.imagined < until:
@@ -177,7 +180,7 @@ class Imagining:
             return None
         self._policy.load_state_dict(self.judge.best.state_dict())
         self._real_trainer = self._new_real_trainer()
-        self.judge.begin_again(self.done, ppo.patience or self._config.patience)
+        self.judge.begin_again(self.done, ppo.patience or ppo.steps)
         return f"the world model cannot learn this game: {cause}. Training goes on with real steps"
 
     def _go_on_for_real(self, trainer: Trainer) -> Stage[None]:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 
@@ -23,6 +23,15 @@ from sparring.training.ppo.rollout import Opponent, RolloutWorker
 SEGMENT = 8  # decisions, between two looks for new weights
 
 
+class Played(NamedTuple):
+    segments: list[Segment]
+    returns: list[float]  # of the episodes that ended
+    under_way: float  # what the others have earned so far
+    metrics: dict[str, float]
+    done: int  # steps in all
+    spent: bool
+
+
 class Player:
     """On the CPU, since its copies are few. It never plays beyond `budget` steps in all."""
 
@@ -38,6 +47,7 @@ class Player:
         budget: float,
     ) -> None:
         self.done, self._allowed, self._budget, self._log = done, float(done), budget, log
+        self._under_way = 0.0
         self.spent = False  # the budget has no room for another segment
         self._policy, self._weights = copy.deepcopy(policy).cpu(), State()
         # With a patience, a worker gives its episodes' returns.
@@ -80,11 +90,11 @@ class Player:
                 raise self._error[0]
             return bool(played)
 
-    def take(self) -> tuple[list[Segment], list[float], dict[str, float]]:
-        """Since the last call: the steps, the returns of the episodes that ended, and metrics."""
+    def take(self) -> Played:
+        """Since the last call."""
         with self._changed:
             taken, self._segments, self._returns = (self._segments, self._returns), [], []
-            return *taken, self._means.take()
+            return Played(*taken, self._under_way, self._means.take(), self.done, self.spent)
 
     def _run(self) -> None:
         try:
@@ -117,5 +127,7 @@ class Player:
             with self._changed:
                 self._segments.append(segment)
                 self._returns += worker.returns
+                self._under_way = worker.under_way()
                 self._means.extend(means)
                 self.done += steps_in(segment)
+                self.spent = self.done + each > self._budget

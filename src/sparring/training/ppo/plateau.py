@@ -42,6 +42,7 @@ class _Standing:
     first: float | None = None  # mean returns of a window
     record: float = 0.0
     mark: float = 0.0  # at the last improvement
+    under_way: float = 0.0  # at the start of this window
     returns: list[float] = field(default_factory=list)  # of this window
 
 
@@ -75,7 +76,7 @@ class Plateau:
 
     def begin_again(self, done: int, patience: Patience) -> None:
         self._patience = patience
-        self._now = replace(self._now, level=0, idle_windows=0, waiting_since=done)
+        self._now = replace(self._now, level=0, idle_windows=0, waiting_since=done, under_way=0)
 
     def conclusion(self) -> str:
         now = self._now
@@ -83,13 +84,19 @@ class Plateau:
             return "training never bettered its start: try a budget, as in train.rl.steps=5e6"
         return f"it no longer improves, and keeps the weights of step {now.best_at:,}"
 
-    def note(self, done: int, returns: Sequence[float]) -> None:
-        """After an update, with the returns of the episodes that ended in its rollout."""
+    def note(self, done: int, returns: Sequence[float], under_way: float = 0.0) -> list[float]:
+        """After an update, with the returns of the episodes that ended in its rollout.
+
+        `under_way` is what all unfinished episodes have earned. Where steps are few, only the
+        failures may end, so its growth is shared among them. Returns those of a window that ends.
+        """
         now, least = self._now, self._patience.windows
         now.returns += returns
         shortest = self._wait(0) / WINDOWS * (2 if self._duel else 1)
         if done - now.window_since < shortest or len(now.returns) < self._patience.episodes:
-            return
+            return []
+        more, now.under_way = (under_way - now.under_way) / len(now.returns), under_way
+        window = now.returns = [each + more for each in now.returns]
         if self._outplays_best(done, self._duel) if self._duel else self._earns_more():
             now.waiting_since, now.idle_windows, now.improved = done, 0, True
             now.level = 0 if self._patience.recovers else now.level
@@ -99,6 +106,7 @@ class Plateau:
                 now.level, now.waiting_since = min(now.level + 1, len(RATES)), done
         now.window_since, now.returns = done, []
         self._candidate.load_state_dict(self._policy.state_dict())
+        return window
 
     def state(self) -> State:
         weights = [each.state_dict() for each in (self.best, self._candidate)]
@@ -109,7 +117,7 @@ class Plateau:
         }
 
     def load(self, state: State) -> None:
-        self._now = _Standing(**copy.deepcopy(state["standing"]))
+        self._now = _Standing(**copy.deepcopy(state["standing"]) | {"under_way": 0.0})
         self._patience = replace(self._patience, **state.get("patience", {}))
         for policy, weights in zip((self.best, self._candidate), state["weights"], strict=True):
             policy.load_state_dict(weights)

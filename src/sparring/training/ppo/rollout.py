@@ -217,6 +217,10 @@ class RolloutWorker:
         next_values_MTS = self._limits.values(out.values).where(out.truncated, next_values_MTS)
         return next_values_MTS.masked_fill_(out.terminated, 0)
 
+    def under_way(self) -> float:
+        """The sum of the returns so far, of the episodes that have not ended."""
+        return float(self._episodes_M2[:, 0].sum())
+
     def minibatches(self) -> tuple[Tensor, ...]:
         """Of matches or, if that saves work, of the seats that learn: see `loss_terms`."""
         rows = self._first_M if self._learners_N2 is None else self._learners_N2
