@@ -22,7 +22,7 @@ team1: most_recent_rl  # the champion for play, and for export until something i
 team2: expert  # here and below, a game with no expert has its strongest scripted player, or random
 agents: null  # for evaluate: a list plays a round robin, in place of the two teams
 matches: null  # 1,000 in the simulator, or 100 episodes; live.rooms on a live server; no end in a window
-human_player: false  # for play: you take the first seat of team1
+human_player: false  # for play: you take a seat of team1
 
 # verify
 traces: null  # a file of recorded matches
@@ -192,6 +192,7 @@ league:  # generations that share train.rl.steps, with these opponents in place 
   advance_at: 0.6  # the win rate against the hardest level so far at which the next joins
   enemies: null  # [fewest, most] in a training match; null is as environment.max_ships has it
   matches: 400  # of a candidate against the best, and against the last level; others get a quarter
+  try_likeliest: false  # a generation takes its likeliest action, if that surely beats sampling
 
 ablation:
   arms: [scratch, imitation, dynamics, mlp]
@@ -211,14 +212,16 @@ dashboard:
 
 export:  # of team1, which plays `matches` (200) against team2 for its model card
   folder: null  # by default a new one, in models/GAME/export/
-  format: null  # onnx, or godot or tankroyale, which add a bot for that; by default the game's own
-  name: Sparring  # of a Tank Royale bot and its directory
+  format: null  # onnx; or c, godot or tankroyale, which add a whole bot; by default the game's own
+  name: Sparring  # of a Tank Royale bot and its directory, or the start of a C library's names
 
 play:
   physics: simulator  # or world_model
   model: null  # for that and for predicted paths; by default a team's own, or else the champion's
   overlays: null  # whether they show at first; by default, unless a person plays
   speed: 1.0  # 0.1 to 8
+  seat: 0  # a person's; team1 is that seat's team
+  record: true  # a person's play, as demonstrations in data/demonstrations/
 
 replay:
   save: false  # in play, evaluate and validate: write the matches to replays/
