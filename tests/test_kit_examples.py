@@ -94,9 +94,7 @@ def test_a_kick_scores_and_the_third_goal_ends_the_match(site):
         assert box.score.points.tolist() == [goals, 0, 0, 0]
 
 
-@pytest.mark.parametrize(
-    "name", ["Ab", "a-b", "a_", "../x", "json", "class", "con", "dogfight"]
-)
+@pytest.mark.parametrize("name", ["Ab", "a-b", "a_", "../x", "json", "class", "con", "dogfight"])
 def test_new_refuses_a_name_that_would_not_work(tmp_path, monkeypatch, capsys, name):
     monkeypatch.chdir(tmp_path)
     assert run(["new", name]) == 1

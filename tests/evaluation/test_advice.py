@@ -57,7 +57,7 @@ def test_rewards_that_never_come_are_told_from_a_perfect_score():
     [(260, 140, "improving"), (204, 196, "levelled_off"), (140, 260, "declined"), (16, 14, None)],
 )
 def test_a_duel_with_earlier_weights_gives_the_trend(wins, losses, kind):
-    trend = advice.trend_in_duel([WON] * wins + [LOST] * losses)
+    trend = advice.trend_in_duel([WON] * wins + [LOST] * losses, "step 5")
     assert (trend and trend.kind) == kind
 
 
@@ -67,4 +67,4 @@ def test_a_duel_with_earlier_weights_gives_the_trend(wins, losses, kind):
 )
 def test_a_gain_in_return_is_weighed_against_all_that_was_learnt(gain, kind):
     earlier, own = (episodes(*range(first, first + 40)) for first in (100, 100 + gain))
-    assert advice.trend_in_returns(own, earlier, weakest=0).kind == kind
+    assert advice.trend_in_returns(own, earlier, 0, "step 5").kind == kind

@@ -1,11 +1,11 @@
 """What a bot's closing matches show to have gone wrong, and what to try."""
 
+import math
 import statistics
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from sparring.agents.ratings import Z
 from sparring.core.spaces import EnvSpec
 from sparring.core.statistics import mean_interval
 from sparring.evaluation.results import Episode, plural, point_word
@@ -14,6 +14,8 @@ FEWEST = 20  # matches, of which to say anything
 OFTEN_DRAWN, RARE = 1 / 3, 0.05  # shares of the matches
 LITTLE_LEAD = 0.2  # wins less losses, in a match with earlier weights
 LITTLE_GAIN = 0.1  # of all that the bot earns beyond the weakest player
+
+IMPROVING, LEVELLED_OFF, DECLINED = "improving", "levelled_off", "declined"
 
 Episodes = Sequence[Episode]
 
@@ -91,55 +93,43 @@ def _reward_progress(setting: Setting) -> str:
 
 
 class Trend(NamedTuple):
-    kind: str  # improving, levelled_off or declined
+    kind: str
     evidence: str
 
 
-def trend_in_duel(duel: Episodes) -> Trend | None:
-    """From the bot's matches against its earlier weights. None if they do not tell."""
-    if len(duel) < FEWEST:
-        return None
+def trend_in_duel(duel: Episodes, earlier: str) -> Trend | None:
+    """From the bot's matches against the earlier weights so named. None if they do not tell."""
     results = [each.result for each in duel]
-    lead, error = statistics.fmean(results), Z * statistics.stdev(results) / len(results) ** 0.5
-    evidence = "-".join(str(results.count(result)) for result in (1, 0, -1)) + " against"
-    return _trend(lead - error, lead + error, LITTLE_LEAD, evidence)
+    score = "-".join(str(results.count(result)) for result in (1, 0, -1))
+    return _trend(results, LITTLE_LEAD, f"{score} against {earlier}")
 
 
-def trend_in_returns(own: Episodes, earlier: Episodes, weakest: float | None) -> Trend | None:
+def trend_in_returns(own: Episodes, its: Episodes, weakest: float, earlier: str) -> Trend | None:
     """From the same episodes, as the bot and its earlier weights played them."""
-    if len(own) < FEWEST:
-        return None
-    low, high = mean_interval([a.reward - b.reward for a, b in zip(own, earlier, strict=True)]) or (
-        0,
-        0,
-    )
-    now, then = (statistics.fmean(each.reward for each in its) for its in (own, earlier))
-    scale = abs(now - (weakest or 0))
-    evidence = f"a mean return of {now:.4g}, to the {then:.4g} of"
-    return _trend(low, high, LITTLE_GAIN * scale, evidence)
+    now, then = (statistics.fmean(each.reward for each in played) for played in (own, its))
+    gains = [ours.reward - theirs.reward for ours, theirs in zip(own, its, strict=True)]
+    evidence = f"a mean return of {now:.4g} to the {then:.4g} of {earlier}"
+    return _trend(gains, LITTLE_GAIN * abs(now - weakest), evidence)
 
 
-def _trend(low: float, high: float, little: float, evidence: str) -> Trend | None:
-    """Of the interval of the gain. A little one is none, however sure."""
+def _trend(gains: Sequence[float], little: float, evidence: str) -> Trend | None:
+    """A little gain is none, however sure."""
+    low, high = mean_interval(gains) or (-math.inf, math.inf)
     if low > 0 and high > little:
-        return Trend("improving", evidence)
+        return Trend(IMPROVING, evidence)
     if high < 0 and low < -little:
-        return Trend("declined", evidence)
-    return Trend("levelled_off", evidence) if high <= little else None
+        return Trend(DECLINED, evidence)
+    return Trend(LEVELLED_OFF, evidence) if high <= little else None
 
 
-def on_learning(setting: Setting, trend: Trend, then: int, steps: int, file: str) -> str:
-    """`then` and `file` are of the earlier weights."""
-    fact = f"{trend.evidence} its weights of step {then:,}"
-    if trend.kind == "improving":
-        more = f"train.rl.steps={float(f'{2 * steps:.2g}'):.0f}"
-        return f"it was still learning, with {fact}: try {more}"
-    if trend.kind == "declined":
-        return f"it got worse, with {fact}: try a lower train.rl.learning_rate, or use {file}"
-    ways = ["a larger network", "a higher train.rl.entropy_weight", "features that show it more"]
-    if setting.has_winner:
-        ways[0] = "a league, as with league.generations=8, a larger network"
+def on_learning(setting: Setting, trend: Trend, steps: int) -> str:
+    if trend.kind == IMPROVING:
+        more = float(f"{2 * steps:.2g}")
+        return f"it was still learning, with {trend.evidence}: try train.rl.steps={more:.0f}"
+    if trend.kind == DECLINED:
+        return f"it got worse, with {trend.evidence}: try a lower train.rl.learning_rate"
+    rivals = "more varied opponents, as a league gives, " * setting.has_winner
     return (
-        f"learning has levelled off, with {fact}. More steps alone will gain little: for a "
-        f"stronger bot, try {ways[0]}, {ways[1]}, or {ways[2]}"
+        f"learning has levelled off, with {trend.evidence}. If the game allows better play, try "
+        f"{rivals}a larger network, a higher train.rl.entropy_weight, or richer observations"
     )

@@ -55,13 +55,14 @@ class _Ladder:
         hard = find_weights(name, spec, context.out, "team1")
         self.paths = [hard, *_ancestors(hard, context)]
         self._load = functools.cache(lambda path: load_policy(path, spec, context.device))
-        self._sample = self._load(hard).sample
+        # Two that take their likeliest actions might play the same few matches over and over.
+        self._sample = self._load(hard).sample or context.has_winner
         slowest = max(SLOWEST_DECISIONS, round(SLOWEST_SECONDS / spec.decision_seconds))
         self.limit = Handicap(len(self.paths) - 1, min(slowest, MOST_DELAY) * can_wait(spec))
 
     def actor(self, handicap: Handicap) -> Policy | Delayed:
         policy = self._load(self.paths[handicap.age])
-        policy.sample = self._sample
+        policy.sample = self._sample if handicap.age else policy.sample
         return delayed(policy, handicap.delay)
 
     def agent(self, handicap: Handicap, name: str = "") -> Agent:

@@ -211,8 +211,10 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
             alone = _play_alone(context, bot, weights, judged.matches, lines)
             run.report.update(returns := asdict(sum_up(context, alone)))
         tallies, met = _meet_rivals(run, context, judged, bot, lines)
-        lines += explain(context, bot, met, alone, judged.matches)
-        league = config.league.generations and outcome_of(context.run_name, registry.generations())
+        planned, share = config.league.generations, 1.0
+        if league := planned and outcome_of(context.run_name, registry.generations()):
+            share = (league.number + 1) / planned * (league.run == context.run_name)
+        lines += explain(context, bot, met, alone, judged.matches, share)
         generation = league or register_run(run, context, start, bot, tallies, returns)
         run.report.update(generation=generation.id)
         closing = [
