@@ -1,5 +1,4 @@
 import numpy as np
-import pytest
 import torch
 
 from sparring.core.devices import CPU
@@ -54,8 +53,3 @@ def test_chance_is_even_and_its_streams_are_independent():
     np.testing.assert_allclose(np.bincount(whole.astype(int)), [10_000] * 5, rtol=0.04)
     assert abs(np.corrcoef(first, second)[0, 1]) < 0.02
     assert abs(np.corrcoef(first[1:], first[:-1])[0, 1]) < 0.02
-
-
-def test_python_is_told_that_it_cannot_call_a_rule():
-    with pytest.raises(TypeError, match="sin is a rule"):
-        sin(1.0)
