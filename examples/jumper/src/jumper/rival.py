@@ -23,7 +23,7 @@ from jumper.game import (
     fly,
     touches,
 )
-from sparring.plugin import Array, Key, Match, f32, rule, tile_at
+from sparring.plugin import Array, Key, Match, f32, rule, tile_at, uniform
 
 ROWS = CAVE.split()
 LEDGES = [
@@ -67,6 +67,7 @@ for via in range(len(LEDGES)):
 LEDGE = np.full((len(ROWS), len(ROWS[0])), -1, np.int32)
 LEDGE[tuple(zip(*LEDGES, strict=True))] = range(len(LEDGES))
 PACE = f32(WALK / TILE)
+DOUBT = f32(2)  # ticks, at random, so that it never goes back and forth for good
 HASTE = f32(0.4)  # the weight of a plan's own ticks: at 1, a hard jump would be put off for ever
 
 
@@ -109,6 +110,7 @@ def planner(match: Match, seat: int, action: Array, key: Key) -> None:
             for hold in HOLDS:
                 for then in range(-1, 2):
                     ticks = trial(match, jump == 1, run, hold, then) + f32(run == 0 and not jump)
+                    ticks += DOUBT * uniform(key, 3 * jump + run + 1)
                     if ticks < least:
                         least, action[RUN], action[JUMP] = ticks, run + 1, jump
 
