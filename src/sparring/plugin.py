@@ -1,7 +1,7 @@
 """All that a game's package imports from Sparring. See docs/add_your_game.md."""
 
 from sparring.core.spaces import Continuous, Head
-from sparring.games.bindings import Axis, Board, Button, Stick
+from sparring.games.bindings import Axis, Board, Button, Menu, Stick, Turns
 from sparring.games.kit.game import KitGame
 from sparring.games.kit.state import Field, Match, Score, View, places
 from sparring.games.kit.walls import in_line, move, ray, solid, tile_at
@@ -26,10 +26,12 @@ __all__ = [
     "Label",
     "Line",
     "Match",
+    "Menu",
     "Polygon",
     "Score",
     "Shape",
     "Stick",
+    "Turns",
     "View",
     "atan2",
     "below",

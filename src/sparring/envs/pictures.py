@@ -1,6 +1,7 @@
 """Paints matches, each on its own map."""
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from sparring.envs.copies import Shared
@@ -14,11 +15,13 @@ class Pictures:
         from sparring.viewer.painter import Painter  # which imports matplotlib
 
         @functools.lru_cache(KEPT_BACKDROPS)
-        def painter(index: int) -> Painter:
-            return Painter(self._view.backdrop(shared.maps, index))
+        def painter(index: int) -> Callable[[Array, Array], Array]:
+            own = view.on(shared.maps.documents()[index])
+            paint = Painter(own.backdrop(shared.maps, index)).paint
+            return lambda players, flying: paint(own.draw(players, flying, names))
 
-        self._shared, self._names = shared, names
-        self._view, self._painter = shared.game.view(), painter
+        view = shared.game.view()
+        self._shared, self._names, self._painter = shared, names, painter
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Pictures, (self._shared, self._names)
@@ -26,6 +29,6 @@ class Pictures:
     def __call__(self, map_ids: Array, players_M: Array, projectiles_M: Array) -> tuple[Array, ...]:
         """Height, width and RGB, for each match."""
         return tuple(
-            self._painter(index).paint(self._view.draw(players, flying, self._names))
+            self._painter(index)(players, flying)
             for index, players, flying in zip(map_ids, players_M, projectiles_M, strict=True)
         )

@@ -281,7 +281,7 @@ class KitGame(Declaration, OpenWorldGame):
         return embedding(self.spec, self.rules.observe_match, *given)
 
     def view(self) -> Renderer:
-        return KitRenderer(self, self.draw, self.world_size) if self.draw else super().view()
+        return KitRenderer(self, self.match)
 
     def folder(self) -> Path:
         return Path(inspect.getfile(inspect.unwrap(self.play))).parent
