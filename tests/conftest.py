@@ -188,6 +188,18 @@ def plugins(plugin_folder):
 
 
 @pytest.fixture(scope="module")
+def parlour(tmp_path_factory, register):
+    """Puts the games of fixtures/parlour.py on the path, here and in subprocesses."""
+    folder = tmp_path_factory.mktemp("parlour")
+    register(folder, "parlour", {n: f"parlour:{n.upper()}" for n in ("maze", "dusk", "cards")})
+    with pytest.MonkeyPatch.context() as patch:
+        for each in (folder, TESTS / "fixtures"):
+            patch.syspath_prepend(each)
+            patch.setenv("PYTHONPATH", str(each), prepend=os.pathsep)
+        yield
+
+
+@pytest.fixture(scope="module")
 def browser():
     """The system's Chromium. It lasts one module, since `asyncio.run` fails beside Playwright."""
     from playwright.sync_api import sync_playwright

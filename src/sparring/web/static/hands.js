@@ -24,7 +24,7 @@ function nameOf({ code, key }) {
 }
 
 export class Hands {
-  #held = new Set();
+  #held = new Set(["pad start"]); // which may have begun this match, and is then no press in it
   #presses = []; // each with where the pointer was
   #pointer = [-1e4, -1e4];
   #inputs;
@@ -40,7 +40,8 @@ export class Hands {
       if (isStray(event)) event.preventDefault();
       const name = nameOf(event);
       const isOurs = this.#inputs.has(name) || name === "p";
-      if (!isOurs || isForControl(event) || (name === "return" && event.target.matches("a, button"))) return;
+      const activates = name === "return" && event.target.matches("a, button");
+      if (!isOurs || activates || isForControl(event)) return;
       claim(event, canvas);
       this.#set(name, true);
     });

@@ -37,7 +37,7 @@ export async function play(view, query, signal) {
     history.replaceState(null, "", `#/play?${new URLSearchParams(wish)}`);
     const words = "Setting up. A game's very first match waits for its rules to compile.";
     fill(screen, h("div.empty.waiting", { role: "status" }, words));
-    match = new Match(signal, (stock) => showStock(recorded, stock));
+    match = new Match(signal, (stock) => showStock(recorded, stock), again);
     await match.begin(wish, screen, keys).catch((error) => {
       fill(screen);
       throw error;
@@ -71,9 +71,9 @@ class Match {
   #table = null;
   #running = false;
 
-  constructor(signal, onClosed) {
+  constructor(signal, onClosed, onAgain) {
     this.signal = AbortSignal.any([signal, this.#ending.signal]);
-    this.onClosed = onClosed;
+    Object.assign(this, { onClosed, onAgain });
   }
 
   async begin(wish, screen, keys) {
@@ -110,7 +110,7 @@ class Match {
     };
     // The last picture outlasts the match, and is painted again if the page changes its size.
     animate(signal, (now) => {
-      if (this.#table) hands.poll();
+      hands.poll();
       if (this.#table && !asking) {
         asking = true;
         ask(now)
@@ -160,6 +160,7 @@ class Match {
 
   /** Returns whether the press counts in the game. */
   #press(name) {
+    if (!this.#table && name === "pad start") this.onAgain();
     if (!this.#table || this.#table.waits) return true;
     const wasRunning = this.#running;
     if (!wasRunning || PAUSES.includes(name)) this.#run(!wasRunning);
