@@ -111,9 +111,8 @@ def test_an_undeclared_stick_goes_where_the_keys_point(tmp_path):
 def test_the_page_is_sent_nothing_that_the_seat_does_not_see(tmp_path):
     tables, opened, frame = table_of("maze", tmp_path, seat="1")
     first = frame(elapsed=0)
-    assert {"password 7771", "you"} == {
-        each[3] for each in first["shapes"] if each[0] == "label"
-    } - {"o"}
+    labels = {each[3] for each in first["shapes"] if each[0] == "label"}
+    assert labels == {"password 7771", "you", "o", "hat", *"0123"}
     sent = json.dumps([opened | {"id": ""}, first])
     assert (
         "7770" not in sent and "4242" not in sent and opened["teams"][0]["colour"] not in str(first)

@@ -21,8 +21,8 @@ class PlayConfig:
     model: str | None
     overlays: bool | None
     speed: float
-    seat: int = 0
-    record: bool = True
+    seat: int
+    record: bool
 
     def check(self) -> None:
         check_choice("play.physics", self.physics, (SIMULATOR, WORLD_MODEL))

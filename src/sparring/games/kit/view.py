@@ -37,8 +37,8 @@ LONGEST_STEP = 0.2  # of the world's shorter side, in a decision, for a thing wi
 
 
 class KitRenderer(Renderer):
-    def __init__(self, game: Game, *_: object) -> None:
-        match_of = game.match  # type: ignore[attr-defined]
+    def __init__(self, game: Game, match_of: Callable[..., Match]) -> None:
+        """`match_of` is `KitGame.match`."""
         super().__init__(game)
         assert isinstance(game, Declaration)
         self._declared: Declaration = game
