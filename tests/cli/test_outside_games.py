@@ -196,8 +196,11 @@ def test_the_plug_ins_onnx_file_has_its_ports_and_its_layout(fake_godot, tmp_pat
 @pytest.mark.slow
 @needs_godot
 @pytest.mark.parametrize("recording", ["probe", "MultiAgentSimple"])
-@pytest.mark.parametrize("network", ["world_model", "mlp"])
-def test_gdscript_gives_the_networks_outputs(fake_godot, tmp_path, recording, network, monkeypatch):
+@pytest.mark.parametrize(("network", "delay"), [("world_model", 0), ("mlp", 0), ("mlp", 2)])
+def test_gdscript_gives_the_networks_outputs(
+    fake_godot, tmp_path, recording, network, delay, monkeypatch
+):
+    from sparring.model.delay import delayed
     from sparring.model.export.godot.files import godot_files
     from sparring.model.networks.policy import ModelConfig
     from sparring.model.networks.registry import new_policy
@@ -210,7 +213,8 @@ def test_gdscript_gives_the_networks_outputs(fake_godot, tmp_path, recording, ne
     policy = new_policy(network, spec, ModelConfig(32, 2))
     for parameter in policy.parameters():
         parameter.data += 0.1 * torch.randn_like(parameter)
-    for name, content in (godot_files(policy) | {"project.godot": b"config_version=5"}).items():
+    files = godot_files(delayed(policy, delay)) | {"project.godot": b"config_version=5"}
+    for name, content in files.items():
         (tmp_path / name).write_bytes(content)
     assert godot(tmp_path, "--script", "res://check.gd").count("within") == len(spec.roles or [0])
 

@@ -64,13 +64,8 @@ def export(context: Context) -> Path:
     opponent = context.agent(config.team2, "team2") if context.has_winner else None
     folder = context.out / "models" / spec.name / "export" / context.run_name
     folder = folder if config.export.folder is None else user_path(config.export.folder)
-    for_godot, for_server = _for_godot(context, policy), _for_server(context, policy)
+    for_godot, for_server = _for_godot(context, actor), _for_server(context, actor)
     more = for_godot | for_server
-    if more and delay:
-        raise SparringError(
-            f"team1={config.team1} has a reaction delay, which this game's own format would lose: "
-            f"set export.format={ONNX}"
-        )
     ExportFolder(folder, spec.name, more)  # to refuse it before the work
     context.announce()
     if (name := Path(name_of(weights, spec, context.out)).name) == CHAMPION:
@@ -145,7 +140,7 @@ def export(context: Context) -> Path:
     return folder
 
 
-def _for_godot(context: Context, policy: Policy) -> dict[str, bytes]:
+def _for_godot(context: Context, policy: Policy | Delayed) -> dict[str, bytes]:
     """The files that the format adds."""
     is_godot, asked = isinstance(context.source, GodotSource), context.config.export.format
     if asked == GODOT and not is_godot:
@@ -159,7 +154,7 @@ def _for_godot(context: Context, policy: Policy) -> dict[str, bytes]:
     return {f"{GODOT}/{name}": content for name, content in godot_files(policy).items()}
 
 
-def _for_server(context: Context, policy: Policy) -> dict[str, bytes]:
+def _for_server(context: Context, policy: Policy | Delayed) -> dict[str, bytes]:
     """The files of a bot that joins the game's server by itself, if its wire has such a format."""
     config, asked = context.config, context.config.export.format
     wire = load_wire(config.game) if has_name(context.source) and has_wire(config.game) else None

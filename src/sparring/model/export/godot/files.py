@@ -13,6 +13,7 @@ import torch
 
 from sparring.core.spaces import Image, Integers, Observation
 from sparring.errors import SparringError
+from sparring.model.delay import Delayed, delayed, undelayed
 from sparring.model.distribution import ActionDistribution
 from sparring.model.export.godot.gdscript import GdScript
 from sparring.model.export.godot.stock import Action, slots, stock_onnx
@@ -54,8 +55,9 @@ class AsStock(Actor):
 
 
 @torch.no_grad()
-def godot_files(policy: Policy) -> dict[str, bytes]:
-    """By name. A policy with a camera has no ONNX file."""
+def godot_files(actor: Policy | Delayed) -> dict[str, bytes]:
+    """By name. A bot with a camera or a delay has no ONNX file, which could not hold it."""
+    policy, delay = undelayed(actor)
     roles, found = Spaces.read(policy.spec.spaces).roles, dict[str, bytes]()
     members = policy.members if isinstance(policy, Roles) else [policy]
     samples, bots = {}, []
@@ -69,14 +71,18 @@ def godot_files(policy: Policy) -> dict[str, bytes]:
                 f"the network {policy.kind} cannot be written as GDScript, which has no {lacking}: "
                 "use export.format=onnx, or one of Sparring's networks"
             ) from lacking
+        if delay:
+            script.lines[-1] = (
+                f"return _delayed({script.lines[-1].removeprefix('return ')}, {delay})"
+            )
         text = BOT.format(stem=stem, heads=json.dumps(actions), body="\n\t".join(script.lines))
         found[f"{stem}.gd"], found[f"{stem}_weights.tres"] = (
             text.encode(),
             script.resource().encode(),
         )
-        samples[f"{stem}.gd"] = sample = _sample(member, keys)
+        samples[f"{stem}.gd"] = sample = _sample(member, keys, delay)
         bots.append(f'{json.dumps(role.name)}: preload("{stem}.gd")')
-        if not any(isinstance(part, Image) for part in member.spec.parts.values()):
+        if not (delay or any(isinstance(part, Image) for part in member.spec.parts.values())):
             found[f"{stem}.onnx"] = stock_onnx(member, keys, actions)
             _check_stock(found[f"{stem}.onnx"], member, actions, sample[0])
     for name in ("runtime.gd", "player.gd", "check.gd"):
@@ -95,10 +101,11 @@ def _actions(role: Role) -> list[Action]:
     ]
 
 
-def _sample(policy: Policy, keys: list[str]) -> list[dict[str, Any]]:
+def _sample(policy: Policy, keys: list[str], delay: int) -> list[dict[str, Any]]:
     """Two episodes of made-up observations, spread as the game's were."""
     assert policy.normaliser is not None
-    rng, state, decisions = torch.Generator().manual_seed(0), policy.initial_state(1, 1), []
+    actor = delayed(policy, delay)
+    rng, state, decisions = torch.Generator().manual_seed(0), actor.initial_state(1, 1), []
     moments = dict(zip(policy.normaliser.names, policy.normaliser.moments, strict=True))
     images = any(isinstance(part, Image) for part in policy.spec.parts.values())
     for t in range(count := IMAGE_DECISIONS if images else SAMPLE_DECISIONS):
@@ -112,7 +119,7 @@ def _sample(policy: Policy, keys: list[str]) -> list[dict[str, Any]]:
                 seen[name].normal_(generator=rng).div_(moments[name].scale_F)
                 given[key] = seen[name].add_(moments[name].mean_F).flatten().tolist()
         first = t % (count // 2) == 0
-        logits_L = policy.assess(seen, torch.tensor([first]), state)[0].flatten()
+        logits_L = actor.assess(seen, torch.tensor([first]), state)[0].flatten()
         decisions.append({"first": first, "observation": given, "logits": logits_L.tolist()})
     return decisions
 

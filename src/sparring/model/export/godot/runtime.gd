@@ -9,11 +9,13 @@ var _numbers: Array  # the weights, as flat arrays
 var _matrices: Array  # the same, in blocks of 4 by 4
 var _heads: Array
 var _memory: Dictionary = {}
+var _waiting: Array[PackedFloat32Array] = []
 
 
 ## Before each episode.
 func reset() -> void:
 	_memory.clear()
+	_waiting.clear()
 
 
 ## One decision: from what `get_obs` returns to what `set_action` takes.
@@ -39,6 +41,13 @@ func act(observation: Dictionary) -> Dictionary:
 ## Also one decision. A continuous number has two: its mean, and the log of its deviation.
 func logits(_observation: Dictionary) -> PackedFloat32Array:
 	return PackedFloat32Array()
+
+
+## The logits of so many decisions ago, or else the episode's first.
+func _delayed(newest: PackedFloat32Array, delay: int) -> PackedFloat32Array:
+	while _waiting.size() <= delay:
+		_waiting.append(newest)
+	return _waiting.pop_front()
 
 
 func _choose(odds: PackedFloat32Array) -> int:
