@@ -121,7 +121,7 @@ def model_card(name: str, actor: Policy | Delayed, game: Source, measured: Measu
         playing += f" team2={spec.scripted[-1]}" if measured.opponent else ""
     parameters = sum(each.numel() for each in policy.parameters())
     place = "simulator" if simulated else "game"
-    results = _results(measured, place, "s" if simulated else "decisions")
+    results = _results(spec, measured, place, "s" if simulated else "decisions")
     facts = {
         INDEX: _yaml({INDEX: [_index_entry(name, spec, measured)]}),
         TITLE: f"# {_code(name)}: a bot for {spec.name}",
@@ -206,7 +206,7 @@ def _index_entry(name: str, spec: EnvSpec, measured: Measured) -> dict[str, Any]
     return {"name": name, "results": [result]}
 
 
-def _results(measured: Measured, place: str, unit: str) -> dict[str, str]:
+def _results(spec: EnvSpec, measured: Measured, place: str, unit: str) -> dict[str, str]:
     environment, parity = measured.environment, measured.parity
     differences = ", ".join(f"`{name}` {most:.1e}" for name, most in parity.differences.items())
     players = f"{environment.max_ships} player" + "s" * (environment.max_ships > 1)
@@ -215,7 +215,7 @@ def _results(measured: Measured, place: str, unit: str) -> dict[str, str]:
         "conditions": "Measured on `model.onnx` as it was exported (its SHA-256 begins "
         f"`{measured.sha256[:12]}`), in the {place}, on {measured.maps}, with {players}, a limit "
         f"of {environment.match_seconds:g} {unit} and seed {measured.seed}.",
-        "score": _row(against, str(measured.summary)),
+        "score": _row(against, measured.summary.describe(spec)),
         "parity": _row(
             f"the largest difference from torch, over {parity.steps:,} decisions with "
             f"{parity.resets} resets",
