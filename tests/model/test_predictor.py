@@ -47,15 +47,21 @@ def fitted(envs, decisions, updates):
 @pytest.mark.slow
 def test_chance_is_sampled_and_moves_every_kind_of_part_together(toy_envs, envs_of):
     envs = envs_of(importlib.import_module("learnable").Dice)
-    source = fitted(envs, 256, 300)
+    source = fitted(envs, 128, 200)
     env = source.envs(SimulatorConfig(4000, 0))
     env.branch()
     before = env.latest.observation.map(torch.clone)
     actions = torch.arange(4000, dtype=torch.int32).view(-1, 1, 1) % 2
     seen, rewards, terminated, truncated, restarted, _ = env.step(actions)
-    assert rewards[::2].mean() == pytest.approx(0.3, abs=0.07)
-    assert rewards[1::2].mean() == pytest.approx(0.8, abs=0.07)
-    assert terminated.float().mean() == pytest.approx(0.1, abs=0.04) and not truncated.any()
+    for action, share in enumerate((0.3, 0.8)):
+        assert rewards[(actions[..., 0] == action) & ~truncated].mean() == pytest.approx(
+            share, abs=0.07
+        )
+    assert (seen["lamp"].flatten(1).sum(1) == 255).all()
+    assert (
+        terminated.float().mean() == pytest.approx(0.1, abs=0.04)
+        and truncated.float().mean() < 0.05
+    )
     moved = (seen["pair"] - before["pair"])[~restarted, 0]
     grown = seen["things"][..., 1].abs().sum(2) - before["things"][..., 1].abs().sum(2)
     heads = rewards[~restarted, 0] == 1

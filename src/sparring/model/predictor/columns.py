@@ -62,7 +62,8 @@ class Columns(nn.Module):
         if len(changes_NC):
             sizes_NC = changes_NC.abs()
             some_NC = sizes_NC[:: -(-len(sizes_NC) // SAMPLES)]
-            usual_C = some_NC.where(some_NC > 0, torch.nan).nanquantile(USUAL_STEP, dim=0)
+            usual_C = some_NC.where(some_NC > 0, torch.nan).cpu().nanquantile(USUAL_STEP, dim=0)
+            usual_C = usual_C.to(sizes_NC.device)
             usual_C = usual_C.where(usual_C > 0, sizes_NC.amax(dim=0))
             renewed_C = ((self.reach_C == 0) | rescale) & (usual_C > 0)
             self.step_C.copy_(usual_C.where(renewed_C, self.step_C))

@@ -54,6 +54,7 @@ class Decisions(NamedTuple):
     observation: Observation
     actions: Tensor
     ours: Tensor  # the seats whose actions are known. What the others do is part of the game.
+    present: Tensor  # the seats that have not left. What another's observation holds is not read.
     first: Tensor  # no S
 
     def timed(self) -> "Decisions":
@@ -201,6 +202,15 @@ class Predictor(nn.Module):
         return Prediction(seen_M, rewards_N1.view(rows), ended_N.view(rows)), state
 
     @torch.no_grad()
+    def strays(self, seen_M: Observation) -> Tensor:
+        """MS: where a prediction has left all that is known."""
+        seen_N, rows = seen_M.map(lambda part: part.flatten(0, 1)), seen_M.batch_shape
+        found_N = torch.zeros(rows.numel(), dtype=torch.bool, device=self.device)
+        for model in self.models:
+            found_N |= model.strays(seen_N)
+        return found_N.view(rows)
+
+    @torch.no_grad()
     def forget_memory(self) -> None:
         """Begin its weights anew."""
         self.memory.load_state_dict(
@@ -232,6 +242,8 @@ class Predictor(nn.Module):
                 choices = torch.arange(head.size, device=self.device)
                 features.append(((action_N1 == choices) & counted_N1).float())
         own_MTSF = torch.cat(features, dim=1).unflatten(0, past_MT.ours.shape)
+        if self.seats > 1:
+            own_MTSF = own_MTSF * past_MT.present[..., None]
         return self._with_others(own_MTSF), now_N, readings
 
     def _with_others(self, own_MTSF: Tensor) -> Tensor:

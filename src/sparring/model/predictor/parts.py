@@ -18,9 +18,10 @@ from torch import Tensor, nn
 
 from sparring.core.spaces import PRESENT, EntitySet, Image, Integers, Observation
 from sparring.model.layers.encoder import IntegersEncoder
-from sparring.model.predictor.columns import OUTPUTS, Columns, Fit
+from sparring.model.predictor.columns import BLUR, MARGIN, OUTPUTS, Columns, Fit
 
 SET_WIDTH, PIXEL_WIDTH = 64, 32  # features of a cell
+DRAWS = 4  # of a picture, at most, until it does not stray
 PATCH = 5  # pixels: how far around itself one looks
 
 
@@ -36,6 +37,10 @@ class PartModel(nn.Module, ABC):
 
     def calibrate(self, now_N: Observation, then_N: Observation, rescale: bool) -> None:
         """On pairs of observations that followed one another."""
+
+    def strays(self, seen_N: Observation) -> Tensor | bool:
+        """N: whether it is unlike any real one, in a way that no single number shows."""
+        return False
 
     @abstractmethod
     def read(self, now_N: Observation) -> Reading: ...
@@ -158,10 +163,23 @@ class Pixels(_Cells):
         super().__init__(name, part.channels, components, PIXEL_WIDTH)
         self.patch = nn.Conv2d(part.channels, PIXEL_WIDTH, PATCH, padding=PATCH // 2, bias=False)
         self.places_PF = nn.Parameter(torch.zeros(part.height * part.width, PIXEL_WIDTH))
+        self.sums_2C = nn.Buffer(torch.zeros(2, part.channels))  # the least and the most
 
     def calibrate(self, now_N: Observation, then_N: Observation, rescale: bool) -> None:
-        now_NC, then_NC = (self._cells(each).flatten(0, 1) for each in (now_N, then_N))
-        self.columns.calibrate(torch.cat((now_NC, then_NC)), then_NC - now_NC, rescale)
+        now_NPC, then_NPC = self._cells(now_N), self._cells(then_N)
+        both_NPC = torch.cat((now_NPC, then_NPC))
+        self.columns.calibrate(both_NPC.flatten(0, 1), (then_NPC - now_NPC).flatten(0, 1), rescale)
+        if len(both_NPC):
+            low_C, high_C = both_NPC.sum(dim=1).aminmax(dim=0)
+            # Drawn shades never add up exactly.
+            blur_C = BLUR * high_C * ~self.columns.flips_C
+            room_C = MARGIN * (high_C - low_C) + blur_C
+            self.sums_2C.copy_(torch.stack((low_C - room_C, high_C + room_C)))
+
+    def strays(self, seen_N: Observation) -> Tensor:
+        """Pixels are drawn one by one, so a ball may split in two, and earn twice ever after."""
+        sums_NC = self._cells(seen_N).sum(dim=1)
+        return ((sums_NC < self.sums_2C[0]) | (sums_NC > self.sums_2C[1])).any(dim=1)
 
     def read(self, now_N: Observation) -> Reading:
         patches_NFHW = self.patch(self.columns(now_N[self.names[0]].float()).movedim(3, 1))
@@ -178,8 +196,15 @@ class Pixels(_Cells):
         self, outputs_NF: Tensor, own: Tensor, now_N: Observation, k_N: Tensor, rng: torch.Generator
     ) -> dict[str, Tensor]:
         [name], outputs_NPOC = self.names, chosen(self._outputs(outputs_NF, own), k_N, 3)
-        next_NPC = self.columns.sample(outputs_NPOC, self._cells(now_N), rng)
-        return {name: next_NPC.round().clamp(0, 255).to(torch.uint8).view_as(now_N[name])}
+        now_NPC, again = self._cells(now_N), torch.arange(len(k_N), device=k_N.device)
+        next_NHWC = now_N[name].clone()
+        for _ in range(DRAWS):
+            drawn_NPC = self.columns.sample(outputs_NPOC[again], now_NPC[again], rng)
+            drawn = drawn_NPC.round().clamp(0, 255).to(torch.uint8).view(-1, *next_NHWC.shape[1:])
+            next_NHWC[again] = drawn
+            if not len(again := again[self.strays(Observation({name: drawn}))]):
+                break
+        return {name: next_NHWC}
 
     def _cells(self, seen_N: Observation) -> Tensor:
         return seen_N[self.names[0]].flatten(1, 2).float()
@@ -190,10 +215,13 @@ class Rows(_Cells):
 
     def __init__(self, name: str, part: EntitySet, components: int) -> None:
         super().__init__(name, part.columns, components, SET_WIDTH)
+        self.used = nn.Buffer(torch.tensor(part.rows))  # one more than real entities have taken
         self.row = nn.Linear(part.columns + 2, SET_WIDTH)
         self.pooled, self.own = (nn.Linear(SET_WIDTH, SET_WIDTH) for _ in range(2))
 
     def calibrate(self, now_N: Observation, then_N: Observation, rescale: bool) -> None:
+        taken_P = (then_N[self.names[0]] + now_N[self.names[0]])[..., PRESENT].any(dim=0)
+        self.used.fill_(min(len(taken_P), 2 + max(taken_P.nonzero()[:, 0].tolist(), default=0)))
         now_NPC, then_NPC = self._cells(now_N), self._cells(then_N)
         both_NC = torch.cat((now_NPC, then_NPC)).flatten(0, 1)
         values_NC = both_NC[both_NC[:, PRESENT] != 0]
@@ -231,10 +259,11 @@ class Rows(_Cells):
     ) -> dict[str, Tensor]:
         outputs_NPOC = chosen(self._outputs(outputs_NF, own), k_N, 3)
         next_NPC = self.columns.sample(outputs_NPOC, self._cells(now_N), rng)
-        return {self.names[0]: next_NPC * next_NPC[..., PRESENT, None]}
+        unused = now_N[self.names[0]].shape[1] - next_NPC.shape[1]
+        return {self.names[0]: F.pad(next_NPC * next_NPC[..., PRESENT, None], (0, 0, 0, unused))}
 
     def _cells(self, seen_N: Observation) -> Tensor:
-        rows_NPC = seen_N[self.names[0]]
+        rows_NPC = seen_N[self.names[0]][:, : int(self.used)]
         return rows_NPC.where(rows_NPC[..., PRESENT, None] != 0, 0)
 
     def _matched(self, now_NPC: Tensor, then_NPC: Tensor) -> Tensor:

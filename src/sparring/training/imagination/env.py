@@ -47,7 +47,9 @@ class ImaginedSource(Source):
 
 
 class ImaginedEnv:
-    """An episode that ends is followed by one from a real first observation. None is truncated.
+    """An episode that ends is followed by one from a real first observation.
+
+    One whose prediction strays from all that is known is truncated where it stood, with no reward.
 
     A seat that the bot did not play moves as it learnt to, and is reported as terminated.
     """
@@ -63,7 +65,7 @@ class ImaginedEnv:
         )
         restarted_M = torch.ones(copies, dtype=torch.bool, device=device)
         ends = rewards_MS.to(device), terminated_MS, truncated_MS, restarted_M
-        self.latest = Step(seen, *ends, seen)
+        self.latest = Step(seen, *ends, seen.map(torch.clone))
 
     def reset(self) -> Observation:
         self._enter(self._drawn(self._source.table.beginnings))
@@ -82,12 +84,18 @@ class ImaginedEnv:
     def step(self, actions_MSH: Tensor | None) -> Step:
         assert actions_MSH is not None
         latest, table, present_MS = self.latest, self._source.table, self._present_MS
-        now = Decisions(latest.observation, actions_MSH, self._ours_MS, latest.restarted)
+        now = Decisions(
+            latest.observation, actions_MSH, self._ours_MS, present_MS, latest.restarted
+        )
         found, self._state = self._source.predictor.sample(now, self._state, self._rng)
-        torch.mul(found.rewards, present_MS, out=latest.rewards)
-        present_MS &= ~found.terminated
+        strays_MS = self._source.predictor.strays(found.observation) & ~found.terminated
+        lost_M1 = (strays_MS & present_MS).any(dim=1, keepdim=True)
+        torch.mul(found.rewards, present_MS & ~lost_M1, out=latest.rewards)
+        present_MS &= ~found.terminated | lost_M1
         torch.logical_not(present_MS & self._ours_MS, out=latest.terminated)
-        torch.all(latest.terminated, dim=1, out=latest.restarted)
+        torch.logical_and(lost_M1, ~latest.terminated, out=latest.truncated)
+        torch.all(latest.terminated | lost_M1, dim=1, out=latest.restarted)
+        torch._foreach_copy_([*latest.last_observation.values()], [*latest.observation.values()])
         found.observation[MASKS] &= present_MS[..., None]
         if self.spec.joins:
             found.observation[JOINED].zero_()
@@ -109,6 +117,7 @@ class ImaginedEnv:
         self._present_MS.copy_(table.present_RS[rows_M])
         self._ours_MS.copy_(table.ours_RS[rows_M])
         torch.logical_not(self._present_MS & self._ours_MS, out=self.latest.terminated)
+        self.latest.truncated.zero_()
 
     def _drawn(self, among: Tensor) -> Tensor:
         count, rng = len(self._ours_MS), self._rng

@@ -107,8 +107,8 @@ class Table:
         return (starts_W[:, None] + torch.arange(length, device=starts_W.device)) % len(self)
 
     def decisions(self, rows: Tensor) -> Decisions:
-        take, own = _taking(rows), self._rows
-        return Decisions(self.seen.map(take), *map(take, (own[n] for n in _DECIDED)))
+        take, rest = _taking(rows), (self.ours_RS, self.present_RS, self.first_R)
+        return Decisions(self.seen.map(take), *map(take, (self._rows["actions"], *rest)))
 
     def happened(self, rows: Tensor) -> Prediction:
         then, take = self.seen.map(_taking((rows + 1) % len(self))), _taking(rows)
@@ -123,9 +123,6 @@ class Table:
             for at in (rows_N, (rows_N + 1) % len(self))
         )
         return now, then
-
-
-_DECIDED = "actions", "ours", "first"
 
 
 def _taking(rows: Tensor) -> Callable[[Tensor], Tensor]:

@@ -34,6 +34,7 @@ from sparring.training.statistics import has_observed, observe
 
 WAIT_SECONDS, FIT_UPDATES = 0.5, 50  # between two chances to stop
 IMAGINED_EPISODES = 64
+MOST_RECORDED = 10_000  # rows that add to the work, since only new play shows what is missing
 KEPT_SCALE = 0.5  # of the rewards' statistics, each round: an early model's may be wild
 STEPS_A_MEASURED_DECISION = 400  # of PPO, so that measuring takes about a tenth of its time
 
@@ -79,7 +80,7 @@ class Imagining:
         for segment in recordings:
             self._experience.add(segment)
             self._experience.cut()
-        recorded = self._experience.rows
+        recorded = min(self._experience.rows, MOST_RECORDED)
         for segment in self._log.read():
             if segment:
                 self._experience.add(segment)
@@ -110,6 +111,10 @@ class Imagining:
         player = Player(self._policy, *given, self._log, self.done, real.budget or math.inf)
         with player, closing(ppo):
             wanted = self.done + config.next_round(self.done) * (not (recorded or self.done))
+            # Recordings get the rounds that as many real steps would have had.
+            arrears = (
+                0 if self.imagined else round(2 * math.log2(1 + recorded / config.round_steps))
+            )
             while True:
                 player.allow(math.inf if unbroken else wanted)
                 while not player.has_played(wanted, WAIT_SECONDS):
@@ -124,7 +129,8 @@ class Imagining:
                     break
                 if judge.has_stalled and not real.budget:
                     break
-                learnt, wanted = self.done, self.done + config.next_round(self.done)
+                learnt, arrears = self.done, max(0, arrears - 1)
+                wanted = self.done + config.next_round(self.done) * (not arrears)
                 if real.is_slow and not unbroken:
                     player.allow(wanted)
                 table = self._experience.table()
@@ -136,7 +142,7 @@ class Imagining:
                     player.give(self._policy)
                     judge.note_weights()
                 yield self._progress(metrics)
-                if spent:
+                if spent and not arrears:
                     break
         self.done = player.done
         if not judge.episodes and not recorded:

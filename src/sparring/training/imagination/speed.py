@@ -61,7 +61,9 @@ def _imagined(envs: EnvFactory, policy: Policy, model: PredictorConfig) -> float
     while _goes_on(times[1:]):
         began = time.perf_counter()
         actions_MSH = policy.choose(seen, ours_MS[:, 0], state, rng)
-        found, _ = predictor.sample(Decisions(seen, actions_MSH, ours_MS, ours_MS[:, 0]), own, rng)
+        found, _ = predictor.sample(
+            Decisions(seen, actions_MSH, ours_MS, ours_MS, ours_MS[:, 0]), own, rng
+        )
         found.rewards.cpu()
         times.append(time.perf_counter() - began)
     return copies * seats / _usual(times)
