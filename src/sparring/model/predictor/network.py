@@ -111,7 +111,7 @@ class Predictor(nn.Module):
                 )
         self.parts, self.reward = nn.ModuleList(self.models), Columns(1, REWARD_BLUR)
         acted = sum(1 if isinstance(head, Continuous) else head.size for head in spec.heads)
-        own = sum(each.features for each in self.models) + acted + 1
+        own = sum(each.features for each in self.models) + acted + 2
         inputs = own if seats == 1 else (own + 1) * seats if seats <= NAMED_SEATS else 2 * own
         self._widths = [k, k, OUTPUTS * k, *(each.outputs for each in self.models)]
         self.memory = Memory(inputs, MEMORY_WIDTH)
@@ -231,7 +231,8 @@ class Predictor(nn.Module):
         actions_NH, heads = past_MT.actions.flatten(0, 2), self.spec.heads
         counted_NH = effective(heads, now_N[MASKS] & ours_N1, actions_NH)
         readings = [model.read(now_N) for model in self.models]
-        features = [each.features_NF for each in readings] + [ours_N1.float()]
+        first_N1 = past_MT.first[..., None].expand_as(past_MT.ours).reshape(-1, 1)
+        features = [each.features_NF for each in readings] + [ours_N1.float(), first_N1.float()]
         for head, action_N1, counted_N1 in zip(
             heads, actions_NH.split(1, dim=1), counted_NH.split(1, dim=1), strict=True
         ):
