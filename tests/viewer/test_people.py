@@ -1,5 +1,6 @@
 """A person in kit games: what they see, the window, and what is kept of their play."""
 
+import importlib
 import json
 import shlex
 from pathlib import Path
@@ -151,6 +152,15 @@ def test_a_look_hides_the_projectiles_that_it_does_not_show(tmp_path, plugins):
         assert np.array_equal(shown.projectiles[0], truth.projectiles[0])
         assert not shown.projectiles[1:].any()
     assert others and any(each.projectiles[0].any() for each in episode.person.shown.moments)
+
+
+@pytest.mark.slow
+def test_a_look_with_no_edges_shows_the_fields_that_it_reads():
+    game = importlib.import_module("parlour").GLANCE
+    snapshot = game.new_snapshot(1, 2)
+    snapshot.players[0, :, :2] = torch.tensor([[1, 2], [3, 4]])
+    fog = Fog(game, game.maps(game.default_environment(), 0, held_out=True), 0, 0)
+    assert fog.seen(snapshot)[0][:, :2].tolist() == [[1, 2], [3, 0]]
 
 
 @pytest.mark.slow

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from sparring.core.source import Maps, Source
 from sparring.games.bindings import Binding
 from sparring.games.controls import Controls
+from sparring.games.spec import GameSpec
 
 Point = tuple[float, float]
 Rectangle = tuple[float, float, float, float]  # left, top, width and height
@@ -156,11 +157,12 @@ class Renderer:
     choice_names: Mapping[str, Sequence[str]] = {}  # by head; without, choices are numbered
     respawns = False  # whether the dead come back
     trail_seconds = 0.5  # of the streak behind a player, where its past is known
-    place: tuple[int, int] | None = (0, 1)  # a player's columns of x and y, if it has them
     bindings: Sequence[Binding] = ()  # how a person plays it, unless it has `controls`
 
     def __init__(self, game: Source) -> None:
         self.game = game
+        moves = isinstance(game.spec, GameSpec) and game.spec.has_positions
+        self.place = (0, 1) if moves else None  # a player's columns of x and y
 
     def on(self, map_document: str) -> "Renderer":
         """For the matches on one map."""
@@ -227,6 +229,8 @@ class Renderer:
         self, old: Bodies, new: Bodies, share: float, seconds: float, frame: Rectangle
     ) -> Bodies:
         """`share` of the way between two moments that are `seconds` apart."""
+        if not self.place:
+            return old
         (old_SF, old_AF), (new_SF, new_AF) = old, new
         players_SF = self._between(old_SF, new_SF, share, seconds, frame)
         steady = np.ix_(self.alive(old_SF) == self.alive(new_SF), self.gliding)

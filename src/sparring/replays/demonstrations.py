@@ -85,7 +85,7 @@ class Demonstration:
             if len(noted := list(self._rows)) == self.saved:
                 return
             fields, (_, gamma, provenance) = self._fields, self._target
-            rows = {
+            rows: Rows = {
                 name: np.array([row[name] for row in noted], fields[name].dtype)
                 for name in noted[0]
             }

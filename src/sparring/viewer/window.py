@@ -55,6 +55,7 @@ class Window:
         self.open, self._help, self._seat = True, False, -1
         self._notice, self._notice_until = "", 0.0
         self._forecast_seconds, self._idle_frames = 0.0, 0
+        self._painted: object = None
 
     def begin(self, replay: Replay, caption: str, episode: Episode | None = None) -> None:
         self._person = person = episode.person if episode else None
@@ -142,7 +143,7 @@ class Window:
         self._arena: Rectangle = (0, SCORE_HEIGHT, across, down - SCORE_HEIGHT)
         self._panelled: object = None
         self._status: object = None
-        self._painted: object = None
+        self._painted = None
 
     def _has_panel(self) -> bool:
         return self._panel and self._episode is not None

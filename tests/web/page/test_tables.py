@@ -39,7 +39,7 @@ def test_keys_and_a_gamepad_move_the_player_and_leaving_keeps_the_match(page, si
     page.keyboard.up("ArrowLeft")
     page.evaluate("pad.axes[0] = 1; pad.buttons[0].pressed = true")
     until(page, "labels.you > 200")
-    page.goto("about:blank")
+    page.goto(f"{site.url}/health")
     actions = actions_of(site, "maze")
     assert actions[0] == [4, 0, 0] and actions[-1] == [12, 1, 0]
 

@@ -61,12 +61,13 @@ class Fog:
         seats, own = len(players_SF), len(game.columns["player"])
         if _has_blind_spots(game):
             visible = game.visible(snapshot, self._maps)[0, seat].numpy()
-            unseen = [other for other in range(seats) if other != seat and not visible[other]]
-            players_SF[unseen, :own] = 0
-            players_SF[np.ix_(unseen, self._places["player"])] = AWAY
+            visible[seat] = True
+            shown_SF = np.repeat(visible[:seats, None], own, axis=1)
+            if game.look and not game.has_fog:
+                self._ask_look(snapshot, shown_SF, visible[seats:])
+            players_SF[:, :own][~shown_SF] = 0
+            players_SF[np.ix_(~shown_SF.any(axis=1), self._places["player"])] = AWAY
             projectiles_AF[~visible[seats:]] = 0
-            if game.look and not game.has_fog and self._places["projectile"]:
-                projectiles_AF[self._overlooked(snapshot, np.flatnonzero(visible[seats:]))] = 0
         private_SF[np.arange(seats) != seat] = 0
         parts = players_SF, projectiles_AF, private_SF, players_SF[:, own:]
         for part, group in zip(parts, ("player", "projectile", "private", "match"), strict=True):
@@ -100,14 +101,30 @@ class Fog:
         ]
         return [Polygon([*edge, edge[0], *map(tuple, lit_R2.round(1).tolist())], SHADE)]
 
-    def _overlooked(self, snapshot: Snapshot, slots: Array) -> Array:
-        """A `look` does not say which slots it shows. Those that move unnoticed, it does not."""
-        trial = Snapshot._make(part.repeat_interleave(len(slots) + 1, 0) for part in snapshot)
-        for column in self._places["projectile"]:
-            trial.projectiles.numpy()[np.arange(len(slots)), slots, column] += NUDGE
+    def _ask_look(self, snapshot: Snapshot, shown_SF: Array, shown_A: Array) -> None:
+        """A `look` may show a thing in any feature. It does, if it notices the thing change."""
+        if place := self._places["projectile"]:
+            slots = np.flatnonzero(shown_A)
+            shown_A[slots] = self._notices(snapshot, "projectiles", slots, place)
+        if place := self._places["player"]:
+            seats = np.flatnonzero(~shown_SF.any(axis=1))
+            shown_SF[seats] = self._notices(snapshot, "players", seats, place)[:, None]
+        else:
+            values_SF = snapshot.players[0, :, : shown_SF.shape[1]].numpy()
+            rows, columns = np.nonzero(~shown_SF & (values_SF != 0))
+            shown_SF[rows, columns] = self._notices(snapshot, "players", rows, [columns], True)
+
+    def _notices(
+        self, snapshot: Snapshot, part: str, rows: Array, columns: list[Array], clears: bool = False
+    ) -> Array:
+        """For each of the rows: whether the seat's view changes if those columns of it do."""
+        trial = Snapshot._make(each.repeat_interleave(len(rows) + 1, 0) for each in snapshot)
+        values = getattr(trial, part).numpy()
+        for at in ((np.arange(len(rows)), rows, column) for column in columns):
+            values[at] = 0 if clears else values[at] + NUDGE
         seen = self._game.observe(trial, self._maps)
-        features = torch.cat([part[:, self._seat].flatten(1) for part in seen[:3]], dim=1)
-        return slots[(features[:-1] == features[-1]).all(dim=1).numpy()]
+        features = torch.cat([each[:, self._seat].flatten(1) for each in seen[:3]], dim=1)
+        return (features[:-1] != features[-1]).any(dim=1).numpy()
 
     def _survey(self, snapshot: Snapshot) -> list[Shape]:
         """Boxes over the cells of a grid that the game's `sees` hides."""

@@ -56,7 +56,8 @@ class StickControl:
         self.heads, self.lever, self._facing = heads, lever, listed(stick.facing)
         self.aims = stick.by == POINTER
         self.way = 0j  # in the world, as last played
-        self._wanted, self._parked = 0j, None
+        self._wanted = 0j
+        self._parked: tuple[float, float] | None = None
         first, *others = heads.values()
         self.ways_C: Ways | None = None
         if isinstance(first, Head) and not others:
