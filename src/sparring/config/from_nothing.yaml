@@ -16,5 +16,4 @@ league:
   generations: 6
   shares: {self: 0.85, scripted: 0.0, generations: 0.15}
   at_once: 2
-  matches: 200
   try_likeliest: true

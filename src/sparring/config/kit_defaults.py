@@ -17,7 +17,10 @@ RECIPES = ("world_model", "scratch", "mlp")
 PRETRAINING = ("world_model.data", "collect.agent", "train.run_collect", "train.run_world_model")
 NOT_IN_A_LEAGUE = ("train.rl.opponents", "train.rl.seats", "train.rl.patience")
 # A board's moves must stay varied for self-play to meet them, and noise on a stick only blurs it.
-BOARD_ENTROPY, STICK_ENTROPY, BUTTON_ENTROPY = 0.05, 0.004, 0.02
+BOARD_ENTROPY, STICK_ENTROPY, BUTTON_ENTROPY = 0.12, 0.004, 0.02
+BOARD_LAYERS = 4
+# The decisions in which a league judges a pairing, and the fewest and most matches that they make.
+JUDGING, FEWEST, MOST = 60_000, 200, 1000
 
 
 def kit_defaults(game: KitGame, own: Settings, said: Sequence[Settings]) -> Any:
@@ -42,6 +45,10 @@ def _from_nothing(game: KitGame, given: Callable[[str], Any]) -> DictConfig:
     assert isinstance(found, DictConfig)
     unhindered = STICK_ENTROPY if spec.action_dtype.is_floating_point else BUTTON_ENTROPY
     found.train.rl.tuned.mlp.entropy_weight = BOARD_ENTROPY if spec.has_legal else unhindered
+    if spec.has_legal:
+        found.train.rl.mlp_layers = BOARD_LAYERS
+    decisions = max(1, game.match_decisions(game.default_environment()))
+    found.league.matches = min(max(JUDGING // decisions, FEWEST), MOST)
 
     out, start = user_path(given("out") or "."), given("train.rl.start")
     carries_on = given("train.run_rl") and not start and has_trained(spec, out, PRETRAINED)

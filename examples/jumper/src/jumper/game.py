@@ -57,7 +57,7 @@ def body_of(me: Array) -> Body:
 
 @rule
 def touches(coin: Array, x: float, y: float) -> bool:
-    return abs(coin[X] - x) < GRASP and abs(coin[Y] - y) < GRASP
+    return max(abs(f32(coin[X]) - x), abs(f32(coin[Y]) - y)) < GRASP
 
 
 @rule
@@ -93,7 +93,7 @@ def draw(match: Match) -> list[kit.Shape]:
     shapes: list[kit.Shape] = []
     for row, line in enumerate(match.tiles.tolist()):
         for column, symbol in enumerate(line):
-            x, y = column * TILE, row * TILE
+            x, y = float(column * TILE), float(row * TILE)
             if symbol == ord("#"):
                 shapes.append(kit.Box(x, y, TILE, TILE, "#3b4a63"))
             elif symbol == SPIKES:

@@ -1,7 +1,7 @@
 """Reversi on six by six squares. Whoever has more discs when nobody can move wins.
 
 A move must close a line of the other's discs, which are then turned. A player with no move is
-passed over. The first two moves are made at random, so that matches differ.
+passed over. The first six moves are made at random, so that no opening can be learnt by heart.
 """
 
 from sparring import plugin as kit
@@ -58,7 +58,7 @@ def start(match: Match, key: Key) -> None:
     match.state[centre] = match.state[centre - SIDE - 1] = 1
     match.state[centre - 1] = match.state[centre - SIDE] = 2
     match.state[TURN] = 1 + below(key, 0, 2)
-    for number in range(2):
+    for number in range(6):
         seat, cell = int(match.state[TURN]) - 1, below(key, 1 + number, CELLS)
         while not legal(match, seat, 0, cell):
             cell = (cell + 1) % CELLS

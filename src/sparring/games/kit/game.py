@@ -52,7 +52,8 @@ class KitGame(Declaration, OpenWorldGame):
         self.min_seats, self.has_fog = min(self.seats, 2), bool(self.sees or self.sight is not None)
         if self.layouts:
             first = tile_maps.own_maps(self.layouts, self.tile, 1, 0, False)
-            self.world_size = tuple(map(int, first.scenery(0).world[2:]))  # type: ignore[assignment]
+            _, _, width, height = first.scenery(0).world
+            self.world_size = int(width), int(height)
         places = [place_of(self.columns[group]) for group in ("player", "projectile")]
         sees = self.sees or fog.everywhere
         if self.sight is not None:
@@ -72,8 +73,9 @@ class KitGame(Declaration, OpenWorldGame):
             len(self.columns["player"]),
             self.tile,
         )
-        self.rules = make_rules(makings)
-        self.kernels = Kernels(*map(Kernel, self.rules[-len(Kernels._fields) :]))
+        self.rules = rules = make_rules(makings)
+        whole = rules.step_match, rules.observe_match, rules.visible_match, rules.advance_match
+        self.kernels = Kernels(*map(Kernel, whole))
 
     def _features(self, sees: fog.Sees) -> Derived:
         if self.look:

@@ -380,7 +380,7 @@ def _mirroring(spec: GameSpec) -> Tensor:
         if head.name in spec.mirrored_heads:
             negated = torch.tensor([[-1.0, 0], [0, 1]])
             blocks[at] = negated if isinstance(head, Continuous) else blocks[at].flip(0)
-    mirror_LL: Tensor = torch.block_diag(*blocks)  # type: ignore[no-untyped-call]
+    mirror_LL: Tensor = torch.block_diag(*blocks)
     return mirror_LL - torch.eye(spec.logits)
 
 
