@@ -158,8 +158,8 @@ def win_matrix(
     )
 
 
-def live_and_simulated(runs: Sequence[History]) -> go.Figure:
-    figure = make_subplots(1, 2, subplot_titles=("win rate", "kill share"))
+def live_and_simulated(runs: Sequence[History], share: str = "kill share") -> go.Figure:
+    figure = make_subplots(1, 2, subplot_titles=("win rate", share))
     for run in runs:
         if not (rounds := _rounds(run)):
             continue

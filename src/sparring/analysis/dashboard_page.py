@@ -14,7 +14,7 @@ from sparring.analysis.page import embedded, page, table, text
 from sparring.analysis.run_history import WIN_RATE, History, RunSeries, read_history
 from sparring.analysis.series import assign_series
 from sparring.core.spaces import EnvSpec
-from sparring.evaluation.results import Summary
+from sparring.evaluation.results import Summary, point_word
 from sparring.runs.comparison import RETURN, Comparison, filled_columns, shown
 from sparring.runs.settings import POLICY_TYPE
 
@@ -146,7 +146,7 @@ A line joins the promoted generations, and the horizontal lines are the scripted
 blue is ahead, orange behind. A blank pair has not met.</p>
 {"".join(self._matrices()) or _absent("No matches have been recorded.")}
 <h2>Live beside simulated</h2>
-{_live(self.runs)}"""
+{_live(self.runs, self._spec)}"""
 
     def _ratings(self) -> Iterator[str]:
         runs, scripted, best = self.runs, self._spec.scripted, best_of(self._registry)
@@ -245,7 +245,8 @@ def _logged_ratings(run: History) -> Iterator[Rated]:
             yield Rated(number, f"generation {number}", verdict, rating)
 
 
-def _live(runs: Sequence[History]) -> str:
+def _live(runs: Sequence[History], spec: EnvSpec) -> str:
+    share = f"{point_word(spec) or 'point'} share"
     rows, scores, servers = [], [], set()
     for run in runs:
         opponent = run.setting("train.validation.opponent")
@@ -258,7 +259,7 @@ def _live(runs: Sequence[History]) -> str:
         elif rounds:
             server = run.live[0] if run.live else run.setting("live.url") or "the embedded server"
             servers.add(f"against {opponent} on {server}")
-    head = "closing results", "against", "won-drawn-lost", "win rate", "kill share", "where"
+    head = "closing results", "against", "won-drawn-lost", "win rate", share, "where"
     closing = table(head, rows) if rows else ""
     if scores:
         closing += table(("live play", "PPO steps", "mean score"), scores)
@@ -266,7 +267,7 @@ def _live(runs: Sequence[History]) -> str:
         return closing if scores else _absent("There was no live play.") + closing
     return f"""<p>Live play was {text("; ".join(sorted(servers)))}. The faint line is the win rate
 against the same opponent in the training matches. Intervals are at 95%.</p>
-{embedded(figures.live_and_simulated(runs), "live")}{closing}"""
+{embedded(figures.live_and_simulated(runs, share), "live")}{closing}"""
 
 
 def _result(run: History, opponent: str, where: str, s: Summary) -> list[str]:

@@ -36,7 +36,7 @@ WAIT_SECONDS, FIT_UPDATES = 0.5, 50  # between two chances to stop
 IMAGINED_EPISODES = 64
 MOST_RECORDED = 10_000  # rows that add to the work, since only new play shows what is missing
 KEPT_SCALE = 0.5  # of the rewards' statistics, each round: an early model's may be wild
-STEPS_A_MEASURED_DECISION = 400  # of PPO, so that measuring takes about a tenth of its time
+STEPS_A_MEASURED_DECISION = 200  # of PPO, so that measuring is a small part of the work
 
 
 @dataclass(frozen=True)
