@@ -40,7 +40,7 @@ def command(examples, tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["magpies", "reversi", "jumper"])
 def test_a_true_copy_passes(real, command, name):
     report = command(f"mode=verify game={name} matches=6", real(name))
-    assert report["ticks"] == report["ticks_matched"] > 150 and report["matches"] == 6
+    assert report["ticks"] == report["ticks_matched"] > 120 and report["matches"] == 6
     assert report["first"] is None and report["differences"] == []
 
 

@@ -18,9 +18,14 @@ from sparring.model.networks.policy import Actor, RecurrentState
 class BotSeat(Protocol):
     """A player of ours, and its connection."""
 
-    id: str
     room_id: str
-    heard: float  # when its last message came
+
+    @property
+    def id(self) -> str: ...
+
+    @property
+    def heard(self) -> float:
+        """When its last message came."""
 
     @property
     def connected(self) -> bool: ...

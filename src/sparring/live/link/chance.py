@@ -22,7 +22,8 @@ LEAST_LONERS = 4  # tries that are like no other, from which a value is taken to
 TAIL, TAIL_REACH = 16, 4
 NUMBERS_AT_ONCE = 1 << 20
 
-Marks, Indices = NDArray[np.bool_], NDArray[np.int64]
+Marks = NDArray[np.bool_]
+Indices = NDArray[np.int64]
 # From states ND, actions NSH and keys N to the states a tick later. No actions is `start`.
 Rules = Callable[[Numbers, Numbers | None, Indices], Numbers]
 

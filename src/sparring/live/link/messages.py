@@ -207,7 +207,7 @@ def _unlike(said: object, own: list[str]) -> str:
     return f"must be in the copy's order, each once: {json.dumps(own)}"
 
 
-def _near(said: float, own: float) -> bool:
+def _near(said: Any, own: float) -> bool:
     """As near as float32 can say it."""
     return math.isclose(said, own, rel_tol=1e-6)
 
