@@ -74,7 +74,7 @@ def shapes(trial: Trial) -> None:
     for _ in range(100):
         simulator.step()
         both_MSH = torch.cat((simulator.outcome.actions, simulator.outcome.expert_actions))
-        known = ((both_MSH >= 0) & (both_MSH < trial.sizes_H)).all()
+        known = ((both_MSH >= trial.lows_H) & (both_MSH <= trial.highs_H)).all()
         require(known, "a demonstrator's action is out of its head's range")
 
 
@@ -165,7 +165,8 @@ def masks(trial: Trial) -> None:
         opposed_MS = (in_play_MS[:, None] & rivals_SS).any(dim=2)
         counted_MSH |= (in_play_MS & ~opposed_MS & rivals_SS.any())[..., None]
         plain.step(actions_MSH)
-        changed.step(actions_MSH.where(counted_MSH, (actions_MSH + 1) % trial.sizes_H).int())
+        other_MSH = ((actions_MSH + 1) % trial.sizes_H).to(actions_MSH.dtype)
+        changed.step(actions_MSH.where(counted_MSH, other_MSH))
         require_equal(ours, theirs, "with the value of a head that is masked")
 
 

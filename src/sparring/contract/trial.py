@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from sparring.core.source import EnvironmentConfig
+from sparring.core.spaces import Head
 from sparring.core.vec_env import DEMONSTRATOR, EXPERT, EXTERNAL, SimulatorConfig
 from sparring.errors import SparringError
 from sparring.games.interface import Game, Simulator, SimulatorEnv
@@ -33,6 +34,10 @@ class Trial:
         self.environment = replace(environment, generated_maps=MAPS)
         self.maps = game.maps(self.environment, SEED, held_out=False)
         self.sizes_H = torch.tensor([head.size for head in self.spec.heads])
+        heads = self.spec.heads
+        bounds = [(0, h.size - 1) if isinstance(h, Head) else (h.low, h.high) for h in heads]
+        self.lows_H, self.highs_H = torch.tensor(bounds).t()
+        self._whole_H = torch.tensor([isinstance(head, Head) for head in heads])
         self.teams_S = torch.tensor(game.teams(self.seats))
         others = [DEMONSTRATOR] * (EXPERT in self.spec.scripted) + [*range(len(self.spec.scripted))]
         drivers = torch.tensor([EXTERNAL] * max(len(others), 1) + others)
@@ -57,11 +62,14 @@ class Trial:
         """MSH. If `hostile`, six in sixteen are out of range, some of them by far."""
         draws_MSH = self._draw(step)[_rows(config)]
         actions_MSH, kind_MSH = draws_MSH % self.sizes_H, draws_MSH >> 16 & 15
+        if not self._whole_H.all():
+            between_MSH = self.lows_H + (self.highs_H - self.lows_H) * (draws_MSH % 256 / 255)
+            actions_MSH = between_MSH.where(~self._whole_H, actions_MSH)
         if hostile:
             wrong = (-1, -self.sizes_H - 1, self.sizes_H, 255, -(2**31), 2**31 - 1)
             for kind, value in enumerate(wrong):
                 actions_MSH = torch.as_tensor(value).where(kind_MSH == kind, actions_MSH)
-        return actions_MSH.int()
+        return actions_MSH.to(self.spec.action_dtype)
 
     def play(
         self, config: SimulatorConfig, hostile: bool = False, decisions: int = BRIEF
