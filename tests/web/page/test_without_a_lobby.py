@@ -19,7 +19,7 @@ MARKUP = "<img src=x>&amp;"
 def test_it_opens_on_a_match_and_plays_a_replay(page, site, write_replay):
     page.goto(site.url)
     page.get_by_text("Press a key, or click, to begin").wait_for()
-    page.locator(".team", has_text="champion").wait_for()
+    page.locator(".team", has_text="you + champion").wait_for()
     assert page.locator("nav a").all_inner_texts() == ["Play", "Compare", "Replays", "Runs"]
     assert page.get_by_label("Game").input_value() == GAME
     write_replay("short", [0, 0.5], ["a", "b"])
