@@ -106,12 +106,13 @@ def test_stable_baselines_is_told_of_no_success():
     assert set(infos[0]) == {"kills", "terminal_observation", "TimeLimit.truncated"}
 
 
-def test_only_a_game_with_a_drawing_renders():
+def test_a_game_renders_with_a_drawing_or_without():
     env = SingleMatch("chorus", render_mode="rgb_array")
     env.reset(seed=0)
     assert env.render().shape == (600, 800, 3) and env.render().max() == 255
-    with pytest.raises(SparringError, match="no `draw`"):
-        SingleMatch("recall", render_mode="rgb_array")
+    plain = SingleMatch("recall", render_mode="rgb_array")
+    plain.reset(seed=0)
+    assert plain.render().max() > 200  # the writing of its fields
     with pytest.raises(SparringError, match="no x, y, vx and vy, which observation=grid needs"):
         SingleMatch("chorus", observation="grid")
 
@@ -119,9 +120,6 @@ def test_only_a_game_with_a_drawing_renders():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("game=recall mode=play", "no `draw`"),
-        ("game=recall mode=play replay.export=a.gif", "no `draw`"),
-        ("game=recall mode=evaluate team1=random replay.save=true", "no `draw`"),
         ("game=chorus mode=play replay.export=a.gif play.physics=world_model", "no transitions"),
         ("game=chorus mode=play replay.export=a.gif play.model=champion", "no transitions"),
     ],

@@ -198,12 +198,12 @@ def test_a_run_of_an_outside_game_has_curves_and_no_picture(library, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_game_with_no_winner_is_shown_unless_it_has_no_picture(library, plugins, tmp_path):
+def test_a_game_with_no_winner_or_no_drawing_is_shown(library, plugins, tmp_path):
     assert not library.agents({"game": "chorus"})["has_winner"] and library.agents({})["has_winner"]
     shows, match = Shows(library), {"team1": "random", "team2": "random"}
     assert watch(shows, shows.open(match | {"game": "chorus"})["id"], 2)["result"].startswith(
         "Score"
     )
-    for game, can_play in ("chorus", True), ("recall", False):
+    for game, can_play in ("chorus", True), ("recall", True), ("gym:CartPole-v1", False):
         write_run(tmp_path, {"game": game}, [])
         assert library.run({"name": "a"})["can_play"] == can_play
