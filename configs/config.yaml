@@ -170,7 +170,7 @@ train:
     horizon: 32  # imagined decisions from a real state
     matches: 256  # imagined at once, over all seats
     minibatches: 8
-    entropy_weight: 0.03  # a quarter of it, in a game with continuous heads
+    entropy_weight: 0.01
     patience: 750  # decisions of each real copy without improvement, before the rate falls
     model: {width: 128, blocks: 2, components: 4}
   evaluation:  # of the finished bot, in the simulator, on held-out maps

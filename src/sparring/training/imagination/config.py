@@ -3,14 +3,12 @@
 import math
 from dataclasses import dataclass, field, replace
 
-from sparring.core.spaces import Continuous, EnvSpec
 from sparring.errors import check_range
 from sparring.model.predictor.network import PredictorConfig
 from sparring.training.ppo.config import MOST_MATCHES, SELF, PpoConfig, RewardConfig
 
 AUTO, REAL, IMAGINED = SOURCES = "auto", "real", "imagined"
 KEY = "train.imagination"
-CONTINUOUS_ENTROPY = 4  # times less
 
 
 @dataclass
@@ -55,17 +53,15 @@ class ImaginationConfig:
         """Of the round that has so many real steps to learn from."""
         return math.sqrt(self.next_round(done) / self.round_steps)
 
-    def ppo(self, real: PpoConfig, spec: EnvSpec, seats: int) -> PpoConfig:
+    def ppo(self, real: PpoConfig, seats: int) -> PpoConfig:
         """An imagined step is cheap, so it is learnt from once. Its reward is weighted already."""
-        # Beyond its bounds a number's noise costs nothing, so the same weight would keep far more.
-        continuous = any(isinstance(head, Continuous) for head in spec.heads)
         return replace(
             real,
             matches=max(self.minibatches, self.matches // seats),
             segment=self.horizon,
             minibatches=self.minibatches,
             epochs=1,
-            entropy_weight=self.entropy_weight / (CONTINUOUS_ENTROPY if continuous else 1),
+            entropy_weight=self.entropy_weight,
             state_weight=0.0,
             opponents={SELF: 1.0},
             rewards=RewardConfig(),
