@@ -126,6 +126,13 @@ def test_a_game_with_all_of_the_kit_is_imitated_tuned_and_exported(site, tmp_pat
     assert list((tmp_path / "bot").glob("*.onnx"))
 
 
+@pytest.mark.emulated
+def test_a_game_with_all_of_the_kit_keeps_the_contract(site, tmp_path):
+    pytest.importorskip("numba_cuda")
+    report = report_of(tmp_path, "heist", "mode=contract")
+    assert (report["failed"], list(report["skipped"])) == ({}, ["gpu"])
+
+
 @pytest.mark.slow
 def test_scripted_play_spans_the_sticks_and_the_legal_choices(site):
     game = registry.load_game("heist")
