@@ -121,8 +121,7 @@ def make_levels(context: Context) -> None:
         )
     for lower, upper in pairwise(LEVELS):
         if not LEAST <= gaps[upper].win_rate <= MOST:
-            spent = chosen[lower].age == ladder.limit.age
-            context.say(f"warning: {_miss(upper, lower, gaps[upper], spent)}")
+            context.say(f"warning: {_miss(upper, lower, gaps[upper])}")
     context.say(f"folder: {folder}")
 
 
@@ -192,18 +191,16 @@ def _table(levels: dict[str, dict[str, Any]], ratings: dict[str, str], context: 
     return table(rows)
 
 
-def _miss(upper: str, lower: str, summary: Summary, spent: bool) -> str:
+def _miss(upper: str, lower: str, summary: Summary) -> str:
     low, high = summary.win_rate_interval
     if high > LEAST and low < MOST:
         cause = "that may be chance, so try again with more `matches`"
     elif summary.win_rate > MOST:
         cause = "no delay or earlier weights lie between them"
     elif summary.draws > summary.losses:
-        cause = f"{summary.draws / summary.matches:.0%} are drawn, so try longer matches"
-    elif spent:
-        cause = "even the earliest weights are too close to it, so train for longer"
+        cause = f"{summary.draws / summary.matches:.0%} are drawn, so play or train for longer"
     else:
-        cause = "no delay or earlier weights were weaker by the right amount"
+        cause = "nothing that was tried is weak enough, so train for longer"
     return (
         f"{upper} beats {lower} in {summary.win_rate:.1%} of matches, and not in {LEAST:.0%} to "
         f"{MOST:.0%}: {cause}"
