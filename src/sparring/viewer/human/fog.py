@@ -66,7 +66,8 @@ class Fog:
             if game.look and not game.has_fog:
                 self._ask_look(snapshot, shown_SF, visible[seats:])
             players_SF[:, :own][~shown_SF] = 0
-            players_SF[np.ix_(~shown_SF.any(axis=1), self._places["player"])] = AWAY
+            for column in self._places["player"]:
+                players_SF[~shown_SF.any(axis=1), column] = AWAY
             projectiles_AF[~visible[seats:]] = 0
         private_SF[np.arange(seats) != seat] = 0
         parts = players_SF, projectiles_AF, private_SF, players_SF[:, own:]
