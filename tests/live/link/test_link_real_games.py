@@ -181,7 +181,7 @@ def test_a_run_is_validated_on_the_real_game_as_it_trains(real, command, tmp_pat
     report = command(f"game=jumper {settings}", real("jumper"))
     assert report["live"]["server"] == "the real jumper" and report["live"]["episodes"] > 1
     assert "\nlive on the real jumper:\n  mean score" in capsys.readouterr().out
-    assert run(["mode=dashboard", f"out={tmp_path}"]) == 0
+    assert run(["mode=dashboard", "game=jumper", f"out={tmp_path}"]) == 0
     page = next(tmp_path.rglob("dashboard.html")).read_text()
     assert "<th>mean score</th>" in page and "is damaged" not in page
 
