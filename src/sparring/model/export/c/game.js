@@ -17,7 +17,7 @@ globalThis.Game = class Game {
     game.#table = 65536 * memory.grow(Math.ceil(image.byteLength / 65536));
     new Uint8Array(memory.buffer, game.#table).set(new Uint8Array(image));
     const words = new BigInt64Array(memory.buffer, game.#table);
-    const kinds = { float32: Float32Array, int32: Int32Array };
+    const kinds = { float32: Float32Array, int32: Int32Array, bool: Uint8Array };
     for (let at = 0; at < Game.about.buffers; at++) words[Game.about.words * at] += BigInt(game.#table);
     for (const [name, [offset, dtype, length]] of Object.entries(Game.about.tensors)) {
       game.#tensors[name] = new kinds[dtype](memory.buffer, game.#table + offset, length);
@@ -30,6 +30,11 @@ globalThis.Game = class Game {
 
   get map() {
     return Game.about.maps[this.#tensors.map_ids[0]];
+  }
+
+  canAct(seat) {
+    const { length } = Game.about.heads;
+    return this.#tensors.masks.subarray(seat * length, (seat + 1) * length).includes(1);
   }
 
   get state() {

@@ -64,6 +64,7 @@ class PageGame:
             n: getattr(simulator.outcome, n) for n in ("actions", "ended", "kills", "results")
         }
         named = {**simulator.snapshot._asdict(), **outcome, "drivers": simulator.drivers}
+        named["masks"] = simulator.observation.masks
         hosted = [embedding.host_map(maps, at) for at in range(len(maps.documents()))]
         first = embedding.groups[0]
         about = {
