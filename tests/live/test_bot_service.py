@@ -295,7 +295,7 @@ def test_a_request_cannot_choose_the_server(visit):
 
 def test_the_limits_hold_for_requests_that_come_together(visit, monkeypatch):
     monkeypatch.setattr(service, "MAX_BOTS", 3)
-    monkeypatch.setattr(TowerfallClient, "most_seats", 3)
+    monkeypatch.setattr(TowerfallClient, "most_bots", 2)
 
     async def story(v):
         for admitted, cause in ((2, "room holds at most 2 bots"), (1, "at most 3 bots")):

@@ -36,7 +36,7 @@ def explained(
     real_E: Numbers, tries_EN: Numbers, near_E: Numbers, with_tails: bool = False
 ) -> Marks:
     """Whether each is like a try, or lies among tries that are spread continuously."""
-    found_E: Marks = (np.abs(tries_EN - real_E[:, None]) <= near_E[:, None]).any(axis=1)
+    found_E: Marks = np.abs(tries_EN - real_E[:, None]).min(axis=1) <= near_E
     rest = np.flatnonzero(~found_E)
     real_E, tries_EN = real_E[rest], np.sort(tries_EN[rest], axis=1)
     apart_EN = np.diff(tries_EN, axis=1, prepend=-np.inf, append=np.inf) > near_E[rest, None]
