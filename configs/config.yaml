@@ -171,7 +171,7 @@ train:
     matches: 256  # imagined at once, over all seats
     minibatches: 8
     entropy_weight: 0.01
-    patience: 750  # decisions of each real copy without improvement, before the rate falls
+    patience: 5000  # real steps without improvement, times the root of the seats that play
     model: {width: 128, blocks: 2, components: 4}
   evaluation:  # of the finished bot, in the simulator, on held-out maps
     opponents: [expert]

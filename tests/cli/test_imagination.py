@@ -125,7 +125,7 @@ def test_the_default_imagines_a_slow_game_which_plays_on_meanwhile(
 
 @pytest.mark.slow
 def test_a_run_with_no_budget_ends_by_itself(learnable, tmp_path, capsys):
-    given = "train.imagination.patience=16", "train.imagination.imagined_steps=6000"
+    given = "train.imagination.patience=32", "train.imagination.imagined_steps=6000"
     report = report_of(tmp_path, *SLIDE, IMAGINED, *given, "train.imagination.growth=0")
     assert report["mean_return"] > 13 and "cannot learn" not in capsys.readouterr().out
 
@@ -141,7 +141,7 @@ def test_a_model_that_misleads_is_found_out_and_real_steps_take_over(
         return found._replace(rewards=2 + now.actions[..., 0].clamp(-1, 1)), state
 
     monkeypatch.setattr(Predictor, "sample", flattering)
-    given = "train.imagination.patience=16", "train.real_steps=20000", "environment.copies=16"
+    given = "train.imagination.patience=32", "train.real_steps=20000", "environment.copies=16"
     report = report_of(tmp_path, *SLIDE, IMAGINED, *given, "train.imagination.copies=4")
     said = capsys.readouterr().out
     assert "cannot learn this game: it promises" in said and "goes on with real steps" in said

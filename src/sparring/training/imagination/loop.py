@@ -67,7 +67,7 @@ class Imagining:
         self._fitter = Fitter(self.predictor, config.learning_rate, batch.seed)
         self._source = ImaginedSource(self.predictor, envs)
         self._trainer = Trainer(policy, batch, config.ppo(ppo, envs.seats), pretrained)
-        patience = config.patience * batch.matches * envs.seats
+        patience = round(config.patience * math.sqrt(batch.matches * envs.seats))
         self.judge = Judge(policy, envs, real.opponents, batch, real.matches, patience)
         self._experience = Experience(policy.device)
         self.done = self.imagined = self._measure_at = 0  # steps
