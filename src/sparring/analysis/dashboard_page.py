@@ -99,7 +99,7 @@ class Dashboard:
 {_imagination(runs)}
 {_under("Optimization", figures.curves(runs, "ppo", OPTIMIZATION), "optimization")}
 {_under("Pretraining", figures.curves(runs, "pretrain", PRETRAINING), "pretraining")}
-{self._matches() if self._has_winner else ""}
+{self._matches() if self._has_winner else _live_scores(self.runs)}
 <h2>Behaviour</h2>
 <p>Of a learning seat in the training {matches}, by PPO step. Entropy is in nats, and falls as the
 policy grows sure of its choices.</p>
@@ -247,27 +247,33 @@ def _logged_ratings(run: History) -> Iterator[Rated]:
 
 def _live(runs: Sequence[History], spec: EnvSpec) -> str:
     share = f"{point_word(spec) or 'point'} share"
-    rows, scores, servers = [], [], set()
+    rows, servers = [], set()
     for run in runs:
         opponent = run.setting("train.validation.opponent")
         rows += [_result(run, name, "simulator", each) for name, each in run.simulated.items()]
         if run.live:
             rows.append(_result(run, opponent, *run.live))
-        rounds = run.records.get("live", ())
-        if alone := [each for each in rounds if "mean_score" in each]:  # a game with no winner
-            scores += [[run.label, f"{r['step']:,.0f}", f"{r['mean_score']:.4g}"] for r in alone]
-        elif rounds:
+        if "live" in run.records:
             server = run.live[0] if run.live else run.setting("live.url") or "the embedded server"
             servers.add(f"against {opponent} on {server}")
     head = "closing results", "against", "won-drawn-lost", "win rate", share, "where"
     closing = table(head, rows) if rows else ""
-    if scores:
-        closing += table(("live play", "PPO steps", "mean score"), scores)
     if not servers:
-        return closing if scores else _absent("There was no live play.") + closing
+        return _absent("There was no live play.") + closing
     return f"""<p>Live play was {text("; ".join(sorted(servers)))}. The faint line is the win rate
 against the same opponent in the training matches. Intervals are at 95%.</p>
 {embedded(figures.live_and_simulated(runs, share), "live")}{closing}"""
+
+
+def _live_scores(runs: Sequence[History]) -> str:
+    """Of a game with no winner."""
+    rows = [
+        [run.label, f"{each['step']:,.0f}", f"{each['mean_score']:.4g}"]
+        for run in runs
+        for each in run.records.get("live", ())
+        if "mean_score" in each
+    ]
+    return f"<h2>Live play</h2>{table(('run', 'PPO steps', 'mean score'), rows)}" if rows else ""
 
 
 def _result(run: History, opponent: str, where: str, s: Summary) -> list[str]:

@@ -241,8 +241,8 @@ class TowerfallMatch(LiveMatch):
             self._bots += _texts(await self._call("POST", "bots", body), "botId")
         except Refused as error:
             raise SparringError(
-                f"team2={SERVER_BOT}: the server at live.url={self._api.url} did not add a bot "
-                f"({error}): use a server whose bot service is running, or team2=chaser"
+                f"the server at live.url={self._api.url} did not add a {SERVER_BOT} ({error}): "
+                "start its bot service, lower live.rooms, or play against chaser"
             ) from None
 
     async def _remove_bot(self, bot: str) -> None:
