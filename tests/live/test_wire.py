@@ -239,7 +239,7 @@ def test_the_servers_bots_are_awaited_and_removed(server, opened, never_late):
 
 
 def test_no_bot_service_is_one_clear_error(server):
-    with pytest.raises(SparringError, match=r"^team2=server_bot: .*no bot service"):
+    with pytest.raises(SparringError, match=r"did not add a server_bot .*no bot service"):
         finish(play(server.url, (EXPERT, None), matches=2, rooms=2))
     assert players_left(server) == []
 

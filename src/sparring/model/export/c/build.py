@@ -29,6 +29,7 @@ class Target(NamedTuple):
 
 
 _X64 = "x86_64_v2"  # every processor that Windows 11 takes; it rounds floats without a C library
+_WINDOWS, _MAC_X64 = "x86_64-windows-gnu", "x86_64-macos.11.0"
 TARGETS = {
     "linux-x64": Target(
         "lib{}.so", "x86_64-unknown-linux-gnu", "x86_64-linux-none", "x86_64-linux-gnu.2.17", _X64
@@ -36,8 +37,8 @@ TARGETS = {
     "linux-arm64": Target(
         "lib{}.so", "aarch64-unknown-linux-gnu", "aarch64-linux-none", "aarch64-linux-gnu.2.17"
     ),
-    "windows-x64": Target("{}.dll", "x86_64-w64-windows-gnu", *["x86_64-windows-gnu"] * 2, _X64),
-    "macos-x64": Target("lib{}.dylib", "x86_64-apple-macos11", *["x86_64-macos.11.0"] * 2, _X64),
+    "windows-x64": Target("{}.dll", "x86_64-w64-windows-gnu", _WINDOWS, _WINDOWS, _X64),
+    "macos-x64": Target("lib{}.dylib", "x86_64-apple-macos11", _MAC_X64, _MAC_X64, _X64),
     "macos-arm64": Target("lib{}.dylib", "arm64-apple-macos11", *["aarch64-macos.11.0"] * 2),
     WASM: Target(
         "{}.wasm",

@@ -33,7 +33,7 @@ def samples_text(samples: Iterable[Sample]) -> str:
         lines += [f"tiles {row}" for row in rows]
         for state, controls in decisions:
             for name, rows_F in state.items():
-                lines.append(_line(name, len(rows_F), *map(_number, rows_F.flat)))
+                lines.append(_line(name, len(rows_F), *map(_number, rows_F.ravel().tolist())))
             lines += [_line("controls", *map(_number, seat)) for seat in controls]
     return "\n".join(lines) + "\n"
 

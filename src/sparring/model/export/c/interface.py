@@ -27,7 +27,8 @@ unsigned using virtual void volatile while xor xor_eq
 RESERVED = frozenset(_WORDS.split())  # by C, by C++, or as macros of the usual headers
 
 
-class Member(NamedTuple):
+@dataclass(frozen=True)
+class Member:
     name: str
     count: int | None  # of an array
     limits: Limits

@@ -256,8 +256,11 @@ class Network:
         return self._linear(mixed, seats, layer.out.weight, None)
 
     def _neighbourhood(self, node: Node, tokens: Node, edges: Node) -> str:
-        sizes = "players", self._count(tokens, -1), *self._shape(edges).T[-2:]
-        arrays = self._name(tokens), self._name(edges)
+        sizes: list[str | int | Counts] = ["players", self._count(tokens, -1)]
+        arrays, sizes = (
+            (self._name(tokens), self._name(edges)),
+            [*sizes, *self._shape(edges).T[-2:]],
+        )
         return self._call("neighbourhood", self._count(node), *arrays, *sizes)
 
 

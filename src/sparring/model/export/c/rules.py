@@ -17,6 +17,7 @@ import llvmlite.binding as llvm
 import numba
 import torch
 from numba.core import cgutils, types
+from numba.core.types.containers import BaseTuple
 from numba.extending import intrinsic
 from numba.np.arrayobj import populate_array
 
@@ -89,7 +90,7 @@ def _type_of(value: Any) -> Any:
         shape, dtype = [2] * len(value.shape), getattr(torch, value.dtype)
         return numba_type(torch.empty(shape, dtype=dtype, device="meta"))
     if isinstance(value, tuple):
-        return types.BaseTuple.from_types(list(map(_type_of, value)), type(value))
+        return BaseTuple.from_types(list(map(_type_of, value)), type(value))
     return numba_type(value)
 
 
