@@ -5,7 +5,7 @@ import re
 import string
 import textwrap
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -71,7 +71,7 @@ def members(group: Group) -> list[Member]:
         found.append(Member(stem, count, limits) if count > 1 else Member(name, None, limits))
         del fields[: max(count, 1)]
     names = identifiers(each.name for each in found)
-    return [each._replace(name=name) for each, name in zip(found, names, strict=True)]
+    return [replace(each, name=name) for each, name in zip(found, names, strict=True)]
 
 
 def struct_of(group: Group) -> str:

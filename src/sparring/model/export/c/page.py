@@ -28,7 +28,11 @@ def bot_script(interface: Interface, wasm: bytes) -> str:
         "decisionSeconds": interface.spec.decision_seconds,
         "constants": {name.upper(): value for name, value in interface.embedding.constants.items()},
         "groups": [
-            {"name": g.name, "single": g.name == SHARED, "members": [m[:2] for m in members(g)]}
+            {
+                "name": g.name,
+                "single": g.name == SHARED,
+                "members": [(m.name, m.count) for m in members(g)],
+            }
             for g in interface.embedding.groups
         ],
         "controls": [each[:2] for each in interface.controls],
