@@ -237,7 +237,7 @@ live:
   url: null  # an embedded server
   rooms: 24  # at most: fewer if the machine falls behind
   save_maps: null  # a folder, into which mode=verify copies that server's maps
-  tolerance: 2e-6  # the link: the share of a field's size by which mode=verify lets it differ
+  tolerance: 2.0e-6  # the link: the share of a field's size by which mode=verify lets it differ
   bots: []  # Tank Royale: bot directories or names of connected bots, in place of team2
   turns_a_second: -1  # Tank Royale: the pace that the server is set to; -1 is no limit
   turn_seconds: 0.03  # Tank Royale: the time that a bot has for a turn

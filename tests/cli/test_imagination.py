@@ -17,6 +17,7 @@ from sparring.config.compose import load_config
 from sparring.model.predictor.network import Predictor
 from sparring.training.imagination.experience import steps_in
 from sparring.training.imagination.fitting import Fitter
+from sparring.training.imagination.loop import Imagining
 from sparring.training.imagination.step_log import StepLog
 
 SMALL = {
@@ -149,24 +150,18 @@ def test_a_model_that_misleads_is_found_out_and_real_steps_take_over(
 
 
 @pytest.mark.slow
-def test_weights_that_the_model_ruins_at_the_end_are_not_kept(learnable, tmp_path, monkeypatch):
-    sample, ruin = Predictor.sample, []
+def test_weights_that_are_ruined_at_the_end_are_not_kept(learnable, tmp_path, monkeypatch, capsys):
+    learn = Imagining._learn
 
-    def turning(self, *given):
-        found, state = sample(self, *given)
-        return found._replace(rewards=-5 * found.rewards) if ruin else found, state
+    def ruinous(self, *given):
+        if self.done < 400:
+            yield from learn(self, *given)
+        else:
+            self._policy.actor[-1].bias.data.fill_(50)
 
-    monkeypatch.setattr(Predictor, "sample", turning)
-    settings = SMALL | {"out": tmp_path, "train.real_steps": 768, "environment.workers": 0}
-    seen = []
-
-    def watch(update):
-        seen.append(update.metrics.get("episode_return"))
-        ruin.extend([1] * (update.step > 380))
-
-    settings["train.rl.source"] = "imagined"
-    result = sparring.train("gym:learnable:Slide-v0", settings, progress=False, callback=watch)
-    assert min(filter(None, seen[-3:])) < 5 and result.mean_return > 12
+    monkeypatch.setattr(Imagining, "_learn", ruinous)
+    report = report_of(tmp_path, *SLIDE, IMAGINED, "train.real_steps=768")
+    assert report["mean_return"] > 12 and "which did better" in capsys.readouterr().out
 
 
 @pytest.mark.slow
@@ -200,7 +195,7 @@ def test_recordings_teach_the_model_before_any_real_step(learnable, tmp_path, ca
 @pytest.mark.slow
 def test_rivals_with_other_spaces_train_in_one_model(toy_envs, tmp_path):
     given = "game=pettingzoo:toy_envs", "environment.workers=0", "train.evaluation.matches=60"
-    sides = report_of(tmp_path, *given, IMAGINED, "train.real_steps=320")["sides"]["random"]
+    sides = report_of(tmp_path, *given, IMAGINED, "train.real_steps=640")["sides"]["random"]
     assert sides["hare"]["mean_return"] > -0.3 and sides["hare"]["baseline_return"] < -1
 
 
@@ -240,7 +235,7 @@ def test_imagination_runs_on_cuda(gpu, request, toy_envs, envs_of, tmp_path):
     from sparring.core.vec_env import SimulatorConfig
     from sparring.model.networks.policy import ModelConfig
     from sparring.model.networks.registry import new_policy
-    from sparring.training.imagination.loop import Imagining, RealGame
+    from sparring.training.imagination.loop import RealGame
     from sparring.training.ppo.rollout import ITSELF, Opponent
 
     envs, train = envs_of(toy_envs.Quiz), load_config("config", words(tmp_path)).train

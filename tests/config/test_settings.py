@@ -20,6 +20,7 @@ TEXTS = [
     *("lr=3/bot.safetensors", "a,b", "x[1]", "my runs", "é, [x]=1", "C:\\new\\bots\\", "it's"),
 ]
 CHOICES = (
+    "train.rl.source",
     *("mode", "device", "play.physics", "gpu.precision", "cluster.engine", "logging.wandb_mode"),
     *("world_model.size", "world_model.scheduler.type", "world_model.optimizer"),
     *("train.rl.policy_type", "train.rl.recipe", "train.rl.rewards.preset", "league.selection"),

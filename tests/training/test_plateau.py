@@ -64,6 +64,6 @@ def test_a_run_that_learnt_nothing_says_so(game):
 
 
 def test_episodes_that_do_not_end_count_as_well_as_the_failures_that_do(game):
-    plateau = Plateau(Mlp(game.spec, ModelConfig(16, 1)), Patience(8, episodes=2), None)
+    plateau = Plateau(Mlp(game.spec, ModelConfig(16, 1)), Patience(8, 2, recovers=True), None)
     windows = [plateau.note(10 * at, [-1.0, -3.0], 10.0 * at**2) for at in range(1, 9)]
     assert windows[:2] == [[4, 2], [14, 12]] and plateau.rate == 1 and plateau.has_improved
