@@ -278,7 +278,7 @@ def test_any_names_become_distinct_identifiers(names):
 
 def test_numbered_fields_are_an_array():
     fields = limited(["a_0", "a_1", "a", "b_0", "c_1", "c_2"])
-    found = [each[:2] for each in members(Group("players", "players", fields))]
+    found = [(each.name, each.count) for each in members(Group("players", "players", fields))]
     assert found == [("a", 2), ("a_", None), ("b_0", None), ("c_1", None), ("c_2", None)]
 
 

@@ -39,7 +39,9 @@ class Judge:
         self._by_duel = envs.has_winner and self._rival is None
         # The weights that play, which are a round behind those that learn.
         self._playing = copy.deepcopy(policy)
+        # Every round may have the best weights, but a duel costs real matches.
         waits = Patience(patience, EPISODES, WINDOWS, recovers=True)
+        waits = waits if self._by_duel else replace(waits, window_share=0)
         self._plateau = Plateau(self._playing, waits, self._duel if self._by_duel else None)
         self.best, self.episodes, self._length = self._plateau.best, 0, 0.0
         self._first: list[float] = []

@@ -28,6 +28,7 @@ class Patience:
     steps: int  # without improvement, before the rate falls
     episodes: int = EPISODES
     windows: int = 1  # and so many of these
+    window_share: float = 1 / WINDOWS  # of a wait, that a window lasts at least
     recovers: bool = False  # an improvement brings the whole rate back
 
 
@@ -92,7 +93,7 @@ class Plateau:
         """
         now, least = self._now, self._patience.windows
         now.returns += returns
-        shortest = self._wait(0) / WINDOWS * (2 if self._duel else 1)
+        shortest = self._wait(0) * self._patience.window_share * (2 if self._duel else 1)
         if done - now.window_since < shortest or len(now.returns) < self._patience.episodes:
             return []
         more, now.under_way = (under_way - now.under_way) / len(now.returns), under_way
