@@ -111,7 +111,8 @@ def test_new_writes_over_nothing(tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_a_new_game_passes_its_own_tests_and_learns(site, tmp_path):
+def test_a_new_game_passes_its_own_tests_and_learns(site, tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_ADDOPTS", raising=False)  # which has this suite's own options
     subprocess.run([sys.executable, "-m", "pytest", "-q", site / "new"], cwd=tmp_path, check=True)
     short = "train.rl.steps=6e5", "league.generations=2", "train.evaluation.opponents=[random]"
     found = report_of(tmp_path, "skate", *short)["simulated"]["random"]

@@ -87,8 +87,13 @@ def revealing(game):
     changed("observe", lambda seen: seen._replace(tokens=seen.private))(game)
 
 
+def with_one_field(simulator):
+    simulator.snapshot = simulator.snapshot._replace(players=simulator.snapshot.players[..., :1])
+    return simulator
+
+
 FAULTS = [
-    ("shapes", "snapshot.players has the shape", with_spec(player_fields=tuple("abcde"))),
+    ("shapes", "snapshot.players has the shape", changed("simulator", with_one_field)),
     ("shapes", "number them from 0", changed("teams", lambda teams: [1] * len(teams))),
     ("shapes", "head's range", after_step(lambda s, _: s.outcome.expert_actions.fill_(3))),
     ("determinism", "in a smaller batch", with_config(first_match=0)),

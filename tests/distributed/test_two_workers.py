@@ -117,7 +117,7 @@ def checkpoints_in(stage, out):
 
 def weights_of(out):
     [folder] = (out / "runs").iterdir()
-    files = out.glob("models/**/*.safetensors")
+    files = out.glob("models/*/*/*.safetensors")
     return {str(p.relative_to(out)).replace(folder.name, ""): load_file(p) for p in files}
 
 

@@ -76,7 +76,8 @@ class EnvironmentSource(OutsideSource):
         # Training alone staggers, and it alone can do with an idle step after each episode.
         if self._vector and config.stagger and limit == self._limit:
             return functools.partial(VectorCopies, self._vector), 0
-        share = -(-self.workers * config.matches // self.copies)
+        # Only PPO's batches run side by side. Any other, however small, may have every worker.
+        share = -(-self.workers * config.matches // self.copies) if config.stagger else self.workers
         return functools.partial(self._kind, self._make), min(share, self.workers)
 
     def watched(self, video: Path | None = None, frames: int = 0) -> OutsideSource:
