@@ -190,7 +190,7 @@ def test_code_that_is_unfit_for_a_gpu_is_named(name, breach):
 @pytest.mark.parametrize(
     ("name", "breach"),
     [
-        ("overreach", "indexes out of range: index 1 is out"),
+        ("overreach", "dodgeball.py, line 91, indexes out of range"),
         ("mistyped", "the rule look_at_nothing"),
     ],
 )

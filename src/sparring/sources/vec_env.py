@@ -164,7 +164,8 @@ class OutsideVecEnv:
 
     def _published(self) -> Step:
         if self._there[0] is not self._host[0]:
-            torch._foreach_copy_(self._there, self._host)
+            for there, host in zip(self._there, self._host, strict=True):
+                there.copy_(host)
         return self.latest
 
 
