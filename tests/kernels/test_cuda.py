@@ -16,7 +16,7 @@ TRACES = {
     **{n: f"{n}-traces.jsonl.gz" for n in ("dogfight", "tankroyale")},
 }
 MORE_KERNELS = {
-    "towerfall": 3,
+    "towerfall": 4,
     "dogfight": 1,
     "tankroyale": 1,
 }  # besides the step and the observation

@@ -90,7 +90,7 @@ class OutsideVecEnv:
 
     def step(self, actions_MSH: Tensor | None) -> Step:
         assert actions_MSH is not None
-        self._arrays.actions[:] = actions_MSH.numpy(force=True)
+        self._arrays.actions[:] = actions_MSH.cpu().numpy()
         self._steps += 1
         self._run("step")
         return self._published()
