@@ -87,5 +87,5 @@ def _by_part(found: Forecasts) -> go.Figure:
             max((e for each in some for e in each if not math.isnan(e)), default=0)
             for some in (lines.values(), [lines[MODEL]])
         )
-        figure.update_yaxes(range=(0, 1.05 * (min(top, max(CEILING, own)) or 1)), **place)
+        figure.update_yaxes(range=(0, 1.05 * max(1, min(top, max(CEILING, own)))), **place)
     return styled(figure, 70 + 260 * rows).update_layout(hovermode="x")

@@ -133,11 +133,11 @@ def ppo_stage(
         provenance=run.journal.provenance,
         every=job.publish_every,
         resumed=resumed,
-        earlier=earlier_folder(weights),
     )
     if imagines(run, setup, job.imagination, envs, policy, job.real_steps):
         opponents = Round.plain(envs, ppo, _named_opponents(run, setup, job)).opponents
         given = envs, opponents, policy, start is not None, ppo, job.real_steps
+        # It keeps no earlier weights: its best are those of an older step than they would be named.
         return keep(*imagination_stage(run, setup, job.imagination, *given))
     if resumed:
         with closing(envs(setup.batch("ppo", 1))) as env:
@@ -167,7 +167,7 @@ def ppo_stage(
         plain = Round.plain(envs, ppo, _named_opponents(run, setup, job))
         sizes = [envs.changed(max_ships=seats) for seats in job.seats]
         stage = trainer.train(replace(plain, envs=sizes), resumed)
-    return keep(stage, policy)
+    return keep(stage, policy, earlier=earlier_folder(weights))
 
 
 def _named_opponents(run: Run, setup: StageSetup, job: Tuning) -> dict[str, Agent]:

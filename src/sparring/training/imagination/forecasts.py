@@ -110,6 +110,7 @@ def forecast(predictor: Predictor, table: Table, windows: int, steps: int) -> St
                 for who, guess_DWS in guesses_of.items():
                     add(name, who, step, part.squares(guess_DWS, then[name]), counted_WS)
             rows_W = (rows_W + 1) % len(table)
+    yield Progress(len(picks), len(picks))
     squares = {name: dict[str, list[float]]() for name in (*parts, *usual)}
     for (part_name, who), totals in sums.items():
         squares[part_name][who] = (totals[:, 0] / totals[:, 1]).tolist()
