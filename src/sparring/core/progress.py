@@ -38,10 +38,15 @@ def finish(stage: Stage[Result]) -> Result:
 
 def rescaled(stage: Stage[Result], before: float, total: int, scale: float = 1) -> Stage[Result]:
     """One stage as a part of another, in which each of its own steps counts `scale`."""
+    return relayed(stage, lambda own: Progress(int(before + scale * own.done), total))
+
+
+def relayed(stage: Stage[Result], change: Callable[[Progress], Progress]) -> Stage[Result]:
+    """With other progress in place of its own."""
     with closing(stage):
         while True:
             try:
-                yield Progress(int(before + scale * next(stage).done), total)
+                yield change(next(stage))
             except StopIteration as stop:
                 result: Result = stop.value
                 return result

@@ -4,11 +4,10 @@ import copy
 import math
 import statistics
 from collections.abc import Callable, Sequence
-from contextlib import closing
 from dataclasses import replace
 
 from sparring.agents.agent import Agent
-from sparring.core.progress import Progress, Result, Stage, State, finish
+from sparring.core.progress import Progress, Stage, State, finish, relayed
 from sparring.core.source import EnvFactory
 from sparring.core.vec_env import EXTERNAL, SimulatorConfig
 from sparring.evaluation.matches import play_episodes, play_sides
@@ -104,7 +103,9 @@ class Judge:
     def settle(self, progress: Callable[[], Progress]) -> Stage[str]:
         """The last weights have not played yet, so they meet the best. Returns what was kept."""
         if self._by_duel:
-            ahead = margin((yield from _as(self._sides(self._policy, self.best), progress)))[0]
+            ahead = margin(
+                (yield from relayed(self._sides(self._policy, self.best), lambda _: progress()))
+            )[0]
         else:
             ahead = yield from self._score(self._policy, progress)
             ahead -= yield from self._score(self.best, progress)
@@ -128,8 +129,10 @@ class Judge:
         bot = Agent("", EXTERNAL, policy)
         if self._rival:
             stage = play_sides(self._envs, (bot, self._rival), self._duels)
-            return margin((yield from _as(stage, progress)))[0]
-        returns = yield from _as(play_episodes(self._envs, bot, self._duels), progress)
+            return margin((yield from relayed(stage, lambda _: progress())))[0]
+        returns = yield from relayed(
+            play_episodes(self._envs, bot, self._duels), lambda _: progress()
+        )
         return statistics.fmean(returns)
 
     def _sides(self, policy: Policy, other: Policy) -> Stage[Sides]:
@@ -138,18 +141,6 @@ class Judge:
 
     def _duel(self, policy: Policy, best: Policy) -> tuple[float, float]:
         return margin(finish(self._sides(policy, best)))
-
-
-def _as(stage: Stage[Result], progress: Callable[[], Progress]) -> Stage[Result]:
-    """With another stage's progress in place of its own."""
-    with closing(stage):
-        while True:
-            try:
-                next(stage)
-            except StopIteration as stop:
-                result: Result = stop.value
-                return result
-            yield progress()
 
 
 def _error(returns: Sequence[float]) -> float:
