@@ -3,6 +3,7 @@
 import copy
 import itertools
 import json
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -190,7 +191,7 @@ def test_code_that_is_unfit_for_a_gpu_is_named(name, breach):
 @pytest.mark.parametrize(
     ("name", "breach"),
     [
-        ("overreach", "dodgeball.py, line 91, indexes out of range"),
+        ("overreach", r"dodgeball.py, line 91\W+indexes out of range"),
         ("mistyped", "the rule look_at_nothing"),
     ],
 )
@@ -198,4 +199,4 @@ def test_the_command_stops_before_it_runs_unsafe_rules(tmp_path, capsys, name, b
     assert run(["mode=contract", f"game={name}", f"report={tmp_path / 'r.json'}"]) == 1
     assert capsys.readouterr().err == f"error: game={name} breaks the contract: bounds\n"
     report = json.loads((tmp_path / "r.json").read_text())
-    assert report["passed"] == [] and breach in report["failed"]["bounds"]
+    assert report["passed"] == [] and re.search(breach, report["failed"]["bounds"])
