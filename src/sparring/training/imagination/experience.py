@@ -81,6 +81,7 @@ class Table:
     def __init__(self, rows: dict[str, Tensor]) -> None:
         self._rows, self.first_R = rows, (first_R := rows["first"])
         self.seen = Observation((n[len(SEEN) :], p) for n, p in rows.items() if n.startswith(SEEN))
+        self.seat_numbers = sum(part[0, 0].numel() for part in self.seen.values())  # observed
         ended_RS = rows["terminated"] | rows["truncated"]
         self.present_RS = first_R[:, None] | ~ended_RS.roll(1, 0)
         self.scored_RS = self.present_RS & rows["scored"][:, None]

@@ -76,8 +76,7 @@ class Fitter:
         starts = Starts.draw(table, rng)
         rows_P, states = starts.rows_P, starts.of_predictor(predictor)
         parameters, share = predictor.hidden_matrices(), REMEMBERING[predictor.remembers]
-        numbers = sum(part[0, 0].numel() for part in table.seen.values())
-        batch = min(max(BATCH_NUMBERS // numbers, LEAST_BATCH), BATCH)
+        batch = min(max(BATCH_NUMBERS // table.seat_numbers, LEAST_BATCH), BATCH)
         anywhere = table.draw(updates * batch // LENGTHS[0], rng)
         for update in range(updates):
             length = LENGTHS[update % len(LENGTHS)]
@@ -115,8 +114,7 @@ class Fitter:
             if not self.predictor.remembers:  # what it has learnt by heart would be in its way
                 self.predictor.forget_memory()
                 self._gains = [0.0, 0.0]
-        numbers = sum(part[0, 0].numel() for part in table.seen.values())
-        now, then = table.pairs(max(1, CALIBRATED_NUMBERS // numbers))
+        now, then = table.pairs(max(1, CALIBRATED_NUMBERS // table.seat_numbers))
         self.predictor.calibrate(now, then, table.rewards_RS[table.scored_RS], rescale)
 
     def _losses(

@@ -87,7 +87,7 @@ def forecast(predictor: Predictor, table: Table, windows: int, steps: int) -> St
         found = squares_WS[counted_WS].double()
         sums[part, name][step] += torch.tensor((float(found.sum()), len(found)))
 
-    at_once = max(1, MOST_NUMBERS // (DRAWS * sum(p[0].numel() for p in table.seen.values())))
+    at_once = max(1, MOST_NUMBERS // (DRAWS * table.seat_numbers * predictor.seats))
     for index, picks_W in enumerate(picks.split(at_once)):
         yield Progress(index * at_once, len(picks))
         rows_W, state = rows_P[picks_W], state_of(states, picks_W.repeat(DRAWS))

@@ -27,7 +27,7 @@ class Starts(NamedTuple):
 
     @classmethod
     def draw(cls, table: Table, rng: torch.Generator) -> "Starts":
-        numbers = sum(part[0].numel() for part in table.seen.values())
+        numbers = table.seat_numbers * table.ours_RS.shape[1]
         most = min(MOST_STARTS // 16, MOST_NUMBERS // (numbers * (BURN_IN + STRETCH)))
         count = max(4, min(2 * len(table) // STRETCH, most))
         stride = next(each for each in (1, 2, 4) if count * STRETCH <= each * MOST_STARTS)
