@@ -57,8 +57,8 @@ class Packing:
         _raise(self._table, packed.data_ptr(), (upright := Floats(self.floats)).data_ptr())
         return upright
 
-    def unpack(self, packed: Tensor) -> list[Tensor]:
-        tensors = [new_tensor(*shape) for shape in self._shapes]
+    def unpack(self, packed: Tensor, into: Sequence[Tensor] = ()) -> list[Tensor]:
+        tensors = list(into) or [new_tensor(*shape) for shape in self._shapes]
         _pack(self._table, packed.data_ptr(), _addresses(tensors), True)
         return tensors
 

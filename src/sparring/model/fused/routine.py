@@ -46,7 +46,7 @@ class Routine:
         learns: Sequence[bool],
     ) -> None:
         """`shapes` are of a match's inputs, of which `learns` tells, then of a seat's memories."""
-        self.learns, self.given, self._rows = learns, len(shapes), rows
+        self.learns, self.given = learns, len(shapes)
         self._decisions, self._seats = (1, 1, *rows)[-2:]
         program = Program(self._decisions, self._seats)
         self._tensors: list[Value] = []
@@ -56,25 +56,20 @@ class Routine:
             self._tensor(1, math.prod(shape), False)
         for result in write(program, *self._tensors):
             program.copy(self._tensor(math.prod(rows), result.width, True), result)
-        self._plans = Plan(program, learning=False), Plan(program, learning=True)
+        self.plans = Plan(program, learning=False), Plan(program, learning=True)
         self.packing = program.packing
+        self.output_shapes = [(*rows, each.width) for each in self._tensors[self.given :]]
         self._zeros = torch.zeros(program.widest, dtype=torch.float32)
 
     def forward(
         self, given: Sequence[Tensor], parameters: Sequence[Tensor], learning: bool
     ) -> tuple[tuple[Tensor, ...], Kept]:
-        plan, matches = self._plans[learning], given[0].shape[0]
+        plan, matches = self.plans[learning], given[0].shape[0]
         weights = self.packing.pack(parameters)
-        outputs = [
-            new_tensor(matches, *self._rows, each.width) for each in self._tensors[self.given :]
-        ]
-        tiles = -(-matches // plan.tile)
-        least, most = (
-            (PART_TILES, MOST_PARTS) if learning else (THREAD_TILES, torch.get_num_threads())
-        )
-        count = min(tiles // least, most) or 1
-        bounds = itertools.pairwise(tiles * part // count * plan.tile for part in range(count + 1))
-        parts = [Part(a, min(b, matches), Floats((b - a) * plan.saved)) for a, b in bounds]
+        outputs = [new_tensor(matches, *shape) for shape in self.output_shapes]
+        spans = self.spans(matches, learning)
+        parts = [Part(a, min(b, matches), Floats((b - a) * plan.saved)) for a, b in spans]
+        count = len(parts)
         tensors = [(each, each) for each in (*given, *outputs)]
         self._in_parts(
             interpreter.forward, plan, plan.forward, parts, [[weights] * 3] * count, tensors
@@ -85,7 +80,7 @@ class Routine:
         self, given: Sequence[Tensor], kept: Kept, grads: Sequence[Tensor]
     ) -> list[Tensor | None]:
         """From the outputs' gradients, those of the given tensors and of the parameters."""
-        plan, upright = self._plans[True], self.packing.upright(kept.weights)
+        plan, upright = self.plans[True], self.packing.upright(kept.weights)
         pairs = list(itertools.zip_longest(given, self.learns))
         tensors = [(each, torch.zeros_like(each) if learns else each) for each, learns in pairs]
         found = [None if grad is each else grad for each, grad in tensors]
@@ -96,6 +91,27 @@ class Routine:
         for _, each, _ in weights[1:]:
             weights[0][1].add_(each)
         return [*found, *self.packing.unpack(sums)]
+
+    def spans(self, matches: int, learning: bool) -> list[tuple[int, int]]:
+        """The matches of each part, in whole tiles."""
+        tile = self.plans[learning].tile
+        tiles = -(-matches // tile)
+        least, most = (
+            (PART_TILES, MOST_PARTS) if learning else (THREAD_TILES, torch.get_num_threads())
+        )
+        count = min(tiles // least, most) or 1
+        return list(itertools.pairwise(tiles * part // count * tile for part in range(count + 1)))
+
+    def tile(self, plan: Plan, batch: int) -> Tile:
+        return Tile(plan.tile, self._decisions, self._seats, batch)
+
+    def regions(self, tensors: Sequence[tuple[Tensor, Tensor]]) -> list[tuple[int, int]]:
+        """From ZEROS on, given each tensor and its gradient."""
+        return [(self._zeros.data_ptr(), 0)] + [
+            (each.data_ptr(), value.buffer.height * value.width)
+            for value, pair in zip(self._tensors, tensors, strict=True)
+            for each in pair
+        ]
 
     def _tensor(self, height: int, width: int, learns: bool) -> Value:
         buffer = Buffer(height, width, learns, TENSORS + 2 * len(self._tensors))
@@ -112,13 +128,7 @@ class Routine:
         tensors: Sequence[tuple[Tensor, Tensor]],
     ) -> None:
         """Each part has its WEIGHTS, WEIGHT_GRADS and UPRIGHT, and each tensor its gradient."""
-        whole = Tile(plan.tile, self._decisions, self._seats, parts[-1].end)
-        shared = [(self._zeros.data_ptr(), 0)] + [
-            (each.data_ptr(), value.buffer.height * value.width)
-            for value, pair in zip(self._tensors, tensors, strict=True)
-            for each in pair
-        ]
-
+        whole, shared = self.tile(plan, parts[-1].end), self.regions(tensors)
         numbers = iter(range(len(parts)))
 
         def work(_thread: int) -> None:
