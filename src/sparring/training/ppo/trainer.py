@@ -176,6 +176,15 @@ class Trainer:
         if plateau:
             policy.load_state_dict(plateau.best.state_dict())
 
+    @property
+    def config(self) -> PpoConfig:
+        return self._config
+
+    def spin_off(self, policy: Policy, config: PpoConfig, stream: int) -> "Trainer":
+        """Another on the same ranks. Each `stream` has matches of its own, and 0 has this one's."""
+        simulator = replace(self._simulator, seed=self._simulator.seed + (stream << 40))
+        return type(self)(policy, simulator, config, self._pretrained, self._ranks, self._within)
+
     def restart_from(self, policy: Policy) -> None:
         """Take these weights, and forget the momentum that led away from them."""
         self.policy.load_state_dict(policy.state_dict())
