@@ -12,15 +12,16 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from sparring.core.spaces import Head, Observation
+from sparring.errors import SparringError
 from sparring.games.interface import EDGE_PRESENT, GameObservation
 from sparring.games.registry import load_game
 from sparring.model.distribution import ActionDistribution, draw
-from sparring.model.fused import entry, vectors
+from sparring.model.fused import entry, precision, processor, vectors
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.networks.world_model import WorldModel
 
-pytestmark = pytest.mark.skipif(not vectors.SUPPORTED, reason="needs AVX2 and FMA")
+pytestmark = pytest.mark.skipif(not vectors.SUPPORTED, reason="needs AVX2 and FMA, or NEON")
 
 SMALL = ModelConfig(64, 2)
 
@@ -67,11 +68,11 @@ def latents_of(model, *inputs):
     return model.evaluate_actions(*inputs, latents=True).latents
 
 
-def assert_same(found, expected):
+def assert_same(found, expected, tolerance=2e-4):
     assert found.keys() == expected.keys()
     for name, each in expected.items():
         # A ReLU within rounding of zero may open on one side only, so a gradient is judged whole.
-        assert (found[name] - each).norm() <= 2e-4 * each.norm() + 1e-9, name
+        assert (found[name] - each).norm() <= tolerance * each.norm() + 1e-9, name
 
 
 sizes = st.builds(
@@ -101,6 +102,43 @@ def test_outputs_memory_and_gradients_are_those_of_torch(
 ):
     inputs = scene(kind, config, game, matches, length, seats)
     assert_same(results(*inputs), results(*inputs, torch.float64))
+
+
+@pytest.mark.skipif(not processor.HAS_BFLOAT16, reason="needs AVX-512 BF16")
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (WorldModel, SMALL, "towerfall", 7, 33, 2),
+        (WorldModel, ModelConfig(48, 1, 20, 4, 5), "dogfight", 3, 11, 3),  # odd rows and columns
+        (Mlp, ModelConfig(128, 2), "towerfall", 3, 11, 3),
+    ],
+)
+def test_bfloat16_rounds_the_gradients_a_little_and_the_outputs_not_at_all(shape):
+    inputs = scene(*shape)
+    exact = results(*inputs)
+    with precision.gradients_in("bfloat16"):
+        rounded = results(*inputs)
+    assert_same(rounded, exact, 0.1)  # the worst is a head's one number, a sum that mostly cancels
+    matrices = [name for name, each in exact.items() if each.ndim > 1]
+    assert_same(*({name: each[name] for name in matrices} for each in (rounded, exact)), 0.02)
+    changed = {name for name, each in exact.items() if not torch.equal(each, rounded[name])}
+    assert changed and all(isinstance(name, str) for name in changed)  # outputs go by number
+    assert all(map(torch.equal, results(*inputs).values(), exact.values()))
+
+
+@pytest.mark.parametrize(
+    ("has", "amd", "auto"),
+    [(True, True, "bfloat16"), (True, False, "float32"), (False, True, "float32")],
+)
+def test_bfloat16_is_chosen_where_it_pays_and_refused_where_it_is_missing(
+    monkeypatch, has, amd, auto
+):
+    monkeypatch.setattr(precision, "HAS_BFLOAT16", has)
+    monkeypatch.setattr(precision, "IS_AMD", amd)
+    assert [*map(precision.settled_precision, ("auto", "float32"))] == [auto, "float32"]
+    if not has:
+        with pytest.raises(SparringError, match="needs a processor with AVX-512 BF16"):
+            precision.settled_precision("bfloat16")
 
 
 def test_a_processor_without_the_instructions_runs_torch(monkeypatch):
@@ -217,9 +255,10 @@ def test_a_draw_does_not_follow_the_default_dtype():
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(vectors.ELEMENTS == 8, reason="the other tests have run on this width")
+@pytest.mark.skipif(vectors.ELEMENTS != 16, reason="needs a processor that has more")
 def test_all_of_it_with_avx2_alone():
     older = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
     command = [sys.executable, "-m", "pytest", "-n0", "-q", "-rs", __file__]
+    command += ["-k", "not bfloat16_rounds"]
     done = subprocess.run(command, env=older, capture_output=True, text=True)
     assert done.returncode == 0 and "skipped" not in done.stdout, done.stdout

@@ -1,1 +1,1 @@
-"""The networks as compiled vector code, forward and backward, for x86 processors."""
+"""The networks as compiled vector code, forward and backward, for x86 and ARM."""

@@ -4,11 +4,13 @@ import math
 
 from sparring.kernels.rule import inline_rule
 from sparring.model.fused.vectors import (
+    ELEMENTS,
     Pointer,
     Vector,
     exponent,
     if_less,
     load,
+    local_square,
     power_of_two,
     rounded,
     store,
@@ -25,10 +27,27 @@ def add_to(pointer: Pointer, vector: Vector, count: int) -> None:
 
 
 @inline_rule
+def load_column(first: Pointer, stride: int, count: int) -> Vector:
+    """A float from each of `count` rows, ELEMENTS at most, and then zeros."""
+    floats = local_square()
+    store(floats, 0, ELEMENTS)
+    for row in range(count):
+        floats[row] = first[row * stride]
+    return load(floats, ELEMENTS)
+
+
+@inline_rule
+def store_column(first: Pointer, stride: int, vector: Vector, count: int) -> None:
+    floats = local_square()
+    store(floats, vector, ELEMENTS)
+    for row in range(count):
+        first[row * stride] = floats[row]
+
+
+@inline_rule
 def exp(x: Vector) -> Vector:
     x = if_less(x, -_LIMIT, -_LIMIT, if_less(_LIMIT, x, _LIMIT, x))
-    # A NaN is kept out of the conversion to integers, and comes through in `rest`.
-    doublings = rounded(if_less(x, 2 * _LIMIT, x, 0) * (1 / _LOG_TWO))
+    doublings = rounded(x * (1 / _LOG_TWO))
     rest = x - doublings * _LOG_TWO_HIGH - doublings * (_LOG_TWO - _LOG_TWO_HIGH)
     series = 1 / 6 + rest * (1 / 24 + rest * (1 / 120 + rest * (1 / 720)))
     return (1 + rest * (1 + rest * (1 / 2 + rest * series))) * power_of_two(doublings)

@@ -83,7 +83,7 @@ def forward(tables: Tables, regions: Array, whole: Tile, begin: int, end: int) -
             elif code == Code.SCAN:
                 recurrence.scan(tile, y, a, b, c, d)
             elif code == Code.WEIGH:
-                relations.weigh(tile, y, a, b, c, d)
+                relations.weigh(tile, y, a, b, c, d, e)
             elif code == Code.MIX:
                 relations.mix(tile, y, a, b, c)
             else:
@@ -93,7 +93,7 @@ def forward(tables: Tables, regions: Array, whole: Tile, begin: int, end: int) -
 
 @entry
 def backward(tables: Tables, regions: Array, whole: Tile, begin: int, end: int) -> None:
-    (codes, operands, _), mode = tables, flush_denormals()
+    (codes, operands, numbers), mode = tables, flush_denormals()
     for match in range(begin, end, whole.matches):
         tile = Tile(min(whole.matches, end - match), whole.decisions, whole.seats, whole.batch)
         for index, code in enumerate(codes):
@@ -117,5 +117,5 @@ def backward(tables: Tables, regions: Array, whole: Tile, begin: int, end: int) 
             elif code == Code.MIX:
                 relations.mix_back(tile, y, a, b, c)
             else:
-                products.linear_back(y, a, b, c, d, code == Code.RECTIFIED)
+                products.linear_back(y, a, b, c, d, e, code == Code.RECTIFIED, int(numbers[index]))
     restore_mode(mode)

@@ -2,6 +2,9 @@
 
 Each operation is a pair of rules that take its result and its inputs, after a `Tile` if they need
 one. The first writes the result. The second, named `_back`, adds to the gradients of the inputs.
+
+Some are compiled twice: for any sizes, and with the `small` model's as constants, so that their
+short loops unroll.
 """
 
 from typing import NamedTuple

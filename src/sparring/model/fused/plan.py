@@ -6,6 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from sparring.model.fused.interpreter import NOWHERE, OPERANDS, Code, Tables
+from sparring.model.fused.precision import BFLOAT16, gradient_precision
+from sparring.model.fused.products import Back
 from sparring.model.fused.program import (
     SAVED,
     SCRATCH,
@@ -16,9 +18,10 @@ from sparring.model.fused.program import (
     Program,
     Value,
 )
-from sparring.model.fused.vectors import padded
+from sparring.model.fused.vectors import LINE, padded
 
 TILE_ROWS = 192  # about: so many rows of the values in use stay in the second cache
+_PRODUCTS = Code.LINEAR, Code.RECTIFIED
 
 
 class Plan:
@@ -28,12 +31,21 @@ class Plan:
         self.tile = max(1, TILE_ROWS // (program.decisions * program.seats))  # matches
         ahead = program.operations
         back = _way_back(ahead) if learning else []
-        self._data, floats = self._place(ahead, reuse=not learning, start=0)
+        room = -(-program.room // LINE) * LINE
+        self._data, floats = self._place(ahead, reuse=not learning, start=0 if learning else room)
         self._data_region = SAVED if learning else SCRATCH
-        self._grads, back_floats = self._place(back, reuse=True, start=padded(program.room))
+        self._grads, back_floats = self._place(back, reuse=True, start=room)
         self.saved = padded(-(-floats // self.tile)) if learning else 0  # floats for each match
         self.scratch = back_floats if learning else floats
-        self.forward, self.backward = self._tables(ahead), self._tables(back)
+        self.forward, self._backward = self._tables(ahead), self._tables(back)
+        codes, operands, numbers = self._backward
+        self._rounded = codes, operands, numbers.copy()
+        self._rounded[2][np.isin(codes, _PRODUCTS)] += Back.IN_BFLOAT16
+
+    @property
+    def backward(self) -> Tables:
+        """At the precision that is in force now."""
+        return self._rounded if gradient_precision() == BFLOAT16 else self._backward
 
     def _place(
         self, operations: Sequence[Operation], reuse: bool, start: int
@@ -77,12 +89,23 @@ class Plan:
 
 
 def _way_back(operations: Sequence[Operation]) -> list[Operation]:
-    back, cleared = [], set()
+    back: list[Operation] = []
+    begun: set[Buffer] = set()
     for each in reversed(operations):
         if each.operands[0].buffer.learns:
-            for buffer in (value.buffer for value in each.operands):
-                if buffer.region is None and buffer.learns and buffer not in cleared:
-                    cleared.add(buffer)
-                    back.append(Operation(Code.CLEAR, (Value(buffer, buffer.stride),)))
+            buffers = [value.buffer for value in each.operands]
+            new = [b for b in buffers if b.region is None and b.learns and b not in begun]
+            begun.update(new)
+            if each.code in _PRODUCTS:
+                _, x, _, start, *_ = each.operands
+                for value, bit in ((x, Back.FIRST_TO_X), (start, Back.FIRST_TO_START)):
+                    if new.count(value.buffer) == 1 and _fills(value):
+                        new.remove(value.buffer)
+                        each = each._replace(number=each.number + bit)
+            back += [Operation(Code.CLEAR, (Value(b, b.stride),)) for b in dict.fromkeys(new)]
             back.append(each)
     return back
+
+
+def _fills(value: Value) -> bool:
+    return value.column == 0 and padded(value.width) == value.buffer.stride

@@ -7,6 +7,7 @@ from torch import nn
 
 from sparring.model.fused.interpreter import Code
 from sparring.model.fused.packing import Packing
+from sparring.model.fused.products import linear_room
 from sparring.model.fused.recurrence import TAPS, scan_room
 from sparring.model.fused.vectors import ELEMENTS, padded
 from sparring.model.layers.mamba2 import Mamba2
@@ -41,7 +42,7 @@ class Value(NamedTuple):
 class Operation(NamedTuple):
     code: Code
     operands: tuple[Value, ...]  # the result first
-    number: float = 0  # a norm's epsilon
+    number: float = 0  # a norm's epsilon, or the bits of a product's `Back`
 
 
 class Program:
@@ -91,7 +92,8 @@ class Program:
             start = self._parameter("bias", *layers)
         upright = Value(Buffer(0, padded(x.width), False, UPRIGHT, weight.buffer.offset), x.width)
         code = Code.RECTIFIED if rectify else Code.LINEAR
-        return self._add(code, self._new(x, weight.width), x, weight, start, upright)
+        room = self._room(linear_room(x.width, weight.width))
+        return self._add(code, self._new(x, weight.width), x, weight, start, upright, room)
 
     def layer_norm(self, x: Value, norm: nn.Module, eps: float) -> Value:
         if x.width % ELEMENTS:
@@ -124,15 +126,15 @@ class Program:
             raise Lacking(f"Mamba2 with a head_size of {layer.head_size}")
         _require(memory.width == size * inner, "the memory is another network's")
         steps = self._add(Code.STEP_SIZES, self._new(dt, 2 * dt.width), dt, bias, rate, first)
-        floats = scan_room(self.decisions, inner, size)
-        room, self.room = Value(Buffer(0, 0, False, SCRATCH), floats), max(self.room, floats)
+        room = self._room(scan_room(self.decisions, layer.head_size, size))
         return self._add(Code.SCAN, self._new(x, inner), x, steps, skip, memory, room)
 
     def attend(self, qkv: Value, edges: Value, features: Value, edge_bias: nn.Linear) -> Value:
         """`features` are those that `edges` were made from."""
         edges = self._own(edges)
         weights = self._new(qkv, edge_bias.out_features * self._edges_each(qkv, edges))
-        self._add(Code.WEIGH, weights, qkv, edges, self._parameter("weight", edge_bias), features)
+        bias, room = self._parameter("weight", edge_bias), self._room(weights.width * ELEMENTS)
+        self._add(Code.WEIGH, weights, qkv, edges, bias, features, room)
         mixed = self._new(qkv, qkv.width // 3 + edges.width)
         return self._add(Code.MIX, mixed, weights, qkv, edges)
 
@@ -145,6 +147,11 @@ class Program:
         """Without `columns` it is one row, which every row of a tile shares."""
         offset, width = self.packing.add(modules, name, columns)
         return Value(Buffer(0, padded(width) if columns else 0, True, WEIGHTS, offset), width)
+
+    def _room(self, floats: int) -> Value:
+        """For one operation to work in. All share the start of the scratch region."""
+        self.room = max(self.room, floats)
+        return Value(Buffer(0, 0, False, SCRATCH), floats)
 
     def _new(self, like: Value, width: int, learns: bool = True) -> Value:
         self.widest = max(self.widest, padded(width))

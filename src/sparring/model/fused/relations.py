@@ -7,10 +7,26 @@ import math
 
 from sparring.games.interface import EDGE_PRESENT
 from sparring.kernels.rule import f32, inline_rule, rule
-from sparring.model.fused.functions import add_to, exp
+from sparring.model.fused.copies import clear
+from sparring.model.fused.functions import add_to, exp, load_column
 from sparring.model.fused.operands import Rows, Tile
-from sparring.model.fused.vectors import ELEMENTS, Pointer, Vector, load, splat, store, total
+from sparring.model.fused.products import transpose
+from sparring.model.fused.vectors import (
+    ELEMENTS,
+    Pointer,
+    Vector,
+    if_less,
+    load,
+    local_square,
+    splat,
+    store,
+    total,
+    totals,
+)
 from sparring.model.layers.attention import ABSENT
+
+Sizes = tuple[int, int, int]  # the heads, the width of one's queries, and that of an edge
+USUAL_SIZES = 2, 16, 32
 
 
 @inline_rule
@@ -32,64 +48,123 @@ def _add_scaled(to: Pointer, of: Pointer, factor: float, count: int) -> None:
 
 
 @inline_rule
-def _sizes(weights: Rows, qkv: Rows, edges: Rows) -> tuple[int, int, int, int]:
-    """The edges of a seat, the heads, the width of the queries, and that of one head's."""
-    per_row = edges.height // weights.height
-    heads = weights.width // per_row
-    return per_row, heads, qkv.width // 3, qkv.width // (3 * heads)
+def _sizes(weights: Rows, qkv: Rows, edges: Rows) -> Sizes:
+    heads = weights.width // (edges.height // weights.height)
+    return heads, qkv.width // (3 * heads), edges.width
 
 
 @rule
-def weigh(tile: Tile, y: Rows, qkv: Rows, edges: Rows, bias: Rows, features: Rows) -> None:
+def weigh(
+    tile: Tile, y: Rows, qkv: Rows, edges: Rows, bias: Rows, features: Rows, room: Rows
+) -> None:
     """`bias` is the whole matrix in one row."""
-    per_row, heads, inner, size = _sizes(y, qkv, edges)
+    sizes = _sizes(y, qkv, edges)
+    if sizes == USUAL_SIZES:
+        _weigh(USUAL_SIZES, tile.seats, y, qkv, edges, bias, features, room.data)
+    else:
+        _weigh(sizes, tile.seats, y, qkv, edges, bias, features, room.data)
+
+
+@inline_rule
+def _weigh(
+    sizes: Sizes,
+    seats: int,
+    y: Rows,
+    qkv: Rows,
+    edges: Rows,
+    bias: Rows,
+    features: Rows,
+    room: Pointer,
+) -> None:
+    """Edges are few, so the elements of a vector of scores go across rows."""
+    (heads, size, width), per_row, square = sizes, edges.height // y.height, local_square()
     scale = f32(1 / math.sqrt(size))
-    for first in range(0, y.height, tile.seats):
-        for row in range(first, first + tile.seats):
+    clear(square, ELEMENTS * ELEMENTS)
+    for top in range(0, y.height, ELEMENTS):
+        count, top_seat = min(ELEMENTS, y.height - top), top % seats
+        for j in range(per_row):
+            flags = features.data + ((top * per_row + j) * features.stride + EDGE_PRESENT)
+            absence = (load_column(flags, per_row * features.stride, count) - 1) * ABSENT
             for head in range(heads):
-                query, most = qkv.data + (row * qkv.stride + head * size), f32(-math.inf)
-                scores = y.data + (row * y.stride + head * per_row)
-                for j in range(per_row):
+                seat = top_seat
+                for row in range(top, top + count):
                     edge = edges.data + (row * per_row + j) * edges.stride
-                    sums = _products(bias.data + head * edges.width, edge, edges.width)
-                    if j < tile.seats:
-                        key = qkv.data + ((first + j) * qkv.stride + inner + head * size)
+                    sums = _products(bias.data + head * width, edge, width)
+                    if j < seats:
+                        query = qkv.data + (row * qkv.stride + head * size)
+                        key = query + ((j - seat) * qkv.stride + heads * size)
                         sums += _products(query, key, size) * scale
-                    present = features.data[(row * per_row + j) * features.stride + EDGE_PRESENT]
-                    scores[j] = total(sums) + (present - f32(1)) * f32(ABSENT)
-                    most = max(most, scores[j])
-                for j in range(per_row):
-                    scores[j] -= most
-    for i in range(0, y.height * y.stride, ELEMENTS):
-        store(y.data + i, exp(load(y.data + i, ELEMENTS)), ELEMENTS)
-    for head in range(heads):
-        for row in range(y.height):
-            odds, sums = y.data + (row * y.stride + head * per_row), splat(0)
-            for i in range(0, per_row, ELEMENTS):
-                sums += load(odds + i, per_row - i)
-            share = f32(1) / total(sums)
-            for i in range(0, per_row, ELEMENTS):
-                store(odds + i, load(odds + i, per_row - i) * share, per_row - i)
+                        seat = seat + 1 if seat + 1 < seats else 0
+                    store(square + (row - top) * ELEMENTS, sums, ELEMENTS)
+                store(room + (head * per_row + j) * ELEMENTS, totals(square) + absence, ELEMENTS)
+        for head in range(heads):
+            _softmax(room + head * per_row * ELEMENTS, per_row)
+        transpose(y.data + top * y.stride, y.stride, room, ELEMENTS, y.width, count)
+
+
+@rule
+def _softmax(scores: Pointer, count: int) -> None:
+    """In place, across so many vectors."""
+    most, sums = load(scores, ELEMENTS), splat(0)
+    for i in range(ELEMENTS, count * ELEMENTS, ELEMENTS):
+        score = load(scores + i, ELEMENTS)
+        most = if_less(most, score, score, most)
+    for i in range(0, count * ELEMENTS, ELEMENTS):
+        odds = exp(load(scores + i, ELEMENTS) - most)
+        store(scores + i, odds, ELEMENTS)
+        sums += odds
+    share = 1 / sums
+    for i in range(0, count * ELEMENTS, ELEMENTS):
+        store(scores + i, load(scores + i, ELEMENTS) * share, ELEMENTS)
+
+
+@inline_rule
+def _dots_back(
+    one: Rows, at: int, many: Rows, first: int, size: int, grads: Pointer, count: int, scale: float
+) -> None:
+    """From `grads`, those of the dot products of one vector with `count` rows, times `scale`."""
+    for i in range(0, size, ELEMENTS):
+        own, sums = load(one.data + (at + i), size - i) * scale, splat(0)
+        for j in range(count):
+            other, grad = first + j * many.stride + i, grads[j]
+            sums += load(many.data + other, size - i) * grad
+            add_to(many.grad + other, own * grad, size - i)
+        add_to(one.grad + (at + i), sums * scale, size - i)
 
 
 @rule
 def weigh_back(tile: Tile, y: Rows, qkv: Rows, edges: Rows, bias: Rows) -> None:
-    per_row, heads, inner, size = _sizes(y, qkv, edges)
-    scale, width = f32(1 / math.sqrt(size)), edges.width
-    for first in range(0, y.height, tile.seats):
-        for row in range(first, first + tile.seats):
+    sizes = _sizes(y, qkv, edges)
+    if sizes == USUAL_SIZES:
+        _weigh_back(USUAL_SIZES, tile.seats, y, qkv, edges, bias)
+    else:
+        _weigh_back(sizes, tile.seats, y, qkv, edges, bias)
+
+
+@inline_rule
+def _weigh_back(sizes: Sizes, seats: int, y: Rows, qkv: Rows, edges: Rows, bias: Rows) -> None:
+    (heads, size, width), per_row = sizes, edges.height // y.height
+    scale = f32(1 / math.sqrt(size))
+    for row in range(y.height):
+        for head in range(heads):
+            at, mean = row * y.stride + head * per_row, f32(0)
+            for j in range(at, at + per_row):
+                mean += y.data[j] * y.grad[j]
+            for j in range(at, at + per_row):
+                y.grad[j] = y.data[j] * (y.grad[j] - mean)
+    for first in range(0, y.height, seats):
+        for row in range(first, first + seats):
             for head in range(heads):
-                at, query = row * y.stride + head * per_row, row * qkv.stride + head * size
-                mean = total(_products(y.data + at, y.grad + at, per_row))
-                for j in range(per_row):
-                    grad = y.data[at + j] * (y.grad[at + j] - mean)
-                    edge = (row * per_row + j) * edges.stride
-                    _add_scaled(edges.grad + edge, bias.data + head * width, grad, width)
-                    _add_scaled(bias.grad + head * width, edges.data + edge, grad, width)
-                    if j < tile.seats:
-                        key = (first + j) * qkv.stride + inner + head * size
-                        _add_scaled(qkv.grad + query, qkv.data + key, grad * scale, size)
-                        _add_scaled(qkv.grad + key, qkv.data + query, grad * scale, size)
+                grads, own = (
+                    y.grad + (row * y.stride + head * per_row),
+                    row * per_row * edges.stride,
+                )
+                _dots_back(bias, head * width, edges, own, width, grads, per_row, f32(1))
+                query, keys = (
+                    row * qkv.stride + head * size,
+                    first * qkv.stride + (heads + head) * size,
+                )
+                _dots_back(qkv, query, qkv, keys, size, grads, seats, scale)
 
 
 @inline_rule
@@ -106,8 +181,17 @@ def _weighted_sum(
 @rule
 def mix(tile: Tile, y: Rows, weights: Rows, qkv: Rows, edges: Rows) -> None:
     """The players' values by head, and then each head's share of the edges' columns."""
-    per_row, heads, inner, size = _sizes(weights, qkv, edges)
-    share = edges.width // heads
+    sizes = _sizes(weights, qkv, edges)
+    if sizes == USUAL_SIZES:
+        _mix(USUAL_SIZES, tile, y, weights, qkv, edges)
+    else:
+        _mix(sizes, tile, y, weights, qkv, edges)
+
+
+@inline_rule
+def _mix(sizes: Sizes, tile: Tile, y: Rows, weights: Rows, qkv: Rows, edges: Rows) -> None:
+    (heads, size, width), per_row = sizes, edges.height // y.height
+    inner, share = heads * size, width // heads
     for first in range(0, y.height, tile.seats):
         for row in range(first, first + tile.seats):
             out, own = y.data + row * y.stride, edges.data + row * per_row * edges.stride
@@ -123,8 +207,17 @@ def mix(tile: Tile, y: Rows, weights: Rows, qkv: Rows, edges: Rows) -> None:
 
 @rule
 def mix_back(tile: Tile, y: Rows, weights: Rows, qkv: Rows, edges: Rows) -> None:
-    per_row, heads, inner, size = _sizes(weights, qkv, edges)
-    share = edges.width // heads
+    sizes = _sizes(weights, qkv, edges)
+    if sizes == USUAL_SIZES:
+        _mix_back(USUAL_SIZES, tile, y, weights, qkv, edges)
+    else:
+        _mix_back(sizes, tile, y, weights, qkv, edges)
+
+
+@inline_rule
+def _mix_back(sizes: Sizes, tile: Tile, y: Rows, weights: Rows, qkv: Rows, edges: Rows) -> None:
+    (heads, size, width), per_row = sizes, edges.height // y.height
+    inner, share = heads * size, width // heads
     for first in range(0, y.height, tile.seats):
         for row in range(first, first + tile.seats):
             for head in range(heads):

@@ -10,21 +10,22 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from llvmlite import ir
-from numba import config, types
+from numba import types
 from numba.core import cgutils
-from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+
+from sparring.model.fused import processor
 
 Pointer: TypeAlias = Any
 Vector: TypeAlias = Any
 
-_FEATURES = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-SUPPORTED = {"+avx2", "+fma"} <= set(_FEATURES.split(","))
-ELEMENTS = 16 if "+avx512f" in _FEATURES.split(",") else 8
+SUPPORTED, ELEMENTS = processor.SUPPORTED, processor.ELEMENTS
+LINE = 16  # floats of a cache line
 
 INT = ir.IntType(32)
 FLOATS, INTS = ir.VectorType(ir.FloatType(), ELEMENTS), ir.VectorType(INT, ELEMENTS)
-_NO_DENORMALS = 0x8040  # the two bits of MXCSR
+_NO_DENORMALS = 1 << 24 if processor.ARM else 0x8040  # bits of FPCR, or of MXCSR
+_ALL_WHOLE = 1.5 * 2**23  # floats near it are whole numbers, so adding it rounds
 
 
 def padded(width: int) -> int:
@@ -128,28 +129,45 @@ def splat(_builder: Any, number: Any) -> Any:
     return number
 
 
+@instruction(POINTER)
+def local_square(builder: Any) -> Any:
+    """ELEMENTS vectors on the stack. Nothing else points there, so they may stay in registers."""
+    place = cgutils.alloca_once(builder, ir.ArrayType(FLOATS, ELEMENTS))
+    return builder.bitcast(place, ir.FloatType().as_pointer())
+
+
+def _if_whole(builder: Any, count: Any) -> Any:
+    return builder.if_else(builder.icmp_signed(">=", count, count.type(ELEMENTS)), likely=True)
+
+
 def emit_load(builder: Any, pointer: Any, count: Any) -> Any:
     """At most `count` floats, and then zeros."""
-    values = as_vectors(builder, pointer), INT(4), _mask(builder, count), FLOATS(None)
-    return call(builder, f"llvm.masked.load.v{ELEMENTS}f32.p0", FLOATS, *values)
+
+    def masked() -> Any:
+        values = as_vectors(builder, pointer), INT(4), _mask(builder, count), FLOATS(None)
+        return call(builder, f"llvm.masked.load.v{ELEMENTS}f32.p0", FLOATS, *values)
+
+    if not processor.ARM:
+        return masked()
+    # NEON has no masks, so LLVM would test and load each float in turn.
+    found = cgutils.alloca_once(builder, FLOATS)
+    with _if_whole(builder, count) as (whole, part):
+        with whole:
+            builder.store(builder.load(as_vectors(builder, pointer), align=4), found)
+        with part:
+            builder.store(masked(), found)
+    return builder.load(found)
 
 
 def emit_store(builder: Any, pointer: Any, vector: Any, count: Any) -> None:
     """At most `count` floats."""
-
-    def masked() -> None:
-        values = vector, as_vectors(builder, pointer), INT(4), _mask(builder, count)
-        call(builder, f"llvm.masked.store.v{ELEMENTS}f32.p0", ir.VoidType(), *values)
-
-    if ELEMENTS == 16:
-        return masked()
-    # Some processors without AVX-512 take dozens of cycles over a masked store.
-    with builder.if_else(builder.icmp_signed(">=", count, count.type(ELEMENTS))) as (whole, part):
+    # A masked store takes dozens of cycles on some processors, or holds up the next load of it.
+    with _if_whole(builder, count) as (whole, part):
         with whole:
             builder.store(vector, as_vectors(builder, pointer), align=4)
         with part:
-            masked()
-    return None
+            values = vector, as_vectors(builder, pointer), INT(4), _mask(builder, count)
+            call(builder, f"llvm.masked.store.v{ELEMENTS}f32.p0", ir.VoidType(), *values)
 
 
 def emit_prefetch(builder: Any, pointer: Any) -> None:
@@ -175,15 +193,29 @@ def total(builder: Any, vector: Any) -> Any:
     return builder.extract_element(vector, INT(0))
 
 
+@instruction(VECTOR, POINTER)
+def totals(builder: Any, square: Any) -> Any:
+    """The total of each of ELEMENTS vectors, for much less than as many of `total`."""
+    first = as_vectors(builder, square)
+    vectors = [builder.load(builder.gep(first, [INT(i)]), align=4) for i in range(ELEMENTS)]
+    orders = [INTS(list(range(at, 2 * ELEMENTS, 2))) for at in (0, 1)]
+    while len(vectors) > 1:
+        pairs = zip(vectors[::2], vectors[1::2], strict=True)
+        vectors = [builder.fadd(*(builder.shuffle_vector(*p, o) for o in orders)) for p in pairs]
+    return vectors[0]
+
+
 @instruction(VECTOR, VECTOR)
 def rounded(builder: Any, vector: Any) -> Any:
-    return call(builder, f"llvm.rint.v{ELEMENTS}f32", FLOATS, vector)
+    """For numbers within four million of zero."""
+    shift = FLOATS([_ALL_WHOLE] * ELEMENTS)
+    return builder.fsub(builder.fadd(vector, shift, flags=("contract",)), shift)
 
 
 @instruction(VECTOR, VECTOR)
 def power_of_two(builder: Any, whole: Any) -> Any:
     """For whole numbers from -126 to 127."""
-    biased = builder.add(builder.fptosi(whole, INTS), INTS([127] * ELEMENTS))
+    biased = builder.bitcast(builder.fadd(whole, FLOATS([_ALL_WHOLE + 127] * ELEMENTS)), INTS)
     return builder.bitcast(builder.shl(biased, INTS([23] * ELEMENTS)), FLOATS)
 
 
@@ -194,16 +226,26 @@ def exponent(builder: Any, positive: Any) -> Any:
     return builder.sitofp(builder.sub(biased, INTS([127] * ELEMENTS)), FLOATS)
 
 
+def _get_mode(builder: Any) -> Any:
+    if processor.ARM:
+        return builder.trunc(call(builder, "llvm.aarch64.get.fpcr", ir.IntType(64)), INT)
+    place = cgutils.alloca_once(builder, INT)
+    call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), place)
+    return builder.load(place)
+
+
 def _set_mode(builder: Any, mode: Any) -> None:
-    call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), cgutils.alloca_once_value(builder, mode))
+    if processor.ARM:
+        call(builder, "llvm.aarch64.set.fpcr", ir.VoidType(), builder.zext(mode, ir.IntType(64)))
+    else:
+        place = cgutils.alloca_once_value(builder, mode)
+        call(builder, "llvm.x86.sse.ldmxcsr", ir.VoidType(), place)
 
 
 @instruction(types.int32)
 def flush_denormals(builder: Any) -> Any:
     """They take a hundred times as long. Returns this thread's old mode, for `restore_mode`."""
-    place = cgutils.alloca_once(builder, INT)
-    call(builder, "llvm.x86.sse.stmxcsr", ir.VoidType(), place)
-    old = builder.load(place)
+    old = _get_mode(builder)
     _set_mode(builder, builder.or_(old, INT(_NO_DENORMALS)))
     return old
 

@@ -14,6 +14,7 @@ import torch.distributed as dist
 from sparring.core.devices import Backend
 from sparring.core.source import Source
 from sparring.errors import SparringError, TemporaryError
+from sparring.model.fused.precision import gradients_in
 from sparring.model.layers.triton_scan import set_precision
 from sparring.sources.outside import Hosting
 from sparring.sources.registry import load_source
@@ -78,7 +79,8 @@ def serve(ranks: Ranks, backend_for: Callable[[Source], Backend]) -> None:
         if job["game"] not in games:
             game = load_source(job["game"], Hosting(**job["loading"]))
             games[job["game"]] = game, backend_for(game)
-        WORK[job["kind"]](job, ranks, *games[job["game"]])
+        with gradients_in(job["gradient_precision"]):
+            WORK[job["kind"]](job, ranks, *games[job["game"]])
 
 
 def _connect(store: dist.Store, rank: int, size: int, device: torch.device) -> Ranks:

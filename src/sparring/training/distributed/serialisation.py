@@ -8,6 +8,7 @@ from sparring.agents.agent import Agent
 from sparring.core.progress import State
 from sparring.core.source import EnvFactory, EnvironmentConfig, Source
 from sparring.core.spaces import EnvSpec
+from sparring.model.fused.precision import gradient_precision
 from sparring.model.layers.triton_scan import precision
 from sparring.model.networks.policy import ModelConfig, Policy
 from sparring.model.networks.registry import new_policy
@@ -16,7 +17,8 @@ from sparring.training.ppo.rollout import ITSELF
 
 def new_job(kind: str, game: Source) -> State:
     """What `group.serve` reads of every job."""
-    return {"kind": kind, "game": game.name, "loading": game.loading, "precision": precision()}
+    precisions = {"precision": precision(), "gradient_precision": gradient_precision()}
+    return {"kind": kind, "game": game.name, "loading": game.loading, **precisions}
 
 
 def pack_envs(envs: EnvFactory) -> State:
