@@ -235,6 +235,7 @@ class Journal:
             stack.push(lambda _kind, later, _trace: self._record_end(later or error))
             self._trackers.__exit__(None if error is None else type(error), error, None)
             if error is None and self._checkpoints and not self.finished:
+                self.log.draw()
                 self._save(finished=True)
                 for path in self.log.behind:
                     self._say(f"{path} lacks its last records, since another program has it locked")

@@ -15,6 +15,7 @@ from sparring.runs.trackers import Tracker
 JSONL, CSV = "metrics.jsonl", "metrics.csv"
 GROWING = (JSONL, CSV, "tensorboard/events.*")  # the files that are only ever appended to
 HEADERS = {CSV: "stage,step,seconds,metric,value\n"}
+DRAW_SECONDS = 60.0  # between heat maps, so that a short run draws its own only at its end
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -26,6 +27,7 @@ class MetricLog:
         self.folder, self._trackers = folder, trackers
         self._started = time.perf_counter() - (resumed["seconds"] if resumed else 0)
         self._heat_maps: dict[str, list[list[float]]] = resumed["heat_maps"] if resumed else {}
+        self._undrawn, self._drawn_at = set(self._heat_maps), time.perf_counter()
         # Text that waits for its file: on Windows, a spreadsheet locks the one that it shows.
         self._waiting: dict[str, str] = dict(resumed.get("waiting", {})) if resumed else {}
 
@@ -78,19 +80,25 @@ class MetricLog:
         lines = "".join(f"{start},{csv_text(n)},{v:.7g}\n" for n, v in values.items())
         self._append(CSV, lines)
 
-        pictures = {name: self._extend_heat_map(name, row) for name, row in rows.items()}
+        for name, row in rows.items():
+            self._heat_maps.setdefault(name, []).append(row)
+        self._undrawn |= rows.keys()
+        if self._trackers or time.perf_counter() - self._drawn_at >= DRAW_SECONDS:
+            self.draw()
+        pictures = {name: self.folder / f"{name}.png" for name in rows}
         for tracker in self._trackers:
             tracker.write(stage, step, finite, pictures)
 
-    def _extend_heat_map(self, name: str, row: list[float]) -> Path:
-        # Imported late, so that a run with no curves does not wait for matplotlib.
-        from sparring.runs.heat_map import draw_heat_map
+    def draw(self) -> None:
+        """Brings the heat maps up to date."""
+        while self._undrawn:
+            # Imported late, so that a run with no curves does not wait for matplotlib.
+            from sparring.runs.heat_map import draw_heat_map
 
-        path, rows = self.folder / f"{name}.png", self._heat_maps.setdefault(name, [])
-        rows.append(row)
-        with suppress(InUse):  # the next epoch's has every row
-            draw_heat_map(path, name, rows)
-        return path
+            name = self._undrawn.pop()
+            with suppress(InUse):  # the next epoch's has every row
+                draw_heat_map(self.folder / f"{name}.png", name, self._heat_maps[name])
+            self._drawn_at = time.perf_counter()
 
     def _append(self, name: str, text: str) -> None:
         path, text = self.folder / name, self._waiting.pop(name, "") + text
