@@ -181,6 +181,7 @@ train:
     opponent: expert
     every_steps: 1000000  # 0 turns live play off
     rooms: 6  # at most, while training goes on; the finished bot plays in live.rooms
+    match_seconds: null  # at most, of these matches; mode=validate plays whole ones
 
 league:  # generations that share train.rl.steps, with these opponents in place of train.rl.opponents
   generations: 0  # 0 is plain PPO
@@ -201,6 +202,15 @@ ablation:
   steps: {scratch: 3000000, imitation: 2000000, dynamics: 2000000, mlp: 7000000}
   opponent: expert
   matches: 300  # for each point of a curve
+
+sweep:  # see docs/runs.md#searching-for-settings
+  space: {}  # as in {train.rl.learning_rate: "log(1e-3,1e-2)"}; by default PPO's main settings
+  trials: 20  # the first has the settings as they are given
+  seconds: null  # of all trials, after which none begins
+  seeds: null  # a trial's score is the mean over these; by default `seed` alone
+  metric: null  # of a run's report; by default its win rate, or else its return, or else val_loss
+  minimize: null  # by default, only val_loss and real_steps
+  prune: true  # stop a trial that falls behind the median of the finished ones
 
 models:  # with neither, mode=models lists the registry
   show: null  # an id, or best
@@ -272,13 +282,18 @@ clean:  # mode=clean shows what takes the space under `out`
 
 bench:  # see docs/results.md
   games: null  # a list; by default `game` alone
-  parts: null  # of limit, simulator, gymnasium, collection, pretraining, ppo, inference and start
+  parts: null  # of limit, simulator, gymnasium, collection, pretraining, ppo, inference, start and strength
   matches: null  # these three are lists, in place of each part's own
   lanes: null  # of pretraining
   threads: null
   repeats: 5  # at most: fewer if time is short
   repeat_seconds: 0.2  # at least, of each repeat
-  seconds: 240  # for the whole run, compiling included
+  seconds: 240  # for the whole run, compiling included; strength has no limit if `parts` names it
+  strength:  # seconds from a training command to weights that beat team2
+    networks: [world_model, mlp]
+    seeds: [0, 1, 2]
+    marks: [0.5, 0.75, 0.9]  # win rates
+    matches: 400  # by which weights are judged, off the clock
 
 logging:  # besides metrics.jsonl and metrics.csv; each needs the extra of its name
   tensorboard: false

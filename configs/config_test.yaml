@@ -37,6 +37,10 @@ ablation:
 bench:
   repeats: 1
   repeat_seconds: 0
+  strength: {networks: [mlp], seeds: [0], matches: 32}
+
+sweep:
+  trials: 3
 
 live:
   rooms: 3

@@ -29,7 +29,7 @@ from sparring.model.networks.world_model import WorldModel
 from sparring.pipeline.context import Context
 
 CPU, MIB = torch.device("cpu"), 1 << 20
-SETTINGS = BenchSettings(None, None, None, None, None, repeats=3, repeat_seconds=0, seconds=1)
+SETTINGS = BenchSettings(*[None] * 5, repeats=3, repeat_seconds=0, seconds=1, strength=None)
 KEYS = (
     *("sim_ticks_per_s_per_core", "sim_expert_ticks_per_s_per_core", "gymnasium_steps_per_s"),
     *("sim_expert_observed_ticks_per_s_per_core", "collect_rows_per_s", "pretrain_rows_per_s"),
@@ -281,7 +281,7 @@ def test_an_outside_game_has_its_networks_timed(tmp_path, capsys):
     found = bench(tmp_path, *game, "bench.threads=1", "bench.matches=8")
     assert {case["part"] for case in found["cases"]} == {"limit", "ppo", "inference"}
     assert all(case["median"] > 0 for case in found["cases"])
-    assert capsys.readouterr().out.count("left out: game=gym:CartPole-v1 has no") == 5
+    assert capsys.readouterr().out.count("left out: game=gym:CartPole-v1 has no") == 6
     assert run(["mode=bench", *game, "bench.parts=collection"]) == 1
     assert "has no expert, which bench.parts=collection needs" in capsys.readouterr().err
 

@@ -1,6 +1,8 @@
 """A whole run: the series that it times, the refusal of any that could not run, and its report."""
 
 import functools
+import itertools
+import math
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -8,11 +10,11 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from sparring.bench import limit, report, simulation, stages
+from sparring.bench import limit, report, simulation, stages, strength
 from sparring.bench.case import Case, Series, Workload
 from sparring.bench.hardware import describe_machine
 from sparring.bench.timing import measure, rehearse
-from sparring.config.modes import BENCH_PARTS, BenchSettings
+from sparring.config.modes import BENCH_PARTS, BenchSettings, StrengthSettings
 from sparring.core.devices import usable_cores
 from sparring.core.plain_text import table
 from sparring.core.progress import Stage
@@ -25,7 +27,13 @@ Say = Callable[[str], None]
 Follow = Callable[[str, str, Stage[Any]], Any]  # runs a stage, given its name and its unit
 
 
-def benchmark(games: list[Workload], found: report.Record, say: Say, follow: Follow) -> None:
+def benchmark(
+    games: list[Workload],
+    races: list[strength.Race],
+    found: report.Record,
+    say: Say,
+    follow: Follow,
+) -> None:
     """`found` is filled as it goes, so that a run which is interrupted keeps what it has."""
     started, settings = time.perf_counter(), games[0].settings
     headlines, flops = [["", "game", "median", "range", "repeats"]], dict[int, float]()
@@ -37,11 +45,13 @@ def benchmark(games: list[Workload], found: report.Record, say: Say, follow: Fol
     with tempfile.TemporaryDirectory(prefix="sparring-bench-") as folder:
         planned, machine = plan(games, Path(folder), say), describe_machine(games[0].device)
         say("\n".join(report.machine_lines(machine)))
-        follow("warm up", "series", rehearse(planned))
+        if planned:
+            follow("warm up", "series", rehearse(planned))
         found.update(format_version=report.FORMAT_VERSION, machine=machine)
         found["games"] = {w.game: {"environment": asdict(w.envs.environment)} for w in games}
         found.update(
-            {key: [] for key in ("cases", report.TWO_THREADS, report.TEN_TIMES, "left_out")}
+            {key: [] for key in ("cases", report.TWO_THREADS, report.TEN_TIMES, "left_out")},
+            strength=[],
         )
         for index, series in enumerate(planned):
             left = settings.seconds - (time.perf_counter() - started)
@@ -65,11 +75,45 @@ def benchmark(games: list[Workload], found: report.Record, say: Say, follow: Fol
                 if series.game in (None, games[0].game):
                     found[key] = result.median
                 headlines.append([key, series.game or "", *report.spread(result.repeats)])
+    if races:
+        deadline = math.inf if settings.parts else started + settings.seconds
+        _time_to_strength(races, settings.strength, deadline, found, say, follow)
     found["seconds"] = time.perf_counter() - started
     if headlines[1:]:
         say(f"\n{table(headlines)}")
+    if found["strength"]:
+        say("\n".join(["", *strength.strength_lines(found["strength"])]))
     left_out = f", and {len(found['left_out'])} left out" if found["left_out"] else ""
-    say(f"\n{len(found['cases'])} cases in {found['seconds']:.0f} s{left_out}")
+    cases = len(found["cases"]) + sum(len(each["runs"]) for each in found["strength"])
+    say(f"\n{cases} cases in {found['seconds']:.0f} s{left_out}")
+
+
+def _time_to_strength(
+    races: list[strength.Race],
+    settings: StrengthSettings,
+    deadline: float,
+    found: report.Record,
+    say: Say,
+    follow: Follow,
+) -> None:
+    """Seed by seed, so that drift, and a want of time, fall on all games and networks alike."""
+    records: dict[tuple[str, str], report.Record] = {}
+    for seed, race, network in itertools.product(settings.seeds, races, settings.networks):
+        label, pair = f"{race.game} strength, {network}, seed {seed}", (race.game, network)
+        try:
+            if time.perf_counter() > deadline:
+                raise strength.OutOfTime
+            stage = strength.timed_run(race, network, seed, settings.marks, deadline)
+            run = follow(label, "weights", stage)
+        except strength.OutOfTime:
+            reason = "there is no time for it; raise bench.seconds, or give bench.parts=strength"
+            case = {"game": race.game, "part": "strength", "name": network, "seed": seed}
+            found["left_out"].append(case | {"reason": reason})
+            say(f"left out {label}: {reason}")
+            continue
+        runs = [*records.get(pair, {}).get("runs", ()), run]
+        records[pair] = strength.summed_up(race, network, settings, runs)
+        found["strength"] = list(records.values())
 
 
 def plan(games: list[Workload], folder: Path, say: Say) -> list[Series]:

@@ -23,6 +23,7 @@ modes:
   mode=train_wm         pretrain the world model on the latest data set
   mode=eval_wm          roll the world model forward, and write an HTML report
   mode=ablation         measure what pretraining is worth to PPO, and plot it
+  mode=sweep            search for the settings that train the best bot, with Optuna
   mode=evaluate         play team1 against team2 in the simulator, or a tournament of agents=[A,B,C]
   mode=validate         play them on a live server
   mode=play             watch them in a window, or play yourself with human_player=true
@@ -36,7 +37,7 @@ modes:
   mode=runs             list the runs, or stop one with runs.stop=RUN
   mode=clean            show what takes the disk's space, and free it with clean.delete=KINDS
   mode=contract         test that a game keeps to what Sparring needs of it
-  mode=bench            time the simulator, each stage of training and inference on this machine
+  mode=bench            time each part of Sparring on this machine, and training to a given strength
 
 a game of your own:
   %(prog)s new NAME     write the package of a small game, to change into yours
@@ -144,6 +145,9 @@ def _run_mode(arguments: Sequence[str]) -> None:
     tune_process()
     if flags.multirun:
         run_sweep(jobs, mode.run)
+        return
+    if name == "sweep":
+        mode.run(first)
         return
     with running(first) as context:
         if not context.journal.finished:

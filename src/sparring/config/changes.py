@@ -19,7 +19,7 @@ Key = tuple[str, ...]  # the name of an opponent may hold dots
 
 SCALARS = {int: values.whole_number, float: values.number, bool: values.boolean}
 THOUSANDS = r"0[0-9]{2}"
-OPTIONS = "environment", "options"
+OPTIONS, SPACE = ("environment", "options"), ("sweep", "space")
 MISSING = "???"  # OmegaConf would skip it, and keep the default
 
 
@@ -71,6 +71,8 @@ class Reader:
             raise SparringError(f"{place}{whole} is not a setting: {hint}")
         while name:
             first, _, rest = name.partition(".")
+            if key[:2] == SPACE:  # its names are whole dotted keys
+                return (*SPACE, ".".join((*key[2:], name))), str
             if key[:2] == OPTIONS:
                 kind = Any
             elif get_origin(kind) is not dict:
@@ -90,11 +92,14 @@ class Reader:
         try:
             if key[:2] == OPTIONS and key[2:]:
                 return [(key, _option(written), written.place)]
-            if not is_dataclass(kind) and get_origin(kind) is not dict:
+            ranged = key[:2] == SPACE and key[2:]
+            if ranged and not written.is_mapping():
+                return [(key, _range(written), written.place)]
+            if not (ranged or is_dataclass(kind) or get_origin(kind) is dict):
                 return [(key, self._value(key, kind, written), written.place)]
             if written.is_reference(for_text=False) and not written.is_mapping():
                 return [(key, written.text(), written.place)]
-            found: list[tuple[Key, Any, str]] = [(key, {}, written.place)]
+            found: list[tuple[Key, Any, str]] = [] if ranged else [(key, {}, written.place)]
             for name, value in written.entries(of_numbers=kind == dict[str, float]):
                 found += self._read(*self._find(key, kind, name, value.place), value)
             return found
@@ -136,6 +141,13 @@ class Reader:
 def _escaped(text: str) -> str:
     """For OmegaConf."""
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)
+
+
+def _range(written: Written) -> str:
+    """Of sweep.space, where a list is of choices."""
+    if not written.is_list():
+        return _escaped(written.text())
+    return _escaped(f"choice({','.join(each.text() for each in written.items())})")
 
 
 def _option(written: Written) -> Any:

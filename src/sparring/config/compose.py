@@ -55,8 +55,7 @@ def load_job(name: str, overrides: Sequence[Override], game: AnyGame | None = No
 
     `game` takes the place of the one that they name.
     """
-    shipped = sorted(path.stem for path in config_folder().glob("*.yaml"))
-    from_file = name not in shipped and Path(name).is_file()
+    shipped, from_file = _shipped(), _is_users_file(name)
     if not from_file and name.removesuffix(".yaml") not in shipped:
         raise SparringError(f"--config-name {name} is no file, and not one of {', '.join(shipped)}")
     changes = _read_changes(Path(name)) if from_file else {}
@@ -99,6 +98,13 @@ def load_job(name: str, overrides: Sequence[Override], game: AnyGame | None = No
     return Job(config, source, (name, overrides))
 
 
+def given_keys(command: tuple[str, Sequence[Override]]) -> set[str]:
+    """Those of the overrides, and of the user's file."""
+    name, overrides = command
+    typed = (key for override in overrides for key in reader().override(override)[0])
+    return {*typed, *keys(_read_changes(Path(name)) if _is_users_file(name) else {})}
+
+
 @functools.cache
 def reader() -> Reader:
     return Reader(_defaults())
@@ -110,6 +116,14 @@ def default_game() -> str:
 
 def to_yaml(config: Config) -> str:
     return write_yaml(asdict(config))
+
+
+def _shipped() -> list[str]:
+    return sorted(path.stem for path in config_folder().glob("*.yaml"))
+
+
+def _is_users_file(name: str) -> bool:
+    return name not in _shipped() and Path(name).is_file()
 
 
 @contextmanager

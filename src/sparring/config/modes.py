@@ -9,9 +9,10 @@ from sparring.games.registry import game_names
 
 BENCH_PARTS = (
     *("limit", "simulator", "gymnasium", "collection"),
-    *("pretraining", "ppo", "inference", "start"),
+    *("pretraining", "ppo", "inference", "start", "strength"),
 )
 ONNX, C, GODOT, TANK_ROYALE = "onnx", "c", "godot", "tankroyale"
+MAX_TRIALS = 1000
 MAX_AGENTS, MAX_COMPARED, MAX_RUNS = 32, 8, 32
 PRETRAINED_ARMS = ("imitation", "dynamics")
 ARMS = (SCRATCH, *PRETRAINED_ARMS, "mlp")
@@ -98,6 +99,42 @@ class RunsSettings:
 
 
 @dataclass
+class SweepSettings:
+    space: dict[str, str]  # by dotted key
+    trials: int
+    seconds: float | None
+    seeds: list[int] | None
+    metric: str | None
+    minimize: bool | None
+    prune: bool
+
+    def check(self) -> None:
+        check_range("sweep.trials", self.trials, 1, MAX_TRIALS)
+        if self.seconds is not None:
+            check_range("sweep.seconds", self.seconds, 1, 10**8)
+        if self.seeds is not None:
+            _check_seeds("sweep.seeds", self.seeds)
+
+
+@dataclass
+class StrengthSettings:
+    networks: list[str]
+    seeds: list[int]
+    marks: list[float]  # win rates
+    matches: int
+
+    def check(self) -> None:
+        check_names("bench.strength.networks", self.networks, 1, MAX_COMPARED)
+        self.networks = list(dict.fromkeys(name.lower() for name in self.networks))
+        _check_seeds("bench.strength.seeds", self.seeds)
+        if not 1 <= len(self.marks) <= MAX_COMPARED:
+            raise SparringError(f"bench.strength.marks must list 1 to {MAX_COMPARED} win rates")
+        for mark in self.marks:
+            check_range("bench.strength.marks", mark, 0, 1)
+        check_range("bench.strength.matches", self.matches, 1, MAX_MATCHES)
+
+
+@dataclass
 class BenchSettings:
     games: list[str] | None
     parts: list[str] | None
@@ -107,8 +144,10 @@ class BenchSettings:
     repeats: int
     repeat_seconds: float
     seconds: float
+    strength: StrengthSettings
 
     def check(self) -> None:
+        self.strength.check()
         check_names("bench.games", self.games, 1, MAX_COMPARED)
         check_names("bench.parts", self.parts, 1, len(BENCH_PARTS))
         self.games = self.games and list(dict.fromkeys(name.lower() for name in self.games))
@@ -122,6 +161,13 @@ class BenchSettings:
         check_range("bench.repeats", self.repeats, 1, 1000)
         check_range("bench.repeat_seconds", self.repeat_seconds, 0, 600)
         check_range("bench.seconds", self.seconds, 1, 86_400)
+
+
+def _check_seeds(key: str, seeds: list[int]) -> None:
+    if not 1 <= len(set(seeds)) == len(seeds) <= MAX_RUNS:
+        raise SparringError(f"{key} must list 1 to {MAX_RUNS} seeds, with no repeat")
+    for seed in seeds:
+        check_range(key, seed, 0, 2**32 - 1)
 
 
 def _check_sizes(key: str, sizes: list[int] | None, most: int) -> None:

@@ -26,7 +26,7 @@ MEASURING_MODES = ("eval_wm", "evaluate", "validate")
 LISTING_MODES = ("runs", "models", "dashboard", "clean")  # they read what other modes left
 OTHER_MODES = (
     *("ablation", "serve", "play", "replay", "levels"),
-    *("export", "verify", "contract", "bench"),
+    *("export", "verify", "contract", "bench", "sweep"),
 )
 MODES = (*RESUMABLE_MODES, *MEASURING_MODES, *LISTING_MODES, *OTHER_MODES)
 MAX_LABEL = 200  # characters of a name or a group
@@ -73,6 +73,7 @@ class Config:
     runs: modes.RunsSettings
     clean: CleanConfig
     bench: modes.BenchSettings
+    sweep: modes.SweepSettings
 
     def stages(self) -> settings.Stages:
         flags = {f"train.{name}": value for name, value in vars(self.train).items()}
@@ -118,10 +119,10 @@ class Config:
             self._check_python_rules(game)
         text = str(self.resume or False)
         self.resume = {"true": True, "false": False}.get(text.strip().lower(), text)
-        if self.resume and self.mode not in RESUMABLE_MODES:
+        if self.resume and self.mode not in (*RESUMABLE_MODES, "sweep"):
             raise SparringError(
                 f"resume={text} does not apply to mode={self.mode}, which takes no checkpoints: "
-                f"only {', '.join(RESUMABLE_MODES)} do"
+                f"only {', '.join(RESUMABLE_MODES)} and sweep do"
             )
 
     def _check_seats(self, game: Source, environment: EnvironmentConfig) -> None:

@@ -23,6 +23,7 @@ TEXT_TAG = "tag:yaml.org,2002:str"
 YAML_NULLS = ("", "~", "null", "Null", "NULL")
 OCTAL = r"[-+]?0[0_]*[1-7][0-7_]+"  # where that gives another number than decimal does
 QUOTED = r"""'[^']*'|"[^"]*\""""
+CALL = r"(?:choice|interval|log|range|tag)\((?:[^()]|\([^()]*\))*\)"
 LIST_ITEM = rf"\s*({QUOTED}|[^,]*?)\s*(?:,|$)"  # in quotes, it may hold a comma
 HINTS = {  # by the words of PyYAML's error
     "double-quoted": "Put a path with backslashes in single quotes",
@@ -96,7 +97,7 @@ class Argument:
     def entries(self, of_numbers: bool) -> Iterator[tuple[str, Written]]:
         if not self.is_mapping():
             raise ValueError("holds settings of its own: give one of them, or {key:value,...}")
-        for entry in filter(None, split(self.typed.strip()[1:-1])):
+        for entry in filter(None, split(self.typed.strip()[1:-1], calls=not of_numbers)):
             # A name may be a path, with a drive's colon in it. A number has none.
             name = r".+" if of_numbers else r"[^:]+"
             if not (match := re.fullmatch(rf"({QUOTED}|{name})\s*:\s*(.*)", entry)):
@@ -104,10 +105,11 @@ class Argument:
             yield Argument(match[1].strip()).text(), Argument(match[2])
 
 
-def split(text: str) -> Iterator[str]:
-    """At the commas outside of quotes and brackets."""
+def split(text: str, calls: bool = False) -> Iterator[str]:
+    """At the commas outside of quotes and brackets, and perhaps of `calls` such as log(1,2)."""
     depth = start = 0
-    for match in re.finditer(rf"(?<![^\s,:\[{{])(?:{QUOTED})|[\[\]{{}},]", text):
+    whole = rf"{QUOTED}|{CALL}" if calls else QUOTED
+    for match in re.finditer(rf"(?<![^\s,:\[{{])(?:{whole})|[\[\]{{}},]", text):
         depth += (match[0] in "[{") - (match[0] in "]}")
         if match[0] == "," and depth <= 0:
             yield text[start : match.start()].strip()

@@ -182,6 +182,7 @@ class ValidationSettings:
     opponent: str
     every_steps: int
     rooms: int
+    match_seconds: float | None
 
 
 @dataclass
@@ -212,6 +213,8 @@ class TrainSettings:
         check_range("train.evaluation.matches", self.evaluation.matches, 1, MAX_MATCHES)
         check_range("train.validation.every_steps", self.validation.every_steps, 0, 10**12)
         check_range("train.validation.rooms", self.validation.rooms, 1, 64)
+        if self.validation.match_seconds is not None:
+            check_range("train.validation.match_seconds", self.validation.match_seconds, 1, 3600)
 
 
 @dataclass

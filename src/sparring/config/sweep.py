@@ -47,8 +47,13 @@ def swept_keys(jobs: Mapping[str, Job]) -> list[str]:
 
 
 def _overrides(argument: str) -> list[str]:
-    """Commas sweep, unless they are within quotes or brackets."""
     key, text = reader().parted(argument)
+    return [f"{key}={value}" for value in listed_values(key, text)]
+
+
+def listed_values(key: str, text: str) -> list[str]:
+    """Commas part them, unless they are within quotes or brackets."""
+    argument = f"{key}={text}"
     if re.fullmatch(r"\s*range\(.*\)\s*", text):
         try:
             steps = OverridesParser.create().parse_override(f"key={text}").sweep_string_iterator()
@@ -61,4 +66,4 @@ def _overrides(argument: str) -> list[str]:
         values = list(split(re.sub(r"^\s*choice\((.*)\)\s*$", r"\1", text)))
     if not values or (len(values) > 1 and not all(values)):
         raise SparringError(f"{argument} lacks a value")
-    return [f"{key}={value}" for value in values]
+    return values

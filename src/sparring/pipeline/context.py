@@ -60,7 +60,7 @@ class Context(StageSetup):
         for tracker in ("tensorboard", "wandb"):
             if getattr(config.logging, tracker):
                 require_extra(tracker, f"logging.{tracker}=true")
-        self._command, self._showing = command, ExitStack()
+        self.command, self._showing = command, ExitStack()
         self.source, self.ranks = source or load_source(config.game), ranks
         self.display = display or Display()
         self.say, device = self.display.say, device or config.device
@@ -150,8 +150,8 @@ class Context(StageSetup):
         """As the same command would have it with `game=name`, and so with that game's defaults."""
         if name == self.config.game:
             return self
-        assert self._command, "only the command line's context can change its game"
-        config_name, overrides = self._command
+        assert self.command, "only the command line's context can change its game"
+        config_name, overrides = self.command
         return Context(load_job(config_name, [*overrides, f"game={name}"]).config)
 
     def announce(self) -> None:

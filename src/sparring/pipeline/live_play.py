@@ -1,20 +1,17 @@
-"""Matches in real time on a live server: a series, or rounds beside training."""
+"""Matches in real time on a live server, and their results."""
 
 import statistics
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict
 from typing import Any
 
 from sparring.agents.agent import Agent
-from sparring.core.progress import Progress
 from sparring.core.source import Source
 from sparring.core.spaces import EnvSpec
 from sparring.core.statistics import mean_interval
 from sparring.evaluation.results import summarize
-from sparring.games.registry import load_game
 from sparring.live.interface import LiveReport, Wire, has_server, load_wire
-from sparring.live.validator import Validation, Validator
 from sparring.pipeline.run import Run
 from sparring.pipeline.setup import StageSetup
 from sparring.replays.replay import Keeper
@@ -51,25 +48,6 @@ def play_live(
     seed = setup.seed_for("live")
     stage = wire.play(url, setup.environment, teams, matches, rooms, seed, keeper)
     return run.follow("live", wire.counts, stage)
-
-
-@contextmanager
-def validating(run: Run, job: Validation, every_steps: int) -> Iterator[Callable[[Progress], None]]:
-    """Gives the function that is to watch PPO's progress."""
-
-    def watch(progress: Progress) -> None:
-        for step, report in validator.poll(progress.done):
-            if isinstance(report, str):
-                run.say(f"live play at step {step:,} failed, and training goes on: {report}")
-                continue
-            against = f" against {job.opponent}" * report.has_winner
-            run.say(f"live at step {step:,},{against} on {report.server}:")
-            run.say(f"  {describe(report, spec)}")
-            log_result(run, step, report)
-
-    spec = load_game(job.game).spec
-    with Validator(job, every_steps) as validator:
-        yield watch
 
 
 def log_result(run: Run, step: int, report: LiveReport) -> None:

@@ -14,6 +14,7 @@ from sparring.errors import SparringError
 from sparring.pipeline.context import Context, running
 from sparring.pipeline.display import Display
 from sparring.pipeline.judging import entrants
+from sparring.pipeline.run import Callback
 from sparring.pipeline.training import check_ahead
 from sparring.runs.checkpoints import Checkpoints
 from sparring.runs.comparison import Comparison, SavedRun
@@ -36,7 +37,7 @@ def run_sweep(jobs: Mapping[str, Job], work: Callable[[Context], None]) -> None:
     }
     for label, job in jobs.items():
         try:
-            _check(job)
+            check_job(job)
         except SparringError as error:
             raise type(error)(f"{label}: {error}") from error
     records: list[dict[str, Any]] = []
@@ -44,22 +45,15 @@ def run_sweep(jobs: Mapping[str, Job], work: Callable[[Context], None]) -> None:
     try:
         for number, (label, job) in enumerate(jobs.items(), 1):
             say(plain(f"\njob {number} of {len(jobs)} in {group}: {label}"))
-            record: dict[str, Any] = {"overrides": label, "run": None, "report": {}, "error": None}
-            try:
-                with running(job) as context:
-                    kept = context.run_name if job.config.mode in RESUMABLE_MODES else None
-                    record.update(run=kept, report=context.report)
-                    if not context.journal.finished:
-                        work(context)
-            except SparringError as error:
-                say(f"{label} failed, and the sweep goes on: {error}")
-                record["error"] = str(error)
-                failures.append((label, error))
-            records.append(record)
-            whole = not (record["error"] or record["report"].get("stopped"))
-            result = record["report"] if whole else {}
-            runs.append(SavedRun(record["run"] or label, asdict(job.config), result, swept))
-            if record["report"].get("stopped"):
+            run, report, failure = attempt(job, work)
+            if failure:
+                say(f"{label} failed, and the sweep goes on: {failure}")
+                failures.append((label, failure))
+            reason = failure and str(failure)
+            records.append({"overrides": label, "run": run, "report": report, "error": reason})
+            result = {} if failure or report.get("stopped") else report
+            runs.append(SavedRun(run or label, asdict(job.config), result, swept))
+            if report.get("stopped"):
                 say("the sweep is stopped: the same command with resume=true carries it on")
                 break
     finally:
@@ -71,6 +65,25 @@ def run_sweep(jobs: Mapping[str, Job], work: Callable[[Context], None]) -> None:
         raise type(cause)(
             f"{len(failures)} of {len(jobs)} jobs failed; the first, {label}: {cause}"
         )
+
+
+def attempt(
+    job: Job,
+    work: Callable[[Context], None],
+    display: Display | None = None,
+    callback: Callback | None = None,
+) -> tuple[str | None, dict[str, Any], SparringError | None]:
+    """Runs one job. Gives its run's id, if it has one, its report, and why it failed."""
+    run, report = None, {}
+    try:
+        with running(job, display, callback) as context:
+            run = context.run_name if job.config.mode in RESUMABLE_MODES else None
+            report = context.report
+            if not context.journal.finished:
+                work(context)
+    except SparringError as error:
+        return run, report, error
+    return run, report, None
 
 
 def _carried_on(configs: list[dict[str, Any]]) -> tuple[str | None, list[str | bool]]:
@@ -95,7 +108,8 @@ def _carried_on(configs: list[dict[str, Any]]) -> tuple[str | None, list[str | b
     return group, found
 
 
-def _check(job: Job) -> None:
+def check_job(job: Job) -> None:
+    """As one of several, before the first of them runs."""
     config = job.config
     context = Context(config, Ranks(0, config.cluster.workers or 1), source=job.source)
     if config.mode == "evaluate":

@@ -3,7 +3,7 @@
 import copy
 import functools
 import json
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -23,7 +23,6 @@ from sparring.errors import SparringError
 from sparring.evaluation.results import Episode, Returns, Summary
 from sparring.games.interface import GameSpec
 from sparring.live.interface import load_wire
-from sparring.live.validator import Validation
 from sparring.model.networks.policy import Policy
 from sparring.model.networks.registry import new_policy
 from sparring.model.weights import read_header, save_policy, signature, trained_steps
@@ -37,11 +36,12 @@ from sparring.pipeline.registering import AFFORDED, Start, register_run
 from sparring.pipeline.run import Run
 from sparring.pipeline.setup import StageSetup
 from sparring.pipeline.tuning import Tuning, check_tuning, ppo_stage, starting_policy, tuned_weights
+from sparring.pipeline.validating import LIVE_RIVAL, LiveRounds
 from sparring.sources.outside import OutsideSource
 from sparring.training.collect.collection import check_demonstrator
 from sparring.viewer.config import HUMAN
 
-RIVALS, LIVE_RIVAL = "train.evaluation.opponents", "train.validation.opponent"
+RIVALS = "train.evaluation.opponents"
 
 
 class Made(NamedTuple):
@@ -168,24 +168,18 @@ def _collect(context: Context) -> Path:
 def _tune(context: Context, pretrained: Path | None) -> Generation:
     config, run = context.config, context.run
     job = Tuning.of(config, context, run.report["real_steps"])
-    weights, live, url = tuned_weights(run, context), config.train.validation, None
+    weights, live = tuned_weights(run, context), None
     # Read once, so that the bot is judged against what it began as, whatever becomes of the file.
     start = functools.cache(lambda: starting_policy(run, context, job, pretrained))
 
     def work() -> None:
         policy, path = start()
         stage = ppo_stage(run, context, job, copy.deepcopy(policy), path)
-        if url is None:
-            run.follow("ppo", "steps", stage)
-            return
-        played = config.game, url, context.environment, str(weights), live.opponent
-        validation = Validation(*played, config.out, live.rooms, config.seed, config.live)
-        with live_play.validating(run, validation, live.every_steps) as watch:
-            run.follow("ppo", "steps", stage, watch)
+        run.follow("ppo", "steps", stage, live.watch if live else lambda _: None)
 
     with ExitStack() as stack:
         if _plays_live(context):
-            url = stack.enter_context(live_play.server(config.game, config.live.url))
+            live = stack.enter_context(closing(LiveRounds(context, weights)))
         try:
             context.journal.once("ppo", work)
         finally:  # a run that is stopped leaves its last good weights
@@ -194,13 +188,13 @@ def _tune(context: Context, pretrained: Path | None) -> Generation:
                 taken = max(taken, trained_steps(weights))
                 run.report.update(weights=str(weights.absolute()))
             run.report["real_steps"] += taken
-        return _sum_up(context, start, weights, url)
+        return _sum_up(context, start, weights, live)
 
 
-def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> Generation:
+def _sum_up(context: Context, start: Start, weights: Path, live: LiveRounds | None) -> Generation:
     """The closing summary is given even if the live server is lost."""
     config, run, registry = context.config, context.run, Registry(context.out, context.source.spec)
-    lines, closing = list[str](), list[str]()
+    lines, ending = list[str](), list[str]()
     run.report.pop("live", None)  # of a finished run that is judged anew
     try:
         bot, returns = context.agent(str(weights), "weights"), None
@@ -210,32 +204,24 @@ def _sum_up(context: Context, start: Start, weights: Path, url: str | None) -> G
         if not context.has_winner:
             alone = _play_alone(context, bot, weights, judged.matches, lines)
             run.report.update(returns := asdict(sum_up(context, alone)))
-        tallies, met = _meet_rivals(run, context, judged, bot, lines)
-        planned, share = config.league.generations, 1.0
-        if league := planned and outcome_of(context.run_name, registry.generations()):
-            share = (league.number + 1) / planned * (league.run == context.run_name)
-        lines += explain(context, bot, met, alone, judged.matches, share)
-        generation = league or register_run(run, context, start, bot, tallies, returns)
+        with live.closing_round() if live else nullcontext():
+            tallies, met = _meet_rivals(run, context, judged, bot, lines)
+            planned, share = config.league.generations, 1.0
+            if league := planned and outcome_of(context.run_name, registry.generations()):
+                share = (league.number + 1) / planned * (league.run == context.run_name)
+            lines += explain(context, bot, met, alone, judged.matches, share)
+            generation = league or register_run(run, context, start, bot, tallies, returns)
         run.report.update(generation=generation.id)
-        closing = [
+        ending = [
             f"generation: {generation.id}",
             _standing(context.run_name, registry, generation),
         ]
-        if url is not None:
-            name, rooms = config.train.validation.opponent, config.live.rooms
-            wire = load_wire(config.game, config.live)
-            teams = bot, live_play.live_agent(context, wire, name, LIVE_RIVAL)
-            report = live_play.play_live(run, context, wire, url, teams, rooms, rooms)
-            run.report.update(live=live_play.report_fields(report))
-            live_play.log_result(run, config.train.rl.steps, report)
-            against = f"against {', '.join(config.live.bots) or name}, " * report.has_winner
-            lines += [
-                f"{against}live on {report.server}:",
-                f"  {live_play.describe(report, context.source.spec)}",
-            ]
+        if live:
+            run.say(f"{generation.id} is ready to use: only its live matches are left")
+            lines += live.result()
     finally:
-        closing += [f"weights: {weights}", f"metrics: {context.journal.folder}"]
-        run.say("\n".join(["", *lines, *closing]))
+        ending += [f"weights: {weights}", f"metrics: {context.journal.folder}"]
+        run.say("\n".join(["", *lines, *ending]))
         write_json(context.journal.folder / "summary.json", run.report)
     return generation
 

@@ -25,7 +25,8 @@ from sparring.runs.settings import (
     under,
 )
 
-JUDGING = ("train.evaluation", "train.validation.opponent", "live.url", "live.rooms", "live.bots")
+IF_SET = ("live.bots", "train.validation.match_seconds")
+JUDGING = ("train.evaluation", "train.validation.opponent", "live.url", "live.rooms", *IF_SET)
 # What runs did before a key existed. They did as any other new key does when it is off or empty.
 BEFORE_THE_KEY = {SHARED_PASS: True, SOURCE: "auto"}
 
@@ -57,7 +58,7 @@ def run_to_resume(config: Mapping[str, Any], out: Path) -> Path | None:
 
 def judging(settings: Mapping[str, Any]) -> dict[str, Any]:
     """What decides a training run's closing results, and may differ when it is resumed."""
-    flat = {key: value for key, value in flattened(settings).items() if value or key != "live.bots"}
+    flat = {key: value for key, value in flattened(settings).items() if value or key not in IF_SET}
     flat.pop("train.evaluation.seconds", None)  # which only lowers `matches`
     live = bool(flat.get("train.validation.every_steps"))
     return {key: flat[key] for key in flat if under(key, *(JUDGING if live else JUDGING[:1]))}

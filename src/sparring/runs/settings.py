@@ -17,7 +17,9 @@ NETWORK = (POLICY_TYPE, SHARED_PASS, "world_model.size", "world_model.width", "w
 OPPONENTS, RECIPE, RECIPES = "train.rl.opponents", "train.rl.recipe", "train.rl.tuned"
 PRESETS, SOURCE, IMAGINATION = "train.rl.rewards.presets", "train.rl.source", "train.imagination"
 # Their keys are the user's own, so one that is missing is a choice. Each is one setting.
-OPEN_MAPPING = re.compile(r".*\.(opponents|rewards\.(weights|presets\.[^.]+))|environment\.options")
+OPEN_MAPPING = re.compile(
+    r".*\.(opponents|rewards\.(weights|presets\.[^.]+))|environment\.options|sweep\.space"
+)
 # Every setting counts towards the result unless it is listed, so that a new one errs on that side.
 NEVER_COUNT = (
     *("resume", "out", "report", "name", "group", "smoke_test", "python_rules"),
@@ -25,7 +27,7 @@ NEVER_COUNT = (
     *("human_player", "play", "replay", "collect.render_mode", "environment.timeout_seconds"),
     *("train.validation", "train.evaluation"),
     *("team1", "team2", "agents", "matches", "traces"),
-    *("eval_wm", "ablation", "runs", "clean", "models", "dashboard", "export", "bench"),
+    *("eval_wm", "ablation", "runs", "clean", "models", "dashboard", "export", "bench", "sweep"),
     *("device", "gpu", "cluster"),  # what they resolved to is compared in their place
     *(RECIPES, RECIPE),  # and here, the settings that they gave
 )

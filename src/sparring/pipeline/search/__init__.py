@@ -1,0 +1,1 @@
+"""mode=sweep: searches for the settings that train the best bot."""
