@@ -11,7 +11,7 @@ from sparring.core.spaces import EnvSpec
 SECTIONS = (
     *("environment", "collect", "collect.small", "collect.massive", "collect.skill"),
     *("world_model", "world_model.scheduler", "train.rl", "train.rl.rewards"),
-    *("league", "league.shares"),
+    *("league", "league.shares", "league.exploiters"),
 )
 # These are kept too. Each is checked against a list of names, of Sparring's or of the game's.
 CHOICES = (

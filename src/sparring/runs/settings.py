@@ -85,6 +85,8 @@ def counts(key: str, settings: Settings) -> bool:
         ((PRESETS,), False),
         ((IMAGINATION,), tuning and settings.get(SOURCE) != "real"),
         (("train", "league.generations"), tuning),
+        (("league.exploiters.step_share",), tuning),
+        (("league.exploiters",), tuning and bool(settings.get("league.exploiters.step_share"))),
         (("league",), tuning and settings.get("league.generations") != 0),
     )
     return next((verdict for names, verdict in rules if under(key, *names)), True)
