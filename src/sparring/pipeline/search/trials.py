@@ -129,7 +129,7 @@ class Sweep:
 
             display = _TrialDisplay(f"trial {trial.number}")
             run, report, failure = attempt(job, work, display, None if scores else pruner)
-            trial.runs += [run] * bool(run)
+            trial.runs += [run] if run else []
             if isinstance(failure, TemporaryError):
                 raise failure
             if failure:
