@@ -23,6 +23,7 @@ from sparring.data.lanes import cut_evenly, deal_whole, lane_segments
 from sparring.data.layout import Rows
 
 PREFETCHED_BATCHES = 8
+STRETCH_SEATS, MOST_STRETCHED = 24_576, 16  # decisions of seats, and batches, that are read at once
 ALL_LANES = slice(None)
 
 Plan = list[tuple[Group, list[Spans]]]  # the groups in order, each with what every lane reads
@@ -31,6 +32,9 @@ Plan = list[tuple[Group, list[Spans]]]  # the groups in order, each with what ev
 class Segment(NamedTuple):
     rows: dict[str, Tensor]  # the training fields, `first` and `real`, as (B, T, ...)
     maps: Maps  # what rows["map_ids"] index
+    # Segments that were read together, one's lanes after another's, and this one's number there.
+    stretch: "Segment | None" = None
+    number: int = 0
 
 
 class Feed:
@@ -51,6 +55,8 @@ class Feed:
         own: slice = ALL_LANES,
     ) -> None:
         self._corpus, self._plan, self._length, self._skipped = corpus, plan, length, skipped
+        seats = len(plan[0][1]) * length * corpus.seats
+        self._stretch = min(max(1, STRETCH_SEATS // seats), MOST_STRETCHED)
         self._own, lanes = own, len(plan[0][1][own])
         shares = min(shares, lanes)
         self.lanes = [len(range(share, lanes, shares)) for share in range(shares)]  # in each share
@@ -116,7 +122,7 @@ class Feed:
             first, skipped = first + 1, skipped - self._counts[first]
         # Maps take seconds to build, so the next group's are built while this one is read.
         # A build cannot be interrupted, and nobody who leaves early should wait for it.
-        builder, shares = ThreadPoolExecutor(1, "maps"), len(self.lanes)
+        builder, shares, stretch = ThreadPoolExecutor(1, "maps"), len(self.lanes), self._stretch
         try:
             coming = builder.submit(self._corpus.maps, self._plan[first][0])
             for index, (group, lanes) in enumerate(self._plan[first:], first):
@@ -127,7 +133,7 @@ class Feed:
                 file, start, _ = next(spans[0] for spans in lanes if len(spans)).tolist()
                 filler = read(file, start, start + 1)
                 readers = [
-                    lane_segments(read, spans, self._length, filler, skipped)
+                    lane_segments(read, spans, stretch * self._length, filler, skipped // stretch)
                     for spans in lanes[self._own]
                 ]
                 # By this batch the consumer has let go of the last group's maps.
@@ -135,8 +141,14 @@ class Feed:
                 for batch in range(skipped, self._counts[index]):
                     if batch == build_at and index + 1 < len(self._plan):
                         coming = builder.submit(self._corpus.maps, self._plan[index + 1][0])
-                    parts = [next(reader) for reader in readers]
-                    yield [Segment(_stacked(parts[at::shares]), maps) for at in range(shares)]
+                    if batch == skipped or batch % stretch == 0:
+                        parts = [next(reader) for reader in readers]
+                        count = min(stretch, self._counts[index] - batch // stretch * stretch)
+                        own = [
+                            _cut(parts[at::shares], self._length, count, maps)
+                            for at in range(shares)
+                        ]
+                    yield [segments[batch % stretch] for segments in own]
                 skipped = 0
         finally:
             builder.shutdown(wait=False, cancel_futures=True)
@@ -186,6 +198,19 @@ def windows(part: Part, count: int, length: int, rng: np.random.Generator) -> Se
         marks = {"first": np.arange(length) == 0, "real": np.ones(length, bool)}
         parts.append(part.corpus.read(group, file, stop - length, stop) | marks)
     return Segment(_stacked(parts), part.corpus.maps(group))
+
+
+def _cut(lanes: Sequence[Rows], length: int, count: int, maps: Maps) -> list[Segment]:
+    """The first `count` segments of these lanes' rows."""
+    cuts = [slice(at * length, (at + 1) * length + 1) for at in range(count)]
+    whole = {name: np.stack([lane[name] for lane in lanes]) for name in lanes[0]}
+    cut = {name: np.stack([values[:, own] for own in cuts]) for name, values in whole.items()}
+    flat = {name: each.reshape(count * len(lanes), *each.shape[2:]) for name, each in cut.items()}
+    stretch = Segment({name: torch.from_numpy(each) for name, each in flat.items()}, maps)
+    return [
+        Segment({name: torch.from_numpy(each[at]) for name, each in cut.items()}, maps, stretch, at)
+        for at in range(count)
+    ]
 
 
 def _stacked(parts: Sequence[Rows]) -> dict[str, Tensor]:

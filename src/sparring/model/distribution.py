@@ -61,7 +61,7 @@ class _Gaussians:
         self._centre, self._half, self.heads = (high + low) / 2, (high - low) / 2, len(given_GN)
 
     def sample(self, even_GN: Tensor) -> Tensor:
-        normal_GN = torch.special.ndtri(even_GN.clamp(min=2**-25))
+        normal_GN = normal_of(even_GN)
         return self.likeliest().addcmul(normal_GN, self.log_deviation_GN.exp(), value=self._half)
 
     def likeliest(self) -> Tensor:
@@ -152,6 +152,11 @@ def draw(logits_L: Tensor, heads: Heads, rng: torch.Generator) -> tuple[Tensor, 
     distribution = ActionDistribution(logits_L.flatten(0, -2), heads)
     actions_NH = distribution.sample(rng)
     return actions_NH.view(shape), distribution.log_prob(actions_NH).reshape(shape)
+
+
+def normal_of(even: Tensor) -> Tensor:
+    normal: Tensor = torch.special.ndtri(even.clamp(min=2**-25))
+    return normal
 
 
 def only_legal(logits_L: Tensor, legal_L: Tensor) -> Tensor:

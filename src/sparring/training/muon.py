@@ -12,15 +12,15 @@ from torch import Tensor
 
 MOMENTUM = 0.9
 # A quintic that drives every singular value towards 1, with Keller Jordan's coefficients.
-_LINEAR, _CUBIC, _QUINTIC, ITERATIONS = 3.4445, -4.7750, 2.0315, 5
-_ADAM_STEP = 0.2  # the usual size of an entry of Adam's update, so that one rate suits both
+LINEAR, CUBIC, QUINTIC, ITERATIONS = 3.4445, -4.7750, 2.0315, 5
+ADAM_STEP = 0.2  # the usual size of an entry of Adam's update, so that one rate suits both
 
 Spread = Callable[..., Iterable[object]]  # `map`, or one that uses several threads
 
 
 class Muon:
     def __init__(self, matrices: Sequence[Tensor], iterations: int = ITERATIONS) -> None:
-        self._iterations = iterations
+        self.iterations = iterations
         self.momenta = {matrix: torch.zeros_like(matrix) for matrix in matrices}
 
     @torch.no_grad()
@@ -37,14 +37,14 @@ class Muon:
         largest_first = sorted(
             by_shape.values(), key=lambda pairs: -len(pairs) * pairs[0][0].numel()
         )
-        list(spread(_update, largest_first, repeat(learning_rate), repeat(self._iterations)))
+        list(spread(_update, largest_first, repeat(learning_rate), repeat(self.iterations)))
 
 
 @torch.no_grad()
 def _update(pairs: Sequence[tuple[Tensor, Tensor]], learning_rate: float, iterations: int) -> None:
     """Matrices of one shape, each with its direction."""
     updates_BRC = orthogonalised(torch.stack([direction for _, direction in pairs]), iterations)
-    size = learning_rate * _ADAM_STEP * updates_BRC.shape[2] ** 0.5
+    size = learning_rate * ADAM_STEP * updates_BRC.shape[2] ** 0.5
     torch._foreach_sub_([matrix for matrix, _ in pairs], updates_BRC.unbind(), alpha=size)
 
 
@@ -53,8 +53,8 @@ def orthogonalised(x_BRC: Tensor, iterations: int = ITERATIONS) -> Tensor:
     x_BRC = x_BRC / (torch.linalg.matrix_norm(x_BRC, keepdim=True) + 1e-12)
     for _ in range(iterations):
         gram_BRR = x_BRC @ x_BRC.mT
-        factor_BRR = torch.baddbmm(gram_BRR, gram_BRR, gram_BRR, beta=_CUBIC, alpha=_QUINTIC)
-        x_BRC = torch.baddbmm(x_BRC, factor_BRR, x_BRC, beta=_LINEAR)
+        factor_BRR = torch.baddbmm(gram_BRR, gram_BRR, gram_BRR, beta=CUBIC, alpha=QUINTIC)
+        x_BRC = torch.baddbmm(x_BRC, factor_BRR, x_BRC, beta=LINEAR)
     return x_BRC
 
 

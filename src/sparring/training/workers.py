@@ -28,13 +28,22 @@ class WorkerPool:
         self._threads = torch.get_num_threads()
         share = max(1, self._threads // self.size)
         torch.set_num_threads(share)
-        self._pool = ThreadPoolExecutor(self.size, "worker", torch.set_num_threads, (share,))
+        self._pool = ThreadPoolExecutor(
+            max(1, self.size - 1), "worker", torch.set_num_threads, (share,)
+        )
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._pool.shutdown()
+        self._pool.shutdown(cancel_futures=True)
         torch.set_num_threads(self._threads)
 
     def map(self, work: Callable[..., Result], *items: Iterable[object]) -> list[Result]:
-        # A lone worker stays on this thread, which holds the CUDA device and stream.
-        return list((self._pool.map if self.size > 1 else map)(work, *items))
+        """This thread is the first worker. It holds the CUDA device and stream, and is awake."""
+        jobs = list(zip(*items, strict=False))
+        if self.size == 1 or not jobs:
+            return [work(*job) for job in jobs]
+        others = {
+            at: self._pool.submit(work, *job) for at, job in enumerate(jobs) if at % self.size
+        }
+        own = {at: work(*jobs[at]) for at in range(0, len(jobs), self.size)}
+        return [own[at] if at in own else others[at].result() for at in range(len(jobs))]

@@ -164,6 +164,7 @@ OPERATIONS: dict[str, Callable[..., str]] = {
     "layer_norm": _layer_norm,
     "linear": _linear,
     "narrow": lambda g, x, dim, start, length: g("Slice", x, [start], [start + length], [dim]),
+    "ne": lambda g, x, number: g("Not", g("Equal", x, float(number))),
     "ones_like": lambda g, x: g("Expand", 1.0, g("Shape", x)),
     "pad": _pad,
     "silu": silu,

@@ -2,9 +2,10 @@
 
 import functools
 import logging
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.fx import Node
@@ -27,7 +28,7 @@ class Fused:
 
     def __init__(self) -> None:
         self.lacking = False  # no program can do what the module does
-        self._functions: dict[Hashable, _Function] = {}
+        self._functions: dict[Hashable, Function] = {}
         self._hooks: list[Mapping[int, object]] = []  # every layer's own, which torch keeps filled
         self._probed: set[Hashable] = set()
 
@@ -67,10 +68,21 @@ class Fused:
         and by feature last. `state` goes by seat and then match, and is updated in place. With
         `by_seat`, `forward` expects seats first, so none of it can run as torch on these parts.
         """
+        function = self.function(module, forward, parts, len(state), by_seat)
+        return function(parts, first, state, rows)
+
+    def function(
+        self,
+        module: nn.Module,
+        forward: Forward,
+        parts: Iterable[str],
+        states: int = 0,
+        by_seat: bool = False,
+    ) -> "Function":
         if (function := self._functions.get(forward)) is None:
-            function = _Function(module, forward, list(parts), len(state), by_seat)
+            function = Function(module, forward, list(parts), states, by_seat)
             self._functions[forward] = function
-        return function(parts, first, state, tuple(rows))
+        return function
 
 
 def _objection(module: nn.Module, probe: Probe) -> str | None:
@@ -97,7 +109,9 @@ def _say(network: str, cause: str) -> None:
     logging.getLogger(__name__).warning(line, network, cause)
 
 
-class _Function:
+class Function:
+    """One `forward`, with a routine for each shape. The arguments are as `Fused` takes them."""
+
     def __init__(
         self, module: nn.Module, forward: Forward, parts: list[str], states: int, by_seat: bool
     ) -> None:
@@ -114,28 +128,36 @@ class _Function:
         parts: Mapping[str, Tensor],
         first: Tensor | None,
         state: Sequence[Tensor],
-        rows: tuple[int, ...],
+        rows: Sequence[int],
     ) -> tuple[Tensor, ...]:
-        inputs, grad = self._prepare(parts, first), torch.is_grad_enabled()
+        inputs = self.inputs(parts, first)
+        routine = self.routine(inputs, state, rows)
+        given, parameters = [*inputs, *state], routine.packing.parameters()
+        tensors = given + parameters
+        if not all(each.is_cpu and each.dtype is torch.float32 for each in tensors):
+            raise ValueError("a fused network takes float32 tensors on the CPU")
+        if torch.is_grad_enabled() and any(each.requires_grad for each in tensors):
+            outputs: tuple[Tensor, ...] = _Differentiable.apply(routine, *tensors)
+            return outputs
+        return routine.forward(given, parameters, learning=False)[0]
+
+    def routine(
+        self, inputs: Sequence[Tensor], state: Sequence[Tensor] = (), rows: Sequence[int] = ()
+    ) -> Routine:
+        grad = torch.is_grad_enabled()
         batch = rows[-1] if rows else 1, inputs[0].shape[0]
         if any(each.shape[0] != batch[1] for each in inputs) or not all(
             each.shape[:2] == batch and each.is_contiguous() for each in state
         ):
             raise ValueError(f"expected inputs, and a contiguous state, of {batch[1]} matches")
         shapes = *(each.shape[1:] for each in inputs), *(each.shape[2:] for each in state)
-        key = rows, shapes, tuple(grad and each.requires_grad for each in inputs)
+        key = tuple(rows), shapes, tuple(grad and each.requires_grad for each in inputs)
         if (routine := self._routines.get(key)) is None:
             routine = self._routines[key] = Routine(self._write, *key)
-        given, parameters = [*inputs, *state], routine.packing.parameters()
-        tensors = given + parameters
-        if not all(each.is_cpu and each.dtype is torch.float32 for each in tensors):
-            raise ValueError("a fused network takes float32 tensors on the CPU")
-        if grad and any(each.requires_grad for each in tensors):
-            outputs: tuple[Tensor, ...] = _Differentiable.apply(routine, *tensors)
-            return outputs
-        return routine.forward(given, parameters, learning=False)[0]
+        return routine
 
-    def _prepare(self, parts: Mapping[str, Tensor], first: Tensor | None) -> list[Tensor]:
+    def inputs(self, parts: Mapping[str, Tensor], first: Tensor | None = None) -> list[Tensor]:
+        """The routine's, of which torch has made what it can."""
         traced = self._traced
         values: dict[Node, Any] = {node: parts.get(name) for name, node in traced.parts.items()}
         values[traced.first] = first
@@ -146,7 +168,7 @@ class _Function:
             else:
                 values[node] = getattr(arguments[0], node.target)(*arguments[1:], **options)
         if first is not None and self._inputs[-1] is traced.first:
-            values[traced.first] = first.float()[..., None]
+            values[traced.first] = torch.from_numpy(first.numpy()[..., None].astype(np.float32))
         found = [values[node] for node in self._inputs]
         if self._prelude and not all(isinstance(each, Tensor) for each in found):
             raise Lacking("operations on shapes")

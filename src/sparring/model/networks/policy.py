@@ -11,20 +11,19 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, ClassVar, NamedTuple
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
-from sparring.core.names import JOINED, LEGAL, MASKS
+from sparring.core.names import JOINED, MASKS
 from sparring.core.spaces import Continuous, EnvSpec, Observation
 from sparring.errors import SparringError, check_range
 from sparring.games.interface import GameSpec
-from sparring.model.distribution import LOG_DEVIATIONS, ActionDistribution, draw, only_legal
-from sparring.model.fused.calls import Fused
+from sparring.model.distribution import LOG_DEVIATIONS, ActionDistribution, draw
+from sparring.model.fused.calls import Function, Fused
 from sparring.model.fused.entry import takes
-from sparring.model.fused.softmax import ILLEGAL
 from sparring.model.layers.mamba2 import StateUse, state_use
 from sparring.model.layers.normaliser import Moments, Normaliser, RewardScale
 from sparring.model.networks.dynamics import Dynamics
+from sparring.model.networks.logits import masked, mirroring, unmirrored
 from sparring.model.probe import random_segment
 from sparring.model.tracing import Forward
 
@@ -154,8 +153,8 @@ class Policy(Actor):
         # As is usual with PPO, a deviation is a parameter, and follows no input.
         own = [not (isinstance(h, Continuous) and at) for h in spec.heads for at in range(h.size)]
         self._actors_own_L = nn.Buffer(torch.tensor(own), persistent=False)
-        if isinstance(spec, GameSpec) and spec.mirrored_heads:
-            self._mirroring_LL = nn.Buffer(_mirroring(spec), persistent=False)
+        self._mirroring_LL: Tensor | None
+        self.register_buffer("_mirroring_LL", mirroring(spec), persistent=False)
         self.log_deviations_L = (
             None if all(own) else nn.Parameter(torch.full((spec.logits,), FIRST_LOG_DEVIATION))
         )
@@ -197,7 +196,7 @@ class Policy(Actor):
     ) -> Evaluation:
         """One decision, without gradients. Updates `state` in place."""
         given = observation_M, first_M, state, latents
-        if self._is_fused(latents):
+        if self.is_fused(latents):
             found, _ = self._run_fused(*given)
         else:
             with state_use(StateUse.OVERWRITE):
@@ -218,7 +217,7 @@ class Policy(Actor):
         """`state` is left as it is. The network's own losses need the actions."""
         has_losses = actions_MTSH is not None and type(self).losses is not Policy.losses
         given, latents = (observation_MT, first_MT), latents or has_losses
-        if self._is_fused(latents):
+        if self.is_fused(latents):
             found, after = self._run_fused(*given, _copied(state), latents)
         else:
             with state_use(StateUse.KEEP if remember else StateUse.DISCARD):
@@ -255,17 +254,11 @@ class Policy(Actor):
 
     def final_logits(self, logits_L: Tensor, observation: Observation) -> Tensor:
         """From the actor's: unmirrored, with learnt deviations, and with no illegal choice."""
-        spec = self.spec
-        if isinstance(spec, GameSpec) and spec.mirrored_heads:
-            mirrored_1 = observation["private"].narrow(-1, 0, 1)
-            logits_L = logits_L + mirrored_1 * F.linear(logits_L, self._mirroring_LL)
+        if self._mirroring_LL is not None:
+            logits_L = unmirrored(logits_L, observation, self._mirroring_LL)
         if self.log_deviations_L is not None:
             logits_L = logits_L.where(self._actors_own_L, self.log_deviations_L)
-        if isinstance(spec, GameSpec) and spec.has_legal:  # as arithmetic, which exports can follow
-            first = len(spec.private_features) - spec.logits
-            legal_L = observation["private"].narrow(-1, first, spec.logits)
-            return logits_L * legal_L - (legal_L - 1.0) * ILLEGAL
-        return only_legal(logits_L, observation[LEGAL]) if spec.legal_masks else logits_L
+        return masked(logits_L, observation, self.spec)
 
     def run_as_torch(
         self, observation: Observation, first: Tensor, state: RecurrentState, latents: bool = False
@@ -289,7 +282,7 @@ class Policy(Actor):
     def warm_up(self) -> None:
         """Compile what learning needs on this thread, where Ctrl-C is heard, and change nothing."""
         if takes(self._here):
-            self._is_fused(latents=False)
+            self.is_fused(latents=False)
             logits_1L = torch.zeros(1, self.spec.logits, requires_grad=True)
             draw(logits_1L.detach(), self.spec.heads, torch.Generator())
             ActionDistribution(logits_1L, self.spec.heads).entropy().sum().backward()
@@ -310,9 +303,28 @@ class Policy(Actor):
         layers = (each for each in self.modules() if isinstance(each, nn.Linear))
         return [each.weight for each in layers if each not in last and min(each.weight.shape) >= 16]
 
-    def _is_fused(self, latents: bool) -> bool:
+    def is_fused(self, latents: bool) -> bool:
         return takes(self._here, self.config.width) and self._fused.runs(
             self, self._traced(latents), functools.partial(self._probe, latents)
+        )
+
+    def fused_call(
+        self, observation: Observation, first: Tensor, latents: bool
+    ) -> tuple[Function, Observation, Tensor, Sequence[int]]:
+        """The function, with its parts, its `first` and its rows."""
+        rows: Sequence[int] = observation.batch_shape[1:]
+        if not self.shared_game:
+            observation, first = self.arranged(observation, first)
+            rows = first.shape[1], 1
+        given = self._traced(latents), observation, len(self.state_shapes), bool(self.shared_game)
+        return self._fused.function(self, *given), observation, first, rows
+
+    def fused_state(self, state: RecurrentState) -> RecurrentState:
+        """Views, in which a seat that is run alone is a match."""
+        return (
+            state
+            if self.shared_game
+            else tuple(s.view(1, s.shape[0] * s.shape[1], *s.shape[2:]) for s in state)
         )
 
     def _probe(
@@ -327,14 +339,11 @@ class Policy(Actor):
         self, observation: Observation, first: Tensor, state: RecurrentState, latents: bool
     ) -> tuple[Sequence[Tensor], RecurrentState]:
         """As `run_as_torch`, and in place."""
-        forward, rows = self._traced(latents), observation.batch_shape
+        function, parts, marks, steps = self.fused_call(observation, first, latents)
+        found = function(parts, marks, self.fused_state(state), steps)
         if self.shared_game:
-            given = observation, first, state, rows[1:]
-            return self._fused(self, forward, *given, by_seat=True), state
-        seen_BT, first_BT = self.arranged(observation, first)
-        alone = [part.view(1, len(first_BT), *part.shape[2:]) for part in state]
-        found = self._fused(self, forward, seen_BT, first_BT, alone, (first_BT.shape[1], 1))
-        return [self._by_match(each[:, :, 0], rows) for each in found], state
+            return found, state
+        return [self._by_match(each[:, :, 0], observation.batch_shape) for each in found], state
 
     def _traced(self, latents: bool) -> Forward:
         return self.outputs if latents else self._heads_outputs
@@ -371,17 +380,6 @@ class Policy(Actor):
         """`rows` are (M, T, S), or (M, S)."""
         tensor_SMT = tensor_BT if self.shared_game else tensor_BT.unflatten(0, (rows[-1], rows[0]))
         return tensor_SMT.movedim(0, 2) if len(rows) == 3 else tensor_SMT.squeeze(2).transpose(0, 1)
-
-
-def _mirroring(spec: GameSpec) -> Tensor:
-    """LL: what a mirror adds to the logits. It negates a mean, and reverses a head's choices."""
-    blocks = [torch.eye(head.size) for head in spec.heads]
-    for at, head in enumerate(spec.heads):
-        if head.name in spec.mirrored_heads:
-            negated = torch.tensor([[-1.0, 0], [0, 1]])
-            blocks[at] = negated if isinstance(head, Continuous) else blocks[at].flip(0)
-    mirror_LL: Tensor = torch.block_diag(*blocks)
-    return mirror_LL - torch.eye(spec.logits)
 
 
 def _copied(state: RecurrentState) -> RecurrentState:

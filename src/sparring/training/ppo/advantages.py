@@ -12,6 +12,7 @@ from torch import Tensor
 from sparring.core.spaces import Observation
 from sparring.core.vec_env import Step
 from sparring.model.networks.policy import RecurrentState, state_of
+from sparring.training.compiled.running_sums import accumulate_back
 
 Critic = Callable[[Observation, RecurrentState], Tensor]  # it overwrites the state
 
@@ -31,9 +32,7 @@ def advantages(
             rewards_MTS, values_MTS, next_values_MTS, done_MTS, gamma, gae_lambda
         )
     result_MTS = rewards_MTS + gamma * next_values_MTS - values_MTS
-    carry_MTS = (gamma * gae_lambda) * ~done_MTS
-    for t in reversed(range(result_MTS.shape[1] - 1)):
-        result_MTS[:, t] += carry_MTS[:, t] * result_MTS[:, t + 1]
+    accumulate_back(result_MTS, (gamma * gae_lambda) * ~done_MTS)
     return result_MTS
 
 

@@ -10,6 +10,7 @@ from sparring.games.transitions import Transitions
 from sparring.model.distribution import ActionDistribution
 from sparring.model.networks.dynamics import Dynamics, change_loss, masked_mean
 from sparring.model.networks.policy import Policy, state_of
+from sparring.training.moves import Moves
 from sparring.training.ppo.config import PpoConfig
 from sparring.training.ppo.rollout import Rollout, Targets
 
@@ -96,13 +97,14 @@ def _state_loss(
     rows_B: Tensor,
     latents_BTSD: Tensor,
 ) -> Tensor:
-    players, after, map_ids = (
-        rollout.extras[name][rows_B].flatten(0, 1)
-        for name in ("players", "next_players", "map_ids")
-    )
+    features, changes, known = moves_of(rollout, rows_B).described(transitions)
     joined = dynamics.join(latents_BTSD.flatten(0, 1), rollout.actions[rows_B].flatten(0, 1))
-    predicted = dynamics.predict_players(joined, transitions.player_features(players, map_ids))
+    return change_loss(dynamics.predict_players(joined, features), changes, known)
+
+
+def moves_of(rollout: Rollout, rows_B: Tensor) -> Moves:
+    names = "players", "next_players", "map_ids"
+    players, after, map_ids = (rollout.extras[name].index_select(0, rows_B) for name in names)
     # What a scripted seat played is not recorded, so only self-play has every action.
-    known_BTS = rollout.learns[rows_B].all(dim=1)[:, None, None].expand(latents_BTSD.shape[:3])
-    changes = transitions.player_changes(players, after, map_ids)
-    return change_loss(predicted, changes, known_BTS.flatten(0, 1))
+    known_B1 = rollout.learns.index_select(0, rows_B).all(dim=1, keepdim=True)
+    return Moves(players, after, map_ids, known_B1.expand_as(map_ids))

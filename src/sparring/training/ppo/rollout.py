@@ -31,10 +31,14 @@ from sparring.games.transitions import transitions_of
 from sparring.model.distribution import draw, effective
 from sparring.model.networks.dynamics import masked_mean
 from sparring.model.networks.policy import Policy, RecurrentState
+from sparring.model.networks.sequences import Sequences
+from sparring.training.compiled.acting import Acting
+from sparring.training.compiled.running_sums import accumulate
 from sparring.training.cuda_graph import Graphed
 from sparring.training.optimizer import Means
 from sparring.training.ppo.advantages import GatheredLimits, MaskedLimits, advantages
 from sparring.training.ppo.config import SELF, PpoConfig, Rewards
+from sparring.training.ppo.recording import copier, recorder
 
 ITSELF = Agent(SELF, EXTERNAL)  # the policy that learns plays every seat
 
@@ -55,6 +59,7 @@ class Rollout:
     first: Tensor  # (M, T): a match begins
     actions: Tensor
     counted: Tensor  # the heads that had an effect, of seats that learn
+    acted: Tensor  # the seats with any of those
     log_probs: Tensor  # of each head's action
     values: Tensor
     rewards: Tensor
@@ -126,6 +131,7 @@ class RolloutWorker:
             timed(self._first_M),
             timed(seen[MASKS], envs.spec.action_dtype),
             timed(seen[MASKS]),
+            timed(learns_MS),
             timed(seen[MASKS], torch.float32),
             timed(step.rewards),
             timed(step.rewards),
@@ -134,14 +140,18 @@ class RolloutWorker:
             timed(step.restarted),
             extras={name: timed(like) for name, like in (before | after).items()},
         )
-        # One call copies all that is stored before a decision, and one all that is stored after it.
-        self._before = [*seen.values(), self._first_M, *before.values()]
-        self._slots_before = _by_time(
-            *out.observation.values(), out.first, *(out.extras[name] for name in before)
+        chosen = out.actions, out.log_probs, out.values
+        self._decision = tuple(torch.zeros_like(each[:, 0]).contiguous() for each in chosen)
+        sequences = Sequences.of(policy, seen, self._first_M)
+        self._acting = sequences and Acting(
+            sequences, seen, self._first_M, self._state, self._decision
         )
-        self._after = [*ends, *after.values()]
-        stored = out.actions, out.log_probs, out.values, out.rewards, out.terminated, out.truncated
-        self._slots_after = _by_time(*stored, out.restarted, *(out.extras[name] for name in after))
+        stored = *out.observation.values(), out.first, *(out.extras[name] for name in before)
+        self._store_before = recorder(stored, (*seen.values(), self._first_M, *before.values()))
+        stored = *chosen, out.rewards, out.terminated, out.truncated, out.restarted
+        stored += tuple(out.extras[name] for name in after)
+        self._store_after = recorder(stored, (*self._decision, *ends, *after.values()))
+        self._note_restarts = copier(self._first_M, step.restarted)
 
     @torch.no_grad()
     def collect(self, reference: Policy | None, shaping: float, means: Means) -> Targets:
@@ -166,10 +176,9 @@ class RolloutWorker:
 
         They run on across a time limit, as the values that they stand for do.
         """
-        out, sums_MS = self.rollout, self._discounted_MS
-        sums_MTS, kept_MTS = out.rewards.clone(), self._config.gamma * ~out.terminated
-        for now_MS, kept_MS in zip(sums_MTS.unbind(1), kept_MTS.unbind(1), strict=True):
-            torch.mul(now_MS.add_(sums_MS), kept_MS, out=sums_MS)
+        out = self.rollout
+        sums_MTS = out.rewards.clone()
+        accumulate(sums_MTS, self._config.gamma * ~out.terminated, self._discounted_MS)
         return sums_MTS[out.present].double()
 
     @torch.no_grad()
@@ -179,9 +188,8 @@ class RolloutWorker:
         steps = rewards_MTS, out.values, self._next_values_MTS, out.terminated | out.truncated
         advantages_MTS = advantages(*steps, config.gamma, config.gae_lambda)
         returns_MTS = advantages_MTS + out.values
-        acted_MTS = out.counted.any(dim=-1)
-        advantages_MTS -= masked_mean(advantages_MTS, acted_MTS)
-        advantages_MTS /= masked_mean(advantages_MTS.square(), acted_MTS).sqrt() + 1e-6
+        advantages_MTS -= masked_mean(advantages_MTS, out.acted)
+        advantages_MTS /= masked_mean(advantages_MTS.square(), out.acted).sqrt() + 1e-6
         if reference is None:
             return Targets(advantages_MTS, returns_MTS, None)
         state = self._reference_state
@@ -201,14 +209,18 @@ class RolloutWorker:
         ended_M1S = (latest.terminated | latest.truncated)[:, None]
         for before, part in zip(out.state, self._state, strict=True):
             before.copy_(part)
+        if self._acting:
+            self._acting.begin(self._config.segment, self.rng)
         for t in range(self._config.segment):
-            torch._foreach_copy_(self._slots_before[t], self._before)
-            torch._foreach_copy_(self._slots_after[t], [*self._decide(), *self._after])
+            self._store_before(t)
+            self._decide()
+            self._store_after(t)
             self._limits.note(t)
         ended_MTS = torch.cat((ended_M1S, (out.terminated | out.truncated)[:, :-1]), dim=1)
         out.present.copy_(out.learns[:, None] & (out.first[..., None] | ~ended_MTS))
         masks_MTSH = out.observation[MASKS] & out.present[..., None]
         out.counted.copy_(effective(self.policy.spec.heads, masks_MTSH, out.actions))
+        torch.amax(out.counted, dim=-1, out=out.acted)
 
         # A real ending is worth nothing more. A time limit is not part of the game, so a match
         # that it stops is worth whatever its last observation is.
@@ -264,15 +276,19 @@ class RolloutWorker:
                 self._rivals += [Seated(agent.policy, theirs_MS)] if agent.policy else []
         return learns_MS
 
-    def _decide_once(self) -> tuple[Tensor, Tensor, Tensor]:
-        """Returns the actions MSH, their log probabilities MSH, and the values MS before them."""
-        policy, seen = self.policy, self.env.latest.observation
-        logits_MSL, values_MS = policy.assess(seen, self._first_M, self._state)
-        actions_MSH, log_probs_MSH = draw(logits_MSL, policy.spec.heads, self.rng)
+    def _decide_once(self) -> None:
+        """The decision is the actions MSH, their log probabilities MSH, and the values MS."""
+        policy, seen, actions_MSH = self.policy, self.env.latest.observation, self._decision[0]
+        if self._acting:
+            self._acting()
+        else:
+            logits_MSL, values_MS = policy.assess(seen, self._first_M, self._state)
+            drawn = draw(logits_MSL, policy.spec.heads, self.rng)
+            torch._foreach_copy_(self._decision, (*drawn, values_MS))
         for rival in self._rivals:
             rival.act(seen, self._first_M, self.rng, actions_MSH)
-        self._first_M.copy_(self.env.step(actions_MSH).restarted)
-        return actions_MSH, log_probs_MSH, values_MS
+        self.env.step(actions_MSH)
+        self._note_restarts()
 
     def _value(self, observation: Observation, state: RecurrentState) -> Tensor:
         first_M = self._first_M.new_zeros(observation.batch_shape[0])
@@ -290,11 +306,10 @@ class RolloutWorker:
 
     def _score_episodes(self, means: Means) -> None:
         """The return, as the learning seats' mean, and the length of the episodes that ended."""
-        out, sums_M2 = self.rollout, self._episodes_M2
+        out = self.rollout
         rewards_MT = (out.rewards * out.learns[:, None]).sum(dim=2) / out.learns.sum(1)[:, None]
         steps_MT2 = torch.stack((rewards_MT, out.present.any(dim=2)), dim=2)
-        for step_M2, goes_on_M in zip(steps_MT2.unbind(1), (~out.restarted).unbind(1), strict=True):
-            torch.mul(step_M2.add_(sums_M2), goes_on_M[:, None], out=sums_M2)
+        accumulate(steps_MT2, ~out.restarted[..., None], self._episodes_M2)
         means.add_masked("episode_return", steps_MT2[..., 0], ended_MT := self._ended())
         means.add_masked("episode_length", steps_MT2[..., 1], ended_MT)
         if self._config.patience:
@@ -327,7 +342,3 @@ def deal(shares: Sequence[float], numbers_M: Tensor) -> Tensor:
     bounds = numbers_M.new_tensor(shares, dtype=torch.float64).cumsum(0)
     points_M = (numbers_M.double() * (5**0.5 - 1) / 2) % 1 * bounds[-1]
     return torch.bucketize(points_M, bounds, right=True)
-
-
-def _by_time(*tensors_MT: Tensor) -> list[tuple[Tensor, ...]]:
-    return list(zip(*(each.unbind(1) for each in tensors_MT), strict=True))

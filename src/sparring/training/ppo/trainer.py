@@ -27,6 +27,7 @@ from sparring.model.fused.entry import WIDEST
 from sparring.model.networks.policy import Policy
 from sparring.training.cuda_graph import Graphed
 from sparring.training.optimizer import Gradients, Means, Optimizer
+from sparring.training.ppo.compiled import CompiledLoss
 from sparring.training.ppo.config import SELF, PpoConfig
 from sparring.training.ppo.loss import loss_terms
 from sparring.training.ppo.plateau import Patience, Plateau
@@ -39,7 +40,8 @@ MAX_GRADIENT_NORM = 0.5
 DUEL_MATCHES = 128
 LEAST_BRAKE = 0.02
 
-Update = Graphed[tuple[dict[str, Tensor], Gradients]]
+# Takes a minibatch's rows, the anchor's weight, whether only the critic learns, and the targets.
+Update = Callable[..., tuple[Mapping[str, Tensor | float], Gradients]]
 
 
 @dataclass(frozen=True)
@@ -109,10 +111,7 @@ class Trainer:
             for envs, part in self._shares(round_, pool.size):
                 workers.append(RolloutWorker(policy, envs, part, config, round_.opponents))
                 closing.callback(workers[-1].env.close)
-            updates = [
-                Graphed(partial(self._differentiate, worker), policy.device, policy.capturable)
-                for worker in workers
-            ]
+            updates = list(map(self._update, workers))
             learning = sum(int(worker.rollout.learns.sum()) for worker in workers)
             per_rollout = config.segment * ranks.total(learning)
             total, done = self._steps(round_, per_rollout), 0
@@ -266,6 +265,15 @@ class Trainer:
         )
         return ranks.own(list(zip(envs, parts, strict=True)))
 
+    def _update(self, worker: RolloutWorker) -> Update:
+        policy, compiled = self.policy, CompiledLoss.of(worker, self._config)
+        if compiled is None:
+            return Graphed(partial(self._differentiate, worker), policy.device, policy.capturable)
+        return lambda rows_B, kl_weight, _, *targets: (
+            compiled(Targets(*targets), rows_B, float(kl_weight)),
+            self._optimizer.ordered(compiled.grads),
+        )
+
     def _differentiate(
         self,
         worker: RolloutWorker,
@@ -300,7 +308,7 @@ def _gradients(
     rows_B: Tensor,
 ) -> Gradients:
     terms, found = update(rows_B, kl_weight, critic_only, *targets)
-    means.add({name: term.clone() for name, term in terms.items()})
+    means.add({name: t.clone() if isinstance(t, Tensor) else t for name, t in terms.items()})
     return found
 
 

@@ -24,6 +24,7 @@ from sparring.games.transitions import Transitions
 from sparring.model.networks.policy import Policy
 from sparring.model.networks.world_model import WorldModel
 from sparring.training.optimizer import OPTIMIZERS, Gradients, Means, Optimizer
+from sparring.training.pretrain.compiled import CompiledLoss
 from sparring.training.pretrain.loss import LossConfig, segment_loss
 from sparring.training.pretrain.schedule import SchedulerConfig
 from sparring.training.ranks import ALONE, Ranks
@@ -107,7 +108,7 @@ def pretrain(
         }
 
     def gradients(lanes: Lanes, segment: Segment) -> Gradients:
-        return optimizer.gradients(lanes.loss(segment, means))
+        return lanes.gradients(segment, means, optimizer)
 
     weights = list[Tensor](model.parameters()), list[Tensor](learner.parameters())
     learner.warm_up()
@@ -117,8 +118,11 @@ def pretrain(
             feed = shuffled(training, config.lanes, config.segment, pool.size, rng, skipped, own)
             with feed:
                 shares = [Lanes(learner, game, count, corpus.seats, config) for count in feed.lanes]
+                for lanes in shares:
+                    lanes.compile(config.segment)
                 for lanes, memory in zip(shares, memories, strict=False):
-                    lanes.state = tuple(part.to(model.device, copy=True) for part in memory)
+                    for part, saved in zip(lanes.state, memory, strict=True):
+                        part.copy_(saved)
                 updates, started = feed.count * config.epochs, time.perf_counter()
                 every = -(-updates // RANGE_TEST_REPORTS) if sweeping else UPDATES_PER_REPORT
                 for index, batch in enumerate(feed, skipped + 1):
@@ -157,26 +161,42 @@ class Lanes:
         self, model: Policy, game: Source, count: int, seats: int, config: LossConfig
     ) -> None:
         self._model, self._game, self._config = model, game, config
-        self.state = model.initial_state(count, seats)
+        self.state, self._count, self._seats = model.initial_state(count, seats), count, seats
+        self._compiled: CompiledLoss | None = None
         # Kept while the maps last, since making them would wait for a GPU.
         self._maps: Maps | None = None
         self._transitions: Transitions | None = None
 
+    def compile(self, length: int) -> None:
+        """For `gradients`, if this network and device allow it."""
+        predicts = _predicted(self._model, self._game, self._config) is not None
+        shape = self._count, length, self._seats
+        job = self._model, self._game, predicts, self.state, shape, self._config
+        self._compiled = CompiledLoss.of(*job)
+
+    def gradients(self, segment: Segment, means: Means, optimizer: Optimizer) -> Gradients:
+        if self._compiled is None:
+            return optimizer.gradients(self.loss(segment, means))
+        self._compiled(segment, self._transitions_of(segment), means)
+        return optimizer.ordered(self._compiled.grads)
+
     def loss(self, segment: Segment, means: Means, diagnose: bool = False) -> Tensor:
+        given = self._model, self._game, self._transitions_of(segment), segment, self.state
+        loss, self.state = segment_loss(*given, self._config, means, diagnose)
+        return loss
+
+    def _transitions_of(self, segment: Segment) -> Transitions | None:
         model, game = self._model, self._game
         if segment.maps is not self._maps and (predicted := _predicted(model, game, self._config)):
             self._maps = segment.maps
             self._transitions = predicted.transitions(segment.maps, model.device)
-        loss, self.state = segment_loss(
-            model, game, self._transitions, segment, self.state, self._config, means, diagnose
-        )
-        return loss
+        return self._transitions
 
 
 def _observe(model: Policy, part: Part, length: int) -> None:
     """Take the statistics from a sample of the rows. Each rank takes the same."""
     with shuffled(part, STATISTICS_LANES, length, 1, np.random.default_rng(0)) as feed:
-        for [(rows, _)] in itertools.islice(feed, STATISTICS_BATCHES):
+        for [(rows, *_)] in itertools.islice(feed, STATISTICS_BATCHES):
             names = model.spec.zeros(0, 0, "meta")
             seen = Observation((name, rows[field_of(name)][rows["real"]]) for name in names)
             observe(model, [seen.map(lambda each: each.to(model.device))], ALONE)

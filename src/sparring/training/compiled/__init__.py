@@ -1,0 +1,1 @@
+"""The training loops' steps on a CPU, as compiled calls. Torch is the reference for each."""
