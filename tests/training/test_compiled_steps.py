@@ -1,8 +1,10 @@
 """Each compiled step of the training loops gives what torch, the reference, gives."""
 
 import copy
+import runpy
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
@@ -18,8 +20,8 @@ from sparring.core.source import EnvFactory
 from sparring.core.vec_env import EXTERNAL, SimulatorConfig
 from sparring.data.corpus import Corpus
 from sparring.data.feed import shuffled
-from sparring.games.registry import load_game
 from sparring.model.fused import entry
+from sparring.model.fused.precision import exact_gradients
 from sparring.model.fused.transfers import Transfer
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.networks.registry import new_policy
@@ -44,6 +46,12 @@ def as_torch():
         yield
 
 
+@pytest.fixture(autouse=True)
+def exactly():
+    with exact_gradients():
+        yield
+
+
 @pytest.fixture(scope="module")
 def settings():
     return load_config("config", [])
@@ -54,18 +62,20 @@ def envs(name, game, environment, maps, request):
     if name == "towerfall":
         return EnvFactory(game, replace(environment, match_seconds=2), maps)
     if name == "heist":
-        request.getfixturevalue("plugins")
-        game = load_game(name)
+        game = runpy.run_path(str(Path(__file__).parents[1] / "fixtures/heist.py"))["HEIST"]
         brief = replace(game.default_environment(), match_seconds=2, generated_maps=2)
         return EnvFactory(game, brief, game.maps(brief, 0, held_out=False))
     gymnasium = pytest.importorskip("gymnasium")
-    return request.getfixturevalue("envs_of")(lambda: gymnasium.make(name), workers=0)
+    return request.getfixturevalue("envs_of")(lambda: gymnasium.make(name))
 
 
 def network(kind, spec):
-    """With opinions, so that a mistake shows."""
+    """With opinions, so that a mistake shows.
+
+    Narrower, its scan has one head, and a gradient of one number may cancel down to its rounding.
+    """
     torch.manual_seed(0)
-    return nudged(new_policy(kind, spec, ModelConfig(32, 1)), 0.1)
+    return nudged(new_policy(kind, spec, ModelConfig(64, 1)), 0.1)
 
 
 @torch.no_grad()

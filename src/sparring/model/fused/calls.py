@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.fx import Node
 
 from sparring.model.fused.lowering import Lowering, prelude
+from sparring.model.fused.precision import exact_gradients
 from sparring.model.fused.program import Program, Value
 from sparring.model.fused.routine import Routine
 from sparring.model.probe import agree
@@ -85,6 +86,7 @@ class Fused:
         return function
 
 
+@exact_gradients()
 def _objection(module: nn.Module, probe: Probe) -> str | None:
     def results(seed: int, fused: bool) -> list[Tensor]:
         outputs, state = probe(torch.Generator().manual_seed(seed), fused)

@@ -184,15 +184,19 @@ def _muon(line: Array, room: Pointer, scale: float, rate: float, iterations: int
         _combine(x, stride, direction, columns, (rows, columns), f32(1), False)
     for _ in range(iterations):
         none, square = (zeros, 0), (short, short, short)
-        multiply((gram, stride), none, (x, 1, stride), (x, stride), (short, long, short), False, x)
+        multiply(
+            (gram, stride), none, (x, 1, stride), (x, stride), (short, long, short), False, x, False
+        )
         _combine(partial, stride, gram, stride, (short, stride), f32(QUINTIC), False)
         for at in range(short):
             partial[at * stride + at] += f32(CUBIC)
-        multiply((factor, stride), none, (gram, stride, 1), (partial, stride), square, False, x)
+        multiply(
+            (factor, stride), none, (gram, stride, 1), (partial, stride), square, False, x, False
+        )
         for at in range(short):
             factor[at * stride + at] += f32(LINEAR)
         shape = long, short, short
-        multiply((spare, stride), none, (x, stride, 1), (factor, stride), shape, False, x)
+        multiply((spare, stride), none, (x, stride, 1), (factor, stride), shape, False, x, False)
         x, spare = spare, x
     if rows < columns:
         transpose(direction, columns, x, stride, columns, rows)
