@@ -142,6 +142,7 @@ train:
     epochs: ${.tuned.${.recipe}.epochs}
     optimizer: ${.tuned.${.recipe}.optimizer}
     learning_rate: ${.tuned.${.recipe}.learning_rate}
+    scale_rate: null  # lower it for a world model larger than `small`; by default, unless it is given
     gamma: 0.985
     gae_lambda: 0.9
     clip: 0.2

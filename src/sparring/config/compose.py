@@ -1,7 +1,7 @@
 """Turns a config's name and overrides into a checked Config, through Hydra."""
 
 import functools
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -26,7 +26,7 @@ from sparring.errors import SparringError
 from sparring.games.kit.game import KitGame
 from sparring.model.weights import read_header
 from sparring.runs.run_state import CONFIG, STATUS
-from sparring.runs.settings import OPPONENTS, write_yaml
+from sparring.runs.settings import OPPONENTS, SCALE_RATE, write_yaml
 from sparring.sources.outside import Hosting
 from sparring.sources.registry import AnyGame, godot_folder, load_source, source_of
 from sparring.sources.stored import StoredSource
@@ -92,6 +92,10 @@ def load_job(name: str, overrides: Sequence[Override], game: AnyGame | None = No
         config = _resolved(merged)
     assert isinstance(config, Config)
     config.train.rl.share_changes([key.removeprefix("train.rl.") for key in given], whole_mix_given)
+    if _has_rate(said) and SCALE_RATE not in said:
+        config.train.rl.scale_rate = False
+    elif _has_rate(keys(own)) and {"world_model.size", "world_model.width"} & {*keys(own)} - said:
+        config.train.rl.scale_rate = config.train.rl.scale_rate or False  # tuned at that size
     written = [] if "sized" in (changes.get("gpu") or ()) else list(keys(changes))
     config.gpu.sized = [key for key in config.gpu.sized if key not in (*given, *written)]
     config.check(source)
@@ -116,6 +120,10 @@ def default_game() -> str:
 
 def to_yaml(config: Config) -> str:
     return write_yaml(asdict(config))
+
+
+def _has_rate(given: Iterable[str]) -> bool:
+    return any(key.startswith("train.rl.") and key.endswith(".learning_rate") for key in given)
 
 
 def _shipped() -> list[str]:

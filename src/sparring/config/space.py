@@ -132,6 +132,7 @@ def _usual(config: Config) -> dict[str, str]:
         return f"choice({','.join(map(spelt, sorted(set(options))))})"
 
     rl, model = config.train.rl, config.world_model
+    rl = rl.for_size(config.policy_size(on_gpu=False))
     if not config.stages().tuning:
         return {
             "world_model.learning_rate": around(model.learning_rate, 4, 4),

@@ -1,6 +1,7 @@
 """The settings of the game and of each stage of training, and their checks."""
 
 import copy
+import math
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -135,6 +136,7 @@ class RlSettings(PpoConfig):
     seats: list[int] | None  # sizes of match, which share the matches evenly
     mlp_width: int
     mlp_layers: int
+    scale_rate: bool | None  # only false keeps the learning rate as it is, at any size
     recipe: Choice  # a key of `tuned`
     tuned: dict[str, TunedSettings]
 
@@ -152,6 +154,14 @@ class RlSettings(PpoConfig):
                 elif name in given or value != default:
                     setattr(recipe, name, copy.copy(value))
         self.opponents = dict(self.tuned[self.recipe].opponents)
+
+    def for_size(self, size: ModelConfig) -> "RlSettings":
+        """Each weight moves about as far in an update, so more of them move the policy further."""
+        tuned = SIZES["small"]
+        share = tuned.width / size.width * math.sqrt(tuned.blocks / max(size.blocks, tuned.blocks))
+        if share >= 1 or self.scale_rate is False or self.policy_type != WorldModel.kind:
+            return self
+        return replace(self, learning_rate=float(f"{self.learning_rate * share:.3g}"))
 
     def ppo(self) -> PpoConfig:
         return PpoConfig(**{field.name: getattr(self, field.name) for field in fields(PpoConfig)})

@@ -152,6 +152,7 @@ def _measure(
         pretrained = pretrain_model(run, context, config.world_model, WorldModel.kind, data)
     pretrain_seconds = time.perf_counter() - started
     policy, start = starting_policy(run, context, job, pretrained)
+    job = replace(job, rl=job.rl.for_size(policy.config))
     checkpoints: list[tuple[int, float, Policy]] = []
     due = list(MEASURED_AT)
 

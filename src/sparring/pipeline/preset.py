@@ -24,7 +24,7 @@ from sparring.model.weights import load_policy
 from sparring.pipeline import machine
 from sparring.runs.resume import run_to_resume
 from sparring.runs.run_state import saved_config
-from sparring.runs.settings import flattened
+from sparring.runs.settings import SCALE_RATE, flattened
 from sparring.training.collect.collection import plan_waves
 from sparring.training.ppo.config import MOST_MATCHES
 from sparring.training.pretrain.trainer import MOST_LANES
@@ -46,6 +46,8 @@ def settled(
     config = copy.deepcopy(config)
     if saved and config.world_model.shared_pass is None:  # a run with no such key shared it
         config.world_model.shared_pass = saved.get("world_model.shared_pass", True)
+    if saved and SCALE_RATE not in saved and config.train.rl.scale_rate is None:
+        config.train.rl.scale_rate = False
     if on_gpu and config.gpu.precision == "auto":
         resumed = str(saved.get("gpu.precision"))
         config.gpu.precision = resumed if resumed in PRECISIONS else "bfloat16"

@@ -174,7 +174,10 @@ def _tune(context: Context, pretrained: Path | None) -> Generation:
 
     def work() -> None:
         policy, path = start()
-        stage = ppo_stage(run, context, job, copy.deepcopy(policy), path)
+        rl = job.rl.for_size(policy.config)
+        if rl.learning_rate != job.rl.learning_rate:
+            run.say(f"PPO's learning rate is {rl.learning_rate:.2g}, to suit so large a network")
+        stage = ppo_stage(run, context, replace(job, rl=rl), copy.deepcopy(policy), path)
         run.follow("ppo", "steps", stage, live.watch if live else lambda _: None)
 
     with ExitStack() as stack:

@@ -16,6 +16,7 @@ POLICY_TYPE, SHARED_PASS = "train.rl.policy_type", "world_model.shared_pass"
 NETWORK = (POLICY_TYPE, SHARED_PASS, "world_model.size", "world_model.width", "world_model.blocks")
 OPPONENTS, RECIPE, RECIPES = "train.rl.opponents", "train.rl.recipe", "train.rl.tuned"
 PRESETS, SOURCE, IMAGINATION = "train.rl.rewards.presets", "train.rl.source", "train.imagination"
+SCALE_RATE = "train.rl.scale_rate"
 # Their keys are the user's own, so one that is missing is a choice. Each is one setting.
 OPEN_MAPPING = re.compile(
     r".*\.(opponents|rewards\.(weights|presets\.[^.]+))|environment\.options|sweep\.space"

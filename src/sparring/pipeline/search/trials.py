@@ -1,5 +1,6 @@
 """Runs a sweep's trials, each an ordinary training run for each seed, in one group."""
 
+import copy
 import statistics
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -51,7 +52,9 @@ class Sweep:
         check_job(base := self._job({}, NO_LIVE_PLAY))
         config = asdict(base.config)
         self._space = search_space(base.config, given_keys(job.command))
-        self._given = {key: spelt(value_of(config, key)) for key in self._space}
+        used = copy.deepcopy(base.config)
+        used.train.rl = used.train.rl.for_size(used.policy_size(on_gpu=False))
+        self._given = {key: spelt(value_of(asdict(used), key)) for key in self._space}
         for key, span in self._space.items() if self._settings.space else ():
             for text in span.extremes:
                 self._check(key, text)
