@@ -21,6 +21,17 @@ def test_terms_are_weighted_faded_and_shared_within_a_team():
     assert rewards.total(parts).flatten().tolist() == [2 + 1.5, 2 + 0.5, -2 - 1]
 
 
+def test_kills_less_the_rivals_are_the_reward_of_a_duel_and_forgive_a_death_in_a_crowd():
+    names = load_game("towerfall").spec.reward_terms
+    config = RewardConfig(weights={"game": 0, "kill": 1}, rival_share=1)
+    for expected in ([1, -1], [1, -0.25, -0.25, -0.25, -0.25]):
+        seats = len(expected)
+        rewards, terms = Rewards(config, names, range(seats), "cpu"), torch.zeros(1, 1, seats, 6)
+        terms[0, 0, 0, names.index("kill")] = terms[0, 0, 1, names.index("death")] = 1
+        parts = rewards.parts(torch.ones(1, 1, seats), terms, shaping=1)
+        assert rewards.total(parts).flatten().tolist() == expected
+
+
 def test_shaping_falls_in_a_line_and_stays():
     config = RewardConfig(fade_share=0.5, fade_to=0.2)
     assert [config.shaping(at) for at in (0, 0.25, 0.5, 1)] == pytest.approx([1, 0.6, 0.2, 0.2])

@@ -11,7 +11,7 @@ from sparring.agents.standings import anchor_of, best_of, fit, outcome_of, ratin
 from sparring.analysis import dashboard_figures as figures
 from sparring.analysis.dashboard_figures import Panel, Rated
 from sparring.analysis.page import embedded, page, table, text
-from sparring.analysis.run_history import WIN_RATE, History, RunSeries, read_history
+from sparring.analysis.run_history import EXPLOITABILITY, WIN_RATE, History, RunSeries, read_history
 from sparring.analysis.series import assign_series
 from sparring.core.spaces import EnvSpec
 from sparring.evaluation.results import Summary, point_word
@@ -43,6 +43,7 @@ OPTIMIZATION = (
     Panel("value loss", "value_loss"),
     Panel("KL of an update", "approx_kl"),
 )
+EXPLOITED = (Panel("an exploiter's share of the decided matches", EXPLOITABILITY, True),)
 SURPRISE = (
     Panel("next observation", "observation_surprise", is_noisy=True),
     Panel("reward", "reward_surprise", is_noisy=True),
@@ -100,6 +101,7 @@ class Dashboard:
 {_under("Optimization", figures.curves(runs, "ppo", OPTIMIZATION), "optimization")}
 {_under("Pretraining", figures.curves(runs, "pretrain", PRETRAINING), "pretraining")}
 {self._matches() if self._has_winner else _live_scores(self.runs)}
+{_under("Exploitability", figures.curves(runs, "league", EXPLOITED), "exploitability")}
 <h2>Behaviour</h2>
 <p>Of a learning seat in the training {matches}, by PPO step. Entropy is in nats, and falls as the
 policy grows sure of its choices.</p>

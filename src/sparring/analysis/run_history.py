@@ -1,6 +1,7 @@
 """What a training run has left in its folder so far. Whatever cannot be read is named."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
@@ -19,8 +20,9 @@ from sparring.runs.listing import SUMMARY, read_run
 from sparring.runs.metrics import JSONL
 from sparring.runs.run_state import read_status
 
-WIN_RATE = "win_rate_vs_"
+WIN_RATE, EXPLOITABILITY = "win_rate_vs_", "exploitability"
 GENERATIONS = "earlier generations"  # stands for them all, as an opponent
+EXPLOITER_NAME = re.compile(r"_vs_exploiter_[0-9]+$")
 WHOLE_STAGES = ("league", "live")  # they report seldom, and each record matters
 FEWEST_SMOOTHED = 6  # points
 
@@ -143,6 +145,8 @@ def _read_metrics(path: Path, history: History, points: int) -> None:
                 continue
             if stage in WHOLE_STAGES:
                 history.records.setdefault(stage, []).append(metrics)
+                if EXPLOITABILITY in metrics:
+                    curves[stage, EXPLOITABILITY].add(step, metrics[EXPLOITABILITY])
                 continue
             if stage == "ppo":
                 history.steps = int(step)
@@ -157,10 +161,12 @@ def _read_metrics(path: Path, history: History, points: int) -> None:
 
 
 def _with_generations_joined(metrics: dict[str, float]) -> dict[str, float]:
-    """A long league meets hundreds of them, each for a short while."""
-    kept = {name: v for name, v in metrics.items() if not ID.search(name)}
-    rates = [v for name, v in metrics.items() if name not in kept and name.startswith(WIN_RATE)]
-    return kept | {WIN_RATE + GENERATIONS: fmean(rates)} if rates else kept
+    """A long league meets hundreds of them, and of exploiters, each for a short while."""
+    for pattern, joined in ((ID, GENERATIONS), (EXPLOITER_NAME, "exploiters")):
+        kept = {name: v for name, v in metrics.items() if not pattern.search(name)}
+        rates = [v for name, v in metrics.items() if name not in kept and name.startswith(WIN_RATE)]
+        metrics = kept | {WIN_RATE + joined: fmean(rates)} if rates else kept
+    return metrics
 
 
 def _read_summary(path: Path, history: History) -> None:

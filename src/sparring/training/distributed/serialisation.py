@@ -31,12 +31,14 @@ def unpack_envs(packed: State, game: Source) -> EnvFactory:
 
 
 def pack_policy(policy: Policy) -> State:
-    return {"kind": policy.kind, "config": asdict(policy.config), "weights": policy.state_dict()}
+    network = {"kind": policy.kind, "config": asdict(policy.config)}
+    return network | {"weights": policy.state_dict(), "sample": policy.sample}
 
 
 def unpack_policy(packed: State, spec: EnvSpec, device: torch.device) -> Policy:
     policy = new_policy(packed["kind"], spec, ModelConfig(**packed["config"]))
     policy.load_state_dict(packed["weights"])
+    policy.sample = packed["sample"]
     return policy.to(device)
 
 

@@ -29,6 +29,7 @@ class RewardConfig:
     fade_share: float = 1.0  # of the steps, over which the shaping falls in a line
     fade_to: float = 1.0  # the share of the shaping that is left then
     team_share: float = 0.0  # of a seat's reward, which is its team's mean and not its own
+    rival_share: float = 0.0  # of the mean of its rivals' rewards, which is taken from it
 
     def check(self, spec: EnvSpec) -> None:
         check_choice("train.rl.rewards.preset", self.preset, self.presets)
@@ -38,7 +39,7 @@ class RewardConfig:
         for name, weight in self.chosen().items():
             check_choice("train.rl.rewards.weights", name, (GAME, *spec.reward_terms))
             check_range(f"train.rl.rewards.weights.{name}", weight, -1000, 1000)
-        for name in ("fade_share", "fade_to", "team_share"):
+        for name in ("fade_share", "fade_to", "team_share", "rival_share"):
             check_range(f"train.rl.rewards.{name}", getattr(self, name), 0, 1)
 
     def chosen(self) -> dict[str, float]:
@@ -63,6 +64,8 @@ class Rewards:
         mates_SS = (teams_S[:, None] == teams_S).float()
         own_SS = torch.eye(len(teams), device=device)
         self._shares_SS = own_SS.lerp(mates_SS / mates_SS.sum(dim=0), config.team_share)
+        rivals_SS = 1 - mates_SS
+        self._shares_SS -= config.rival_share * rivals_SS / rivals_SS.sum(dim=0).clamp(min=1)
 
     def parts(self, rewards_MTS: Tensor, terms_MTSR: Tensor, shaping: float) -> Tensor:
         """MTSP: each seat's own rewards, weighted."""
@@ -70,7 +73,7 @@ class Rewards:
         return parts_MTSP * self._weights_P
 
     def total(self, parts_MTSP: Tensor) -> Tensor:
-        """MTS: what each seat learns from, with its team's share."""
+        """MTS: what each seat learns from, with its team's share and less its rivals'."""
         return parts_MTSP.sum(dim=3) @ self._shares_SS
 
 
