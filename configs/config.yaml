@@ -161,6 +161,7 @@ train:
       fade_share: 1.0  # of the steps, over which the terms' weights fall in a line
       fade_to: 0.0  # to this share of themselves
       team_share: 0.5  # of a seat's reward, which is its team's mean and not its own
+      rival_share: 0.0  # of the mean of its rivals' rewards, which is taken from it
   imagination:  # see docs/imagination.md
     copies: null  # of the real game; by default a few, or environment.copies
     round_steps: 192  # real steps between two fits, at least
@@ -195,6 +196,10 @@ league:  # generations that share train.rl.steps, with these opponents in place 
   enemies: null  # [fewest, most] in a training match; null is as environment.max_ships has it
   matches: 400  # of a candidate against the best, and against the last level; others get a quarter
   try_likeliest: false  # a generation takes its likeliest action, if that surely beats sampling
+  exploiters:  # after each generation, one trains against it alone: see docs/league.md
+    step_share: 0.0  # of train.rl.steps, which they take; 0 trains none
+    match_share: 0.25  # of the main agent's matches, beside league.shares
+    lifetime: 1  # generations that one trains on for, unless it surely wins; then it is reset
 
 ablation:
   arms: [scratch, imitation, dynamics, mlp]

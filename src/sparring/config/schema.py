@@ -89,11 +89,8 @@ class Config:
     def tuning_seats(self, game: Source) -> list[int]:
         """Each size of match that PPO plays."""
         seats = self.environment.resolve(game).max_ships
-        return (
-            self.league.seats(game, seats)
-            if self.league.generations
-            else self.train.rl.seats or [seats]
-        )
+        usual = self.league.seats(game, seats) if self.league.generations else [seats]
+        return self.train.rl.seats or usual
 
     def check(self, game: Source) -> None:
         """Also fills in the game's defaults."""
@@ -131,10 +128,12 @@ class Config:
             return
         for seats in rl.seats:
             check_range("train.rl.seats", seats, 1, 1000)
-            if self.league.generations or game.is_outside:
-                raise SparringError(
-                    "train.rl.seats is for plain PPO in a simulator: a league has league.enemies"
-                )
+            if game.is_outside:
+                raise SparringError("train.rl.seats is for a game that Sparring simulates")
+            if self.league.generations and self.league.enemies:
+                raise SparringError("train.rl.seats and league.enemies both give sizes: keep one")
+            if self.league.generations and not game.has_winner(seats):
+                raise SparringError(f"a league needs rivals, and train.rl.seats has {seats}")
             game.check(replace(environment, max_ships=seats))
         least = len(rl.seats) * rl.minibatches
         check_range("train.rl.matches, for train.rl.seats,", rl.matches, least, MOST_MATCHES)

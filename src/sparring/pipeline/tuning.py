@@ -161,6 +161,7 @@ def ppo_stage(
             job.league,
             functools.partial(register, run, setup, lambda: untrained),
             known.get(start.resolve(), str(start)) if start else None,
+            job.seats,
         )
         stage = league.run(ppo.steps, resumed)
     else:
