@@ -269,6 +269,9 @@ checkpoints:
   every_seconds: 30  # 0 is at every chance; when they are taken does not change the result
   keep: 3  # with 1, a damaged one has none to fall back to
 
+cpu:  # see docs/training.md#on-a-cpu
+  precision: auto  # of the products that find gradients: bfloat16 or float32; auto is the quicker
+
 gpu:  # see docs/training.md#on-a-gpu
   precision: auto  # of Mamba2's scan: bfloat16 or float32; auto is bfloat16
   sized: []  # the sizes that are chosen to fit memory, unless they are given: see config_gpu.yaml

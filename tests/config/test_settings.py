@@ -21,7 +21,15 @@ TEXTS = [
 ]
 CHOICES = (
     "train.rl.source",
-    *("mode", "device", "play.physics", "gpu.precision", "cluster.engine", "logging.wandb_mode"),
+    *(
+        "mode",
+        "device",
+        "play.physics",
+        "cpu.precision",
+        "gpu.precision",
+        "cluster.engine",
+        "logging.wandb_mode",
+    ),
     *("world_model.size", "world_model.scheduler.type", "world_model.optimizer"),
     *("train.rl.policy_type", "train.rl.recipe", "train.rl.rewards.preset", "league.selection"),
 )

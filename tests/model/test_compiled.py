@@ -104,15 +104,23 @@ def test_outputs_memory_and_gradients_are_those_of_torch(
     assert_same(results(*inputs), results(*inputs, torch.float64))
 
 
+ODD_SIZES = [
+    (WorldModel, SMALL, "towerfall", 2, 9, 2),
+    (WorldModel, ModelConfig(48, 1, 20, 4, 5), "dogfight", 7, 11, 3),  # two tiles
+    (Mlp, ModelConfig(128, 2), "towerfall", 3, 11, 3),
+]
+
+
+@pytest.mark.parametrize("shape", ODD_SIZES)
+def test_odd_sizes_give_the_results_of_torch(shape, caplog):
+    inputs = scene(*shape)
+    assert "Differentiable" in latents_of(*inputs).grad_fn.name()
+    assert_same(results(*inputs), results(*inputs, torch.float64))
+    assert "runs as torch" not in caplog.text
+
+
 @pytest.mark.skipif(not processor.HAS_BFLOAT16, reason="needs AVX-512 BF16")
-@pytest.mark.parametrize(
-    "shape",
-    [
-        (WorldModel, SMALL, "towerfall", 7, 33, 2),
-        (WorldModel, ModelConfig(48, 1, 20, 4, 5), "dogfight", 3, 11, 3),  # odd rows and columns
-        (Mlp, ModelConfig(128, 2), "towerfall", 3, 11, 3),
-    ],
-)
+@pytest.mark.parametrize("shape", ODD_SIZES)
 def test_bfloat16_rounds_the_gradients_a_little_and_the_outputs_not_at_all(shape):
     inputs = scene(*shape)
     exact = results(*inputs)

@@ -68,6 +68,7 @@ class Config:
     serve: ServeConfig
     logging: LoggingConfig
     checkpoints: CheckpointConfig
+    cpu: stages.CpuSettings
     gpu: stages.GpuSettings
     cluster: ClusterConfig
     runs: modes.RunsSettings

@@ -9,6 +9,7 @@ from typing import Any
 from sparring.core.source import EnvironmentConfig, Source
 from sparring.core.spaces import EnvSpec
 from sparring.errors import Choice, SparringError, check_choice, check_range
+from sparring.model.fused.precision import CPU_PRECISIONS, settled_precision
 from sparring.model.layers.triton_scan import PRECISIONS
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
@@ -225,6 +226,15 @@ class TrainSettings:
         check_range("train.validation.rooms", self.validation.rooms, 1, 64)
         if self.validation.match_seconds is not None:
             check_range("train.validation.match_seconds", self.validation.match_seconds, 1, 3600)
+
+
+@dataclass
+class CpuSettings:
+    precision: Choice
+
+    def check(self) -> None:
+        check_choice("cpu.precision", self.precision, CPU_PRECISIONS)
+        settled_precision(self.precision)
 
 
 @dataclass

@@ -21,6 +21,7 @@ from sparring.errors import SparringError
 from sparring.games.interface import Game
 from sparring.games.kit.game import KitGame
 from sparring.kernels.debugging import as_python
+from sparring.model.fused.precision import gradients_in
 from sparring.model.layers.triton_scan import set_precision
 from sparring.pipeline.display import Display
 from sparring.pipeline.launch import launched
@@ -126,6 +127,7 @@ class Context(StageSetup):
         if self.config.resume:
             self.journal.resume()
         self._showing.enter_context(self.display.compiles())
+        self._showing.enter_context(gradients_in(self.config.cpu.precision))
         if self.config.python_rules:
             self._showing.enter_context(as_python())
         return self

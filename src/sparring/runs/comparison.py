@@ -26,7 +26,7 @@ from sparring.runs.settings import (
 
 WIN_RATE, RETURN, ELO = "win_rate", "mean_return", "elo"
 # They change the arithmetic. `auto` does not say how, and is no difference.
-MACHINE = ("device", "gpu.precision", "cluster.workers")
+MACHINE = ("device", "cpu.precision", "gpu.precision", "cluster.workers")
 CHOOSE_RECIPE = (POLICY_TYPE, "train.rl.start")
 
 

@@ -18,6 +18,7 @@ from sparring.core.provenance import Provenance
 from sparring.core.signals import Signals
 from sparring.core.spaces import EnvSpec
 from sparring.errors import SparringError
+from sparring.model.fused.precision import BFLOAT16, settled_precision
 from sparring.model.weights import signature
 from sparring.runs.checkpoints import CheckpointConfig, Checkpoints
 from sparring.runs.leftovers import abandoned, temporaries
@@ -58,6 +59,8 @@ class Journal:
         self._arithmetic = f"torch {torch.__version__} with {torch.get_num_threads()} threads"
         if device.startswith("cuda"):
             self._arithmetic += f" and {torch.cuda.get_device_name()}"
+        elif settled_precision(config["cpu"]["precision"]) == BFLOAT16:
+            self._arithmetic += " and gradients in bfloat16"
         self.name, saved = new_run_name(), json.dumps(config | {"resume": False})
         self.provenance = Provenance(spec.name, spec.rules_version, config["seed"], saved)
         self.report: dict[str, Any] = {}

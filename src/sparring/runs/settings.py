@@ -29,7 +29,7 @@ NEVER_COUNT = (
     *("train.validation", "train.evaluation"),
     *("team1", "team2", "agents", "matches", "traces"),
     *("eval_wm", "ablation", "runs", "clean", "models", "dashboard", "export", "bench", "sweep"),
-    *("device", "gpu", "cluster"),  # what they resolved to is compared in their place
+    *("device", "cpu", "gpu", "cluster"),  # what they resolved to is compared in their place
     *(RECIPES, RECIPE),  # and here, the settings that they gave
 )
 PLAYERS = ("team1", "team2", "agents", "matches")
