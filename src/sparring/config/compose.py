@@ -1,7 +1,7 @@
 """Turns a config's name and overrides into a checked Config, through Hydra."""
 
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
@@ -92,10 +92,10 @@ def load_job(name: str, overrides: Sequence[Override], game: AnyGame | None = No
         config = _resolved(merged)
     assert isinstance(config, Config)
     config.train.rl.share_changes([key.removeprefix("train.rl.") for key in given], whole_mix_given)
-    if _has_rate(said) and SCALE_RATE not in said:
+    if config.train.rl.scale_rate is None and _rate_is_chosen(
+        given, {*keys(changes)}, {*keys(own)}
+    ):
         config.train.rl.scale_rate = False
-    elif _has_rate(keys(own)) and {"world_model.size", "world_model.width"} & {*keys(own)} - said:
-        config.train.rl.scale_rate = config.train.rl.scale_rate or False  # tuned at that size
     written = [] if "sized" in (changes.get("gpu") or ()) else list(keys(changes))
     config.gpu.sized = [key for key in config.gpu.sized if key not in (*given, *written)]
     config.check(source)
@@ -122,8 +122,13 @@ def to_yaml(config: Config) -> str:
     return write_yaml(asdict(config))
 
 
-def _has_rate(given: Iterable[str]) -> bool:
-    return any(key.startswith("train.rl.") and key.endswith(".learning_rate") for key in given)
+def _rate_is_chosen(typed: list[str], written: set[str], games_own: set[str]) -> bool:
+    """Whether PPO's learning rate was given for this size of model, by the user or by the game."""
+    said = [*typed, *(() if SCALE_RATE in written else written)]  # a run's own file has every key
+    sizes = {"world_model.size", "world_model.width"}
+    if sizes & games_own and not sizes & {*typed, *written}:
+        said += games_own
+    return any(key.startswith("train.rl.") and key.endswith(".learning_rate") for key in said)
 
 
 def _shipped() -> list[str]:

@@ -47,7 +47,7 @@ def settled(
     if saved and config.world_model.shared_pass is None:  # a run with no such key shared it
         config.world_model.shared_pass = saved.get("world_model.shared_pass", True)
     if saved and SCALE_RATE not in saved and config.train.rl.scale_rate is None:
-        config.train.rl.scale_rate = False
+        config.train.rl.scale_rate = False  # as before there was such a key
     if on_gpu and config.gpu.precision == "auto":
         resumed = str(saved.get("gpu.precision"))
         config.gpu.precision = resumed if resumed in PRECISIONS else "bfloat16"

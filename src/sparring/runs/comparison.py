@@ -13,8 +13,10 @@ from sparring.core.plain_text import table
 from sparring.core.statistics import mean_interval
 from sparring.runs.settings import (
     POLICY_TYPE,
+    RATE,
     RECIPE,
     RECIPES,
+    SCALE_RATE,
     STAGE_FLAGS,
     Settings,
     counts,
@@ -231,6 +233,8 @@ def _differ(key: str, first: SavedRun, second: SavedRun) -> bool:
         return False
     if ours.get("game") != theirs.get("game"):  # each has defaults of its own
         return key == "game"
+    if key == SCALE_RATE:  # which a given rate turns off
+        return ours.get(RATE) == theirs.get(RATE)
     if key == RECIPE:
         return all(ours.get(cause) == theirs.get(cause) for cause in CHOOSE_RECIPE)
     return not (_follows_recipe(key, first, second) and _follows_recipe(key, second, first))

@@ -16,7 +16,7 @@ POLICY_TYPE, SHARED_PASS = "train.rl.policy_type", "world_model.shared_pass"
 NETWORK = (POLICY_TYPE, SHARED_PASS, "world_model.size", "world_model.width", "world_model.blocks")
 OPPONENTS, RECIPE, RECIPES = "train.rl.opponents", "train.rl.recipe", "train.rl.tuned"
 PRESETS, SOURCE, IMAGINATION = "train.rl.rewards.presets", "train.rl.source", "train.imagination"
-SCALE_RATE = "train.rl.scale_rate"
+RATE, SCALE_RATE = "train.rl.learning_rate", "train.rl.scale_rate"
 # Their keys are the user's own, so one that is missing is a choice. Each is one setting.
 OPEN_MAPPING = re.compile(
     r".*\.(opponents|rewards\.(weights|presets\.[^.]+))|environment\.options|sweep\.space"
@@ -84,6 +84,7 @@ def counts(key: str, settings: Settings) -> bool:
         (("train.rl.gamma",), collecting or tuning),
         ((f"{PRESETS}.{settings.get('train.rl.rewards.preset')}",), tuning),
         ((PRESETS,), False),
+        ((SCALE_RATE,), tuning and settings.get(POLICY_TYPE) == "world_model"),
         ((IMAGINATION,), tuning and settings.get(SOURCE) != "real"),
         (("train", "league.generations"), tuning),
         (("league.exploiters.step_share",), tuning),
