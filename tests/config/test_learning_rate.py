@@ -51,7 +51,7 @@ def test_a_given_rate_is_one_difference_between_runs():
 
 
 def test_ppo_learns_at_the_lowered_rate_and_says_so(tmp_path, capsys):
-    tiny = "game=gym:CartPole-v1", "environment.workers=0", "train.evaluation.matches=2"
+    tiny = "game=gym:CartPole-v1", "environment.workers=0", "train.evaluation.matches=40"
     brief = "train.rl={steps:32,matches:4,segment:8,source:real}"
     given = f"{RATE}=0.004", "train.rl.scale_rate=true", "world_model.width=128"
     assert run([*tiny, brief, *given, "device=cpu", f"out={tmp_path}"]) == 0

@@ -230,6 +230,7 @@ def test_a_faulty_feed_fails_its_check(latest, capsys, monkeypatch, fault, check
             yield copy
 
     monkeypatch.setattr(feed, "lane_segments", faulty)
+    monkeypatch.setattr(feed, "MOST_STRETCHED", 2)  # so that these few batches take two reads
     assert run(["--lanes", "4"], verify_data_loading) == 1
     assert f"FAILED  {check}" in capsys.readouterr().out
 

@@ -1,7 +1,7 @@
 """Each compiled step of the training loops gives what torch, the reference, gives."""
 
 import copy
-import runpy
+import importlib
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
@@ -58,11 +58,13 @@ def settings():
 
 
 @pytest.fixture
-def envs(name, game, environment, maps, request):
+def envs(name, game, environment, maps, request, monkeypatch):
     if name == "towerfall":
         return EnvFactory(game, replace(environment, match_seconds=2), maps)
     if name == "heist":
-        game = runpy.run_path(str(Path(__file__).parents[1] / "fixtures/heist.py"))["HEIST"]
+        # As a module, or numba could not load its kernels again.
+        monkeypatch.syspath_prepend(Path(__file__).parents[1] / "fixtures")
+        game = importlib.import_module("heist").HEIST
         brief = replace(game.default_environment(), match_seconds=2, generated_maps=2)
         return EnvFactory(game, brief, game.maps(brief, 0, held_out=False))
     gymnasium = pytest.importorskip("gymnasium")
@@ -74,7 +76,7 @@ def network(kind, spec):
 
     Narrower, its scan has one head, and a gradient of one number may cancel down to its rounding.
     """
-    torch.manual_seed(0)
+    torch.manual_seed(1)  # with 0, a ReLU within rounding of zero opens on one path only
     return nudged(new_policy(kind, spec, ModelConfig(64, 1)), 0.1)
 
 

@@ -180,9 +180,9 @@ def test_an_exploiter_is_reset_at_the_end_of_its_life_or_once_it_wins(
     main = Trainer(Mlp(game.spec, ModelConfig(16, 1)), SimulatorConfig(1, 0), ppo, True)
     exploiters, origins = Exploiters(ExploiterConfig(0.2, lifetime=3), 6, 2), []
     for number, won in enumerate((False, False, False, False, True, False)):
-        main.policy.critic[-1].bias.data.fill_(number)
+        main.policy.critic.bias.data.fill_(number)
         agent = finish(exploiters.train(main, EnvFactory(game, environment, maps), number, 1, None))
-        origins.append(round(agent.policy.critic[-1].bias.item()))
+        origins.append(round(agent.policy.critic.bias.item()))
         exploiters.add(agent, won)
     assert origins == [0, 0, 0, 3, 3, 5]
 

@@ -20,6 +20,7 @@ from sparring.data.corpus import Corpus
 from sparring.data.feed import Feed
 from sparring.data.writer import DataWriter
 from sparring.games.interface import SimulatorEnv
+from sparring.model.fused.passes import Pass
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig, Policy
 from sparring.model.networks.world_model import WorldModel
@@ -30,6 +31,8 @@ from sparring.training.ppo import trainer as training
 from sparring.training.ppo.config import SELF, PpoConfig
 from sparring.training.ppo.loss import STATE_LOSS_THINNING
 from sparring.training.ppo.rollout import RolloutWorker
+from sparring.training.pretrain.compiled import CompiledLoss
+from sparring.training.pretrain.lesson import lesson_of
 from sparring.training.pretrain.schedule import WARMUP_CONSTANT
 from sparring.training.pretrain.trainer import Lanes, pretrain
 
@@ -76,8 +79,11 @@ def pretraining(folder: Path, work: Workload) -> Iterator[Series]:
     phases: Targets = {
         Corpus.read: "reading",
         type(game).observe: "observing",
+        lesson_of: "observing",
         Lanes.loss: "forward",
+        CompiledLoss.__call__: "forward",
         Optimizer.gradients: "backward",
+        Pass.backward: "backward",
         Optimizer.step: "optimiser",
         Feed.__next__: WAITING,
     }

@@ -18,6 +18,7 @@ from sparring.core.source import EnvFactory, Source
 from sparring.core.vec_env import SimulatorConfig
 from sparring.data.corpus import Corpus
 from sparring.data.sources import find_data_sets
+from sparring.model.fused.precision import FLOAT32
 from sparring.model.layers.triton_scan import PRECISIONS
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.weights import load_policy
@@ -48,6 +49,8 @@ def settled(
         config.world_model.shared_pass = saved.get("world_model.shared_pass", True)
     if saved and SCALE_RATE not in saved and config.train.rl.scale_rate is None:
         config.train.rl.scale_rate = False  # as before there was such a key
+    if saved and config.cpu.precision == "auto" and saved.get("cpu.precision", FLOAT32) == FLOAT32:
+        config.cpu.precision = FLOAT32  # which every processor has
     if on_gpu and config.gpu.precision == "auto":
         resumed = str(saved.get("gpu.precision"))
         config.gpu.precision = resumed if resumed in PRECISIONS else "bfloat16"

@@ -96,7 +96,7 @@ class Optimizer:
             [[0 if g is None else g.data_ptr() for g in own] for own in shares], np.int64
         )
         has = grads.any(axis=0)
-        used = [each for each, has_one in zip(learning, has.tolist(), strict=True) if has_one]
+        used = [each for each, has_one in zip(learning, has.flat, strict=True) if has_one]
         if (key := tuple(map(id, used))) not in self._descents:
             self._descents[key] = Descent(used, self._adam, self._muon)
         self._descents[key].step(np.ascontiguousarray(grads[:, has]), self._max_norm, rate, spread)

@@ -3,6 +3,8 @@
 Shapes: M matches, T decisions, S seats, N = M * S, H action heads.
 """
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -47,16 +49,20 @@ class Acting:
             then=(0, 0),
         )
 
-    def begin(self, decisions: int, rng: torch.Generator) -> None:
-        """Takes the policy's weights, and the random numbers of so many decisions."""
+    def begin(self, at_once: int, rng: torch.Generator) -> None:
+        """Takes the policy's weights. Random numbers are drawn for `at_once` decisions."""
         self._pass.weights.refresh()
+        self._draws = self._drawn(at_once, rng)
+
+    def _drawn(self, decisions: int, rng: torch.Generator) -> Iterator[Tensor]:
         halves_H = self._choices.scheme.halves
-        draws_THN = torch.rand(decisions, len(halves_H), len(self._order_N), generator=rng)
-        if self._sequences.each > 1:
-            draws_THN = draws_THN.index_select(2, self._order_N)
-        for head in halves_H.nonzero()[0].tolist():
-            draws_THN[:, head] = normal_of(draws_THN[:, head])
-        self._draws = iter(draws_THN.unbind())
+        while True:
+            draws_THN = torch.rand(decisions, len(halves_H), len(self._order_N), generator=rng)
+            if self._sequences.each > 1:
+                draws_THN = draws_THN.index_select(2, self._order_N)
+            for head in halves_H.nonzero()[0].tolist():
+                draws_THN[:, head] = normal_of(draws_THN[:, head])
+            yield from draws_THN.unbind()
 
     def __call__(self) -> None:
         sequences, draws_HN = self._sequences, next(self._draws)

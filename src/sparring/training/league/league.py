@@ -253,9 +253,8 @@ class League:
         }
         scores = ", ".join(f"{t.second} {t.score}" for t in results)
         note = f"{name}: {verdict.replace('_', ' ')}, Elo {rating.elo:.0f}; against {scores}"
-        return {key: float(value) for key, value in metrics.items()}, "; ".join(
-            (note, *found.notes)
-        )
+        note = "; ".join((note, *found.notes))
+        return {key: float(value) for key, value in metrics.items()}, note
 
     def _promote(self, name: str) -> None:
         self._pool.add(name, self._trainer.policy)

@@ -157,10 +157,8 @@ class CompiledLoss:
             "entropy": -config.entropy_weight,
         } | dict.fromkeys(more, config.state_weight)
         if anchor_weight is not None:
-            terms["anchor_kl"], weights["anchor_kl"] = (
-                sums[surrogate.ANCHOR_KL] * acted,
-                anchor_weight,
-            )
+            terms["anchor_kl"] = sums[surrogate.ANCHOR_KL] * acted
+            weights["anchor_kl"] = anchor_weight
         terms["loss"] = sum(weight * terms[name] for name, weight in weights.items())
         for at, head in enumerate(heads, surrogate.ENTROPIES):
             terms[f"entropy_{head.name}"] = sums[at] / max(sums[at + len(heads)], 1)

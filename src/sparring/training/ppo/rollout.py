@@ -209,8 +209,8 @@ class RolloutWorker:
         ended_M1S = (latest.terminated | latest.truncated)[:, None]
         for before, part in zip(out.state, self._state, strict=True):
             before.copy_(part)
-        if self._acting:
-            self._acting.begin(self._config.segment, self.rng)
+        if self._acting:  # rivals draw between its decisions, as they do on torch's path
+            self._acting.begin(1 if self._rivals else self._config.segment, self.rng)
         for t in range(self._config.segment):
             self._store_before(t)
             self._decide()

@@ -168,7 +168,7 @@ class CompiledLoss:
         count = len(lesson.first) // lanes
 
         def by_segment(arranged: Tensor) -> Sequence[Tensor]:
-            by_seat = arranged.unflatten(0, (sequences.each, count, lanes))
+            by_seat = torch.unflatten(arranged, 0, (sequences.each, count, lanes))
             return by_seat.transpose(0, 1).flatten(1, 2).contiguous().unbind()
 
         of_seats = (each[..., None] for each in (lesson.returns, lesson.real, lesson.weights))
