@@ -19,6 +19,7 @@ from sparring.core.provenance import Provenance
 from sparring.core.source import EnvFactory, Maps
 from sparring.core.vec_env import SimulatorConfig
 from sparring.games.registry import load_game
+from sparring.model.fused.precision import FLOAT32, gradients_in
 from sparring.model.networks.mlp import Mlp
 from sparring.model.networks.policy import ModelConfig
 from sparring.model.networks.world_model import WorldModel
@@ -100,6 +101,13 @@ def fake_godot(tmp_path_factory):
     path.write_text(f'#!/bin/sh\n"{sys.executable}" "{TESTS}/fixtures/fake_godot.py" "$@"\n')
     path.chmod(0o755)
     return path
+
+
+@pytest.fixture(autouse=True)
+def _own_precision():
+    """It is the process's, and runs that overlap on two threads would leave theirs behind."""
+    with gradients_in(FLOAT32):
+        yield
 
 
 @pytest.fixture

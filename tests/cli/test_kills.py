@@ -32,6 +32,7 @@ TRAIN = [
     *("collect.rows=1800", "collect.massive.matches=1", "world_model.epochs=2"),
     *("world_model.lanes=2", "world_model.segment=6", "train.rl.matches=8", "train.rl.segment=8"),
     *("train.rl.steps=1800", "league.generations=3", "league.matches=8"),
+    "league.exploiters.step_share=0.3",
     *("train.validation.every_steps=0", "train.evaluation.matches=1000"),
 ]
 STAGES = ("collect", "pretrain", "ppo", "evaluate")
@@ -114,7 +115,9 @@ def test_a_kill_leaves_no_live_server_and_no_validator(tmp_path):
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
             next(line for line in process.stdout if line.startswith("ppo: starting"))
-            children = psutil.Process(process.pid).children(recursive=True)
+            parent = psutil.Process(process.pid)
+            while len(children := parent.children(recursive=True)) < 2 and process.poll() is None:
+                time.sleep(0.1)  # they start with the first round
         finally:
             process.kill()
     _, alive = psutil.wait_procs(children, timeout=15)

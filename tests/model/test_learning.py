@@ -1,6 +1,7 @@
 """Networks learn, with PPO, what only memory or one kind of part can tell them."""
 
 import functools
+import statistics
 from dataclasses import replace
 
 import pytest
@@ -21,9 +22,9 @@ from sparring.training.ppo.trainer import fine_tune
 pytestmark = pytest.mark.slow
 
 
-def learnt(name, envs, episodes, scale=1.0, **settings):
+def learnt(name, envs, episodes, scale=1.0, seed=0, **settings):
     """The mean return on other seeds, after PPO from scratch with the default network's size."""
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     policy = new_policy(name, envs.spec, SIZES["small"])
     config = replace(
         load_config("config", ["train.rl.start=scratch"]).train.rl.ppo(),
@@ -43,7 +44,9 @@ def test_a_cue_is_remembered_for_20_decisions_but_not_by_the_mlp(kit, toy_envs, 
     if kit:
         environment = recall.RECALL.default_environment()
         envs = EnvFactory(recall.RECALL, environment, recall.RECALL.maps(environment, 0, False))
-    assert learnt("world_model", envs, 1000, steps=50_000) >= 0.95
+    # When a seed first finds the cue is chance, which a processor's rounding changes.
+    found = [learnt("world_model", envs, 1000, seed=seed, steps=50_000) for seed in range(5)]
+    assert statistics.median(found) >= 0.95
     assert learnt("mlp", envs, 1000, steps=50_000) == pytest.approx(0.5, abs=0.05)
 
 
