@@ -19,6 +19,7 @@ from sparring.model.predictor.columns import Columns
 from sparring.model.predictor.file import load_predictor, save_predictor
 from sparring.model.predictor.network import Predictor, PredictorConfig, obstacle
 from sparring.model.predictor.parts import matched
+from sparring.model.predictor.rewards import DOWN, NOTHING, UP, USUAL, Rewards
 from sparring.training.imagination.env import ImaginedSource
 from sparring.training.imagination.fitting import Fitter
 from sparring.training.imagination.forecasts import forecast, real_steps
@@ -141,3 +142,42 @@ def test_a_large_picture_is_named_as_the_obstacle():
     spec = EnvSpec(name="big", parts={"screen": Image(64, 64, 3)}, heads=(Head("a", 2),))
     assert obstacle(spec) is None
     assert "`screen` has 65 by 64" in obstacle(replace(spec, parts={"screen": Image(65, 64, 3)}))
+
+
+@pytest.mark.parametrize("output", [1e30, -1e30, 0.0])
+def test_a_rare_large_reward_is_never_predicted_larger_than_it_was(output):
+    rewards, rng = Rewards(), torch.Generator().manual_seed(0)
+    seen = torch.cat((torch.linspace(-0.2, 0.2, 200), torch.tensor([0, -10, -10, 7, 9])))
+    rewards.calibrate(seen, True)
+    kinds = rewards.kinds(torch.tensor([0, 0.1, -10, 8]))
+    assert kinds.tolist() == [NOTHING, USUAL, DOWN, UP]
+    nothing, usual, down, up = rewards.sample(torch.full((4, 3), output), kinds, rng)
+    assert nothing == 0 and abs(usual) < 0.25 and down == -10
+    assert up == {1e30: 9, -1e30: 7, 0.0: 8}[output]
+
+
+def test_a_kind_of_reward_that_was_never_seen_is_as_good_as_impossible():
+    rewards = Rewards()
+    rewards.calibrate(torch.tensor([0.0, 1, 1, 1]), True)
+    odds = rewards.log_odds(torch.zeros(1, 4)).exp()[0]
+    assert odds.tolist() == pytest.approx([0.25, 0.75, 0, 0], abs=1e-6)
+
+
+def test_a_pixel_that_fails_to_leave_also_fails_to_arrive():
+    columns, rng = Columns(1), torch.Generator().manual_seed(0)
+    columns.calibrate(torch.tensor([[0.0], [1]]), torch.ones(1, 1), True)
+    now = torch.tensor([[1.0], [0]]).expand(4000, 2, 1)
+    found = columns.sample(torch.ones(4000, 2, 1, 1), now, rng, together=True)
+    assert (found.sum(dim=1) == 1).all()
+    assert found[:, 1].mean() == pytest.approx(0.731, abs=0.03)
+
+
+@pytest.mark.slow
+def test_a_hidden_speed_is_known_from_the_last_change(toy_envs, envs_of):
+    envs = envs_of(importlib.import_module("learnable").Coast)
+    predictor = fitted(envs, 256, 150).predictor
+    table, errors = steps_of(envs, 64, seed=1), []
+    for remembers in (False, True):
+        predictor.remembers = remembers
+        errors.append(finish(forecast(predictor, table, 200, 1)).error("observation", "model"))
+    assert errors[1] < 0.7 * errors[0]

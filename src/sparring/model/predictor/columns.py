@@ -87,10 +87,20 @@ class Columns(nn.Module):
         surprise_KC = (surprise_KC + math.log(math.tau) / 2) * (changed_1C & ~self.flips_C)
         return Fit(stays_KC - surprise_KC, stays_KC - surprise_KC * deviation_KC.detach())
 
-    def sample(self, outputs_OC: Tensor, now_C: Tensor, rng: torch.Generator) -> Tensor:
-        """From one component."""
+    def sample(
+        self, outputs_OC: Tensor, now_C: Tensor, rng: torch.Generator, together: bool = False
+    ) -> Tensor:
+        """From one component.
+
+        With `together`, a sample's likely changes share one draw. Each keeps its odds, but a thing
+        that fails to leave one pixel also fails to reach the next.
+        """
         logit_C, *gaussian = outputs_OC.unbind(-2)
-        changes_C = torch.empty_like(now_C).uniform_(generator=rng) < logit_C.sigmoid()
+        even_C = torch.empty_like(now_C).uniform_(generator=rng)
+        if together:
+            shared = now_C.new_empty(len(now_C), *[1] * (now_C.ndim - 1)).uniform_(generator=rng)
+            even_C = even_C.where(logit_C < 0, shared)
+        changes_C = even_C < logit_C.sigmoid()
         next_C = self.low_C + self.high_C - now_C
         if gaussian:
             noise_C = torch.empty_like(now_C).normal_(generator=rng)

@@ -1,8 +1,9 @@
-"""The predictor's memory and its trunk. Each runs as a fused program where it can.
+"""The predictor's memory, its trunk and its cells' head. Each runs as a fused program where it can.
 
 Shapes: B observers, T decisions, N samples, F features, D width.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
 
 import torch
@@ -55,19 +56,10 @@ class Memory(nn.Module):
         return [y_BTD], after
 
 
-class Trunk(nn.Module):
-    """Residual, with no norm, so that what is linear in a game stays so beyond the data."""
-
-    kind = "of imagination"
-
-    def __init__(self, inputs: int, width: int, blocks: int, outputs: int) -> None:
+class _Rowwise(nn.Module, ABC):
+    def __init__(self, inputs: int) -> None:
         super().__init__()
-        self.embed, self.last = nn.Linear(inputs, width), nn.Linear(width, outputs)
-        self.blocks = nn.ModuleList(
-            nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width, bias=False))
-            for _ in range(blocks)
-        )
-        self._fused = Fused()
+        self._inputs, self._fused = inputs, Fused()
 
     def forward(self, x_NF: Tensor) -> Tensor:
         fused = takes(x_NF) and self._fused.runs(self, self._outputs, self._probe)
@@ -78,10 +70,40 @@ class Trunk(nn.Module):
         return (self._fused(self, self._outputs, parts), ()) if fused else self._outputs(parts)
 
     def _probe(self, rng: torch.Generator, fused: bool) -> Found:
-        return self._run(torch.randn(SEATS, self.embed.in_features, generator=rng), fused)
+        return self._run(torch.randn(SEATS, self._inputs, generator=rng), fused)
+
+    @abstractmethod
+    def _outputs(self, parts: Observation, *_: object) -> Found: ...
+
+
+class Trunk(_Rowwise):
+    """Residual, with no norm, so that what is linear in a game stays so beyond the data."""
+
+    kind = "of imagination"
+
+    def __init__(self, inputs: int, width: int, blocks: int, outputs: int) -> None:
+        super().__init__(inputs)
+        self.embed, self.last = nn.Linear(inputs, width), nn.Linear(width, outputs)
+        self.blocks = nn.ModuleList(
+            nn.Sequential(nn.Linear(width, width), nn.ReLU(), nn.Linear(width, width, bias=False))
+            for _ in range(blocks)
+        )
 
     def _outputs(self, parts: Observation, *_: object) -> Found:
         x_ND = self.embed(parts["x"])
         for block in self.blocks:
             x_ND = x_ND + block(x_ND)
         return [self.last(x_ND)], ()
+
+
+class CellHead(_Rowwise):
+    """For each pixel of a picture, or row of a set."""
+
+    kind = "of imagination's cells"
+
+    def __init__(self, width: int, outputs: int) -> None:
+        super().__init__(width)
+        self.mixed, self.last = nn.Linear(width, width), nn.Linear(width, outputs)
+
+    def _outputs(self, parts: Observation, *_: object) -> Found:
+        return [self.last(F.relu(self.mixed(F.relu(parts["x"]))))], ()

@@ -15,8 +15,9 @@ from sparring.core.names import MASKS
 from sparring.core.spaces import Continuous, EntitySet, EnvSpec, Image, Integers, Observation
 from sparring.errors import SparringError, check_range
 from sparring.model.distribution import effective
+from sparring.model.layers.normaliser import LIMIT
 from sparring.model.networks.policy import RecurrentState
-from sparring.model.predictor.columns import OUTPUTS, Columns
+from sparring.model.predictor.columns import OUTPUTS
 from sparring.model.predictor.layers import Memory, Trunk
 from sparring.model.predictor.parts import (
     Choices,
@@ -27,8 +28,10 @@ from sparring.model.predictor.parts import (
     Rows,
     chosen,
 )
+from sparring.model.predictor.rewards import KINDS, Rewards
 
-MEMORY_WIDTH, REWARD_BLUR = 64, 0.05
+MEMORY_WIDTH = 64
+CHANGE_GAIN = 4  # since a decision changes most features by far less than their spread
 NAMED_SEATS = 8  # with more, a seat is told only the mean of the others
 MOST_PIXELS, MOST_OUTPUTS = 64 * 64, 1 << 16
 MIXED_COLUMNS = 96  # a mixture of many more numbers is seldom worth its work
@@ -99,7 +102,8 @@ class Predictor(nn.Module):
         kinds = {name: spec.parts.get(name) for name in likes}
         apart = {n: p for n, p in kinds.items() if isinstance(p, Integers | EntitySet | Image)}
         plain = {name: shape for name, shape in likes.items() if name not in apart}
-        wide = sum(map(math.prod, plain.values())) > MIXED_COLUMNS
+        pictures = [likes[name] for name, part in apart.items() if isinstance(part, Image)]
+        wide = sum(map(math.prod, (*plain.values(), *pictures))) > MIXED_COLUMNS
         self._components = k = 1 if wide else config.components
         self.models: list[PartModel] = [Numbers(plain, k)]
         for name, part in apart.items():
@@ -109,13 +113,16 @@ class Predictor(nn.Module):
                 self.models.append(
                     Pixels(name, part, k) if isinstance(part, Image) else Rows(name, part, k)
                 )
-        self.parts, self.reward = nn.ModuleList(self.models), Columns(1, REWARD_BLUR)
+        self.parts, self.reward = nn.ModuleList(self.models), Rewards()
         acted = sum(1 if isinstance(head, Continuous) else head.size for head in spec.heads)
         own = sum(each.features for each in self.models) + acted + 2
         inputs = own if seats == 1 else (own + 1) * seats if seats <= NAMED_SEATS else 2 * own
-        self._widths = [k, k, OUTPUTS * k, *(each.outputs for each in self.models)]
+        self._widths = [k, k, Rewards.outputs * k, *(each.outputs for each in self.models)]
         self.memory = Memory(inputs, MEMORY_WIDTH)
-        self.trunk = Trunk(inputs + MEMORY_WIDTH, config.width, config.blocks, sum(self._widths))
+        self._inputs, known = inputs, 2 * inputs + MEMORY_WIDTH
+        # The reward's kind is drawn first, or a prize could be won again and again, and never go.
+        self.events = Trunk(known, config.width, 1, KINDS)
+        self.trunk = Trunk(known + KINDS, config.width, config.blocks, sum(self._widths))
         # With few steps, or in a game that hides nothing, a memory only learns them by heart.
         self.remembers = False
         others = [[other for other in range(seats) if other != seat] for seat in range(seats)]
@@ -127,7 +134,7 @@ class Predictor(nn.Module):
 
     def initial_state(self, copies: int) -> RecurrentState:
         """By seat and copy, as a policy's is."""
-        shapes = self.memory.time.state_shapes
+        shapes = *self.memory.time.state_shapes, (self._inputs,)
         return tuple(torch.zeros(self.seats, copies, *each, device=self.device) for each in shapes)
 
     @torch.no_grad()
@@ -136,9 +143,7 @@ class Predictor(nn.Module):
     ) -> None:
         for model in self.models:
             model.calibrate(now_N, then_N, rescale)
-        # A reward is a change from 0.
-        rewards_N1 = rewards_N[:, None]
-        self.reward.calibrate(F.pad(rewards_N1, (0, 0, 0, 1)), rewards_N1, rescale)
+        self.reward.calibrate(rewards_N, rescale)
 
     @torch.no_grad()
     def recall(self, past_MT: Decisions, state: RecurrentState) -> RecurrentState:
@@ -157,19 +162,20 @@ class Predictor(nn.Module):
         x_MTSF, now_N, readings = self._read(past_MT)
         memory_MTSF = self._remembered(x_MTSF, past_MT.first, state)[0]
         memory_MTSF = memory_MTSF * remembers_M[:, None, None, None]
-        weights_NK, ending_NK, reward_NF, *own = self._outputs(x_MTSF, memory_MTSF)
-        then_N = _flat(happened_MT.observation)
+        known_NF, then_N = self._known(x_MTSF, memory_MTSF), _flat(happened_MT.observation)
         observed_N1, scored_N1 = (each.reshape(-1, 1) for each in known_MTS)
+        rewards_N = happened_MT.rewards.flatten()
+        kinds_N4 = _one_hot(self.reward.kinds(rewards_N)) * scored_N1
+        kind_N = (self.reward.log_odds(self.events(known_NF)) * kinds_N4).sum(dim=1)
+        weights_NK, ending_NK, reward_NF, *own = self._outputs(known_NF, kinds_N4)
         fits = [
             model.fit(outputs_NF, reading.own, now_N, then_N)
             for model, outputs_NF, reading in zip(self.models, own, readings, strict=True)
         ]
         seen_NK, seen_objective_NK = (sum(each) * observed_N1 for each in zip(*fits, strict=True))
-        rewards_N1 = happened_MT.rewards.reshape(-1, 1)
-        reward_NOK1 = reward_NF.reshape(len(rewards_N1), OUTPUTS, -1, 1)
-        reward = self.reward.fit(reward_NOK1, torch.zeros_like(rewards_N1), rewards_N1)
+        reward = self.reward.fit(reward_NF.unflatten(1, (Rewards.outputs, -1)), rewards_N)
         ended_NK = F.logsigmoid(ending_NK * (2 * happened_MT.terminated.reshape(-1, 1).float() - 1))
-        earned_NK, earned_objective_NK = (each[..., 0] * scored_N1 for each in reward)
+        earned_NK, earned_objective_NK = (each * scored_N1 + kind_N[:, None] for each in reward)
         prior_NK, ended_NK = weights_NK.log_softmax(dim=1), ended_NK * scored_N1
         with torch.no_grad():
             shares_NK = (prior_NK + seen_NK + earned_NK + ended_NK).softmax(dim=1)
@@ -182,24 +188,25 @@ class Predictor(nn.Module):
     def sample(
         self, now_M: Decisions, state: RecurrentState, rng: torch.Generator
     ) -> tuple[Prediction, RecurrentState]:
-        """One decision. A copy's seats share their draws of the component and of the ending."""
+        """One decision. A copy's seats share the draws of the kind, component and ending."""
         x_MTSF, now_N, readings = self._read(past_MT := now_M.timed())
         memory_MTSF = None
         if self.remembers:
             memory_MTSF, state = self._remembered(x_MTSF, past_MT.first, state)
-        weights_NK, ending_NK, reward_NF, *own = self._outputs(x_MTSF, memory_MTSF)
-        rows = now_M.ours.shape
-        draws_M2 = torch.rand(rows[0], 2, generator=rng, device=self.device)
-        draws_N2 = draws_M2[:, None].expand(*rows, 2).flatten(0, 1)
-        k_N = (weights_NK.t().softmax(dim=0).cumsum(dim=0)[:-1] <= draws_N2[:, 0]).sum(dim=0)
+        known_NF, rows = self._known(x_MTSF, memory_MTSF), now_M.ours.shape
+        draws_M3 = torch.rand(rows[0], 3, generator=rng, device=self.device)
+        draws_N3 = draws_M3[:, None].expand(*rows, 3).flatten(0, 1)
+        kinds_N = _picked(self.reward.log_odds(self.events(known_NF)), draws_N3[:, 0])
+        weights_NK, ending_NK, reward_NF, *own = self._outputs(known_NF, _one_hot(kinds_N))
+        k_N = _picked(weights_NK, draws_N3[:, 1])
         seen_N = Observation()
         for model, outputs_NF, reading in zip(self.models, own, readings, strict=True):
             seen_N |= model.sample(outputs_NF, reading.own, now_N, k_N, rng)
-        reward_NO1 = chosen(reward_NF.reshape(len(k_N), OUTPUTS, -1, 1), k_N, 2)
-        rewards_N1 = self.reward.sample(reward_NO1, reward_NF.new_zeros(len(k_N), 1), rng)
-        ended_N = draws_N2[:, 1] < chosen(ending_NK, k_N, 1).sigmoid()
+        reward_NO = chosen(reward_NF.unflatten(1, (Rewards.outputs, -1)), k_N, 2)
+        rewards_N = self.reward.sample(reward_NO, kinds_N, rng)
+        ended_N = draws_N3[:, 2] < chosen(ending_NK, k_N, 1).sigmoid()
         seen_M = seen_N.map(lambda part: part.unflatten(0, rows))
-        return Prediction(seen_M, rewards_N1.view(rows), ended_N.view(rows)), state
+        return Prediction(seen_M, rewards_N.view(rows), ended_N.view(rows)), state
 
     @torch.no_grad()
     def strays(self, seen_M: Observation) -> Tensor:
@@ -216,7 +223,8 @@ class Predictor(nn.Module):
         self.memory.load_state_dict(
             Memory(self.memory.embed.in_features, MEMORY_WIDTH).state_dict()
         )
-        self.trunk.embed.weight[:, -MEMORY_WIDTH:] = 0
+        for trunk in (self.events, self.trunk):
+            trunk.embed.weight[:, self._inputs : 2 * self._inputs + MEMORY_WIDTH] = 0
 
     def hidden_matrices(self) -> list[Tensor]:
         """As `Policy.hidden_matrices`."""
@@ -260,16 +268,34 @@ class Predictor(nn.Module):
     def _remembered(
         self, x_MTSF: Tensor, first_MT: Tensor, state: RecurrentState
     ) -> tuple[Tensor, RecurrentState]:
+        """The memory's output, and what the last decision changed: that is often a hidden speed."""
         x_BTF, first_BT = x_MTSF.movedim(2, 0).flatten(0, 1), first_MT.repeat(self.seats, 1)
-        y_BTF, after = self.memory(x_BTF, first_BT, tuple(part.flatten(0, 1) for part in state))
+        *own, last_BF = (part.flatten(0, 1) for part in state)
+        y_BTF, after = self.memory(x_BTF, first_BT, tuple(own))
+        plain_BTF = x_BTF.detach()
+        changes_BTF = plain_BTF.diff(dim=1, prepend=last_BF[:, None]) * ~first_BT[..., None]
+        y_BTF = torch.cat((y_BTF, (CHANGE_GAIN * changes_BTF).clamp(-LIMIT, LIMIT)), dim=2)
+        after = *after, plain_BTF[:, -1]
         rows = self.seats, len(first_MT)
         return y_BTF.unflatten(0, rows).movedim(0, 2), tuple(p.unflatten(0, rows) for p in after)
 
-    def _outputs(self, x_MTSF: Tensor, memory_MTSF: Tensor | None) -> list[Tensor]:
+    def _known(self, x_MTSF: Tensor, memory_MTSF: Tensor | None) -> Tensor:
         if memory_MTSF is None:
-            memory_MTSF = x_MTSF.new_zeros(*x_MTSF.shape[:3], MEMORY_WIDTH)
-        outputs_NF = self.trunk(torch.cat((x_MTSF, memory_MTSF), dim=3).flatten(0, 2))
+            memory_MTSF = x_MTSF.new_zeros(*x_MTSF.shape[:3], MEMORY_WIDTH + self._inputs)
+        return torch.cat((x_MTSF, memory_MTSF), dim=3).flatten(0, 2)
+
+    def _outputs(self, known_NF: Tensor, kinds_N4: Tensor) -> list[Tensor]:
+        outputs_NF = self.trunk(torch.cat((known_NF, kinds_N4), dim=1))
         return list(outputs_NF.split(self._widths, dim=1))
+
+
+def _one_hot(kinds_N: Tensor) -> Tensor:
+    return (kinds_N[:, None] == torch.arange(KINDS, device=kinds_N.device)).float()
+
+
+def _picked(logits_NK: Tensor, draws_N: Tensor) -> Tensor:
+    sums_KN = logits_NK.t().softmax(dim=0).cumsum(dim=0)
+    return (sums_KN[:-1] <= draws_N * sums_KN[-1]).sum(dim=0)
 
 
 def _flat(seen_MT: Observation) -> Observation:

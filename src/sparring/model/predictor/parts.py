@@ -19,9 +19,11 @@ from torch import Tensor, nn
 from sparring.core.spaces import PRESENT, EntitySet, Image, Integers, Observation
 from sparring.model.layers.encoder import IntegersEncoder
 from sparring.model.predictor.columns import BLUR, MARGIN, OUTPUTS, Columns, Fit
+from sparring.model.predictor.layers import CellHead
 
 SET_WIDTH, PIXEL_WIDTH = 64, 32  # features of a cell
 DRAWS = 4  # of a picture, at most, until it does not stray
+CHANGE_LOGIT = -5.0  # of a pixel, at first: most stay as they are
 PATCH = 5  # pixels: how far around itself one looks
 
 
@@ -146,16 +148,13 @@ class _Cells(PartModel):
         super().__init__()
         self.names, self._components, self.columns = [name], components, Columns(columns)
         self.features = self.outputs = width
-        self.mixed = nn.Linear(width, width)
-        self.last = nn.Linear(width, OUTPUTS * components * columns)
+        self.head = CellHead(width, OUTPUTS * components * columns)
 
     def _outputs(self, context_NF: Tensor, cells_NPF: Tensor) -> Tensor:
         """NPOKC."""
-        hidden_NPF = self.mixed((cells_NPF + context_NF[:, None]).relu_()).relu_()
-        each = self._components * self.columns.count
-        rows = slice(each if self.columns.only_flips else None)
-        found_NPF = F.linear(hidden_NPF, self.last.weight[rows], self.last.bias[rows])
-        return found_NPF.view(*cells_NPF.shape[:2], -1, self._components, self.columns.count)
+        found = self.head((cells_NPF + context_NF[:, None]).flatten(0, 1))
+        found_NPOKC: Tensor = found.view(*cells_NPF.shape[:2], OUTPUTS, self._components, -1)
+        return found_NPOKC[:, :, :1].contiguous() if self.columns.only_flips else found_NPOKC
 
 
 class Pixels(_Cells):
@@ -163,6 +162,7 @@ class Pixels(_Cells):
         super().__init__(name, part.channels, components, PIXEL_WIDTH)
         self.patch = nn.Conv2d(part.channels, PIXEL_WIDTH, PATCH, padding=PATCH // 2, bias=False)
         self.places_PF = nn.Parameter(torch.zeros(part.height * part.width, PIXEL_WIDTH))
+        nn.init.constant_(self.head.last.bias[: components * part.channels], CHANGE_LOGIT)
         self.sums_2C = nn.Buffer(torch.zeros(2, part.channels))  # the least and the most
 
     def calibrate(self, now_N: Observation, then_N: Observation, rescale: bool) -> None:
@@ -177,7 +177,7 @@ class Pixels(_Cells):
             self.sums_2C.copy_(torch.stack((low_C - room_C, high_C + room_C)))
 
     def strays(self, seen_N: Observation) -> Tensor:
-        """Pixels are drawn one by one, so a ball may split in two, and earn twice ever after."""
+        """Pixels are drawn apart, so a ball may split in two, and earn twice ever after."""
         sums_NC = self._cells(seen_N).sum(dim=1)
         return ((sums_NC < self.sums_2C[0]) | (sums_NC > self.sums_2C[1])).any(dim=1)
 
@@ -199,7 +199,7 @@ class Pixels(_Cells):
         now_NPC, again = self._cells(now_N), torch.arange(len(k_N), device=k_N.device)
         next_NHWC = now_N[name].clone()
         for _ in range(DRAWS):
-            drawn_NPC = self.columns.sample(outputs_NPOC[again], now_NPC[again], rng)
+            drawn_NPC = self.columns.sample(outputs_NPOC[again], now_NPC[again], rng, together=True)
             drawn = drawn_NPC.round().clamp(0, 255).to(torch.uint8).view(-1, *next_NHWC.shape[1:])
             next_NHWC[again] = drawn
             if not len(again := again[self.strays(Observation({name: drawn}))]):

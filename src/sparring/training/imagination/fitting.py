@@ -16,7 +16,7 @@ from sparring.training.imagination.experience import Table
 from sparring.training.imagination.starts import Starts
 from sparring.training.optimizer import Optimizer
 
-BATCH, LEAST_BATCH = 512, 256  # seats' decisions
+BATCH, LEAST_BATCH = 512, 128  # seats' decisions
 BATCH_NUMBERS = 1 << 16  # of observations: a picture teaches more than a few numbers, at more cost
 # By turns. Many short windows make a varied batch, and long ones teach the memory.
 LENGTHS = 2, 2, 2, 32
