@@ -172,7 +172,7 @@ train:
     horizon: 32  # imagined decisions from a real state
     matches: 256  # imagined at once, over all seats
     minibatches: 8
-    entropy_weight: 0.01
+    entropy_weight: null  # 0.04 over the number of heads, or 0.01 if that is more or one is continuous
     patience: 5000  # real steps without improvement, times the root of the seats that play
     model: {width: 128, blocks: 2, components: 4}
   evaluation:  # of the finished bot, in the simulator, on held-out maps

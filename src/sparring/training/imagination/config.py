@@ -3,12 +3,15 @@
 import math
 from dataclasses import dataclass, field, replace
 
+from sparring.core.spaces import Continuous, EnvSpec
 from sparring.errors import check_range
 from sparring.model.predictor.network import PredictorConfig
 from sparring.training.ppo.config import MOST_MATCHES, SELF, PpoConfig, RewardConfig
 
 AUTO, REAL, IMAGINED = SOURCES = "auto", "real", "imagined"
 KEY = "train.imagination"
+# Weights. With less, a bot's choices are soon all but certain, and the model sees no other play.
+LEAST_ENTROPY, CHOICE_ENTROPY = 0.01, 0.04
 
 
 @dataclass
@@ -23,7 +26,7 @@ class ImaginationConfig:
     horizon: int
     matches: int
     minibatches: int
-    entropy_weight: float
+    entropy_weight: float | None
     patience: int
     model: PredictorConfig = field(default_factory=PredictorConfig)
 
@@ -53,15 +56,19 @@ class ImaginationConfig:
         """Of the round that has so many real steps to learn from."""
         return math.sqrt(self.next_round(done) / self.round_steps)
 
-    def ppo(self, real: PpoConfig, seats: int) -> PpoConfig:
+    def ppo(self, real: PpoConfig, spec: EnvSpec, seats: int) -> PpoConfig:
         """An imagined step is cheap, so it is learnt from once. Its reward is weighted already."""
+        entropy_weight = self.entropy_weight
+        if entropy_weight is None:
+            steers = any(isinstance(head, Continuous) for head in spec.heads)
+            entropy_weight = max(LEAST_ENTROPY, 0 if steers else CHOICE_ENTROPY / len(spec.heads))
         return replace(
             real,
             matches=max(self.minibatches, self.matches // seats),
             segment=self.horizon,
             minibatches=self.minibatches,
             epochs=1,
-            entropy_weight=self.entropy_weight,
+            entropy_weight=entropy_weight,
             state_weight=0.0,
             opponents={SELF: 1.0},
             rewards=RewardConfig(),

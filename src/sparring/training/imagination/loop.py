@@ -66,7 +66,7 @@ class Imagining:
         self.predictor = Predictor(envs.spec, envs.seats, config.model).to(policy.device)
         self._fitter = Fitter(self.predictor, config.learning_rate, batch.seed)
         self._source = ImaginedSource(self.predictor, envs)
-        self._trainer = Trainer(policy, batch, config.ppo(ppo, envs.seats), pretrained)
+        self._trainer = Trainer(policy, batch, config.ppo(ppo, envs.spec, envs.seats), pretrained)
         patience = round(config.patience * math.sqrt(batch.matches * envs.seats))
         self.judge = Judge(policy, envs, real.opponents, batch, real.matches, patience)
         self._experience = Experience(policy.device)

@@ -15,6 +15,7 @@ from sparring.core.source import EnvFactory
 from sparring.core.vec_env import SimulatorConfig
 from sparring.model.networks.policy import Policy
 from sparring.training.imagination.experience import Segment, segment_of, steps_in
+from sparring.training.imagination.explorer import Explorer
 from sparring.training.imagination.step_log import StepLog
 from sparring.training.optimizer import Means
 from sparring.training.ppo.config import PpoConfig
@@ -101,6 +102,7 @@ class Player:
             torch.set_num_threads(1)
             worker = RolloutWorker(*self._making)
             with closing(worker.env):
+                worker.explore = Explorer(worker.env, worker.rollout.learns, worker.rng)
                 self._play(worker)
         except BaseException as error:
             with self._changed:
@@ -110,6 +112,7 @@ class Player:
     def _play(self, worker: RolloutWorker) -> None:
         each = SEGMENT * int(worker.rollout.learns.sum())
         self._log.append({})
+        is_first = True
         while True:
             with self._changed:
                 self.spent = self.done + each > self._budget
@@ -123,7 +126,11 @@ class Player:
             if weights:
                 self._policy.load_state_dict(weights)
             worker.refill(1.0, means := Means())
-            self._log.append(segment := segment_of(worker.rollout))
+            segment = segment_of(worker.rollout)
+            # A game's very first reward may be for all that happened while it started.
+            segment["scored"][:, 0] &= not is_first
+            is_first = False
+            self._log.append(segment)
             with self._changed:
                 self._segments.append(segment)
                 self._returns += worker.returns

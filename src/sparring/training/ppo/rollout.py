@@ -3,7 +3,7 @@
 Shapes: M matches, T decisions, S seats, H action heads, P parts of the reward.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -79,6 +79,9 @@ class Targets(NamedTuple):
 
 class RolloutWorker:
     """Holds its matches, and the policy's recurrent state, from one segment to the next."""
+
+    # May change the actions in place. PPO cannot learn from such a rollout, but a world model can.
+    explore: Callable[[Tensor], None] | None = None
 
     def __init__(
         self,
@@ -287,6 +290,8 @@ class RolloutWorker:
             torch._foreach_copy_(self._decision, (*drawn, values_MS))
         for rival in self._rivals:
             rival.act(seen, self._first_M, self.rng, actions_MSH)
+        if self.explore:
+            self.explore(actions_MSH)
         self.env.step(actions_MSH)
         self._note_restarts()
 
