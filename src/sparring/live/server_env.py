@@ -30,6 +30,9 @@ from sparring.live.interface import Wire
 from sparring.live.series import STAGGER_SECONDS
 
 LATE_SHARE, LATE_AMONG = 0.2, 500  # of so many decisions, which is worth a line
+# In training against the server's bot. That never leaves a room, so the Go server steps each for
+# ten minutes more, and a room for each match would soon overload it. Arrows pile up in an old one.
+MATCHES_A_ROOM = 5
 
 
 class ServerSource(Source):
@@ -141,14 +144,16 @@ class ServerEnv:
             len(self.drivers),
         )
         left = -(-self._decisions * (m + 1) // rooms) if config.stagger else self._decisions
+        matches = MATCHES_A_ROOM if config.stagger and not all(ours) else 1
 
         async def play() -> None:
             match = client.match(next(numbers), ours)
             try:
                 await match.open()
-                over = asyncio.get_running_loop().create_future()
-                self._rooms[m] = _Room(match, over, left, whole=left == self._decisions)
-                await over
+                for length in (left, *[self._decisions] * (matches - 1)):
+                    over = asyncio.get_running_loop().create_future()
+                    self._rooms[m] = _Room(match, over, length, whole=length == self._decisions)
+                    await over
             finally:
                 leaving = asyncio.create_task(match.leave())
                 try:

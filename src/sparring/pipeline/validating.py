@@ -35,7 +35,8 @@ class LiveRounds:
         self._validator: Validator | None = None
         self._playing: int | None = None  # the step at which the round in play was begun
         self._first: tuple[float, int] | None = None  # when PPO first reported, and its step then
-        self._due = 0
+        # A server that is being trained on has no room for more.
+        self._due = self._settings.every_steps if context.config.train.rl.on_server else 0
 
     def close(self) -> None:
         self._processes.close()
