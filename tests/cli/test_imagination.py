@@ -224,6 +224,33 @@ def test_towerfall_trains_on_a_server_with_no_step_of_the_simulator(source, tmp_
     assert any("win_rate_vs_chaser" in metrics for _, metrics in during)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("source", ["real", "imagined"])
+def test_a_room_with_the_servers_bot_is_kept_for_several_matches(source, tmp_path, monkeypatch):
+    from sparring.live.towerfall.wire import TowerfallClient
+    from sparring.pipeline import live_play
+
+    opened, during, match = [], [], TowerfallClient.match
+
+    def with_no_service(client, number, ours):
+        """The seat of the server's bot is filled over the wire."""
+        opened.append(number)
+        return match(client, number, [True] * len(ours))
+
+    monkeypatch.setattr(TowerfallClient, "match", with_no_service)
+    settings = SMALL | {"out": tmp_path, "train.rl.source": source, "train.real_steps": 128}
+    settings |= {"environment.match_seconds": 2, "live.rooms": 2, "train.evaluation.matches": 2}
+    settings |= {"train.validation.every_steps": 0, "environment.generated_maps": 2}
+    with live_play.server("towerfall", None) as url:
+        sparring.train(
+            "towerfall",
+            settings | {"live.url": url},
+            progress=False,
+            callback=lambda update: update.metrics and during.append(len(opened)),
+        )
+    assert during[1] == 2
+
+
 @pytest.mark.parametrize(
     "gpu",
     [

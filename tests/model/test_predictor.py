@@ -112,6 +112,19 @@ def test_the_fused_path_and_a_file_give_what_torch_gives(
         load_predictor(path, envs.spec, envs.seats)
 
 
+def test_new_weights_read_the_last_decision_again(toy_envs, envs_of):
+    source = fitted(envs_of(toy_envs.Hunt), 32, 1)
+    predictor, table, rows = source.predictor, source.table, source.rows_P[:4]
+    past = table.decisions(table.windows(rows, 1))
+    stale = predictor.recall(past, predictor.initial_state(4))
+    with torch.no_grad():
+        for each in predictor.parts.parameters():
+            each.add_(0.1)
+    fresh = predictor.recall(past, predictor.initial_state(4))[-1]
+    assert not torch.allclose(stale[-1], fresh)
+    assert torch.allclose(predictor.renewed(stale, table.decisions(rows))[-1], fresh)
+
+
 @settings(max_examples=40, derandomize=True, deadline=None)
 @given(st.integers(0, 999), st.integers(0, 6), st.integers(0, 6))
 def test_entities_keep_their_rows_in_any_order_and_none_is_lost(seed, kept, born):

@@ -147,13 +147,17 @@ class ServerEnv:
         matches = MATCHES_A_ROOM if config.stagger and not all(ours) else 1
 
         async def play() -> None:
-            match = client.match(next(numbers), ours)
+            match, played = client.match(next(numbers), ours), False
             try:
                 await match.open()
                 for length in (left, *[self._decisions] * (matches - 1)):
                     over = asyncio.get_running_loop().create_future()
                     self._rooms[m] = _Room(match, over, length, whole=length == self._decisions)
                     await over
+                    played = True
+            except Voided:
+                if not played:  # only failures in a row count against the server
+                    raise
             finally:
                 leaving = asyncio.create_task(match.leave())
                 try:

@@ -15,7 +15,7 @@ from sparring.model.checksum import CHECKSUM, checksum, with_checksum
 from sparring.model.predictor.network import Predictor, PredictorConfig
 from sparring.model.weights import read_header, signature
 
-KIND, FORMAT_VERSION = "predictor", 1
+KIND, FORMAT_VERSION = "predictor", 2
 
 
 def is_predictor(path: Path) -> bool:

@@ -150,6 +150,11 @@ class Predictor(nn.Module):
         """The state after these decisions."""
         return self._remembered(self._read(past_MT)[0], past_MT.first, state)[1]
 
+    @torch.no_grad()
+    def renewed(self, state: RecurrentState, last_M: Decisions) -> RecurrentState:
+        """With its last decision read by today's weights, whose drift would pass for a change."""
+        return *state[:-1], self._read(last_M.timed())[0][:, 0].movedim(1, 0)
+
     def losses(
         self,
         past_MT: Decisions,

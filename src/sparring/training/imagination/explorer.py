@@ -13,12 +13,21 @@ from sparring.core.vec_env import VecEnv
 
 LEAST_IDLE, GAPS = 32, 4  # decisions, and usual gaps between two events, before a seat is stuck
 CHANCE, LONGEST_HOLD = 1 / 8, 16  # that a stuck seat begins to hold an action, and decisions
+LEFT_ALONE = 4  # one copy in so many
 
 
 class Explorer:
-    """An event is a new episode, a gain, or a reward unlike the last."""
+    """An event is a new episode, a gain, or a reward unlike the last.
 
-    def __init__(self, env: VecEnv, ours_MS: Tensor, rng: torch.Generator) -> None:
+    A seat that only has to survive seems stuck too. So a copy that is moved is taken out of
+    `judged_M` for good, and some copies never are.
+    """
+
+    def __init__(
+        self, env: VecEnv, ours_MS: Tensor, judged_M: Tensor, rng: torch.Generator
+    ) -> None:
+        self._judged_M = judged_M
+        self._movable_MS = ours_MS & (torch.arange(len(ours_MS)) % LEFT_ALONE > 0)[:, None]
         self._env, self._ours_MS, self._rng, self._actor = env, ours_MS, rng, RandomActor(env.spec)
         self._last_MS = torch.zeros_like(env.latest.rewards)
         self._idle_MS, self._left_MS = (torch.zeros_like(ours_MS, dtype=torch.long) for _ in "il")
@@ -35,10 +44,11 @@ class Explorer:
         self._decisions += int(self._ours_MS.sum())
         self._events += int((event_MS & self._ours_MS).sum())
         wait = max(LEAST_IDLE, GAPS * self._decisions / max(1, self._events))
-        stuck_MS = (self._idle_MS > wait) & self._ours_MS
+        stuck_MS = (self._idle_MS > wait) & self._movable_MS
         self._left_MS.sub_(1).mul_(stuck_MS)
         if not stuck_MS.any():
             return
+        self._judged_M &= ~stuck_MS.any(dim=1)
         begins_MS = stuck_MS & (self._left_MS <= 0) & (torch.rand(shape, generator=rng) < CHANCE)
         holds_MS = torch.randint(1, LONGEST_HOLD + 1, shape, generator=rng)
         self._left_MS = holds_MS.where(begins_MS, self._left_MS)

@@ -83,6 +83,8 @@ class Fitter:
             count = max(1, batch // (length * predictor.seats))
             picks_W = torch.randint(len(rows_P), (count,), generator=rng, device=rng.device)
             first_W, state = rows_P[picks_W], state_of(states, picks_W)
+            if len(predictor.models) > 1:  # plain numbers are read with no weights
+                state = predictor.renewed(state, table.decisions((first_W - 1) % len(table)))
             remembers_W = torch.rand(count, generator=rng, device=rng.device) < share
             picks_W = torch.randint(len(anywhere), (count,), generator=rng, device=rng.device)
             rows_WT = table.windows(first_W.where(remembers_W, anywhere[picks_W]), length)

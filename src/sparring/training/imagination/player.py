@@ -53,7 +53,8 @@ class Player:
         self._policy, self._weights = copy.deepcopy(policy).cpu(), State()
         # With a patience, a worker gives its episodes' returns.
         own = replace(config, segment=SEGMENT, state_weight=0.0, patience=1)
-        self._making = self._policy, envs, replace(batch, backend=CPU), own, opponents
+        batch = replace(batch, backend=CPU, stagger=envs.source.is_paced)
+        self._making = self._policy, envs, batch, own, opponents
         self._segments: list[Segment] = []
         self._returns: list[float] = []
         self._means, self._changed = Means(), threading.Condition()
@@ -102,7 +103,8 @@ class Player:
             torch.set_num_threads(1)
             worker = RolloutWorker(*self._making)
             with closing(worker.env):
-                worker.explore = Explorer(worker.env, worker.rollout.learns, worker.rng)
+                learns_MS = worker.rollout.learns
+                worker.explore = Explorer(worker.env, learns_MS, worker.judged_M, worker.rng)
                 self._play(worker)
         except BaseException as error:
             with self._changed:

@@ -106,6 +106,7 @@ class RolloutWorker:
         self._first_M = torch.ones_like(step.restarted)
         self._episodes_M2 = step.rewards.new_zeros(share.matches, 2)  # return and length, so far
         self._discounted_MS = torch.zeros_like(step.rewards)  # the rewards so far
+        self.judged_M = torch.ones_like(self._first_M)  # those whose episodes tell of the policy
         self.returns: list[float] = []  # of the last segment's episodes, for a plateau
         actors = policy, *(agent.policy for agent, _ in opponents if agent.policy)
         capturable = isinstance(env, Capturable) and all(each.capturable for each in actors)
@@ -234,7 +235,7 @@ class RolloutWorker:
 
     def under_way(self) -> float:
         """The sum of the returns so far, of the episodes that have not ended."""
-        return float(self._episodes_M2[:, 0].sum())
+        return float(self._episodes_M2[self.judged_M, 0].sum())
 
     def minibatches(self) -> tuple[Tensor, ...]:
         """Of matches or, if that saves work, of the seats that learn: see `loss_terms`."""
@@ -323,7 +324,8 @@ class RolloutWorker:
     def _ended(self) -> Tensor:
         """MT: where a whole episode did."""
         out = self.rollout
-        return out.restarted & ~out.extras["cut"] if "cut" in out.extras else out.restarted
+        ended_MT = out.restarted & self.judged_M[:, None]
+        return ended_MT & ~out.extras["cut"] if "cut" in out.extras else ended_MT
 
     def _describe(self, terms_MTSR: Tensor, parts_MTSP: Tensor, means: Means) -> None:
         """What a seat that learns does in a minute, and what it earns by each."""
