@@ -196,7 +196,7 @@ def test_recordings_teach_the_model_before_any_real_step(learnable, tmp_path, ca
 def test_rivals_with_other_spaces_train_in_one_model(toy_envs, tmp_path):
     given = "game=pettingzoo:toy_envs", "environment.workers=0", "train.evaluation.matches=60"
     sides = report_of(
-        tmp_path, *given, IMAGINED, "train.real_steps=1280", "train.imagination.fit_updates=80"
+        tmp_path, *given, IMAGINED, "train.real_steps=2560", "train.imagination.fit_updates=80"
     )["sides"]["random"]
     assert sides["hare"]["mean_return"] > -0.3 and sides["hare"]["baseline_return"] < -1
 

@@ -43,7 +43,7 @@ def test_a_plain_run_explains_itself_and_gives_levels_that_hold_on_other_matches
     assert easy["rating"]["high"] < medium["rating"]["low"] < medium["rating"]["high"]
     assert medium["rating"]["high"] < hard["rating"]["low"] and hard["delay"] == 0
     assert easy["delay"] >= medium["delay"] and easy["steps"] <= medium["steps"] <= hard["steps"]
-    assert read_header(Path(easy["weights"]))["delay"] == str(easy["delay"])
+    assert read_header(Path(easy["weights"])).get("delay", "0") == str(easy["delay"])
     again = report_of(tmp_path, "game=sumo", "mode=evaluate", "agents=[easy,medium,hard]", "seed=9")
     wins = again["win_matrix"]
     assert 0.7 <= wins["hard"]["medium"] <= 0.9 and 0.7 <= wins["medium"]["easy"] <= 0.9

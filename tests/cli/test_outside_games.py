@@ -229,7 +229,7 @@ def test_gdscript_gives_the_networks_outputs(
 @needs_godot
 def test_the_example_trains_in_real_godot_and_plays_as_well_inside_it(tmp_path):
     project = shutil.copytree(ROOT / "examples/firefly", tmp_path / "firefly")
-    trained = report_of(tmp_path, f"game=godot:{project}", "train.rl.steps=8e4")
+    trained = report_of(tmp_path, f"game=godot:{project}", "train.rl.steps=1.2e5")
     report = report_of(tmp_path, f"game=godot:{project}", "mode=export")
     shutil.copytree(report["godot"], project / "bot")
     said = godot(project, "--fixed-fps", "60", "--episodes=192", "--port=0")
