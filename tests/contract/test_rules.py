@@ -6,6 +6,7 @@ from sparring.cli.main import run
 from sparring.contract.rules import check_once, check_rules
 from sparring.errors import SparringError
 from sparring.games.registry import load_game
+from sparring.kernels.faults import at_line
 from sparring.plugin import rule
 
 pytestmark = pytest.mark.usefixtures("plugins")
@@ -51,3 +52,15 @@ def test_rules_are_checked_again_only_after_a_change():
     assert not check_once(game, usual)
     with pytest.raises(SparringError, match=r"the rule look .* out of range"):
         check_once(replace(game, private_features=()), usual)
+
+
+@rule
+def moved(values):
+    return values[9]
+
+
+def test_a_fault_is_placed_in_a_file_that_has_moved_since_it_was_compiled():
+    line = moved.py_func.__code__.co_firstlineno + 2
+    said = at_line(moved, ("elsewhere/test_rules.py", line), "indexes out of range")
+    assert said == at_line(moved, (__file__, line), "indexes out of range")
+    assert "the rule moved" in said and "elsewhere" not in said

@@ -61,7 +61,12 @@ def mistake(function: Any, line: int, fault: str) -> str:
 
 def at_line(rule: Any, place: tuple[str, int], fault: str) -> str:
     """The mistake of one of a user's rules that `rule` reaches."""
-    (path, line), function = place, users_function(rule, *place)
+    path, line = place
+    # A cached kernel names the file that it was compiled from, which may since have been moved.
+    files = [each.py_func.__code__.co_filename for each in reached(rule) if is_users(each)]
+    if path not in files:
+        path = next((each for each in files if Path(each).name == Path(path).name), path)
+    function = users_function(rule, path, line)
     return mistake(function, line, fault) if function else f"{path}, line {line}, {fault}"
 
 
