@@ -6,7 +6,12 @@ import pytest
 import sparring
 from sparring.agents.levels import earlier_folder, earlier_weights
 from sparring.cli.main import run
-from sparring.model.weights import read_header
+from sparring.core.provenance import Provenance
+from sparring.games.registry import load_game
+from sparring.model.delay import Delayed
+from sparring.model.networks.mlp import Mlp
+from sparring.model.networks.policy import ModelConfig
+from sparring.model.weights import read_header, save_policy
 
 pytestmark = pytest.mark.usefixtures("plugins")
 
@@ -49,5 +54,10 @@ def test_a_plain_run_explains_itself_and_gives_levels_that_hold_on_other_matches
     assert 0.7 <= wins["hard"]["medium"] <= 0.9 and 0.7 <= wins["medium"]["easy"] <= 0.9
 
     assert sparring.load(easy["weights"]).sample
-    assert run(["game=sumo", f"out={tmp_path}", *plain, "train.rl.start=easy"]) == 1
+    # Whether a level needs a delay depends on how training went.
+    spec, late = load_game("sumo").spec, tmp_path / "late.safetensors"
+    provenance = Provenance("sumo", spec.rules_version, 0, "{}")
+    save_policy(Delayed(Mlp(spec, ModelConfig(16, 1)), 2), late, provenance, 0)
+    assert read_header(late)["delay"] == "2"
+    assert run(["game=sumo", f"out={tmp_path}", *plain, f"train.rl.start={late}"]) == 1
     assert "reaction delay" in capsys.readouterr().err
