@@ -54,7 +54,8 @@ class Sweep:
         self._space = search_space(base.config, given_keys(job.command))
         used = copy.deepcopy(base.config)
         used.train.rl = used.train.rl.for_size(used.policy_size(on_gpu=False))
-        self._given = {key: spelt(value_of(asdict(used), key)) for key in self._space}
+        values = asdict(used)
+        self._given = {key: spelt(value_of(values, key)) for key in self._space}
         for key, span in self._space.items() if self._settings.space else ():
             for text in span.extremes:
                 self._check(key, text)

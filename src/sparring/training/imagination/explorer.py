@@ -30,9 +30,10 @@ class Explorer:
         self._movable_MS = ours_MS & (torch.arange(len(ours_MS)) % LEFT_ALONE > 0)[:, None]
         self._env, self._ours_MS, self._rng, self._actor = env, ours_MS, rng, RandomActor(env.spec)
         self._last_MS = torch.zeros_like(env.latest.rewards)
-        self._idle_MS, self._left_MS = (torch.zeros_like(ours_MS, dtype=torch.long) for _ in "il")
+        self._idle_MS = torch.zeros_like(ours_MS, dtype=torch.long)
+        self._left_MS = torch.zeros_like(self._idle_MS)
         self._held_MSH = torch.zeros(*ours_MS.shape, len(env.spec.heads))
-        self._decisions = self._events = 0
+        self._seats, self._decisions, self._events = int(ours_MS.sum()), 0, 0
 
     def __call__(self, actions_MSH: Tensor) -> None:
         """Changes them in place, before each step."""
@@ -41,7 +42,7 @@ class Explorer:
         event_MS |= step.restarted[:, None]
         self._last_MS.copy_(step.rewards)
         self._idle_MS.add_(1).masked_fill_(event_MS, 0)
-        self._decisions += int(self._ours_MS.sum())
+        self._decisions += self._seats
         self._events += int((event_MS & self._ours_MS).sum())
         wait = max(LEAST_IDLE, GAPS * self._decisions / max(1, self._events))
         stuck_MS = (self._idle_MS > wait) & self._movable_MS
