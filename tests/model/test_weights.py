@@ -57,8 +57,9 @@ def test_any_change_to_a_file_is_refused(game, path):
 @pytest.mark.parametrize("name", ["towerfall", "dogfight"])
 def test_zeroed_blocks_are_refused_in_a_file_with_no_checksum(name, tmp_path):
     spec, path, rng = load_game(name).spec, tmp_path / "bot.safetensors", random.Random(0)
-    whole = champion_path(spec).read_bytes()
-    assert "sha256" not in header(champion_path(spec))
+    unchecked = {key: text for key, text in header(champion_path(spec)).items() if key != "sha256"}
+    save_file(load_file(champion_path(spec)), path, unchecked)
+    whole = path.read_bytes()
     for at in rng.sample(range(1 << 15, len(whole) - (1 << 14), 4096), 10):
         path.write_bytes(whole[:at] + bytes(1 << 14) + whole[at + (1 << 14) :])
         with pytest.raises(SparringError, match="has been zeroed"):

@@ -139,6 +139,27 @@ def test_a_rollout(envs, kind, settings):
     torch.testing.assert_close(played(), expected, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize(("name", "kind"), NETWORKS)
+def test_rivals_act_as_on_torchs_path_and_with_their_newest_weights(envs, kind, settings):
+    config = replace(settings.train.rl.ppo(), segment=3)
+
+    def played():
+        policy = network(kind, envs.spec)
+        drawn, greedy, absent = (nudged(copy.deepcopy(policy), 0.1) for _ in range(3))
+        greedy.sample = False
+        rivals = [(drawn, 2), (greedy, 1), (absent, 0)]
+        mix = [Opponent(Agent(str(n), EXTERNAL, rival), n) for rival, n in rivals]
+        worker = RolloutWorker(policy, envs, SimulatorConfig(7, 0), config, mix)
+        worker.play()
+        nudged(drawn, 0.1)
+        worker.play()
+        return worker.rollout.actions, dict(worker.rollout.observation), worker.state()["generator"]
+
+    with as_torch():
+        expected = played()
+    torch.testing.assert_close(played(), expected, rtol=1e-3, atol=1e-3)
+
+
 def test_a_network_that_replaces_its_final_logits_is_left_to_torch(
     game, environment, maps, model, settings
 ):

@@ -11,7 +11,6 @@ import torch
 from torch import Tensor
 
 from sparring.agents.agent import Agent
-from sparring.agents.lineup import Seated
 from sparring.core.names import MASKS
 from sparring.core.progress import State
 from sparring.core.source import EnvFactory
@@ -30,7 +29,7 @@ from sparring.core.vec_env import (
 from sparring.games.transitions import transitions_of
 from sparring.model.distribution import draw, effective
 from sparring.model.networks.dynamics import masked_mean
-from sparring.model.networks.policy import Policy, RecurrentState
+from sparring.model.networks.policy import Actor, Policy, RecurrentState
 from sparring.model.networks.sequences import Sequences
 from sparring.training.compiled.acting import Acting
 from sparring.training.compiled.running_sums import accumulate
@@ -39,6 +38,7 @@ from sparring.training.optimizer import Means
 from sparring.training.ppo.advantages import GatheredLimits, MaskedLimits, advantages
 from sparring.training.ppo.config import SELF, PpoConfig, Rewards
 from sparring.training.ppo.recording import copier, recorder
+from sparring.training.ppo.rivals import Rival
 
 ITSELF = Agent(SELF, EXTERNAL)  # the policy that learns plays every seat
 
@@ -96,7 +96,7 @@ class RolloutWorker:
         self._has_winner, env = envs.has_winner, self.env
         terms = envs.spec.reward_terms if isinstance(env, Shaped) else ()
         self._rewards = Rewards(config.rewards, terms, envs.source.teams(envs.seats), device)
-        learns_MS = self._seat(envs, share, opponents)
+        learns_MS, networks = self._seat(envs, share, opponents)
         apart = envs.spec.seats_stand_alone and not (policy.shared_game or policy.dynamics)
         self._learners_N2 = learns_MS.nonzero() if apart and not learns_MS.all() else None
         seen, step = env.reset(), env.latest
@@ -104,6 +104,7 @@ class RolloutWorker:
             policy.initial_state(*learns_MS.shape) for _ in range(2)
         )
         self._first_M = torch.ones_like(step.restarted)
+        self._rivals = [Rival(*each, seen, self._first_M, self.rng) for each in networks]
         self._episodes_M2 = step.rewards.new_zeros(share.matches, 2)  # return and length, so far
         self._discounted_MS = torch.zeros_like(step.rewards)  # the rewards so far
         self.judged_M = torch.ones_like(self._first_M)  # those whose episodes tell of the policy
@@ -215,6 +216,8 @@ class RolloutWorker:
             before.copy_(part)
         if self._acting:  # rivals draw between its decisions, as they do on torch's path
             self._acting.begin(1 if self._rivals else self._config.segment, self.rng)
+        for rival in self._rivals:
+            rival.begin()
         for t in range(self._config.segment):
             self._store_before(t)
             self._decide()
@@ -264,21 +267,24 @@ class RolloutWorker:
 
     def _seat(
         self, envs: EnvFactory, share: SimulatorConfig, opponents: Sequence[Opponent]
-    ) -> Tensor:
-        """Deal the matches among the opponents. Returns MS: the seats that are left to learn."""
+    ) -> tuple[Tensor, list[tuple[Actor, Tensor]]]:
+        """Deal the matches among the opponents.
+
+        Returns the seats that are left to learn, MS, and each network with its own.
+        """
         numbers_M = torch.arange(share.matches, device=self.policy.device) + share.first_match
         dealt_M = deal([opponent.share for opponent in opponents], numbers_M)
         self._ours_MS = envs.source.team1_seats(envs.seats, numbers_M)
         self._against: dict[str, Tensor] = {}  # each opponent's matches
-        learns_MS, self._rivals = torch.ones_like(self._ours_MS), list[Seated]()
+        learns_MS, networks = torch.ones_like(self._ours_MS), []
         for index, (agent, _) in enumerate(opponents):
             if agent is not ITSELF:
                 self._against[agent.name] = dealt_M == index
                 theirs_MS = ~self._ours_MS & self._against[agent.name][:, None]
                 drive(self.env, theirs_MS, agent.driver)
                 learns_MS &= ~theirs_MS
-                self._rivals += [Seated(agent.policy, theirs_MS)] if agent.policy else []
-        return learns_MS
+                networks += [(agent.policy, theirs_MS)] if agent.policy else []
+        return learns_MS, networks
 
     def _decide_once(self) -> None:
         """The decision is the actions MSH, their log probabilities MSH, and the values MS."""
@@ -290,7 +296,7 @@ class RolloutWorker:
             drawn = draw(logits_MSL, policy.spec.heads, self.rng)
             torch._foreach_copy_(self._decision, (*drawn, values_MS))
         for rival in self._rivals:
-            rival.act(seen, self._first_M, self.rng, actions_MSH)
+            rival.act(actions_MSH)
         if self.explore:
             self.explore(actions_MSH)
         self.env.step(actions_MSH)
