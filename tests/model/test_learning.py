@@ -21,6 +21,8 @@ from sparring.training.ppo.trainer import fine_tune
 
 pytestmark = pytest.mark.slow
 
+BALANCING = {"steps": 60_000, "scale": 0.05, "learning_rate": 0.0015, "entropy_weight": 0}
+
 
 def learnt(name, envs, episodes, scale=1.0, seed=0, **settings):
     """The mean return on other seeds, after PPO from scratch with the default network's size."""
@@ -58,13 +60,14 @@ def test_every_kind_of_part_and_of_head_is_learnt(toy_envs, envs_of):
 
 
 @pytest.mark.parametrize(
-    ("name", "game", "least", "settings"),
+    ("name", "game", "least", "seeds", "settings"),
     [
-        ("world_model", "CartPole-v1", 400, {"steps": 60_000, "scale": 0.05}),
-        ("mlp", "Pendulum-v1", -400, {"steps": 150_000, "scale": 0.1, "gamma": 0.95}),
+        ("world_model", "CartPole-v1", 400, 5, BALANCING),  # a seed may lose its balance late
+        ("mlp", "Pendulum-v1", -400, 1, {"steps": 150_000, "scale": 0.1, "gamma": 0.95}),
     ],
 )
-def test_classic_control_is_learnt(envs_of, name, game, least, settings):
+def test_classic_control_is_learnt(envs_of, name, game, least, seeds, settings):
     """Random play gets 22 and -1,200."""
     make = functools.partial(pytest.importorskip("gymnasium").make, game)
-    assert learnt(name, envs_of(make), 20, **settings) > least
+    found = [learnt(name, envs_of(make), 20, seed=seed, **settings) for seed in range(seeds)]
+    assert statistics.median(found) > least
