@@ -186,7 +186,7 @@ def test_a_killed_run_resumes_with_every_real_step(learnable, tmp_path):
 @pytest.mark.slow
 def test_recordings_teach_the_model_before_any_real_step(learnable, tmp_path, capsys):
     report_of(tmp_path, *SLIDE, "mode=collect", "collect.agent=random", "collect.rows=600")
-    given = "train.real_steps=16", "train.imagination.imagined_steps=10000"
+    given = "train.real_steps=16", "train.imagination.imagined_steps=40000"
     report = report_of(tmp_path, *SLIDE, IMAGINED, *given, "train.imagination.growth=0")
     assert "the world model starts from" in capsys.readouterr().out
     assert report["real_steps"] == 16 and report["mean_return"] > 12
