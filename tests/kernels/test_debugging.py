@@ -67,6 +67,12 @@ def launch(kernel, fault):
     return rows
 
 
+def test_rules_with_no_module_run_again_once_their_kernel_is_on_disk(rules):
+    for _ in range(2):
+        with with_guards():
+            assert launch(runpy.run_path(str(rules[0]))["STEP"], 0).eq(1).all()
+
+
 @pytest.mark.parametrize(("number", "words"), list(enumerate(FAULTS, 1)))
 def test_a_fault_is_named_at_its_line(rules, number, words):
     path, kernel = rules

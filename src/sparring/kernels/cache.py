@@ -1,5 +1,6 @@
 """Keeps compiled functions on disk, and loads them without numba's compiler."""
 
+from contextlib import suppress
 from typing import Any
 
 from numba.core import caching, event
@@ -15,8 +16,10 @@ class _Cache(caching.FunctionCache):  # type: ignore[misc]
     def load_overload(self, signature: Any, context: Any) -> Any:
         """numba would first import all that it compiles with, which takes most of a second."""
         rtsys.initialize(context)
-        with self._guard_against_spurious_io_errors():
+        # Loading imports each rule's module. One of a script run by path has none, so it compiles.
+        with self._guard_against_spurious_io_errors(), suppress(ModuleNotFoundError):
             return self._load_overload(signature, context)
+        return None
 
 
 def kept(dispatcher: Any) -> Any:
